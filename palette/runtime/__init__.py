@@ -1,0 +1,36 @@
+"""Owns tools and agents, decides what an agent sees, and runs calls."""
+
+from palette.runtime.agents import Agent
+from palette.runtime.call import ToolCall
+from palette.runtime.core import ToolRuntime
+from palette.runtime.handle import Handle
+from palette.runtime.patterns import Patterns
+from palette.runtime.restrictions import Access, Binding, NameFilter, Restriction
+from palette.runtime.result import ErrorCode, ImageContent, TextContent, ToolResult
+from palette.runtime.signals import Signal
+from palette.runtime.source import ToolSource
+from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema
+from palette.runtime.validation import resolve_ref, schema_error
+
+__all__ = [
+    "MAX_NAME_CHARS",
+    "Access",
+    "Agent",
+    "Binding",
+    "ErrorCode",
+    "Handle",
+    "ImageContent",
+    "NameFilter",
+    "Patterns",
+    "Restriction",
+    "Signal",
+    "TextContent",
+    "Tool",
+    "ToolCall",
+    "ToolResult",
+    "ToolRuntime",
+    "ToolSchema",
+    "ToolSource",
+    "resolve_ref",
+    "schema_error",
+]

@@ -1,0 +1,200 @@
+"""The tree of living agents."""
+
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
+
+import blinker
+
+from palette.runtime.call import Guard
+from palette.runtime.handle import Handle
+from palette.runtime.restrictions import Restriction
+from palette.runtime.tool import Tool
+
+if TYPE_CHECKING:
+    from palette.runtime.core import ToolRuntime
+
+
+class Agent:
+    """One conversation's place in the tree. Made by `runtime.agents.create`."""
+
+    def __init__(self, agents: "Agents", id: str, parent: "Agent | None") -> None:
+        self._agents = agents
+        self._id = id
+        self._parent = parent
+        self._alive = True
+        self._children: dict[str, Agent] = {}
+        self._tools: dict[str, Tool] = {}
+        self._restrictions: dict[object, Restriction] = {}
+        self._guards: dict[object, Guard] = {}
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    @property
+    def parent(self) -> "Agent | None":
+        return self._parent
+
+    @property
+    def alive(self) -> bool:
+        return self._alive
+
+    @property
+    def local_tools(self) -> Mapping[str, Tool]:
+        return MappingProxyType(self._tools)
+
+    def lineage(self) -> Iterator["Agent"]:
+        """This agent, then its ancestors up to the root."""
+        agent: Agent | None = self
+        while agent is not None:
+            yield agent
+            agent = agent._parent
+
+    def dispose(self) -> None:
+        """End this agent and its descendants, and all that is attached to them. Idempotent."""
+        self._agents._dispose(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.dispose()
+
+    def __repr__(self) -> str:
+        return f"<Agent {self._id!r}{'' if self._alive else ' (disposed)'}>"
+
+
+class Agents:
+    """The living agents of a runtime. Iteration gives parents before their children."""
+
+    def __init__(self, runtime: "ToolRuntime") -> None:
+        self._runtime = runtime
+        self._living: dict[str, Agent] = {}
+        self._arriving: set[Agent] = set()  # alive, but their `created` receivers are still running
+
+    def create(self, id: str, parent: Agent | str | None = None) -> Agent:
+        """Add an agent. If a `created` receiver raises, so does this, and nothing remains."""
+        if not isinstance(id, str) or not id:
+            raise ValueError(f"An agent's id must be a non-empty string, not {id!r}.")
+        with self._runtime.batch():
+            if id in self._living:
+                raise ValueError(f"Agent {id!r} already exists. Dispose it or pick another id.")
+            if parent is not None and self._find(parent) is None:
+                raise ValueError(
+                    f"Cannot create agent {id!r}: its parent {parent!r} is not a living agent of "
+                    "this runtime. Create the parent first."
+                )
+            agent = Agent(self, id, None if parent is None else self._find(parent))
+            self._living[id] = agent
+            if agent._parent is not None:
+                agent._parent._children[id] = agent
+            self._arriving.add(agent)
+            try:
+                self._introduce(agent)
+            except BaseException:
+                agent.dispose()
+                raise
+            finally:
+                self._arriving.remove(agent)
+            return agent
+
+    def get(self, id: str) -> Agent | None:
+        with self._runtime.batch():
+            agent = self._living.get(id)
+            return None if agent in self._arriving else agent
+
+    def require(self, agent: Agent | str) -> Agent:
+        """The living agent that `agent` is or names. Raises ValueError if there is none."""
+        with self._runtime.batch():
+            found = self._find(agent)
+        if found is None:
+            raise ValueError(f"{agent!r} is not a living agent of this runtime. Create it first.")
+        return found
+
+    def follow(
+        self,
+        created: blinker.Signal,
+        disposed: blinker.Signal,
+        translate: Callable[..., Mapping[str, Any]] | None = None,
+    ) -> Handle:
+        """Mirror a host's signals, sent with `agent_id` and, for a child, `parent_id`.
+
+        `translate(sender, **payload)` returns those two keys for any other payload. Repeated
+        events and disposals of unknown agents are ignored. Disposing the handle stops the
+        mirroring and leaves the agents as they are.
+        """
+
+        def read(sender: object, payload: Mapping[str, Any]) -> tuple[str, str | None]:
+            ids = translate(sender, **payload) if translate else payload
+            if "agent_id" not in ids:
+                raise ValueError(
+                    f"The host's event has no agent_id, only {sorted(ids)}. "
+                    "Send it, or give follow() a translate function that returns it."
+                )
+            return ids["agent_id"], ids.get("parent_id")
+
+        def on_created(sender: object, /, **payload: Any) -> None:
+            id, parent_id = read(sender, payload)
+            with self._runtime.batch():
+                known = self._living.get(id)
+                if known is None:
+                    self.create(id, parent_id)
+                elif (known.parent and known.parent.id) != parent_id:
+                    raise ValueError(
+                        f"Agent {id!r} was announced again, with another parent ({parent_id!r}). "
+                        "Send its disposal first, or give it a new id."
+                    )
+
+        def on_disposed(sender: object, /, **payload: Any) -> None:
+            id, _ = read(sender, payload)
+            with self._runtime.batch():
+                if agent := self._living.get(id):
+                    agent.dispose()
+
+        def stop() -> None:
+            created.disconnect(on_created)
+            disposed.disconnect(on_disposed)
+
+        created.connect(on_created, weak=False)
+        disposed.connect(on_disposed, weak=False)
+        return Handle(stop, self._runtime.batch())
+
+    def __iter__(self) -> Iterator[Agent]:
+        with self._runtime.batch():
+            return iter([agent for agent in self._living.values() if agent not in self._arriving])
+
+    def __len__(self) -> int:
+        with self._runtime.batch():
+            return len(self._living) - sum(agent.alive for agent in self._arriving)
+
+    def _find(self, agent: Agent | str) -> Agent | None:
+        if isinstance(agent, Agent):
+            return agent if self._living.get(agent._id) is agent else None
+        return self._living.get(agent)
+
+    def _introduce(self, agent: Agent) -> None:
+        # A plugin that a receiver loads cannot find this agent yet, so it is told as well.
+        signal = self._runtime.signals.agent_created
+        told: list[Callable[..., Any]] = []
+        while untold := [r for r in signal.receivers_for(self._runtime) if r not in told]:
+            told += untold
+            for receiver in untold:
+                if agent.alive and not signal.is_muted:
+                    receiver(self._runtime, agent=agent)
+
+    def _dispose(self, root: Agent) -> None:
+        with self._runtime.batch():
+            if not root.alive:
+                return
+            if root._parent is not None:
+                del root._parent._children[root.id]
+            subtree = [root]
+            for agent in subtree:  # it grows as we go; recursion would limit the tree's depth
+                subtree += agent._children.values()
+                agent._alive = False
+                del self._living[agent.id]
+                for attached in (agent._children, agent._tools, agent._restrictions, agent._guards):
+                    attached.clear()
+            for agent in reversed(subtree):
+                self._runtime.signals.agent_disposed.notify(self._runtime, agent=agent)

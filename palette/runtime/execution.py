@@ -1,0 +1,62 @@
+"""The stages of a call that run other people's code: guards, then the handler."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Any
+
+from palette.runtime.call import Guard, ToolCall
+from palette.runtime.result import ToolResult
+from palette.runtime.threads import in_thread, on_loop
+from palette.runtime.tool import Tool
+
+logger = logging.getLogger("palette")
+
+current_call: ContextVar[ToolCall | None] = ContextVar("current_call", default=None)
+
+
+async def ask_guards(guards: Iterable[Guard], call: ToolCall) -> ToolResult | None:
+    """The first denial, or None if every guard lets the call through."""
+    for guard in guards:
+        try:
+            answer = guard(call)
+            reason = await answer if inspect.isawaitable(answer) else answer
+        except Exception as error:
+            logger.exception("The guard %r failed", guard)
+            reason = f"a guard failed with {_summary(error)}"
+        if reason is not None:
+            return ToolResult.error("denied", f"The call to {call.name!r} was denied: {reason}")
+    return None
+
+
+async def run_handler(tool: Tool, call: ToolCall) -> ToolResult:
+    deadline = asyncio.timeout(tool.timeout)
+    token = current_call.set(call)
+    try:
+        async with deadline:
+            outcome = await on_loop(tool.loop, lambda: _invoke(tool, call))
+        return outcome if isinstance(outcome, ToolResult) else ToolResult(value=outcome)
+    except Exception as error:
+        if deadline.expired():
+            text = f"Tool {tool.name!r} gave no result within {tool.timeout:g} s."
+            return ToolResult.error("timeout", f"{text} It may still take effect.")
+        logger.debug("Tool %r failed", tool.name, exc_info=True)
+        return ToolResult.error("failed", f"Tool {tool.name!r} failed: {_summary(error)}")
+    finally:
+        current_call.reset(token)
+
+
+async def _invoke(tool: Tool, call: ToolCall) -> Any:
+    try:
+        if inspect.iscoroutinefunction(tool.handler):
+            return await tool.handler(call)
+        outcome = await asyncio.wrap_future(in_thread(lambda: tool.handler(call)))
+        return await outcome if inspect.isawaitable(outcome) else outcome
+    except SystemExit as error:  # a wrapped command-line parser must not end the host
+        raise RuntimeError(f"it tried to exit with {error.code!r}") from error
+
+
+def _summary(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"

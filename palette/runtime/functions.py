@@ -1,0 +1,102 @@
+"""Reads a tool's fields from a typed function."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, get_type_hints
+
+import docstring_parser
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_json
+
+from palette.runtime.call import ToolCall
+from palette.runtime.result import ToolResult
+from palette.runtime.validation import invalid_arguments
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """A title only repeats the parameter's name, and every request would pay for it."""
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def describe(function: Callable[..., Any]) -> dict[str, Any]:
+    """The name, description, schemas and handler of the tool that `function` is."""
+    inner = function.func if isinstance(function, functools.partial) else function
+    name = getattr(inner, "__name__", type(inner).__name__)
+    doc = docstring_parser.parse(inspect.getdoc(inner) or "")
+    try:
+        annotated = inner if inspect.isroutine(inner) else type(inner).__call__
+        hints = get_type_hints(annotated, include_extras=True)
+        arguments = _Arguments(inspect.signature(function), hints)
+        parameters = arguments.model.model_json_schema(schema_generator=_WithoutTitles)
+    except (NameError, TypeError, PydanticUserError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"Cannot make a tool of {name}(): {reason}") from error
+    del parameters["title"]
+    for param in doc.params:
+        if param.description and param.arg_name in parameters["properties"]:
+            parameters["properties"][param.arg_name].setdefault("description", param.description)
+
+    def run(call: ToolCall) -> Any:
+        try:
+            bound = arguments.bind(call)
+        except ValidationError as error:
+            return invalid_arguments(call.name, [(e["loc"], e["msg"]) for e in error.errors()])
+        return function(*bound.args, **bound.kwargs)
+
+    async def run_async(call: ToolCall) -> Any:
+        outcome = run(call)
+        return await outcome if inspect.isawaitable(outcome) else outcome
+
+    return {
+        "name": name,
+        "description": (doc.description or "").strip(),
+        "parameters": parameters,
+        "output_schema": _output_schema(hints.get("return", Any)),
+        "handler": run_async if inspect.iscoroutinefunction(function) else run,
+    }
+
+
+class _Arguments:
+    """Turns a call's JSON into a function's Python values. A `ToolCall` parameter gets the call."""
+
+    def __init__(self, signature: inspect.Signature, hints: dict[str, Any]) -> None:
+        self._signature = signature
+        self._takes_call = [name for name in signature.parameters if hints.get(name) is ToolCall]
+        # Fields get neutral names, as a parameter may be called `json`, `copy` or `_private`.
+        self._names: dict[str, str] = {}
+        fields: dict[str, Any] = {}
+        for name, param in signature.parameters.items():
+            if param.kind in (param.VAR_POSITIONAL, param.VAR_KEYWORD):
+                raise TypeError(f"{param} has no schema. Give each parameter a name.")
+            if name not in self._takes_call:
+                field = f"field_{len(fields)}"
+                self._names[field] = name
+                default = ... if param.default is param.empty else param.default
+                fields[field] = (hints.get(name, Any), default)
+        self.model: type[BaseModel] = create_model(
+            "Arguments",
+            __config__={"extra": "forbid", "alias_generator": self._names.__getitem__},
+            **fields,
+        )
+
+    def bind(self, call: ToolCall) -> inspect.BoundArguments:
+        values = self.model.model_validate_json(to_json(call.arguments))
+        bound = self._signature.bind_partial()
+        bound.arguments.update({self._names[field]: value for field, value in values})
+        bound.arguments.update(dict.fromkeys(self._takes_call, call))
+        return bound
+
+
+def _output_schema(returns: Any) -> dict[str, Any] | None:
+    if returns in (Any, ToolResult):
+        return None
+    try:
+        return TypeAdapter(returns).json_schema(
+            mode="serialization", schema_generator=_WithoutTitles
+        )
+    except PydanticUserError:
+        return None  # the schema is only a hint, so a type without one is no reason to refuse

@@ -1,0 +1,73 @@
+"""The one mechanism that keeps global tools from an agent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TYPE_CHECKING, NamedTuple
+
+from palette.runtime.patterns import Patterns
+
+if TYPE_CHECKING:
+    from palette.runtime.agents import Agent
+
+
+class Access(IntEnum):
+    """How far a restriction admits a tool, strictest first."""
+
+    EXCLUDED = 0
+    """Kept from the agent and from its descendants."""
+    PASSED_THROUGH = 1
+    """Kept from the agent, but not from its descendants."""
+    CALLABLE = 2
+    """Runs when called, but is left out of requests."""
+    DECLARED = 3
+
+
+class Restriction(ABC):
+    """Answers for a name each time it is asked, under the runtime's lock: keep it quick."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def access(self, name: str) -> Access: ...
+
+    def listing(self) -> Mapping[str, int] | None:
+        """Every name that this may declare, with its place in a request; None if any name may be.
+
+        With a listing, a request costs nothing for the tools left out. Equal places go by name.
+        Exempt and local tools have place 0.
+        """
+        return None
+
+    def refusal(self, name: str) -> str | None:
+        """Words for a `not_unlocked` error, or None to have the tool read as unknown."""
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class NameFilter(Restriction):
+    """The plain restriction. Its answers never change, so they may be cached."""
+
+    allow: Patterns | None
+    deny: Patterns
+
+    def access(self, name: str) -> Access:
+        admitted = name not in self.deny and (self.allow is None or name in self.allow)
+        return Access.DECLARED if admitted else Access.EXCLUDED
+
+    def listing(self) -> Mapping[str, int] | None:
+        names = None if self.allow is None else self.allow.finite
+        return None if names is None else dict.fromkeys(names, 0)
+
+
+class Binding(NamedTuple):
+    """A restriction as it bears on one agent: its own, or inherited from `owner`."""
+
+    owner: "Agent"
+    restriction: Restriction
+    inherited: bool
+
+    def access(self, name: str) -> Access:
+        answer = self.restriction.access(name)
+        return Access.DECLARED if self.inherited and answer is not Access.EXCLUDED else answer

@@ -1,0 +1,63 @@
+"""What a call gives back."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic_core import to_json, to_jsonable_python
+
+ErrorCode = Literal[
+    "unknown_tool", "not_unlocked", "invalid_arguments", "denied", "timeout", "failed"
+]
+
+
+class TextContent(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    type: Literal["text"] = "text"
+    text: str
+
+
+class ImageContent(BaseModel):
+    """An image; `data` is base64."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    type: Literal["image"] = "image"
+    data: str
+    mime_type: str
+
+
+class ToolResult(BaseModel):
+    """The outcome of a call: `value` for programs, `text` and `content` for the model.
+
+    Give any of the three; `text` and `content` are derived from the others when left out.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    value: Any = None
+    text: str = ""
+    content: tuple[TextContent | ImageContent, ...] = ()
+    error_code: ErrorCode | None = None
+
+    @property
+    def is_error(self) -> bool:
+        return self.error_code is not None
+
+    @classmethod
+    def error(cls, code: ErrorCode, text: str) -> Self:
+        return cls(error_code=code, text=text)
+
+    @model_validator(mode="after")
+    def _derive(self) -> Self:
+        value = to_jsonable_python(self.value, inf_nan_mode="null")
+        text, content = self.text, self.content
+        if content:
+            text = text or "\n".join(part.text for part in content if part.type == "text")
+        else:
+            if not text and value is not None:
+                text = value if isinstance(value, str) else to_json(value).decode()
+            content = (TextContent(text=text),)
+        # Past `frozen`: the result is still being built.
+        vars(self).update(value=value, text=text, content=content)
+        return self

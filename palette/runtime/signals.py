@@ -1,0 +1,106 @@
+"""blinker signals made fit for plugins, and the lock whose release announces changes."""
+
+import inspect
+import logging
+import threading
+from collections.abc import Callable, Generator, Hashable
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar, cast
+
+import blinker
+
+logger = logging.getLogger("palette")
+
+Receiver = TypeVar("Receiver", bound=Callable[..., Any])
+
+
+class _OrderedSet(dict[Hashable, None]):
+    def add(self, item: Hashable) -> None:
+        self[item] = None
+
+    def discard(self, item: Hashable) -> None:
+        self.pop(item, None)
+
+
+class Signal(blinker.Signal):
+    """A blinker signal that is thread-safe, keeps connection order and holds receivers strongly."""
+
+    set_class = cast("type[set[Any]]", _OrderedSet)
+
+    def __init__(self, lock: AbstractContextManager[object]) -> None:
+        super().__init__()
+        self._lock = lock
+
+    def connect(
+        self, receiver: Receiver, sender: Any = blinker.ANY, weak: bool = False
+    ) -> Receiver:
+        if any(map(inspect.iscoroutinefunction, (receiver, type(receiver).__call__))):
+            raise TypeError(
+                f"{receiver!r} is async, but these signals are sent synchronously. "
+                "Connect a plain function that starts a task."
+            )
+        with self._lock:
+            return super().connect(receiver, sender, weak)
+
+    def disconnect(self, receiver: Callable[..., Any], sender: Any = blinker.ANY) -> None:
+        with self._lock:
+            super().disconnect(receiver, sender)
+
+    def receivers_for(self, sender: Any) -> Generator[Callable[..., Any], None, None]:
+        with self._lock:
+            receivers = list(super().receivers_for(sender))
+        yield from receivers
+
+    def notify(self, sender: object, **payload: object) -> None:
+        """Like `send`, but a receiver that raises is logged and the others still run."""
+        if not self.receivers or self.is_muted:
+            return
+        for receiver in self.receivers_for(sender):
+            try:
+                receiver(sender, **payload)
+            except Exception:
+                logger.exception("The signal receiver %r failed", receiver)
+
+
+class RuntimeSignals:
+    """The signals of one runtime, which is always the sender."""
+
+    def __init__(self, lock: AbstractContextManager[object]) -> None:
+        self.agent_created = Signal(lock)
+        """With `agent`. A receiver that raises vetoes the agent."""
+        self.agent_disposed = Signal(lock)
+        """With `agent`; descendants come first."""
+        self.tools_changed = Signal(lock)
+        """With `added` and `removed`, names of global tools. A replaced tool is in both."""
+        self.tool_called = Signal(lock)
+        """With `call` and `result`, for refused calls too."""
+
+
+class Batch:
+    """A re-entrant lock whose last release first calls `announce` until nothing is `pending`."""
+
+    __slots__ = ("_announce", "_depth", "_lock", "_owner", "_pending")
+
+    def __init__(self, pending: dict[str, Any], announce: Callable[[], None]) -> None:
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._owner = 0
+        self._pending = pending
+        self._announce = announce
+
+    @property
+    def held_here(self) -> bool:
+        return self._depth > 0 and self._owner == threading.get_ident()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._owner = threading.get_ident()
+        self._depth += 1
+
+    def __exit__(self, *exc_info: object) -> None:
+        try:
+            while self._pending and self._depth == 1:
+                self._announce()
+        finally:
+            self._depth -= 1
+            self._lock.release()

@@ -1,0 +1,76 @@
+"""Crossings between threads and event loops."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_blocked_loops: contextvars.ContextVar[tuple[asyncio.AbstractEventLoop, ...]]
+_blocked_loops = contextvars.ContextVar("blocked_loops", default=())
+
+
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    """Start `function` on a thread of its own, with the caller's context variables.
+
+    A pool would deadlock once handlers that wait for sub-agents fill it, and would make the
+    process wait at exit for a handler that is past its deadline.
+    """
+    future: Future[T] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except StopIteration as error:  # asyncio cannot pass this one on
+                future.set_exception(RuntimeError(repr(error)))
+            except BaseException as error:
+                future.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(work,), name="palette-call", daemon=True).start()
+    return future
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Finish `coroutine` from sync code, whether or not this thread is running a loop."""
+
+    def run() -> T:
+        # A factory keeps the runner from replacing this thread's current loop.
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(coroutine)
+
+    loop = _running_loop()
+    if loop is None:
+        return run()
+    token = _blocked_loops.set((*_blocked_loops.get(), loop))
+    try:
+        return in_thread(run).result()
+    finally:
+        _blocked_loops.reset(token)
+
+
+async def on_loop(
+    loop: asyncio.AbstractEventLoop | None, start: Callable[[], Coroutine[Any, Any, T]]
+) -> T:
+    """Run `start()` on `loop`, or here if that is None. Cancellation crosses over."""
+    if loop is None or loop is asyncio.get_running_loop():
+        return await start()
+    if loop in _blocked_loops.get():
+        raise RuntimeError(
+            "it runs on the event loop that execute_sync() is blocking. "
+            "Use `await runtime.execute(...)` there, or call from another thread."
+        )
+    if not loop.is_running():
+        raise RuntimeError("the event loop that it is bound to is not running.")
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(start(), loop))
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

@@ -1,0 +1,101 @@
+"""A tool's definition."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic_core import to_jsonable_python
+
+from palette.runtime.call import ToolCall
+from palette.runtime.functions import describe
+
+MAX_NAME_CHARS = 256
+MAX_SCHEMA_DEPTH = 100
+MAX_SCHEMA_VALUES = 1_000_000
+
+_SERVER_PREFIX = re.compile(r"mcp__(.+?)__(?=.)")
+
+
+def _bounded_copy(schema: dict[str, Any]) -> Any:
+    level: list[Any] = [schema]
+    size = 0
+    for _ in range(MAX_SCHEMA_DEPTH):
+        size += sum(map(len, level))
+        if size > MAX_SCHEMA_VALUES:
+            raise ValueError(f"it holds over {MAX_SCHEMA_VALUES:,} values; share parts with $ref")
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, (dict, list, tuple))
+        ]
+        if not level:
+            return to_jsonable_python(schema, inf_nan_mode="null")
+    raise ValueError(f"it is nested over {MAX_SCHEMA_DEPTH} levels deep; flatten it with $ref")
+
+
+JsonObject = Annotated[dict[str, Any], AfterValidator(_bounded_copy)]
+
+
+class ToolSchema(BaseModel):
+    """What a request declares for one tool. It is a copy: change it freely."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Tool(BaseModel):
+    """A name, a JSON Schema for the arguments, and a handler that takes a `ToolCall`.
+
+    The handler, sync or async, returns anything that serialises to JSON, or a `ToolResult`.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", arbitrary_types_allowed=True, hide_input_in_errors=True
+    )
+
+    name: str = Field(max_length=MAX_NAME_CHARS)
+    description: str = ""
+    parameters: JsonObject = Field(default_factory=lambda: {"type": "object", "properties": {}})
+    handler: Callable[[ToolCall], Any]
+    group: str | None = None
+    """Where the catalog counts it. By default, the server of an `mcp__<server>__` name."""
+    output_schema: JsonObject | None = None
+    annotations: JsonObject | None = None
+    timeout: float | None = Field(default=None, gt=0)
+    """Seconds. A sync handler that passes them is abandoned, not stopped."""
+    exempt: bool = False
+    """Outside restrictions, search and counts."""
+    loop: asyncio.AbstractEventLoop | None = None
+    """The event loop that an async handler must run on, whichever thread calls it."""
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], /, **fields: Any) -> Self:
+        """Make a tool of a typed function. `fields` override what is read from it."""
+        return cls(**{**describe(function), **fields})
+
+    @property
+    def short_name(self) -> str:
+        """The name without its `mcp__<server>__` prefix."""
+        prefix = _SERVER_PREFIX.match(self.name)
+        return self.name[prefix.end() :] if prefix else self.name
+
+    def declaration(self) -> ToolSchema:
+        parameters = to_jsonable_python(self.parameters)
+        return ToolSchema(name=self.name, description=self.description, parameters=parameters)
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not name or name != name.strip():
+            raise ValueError(f"{name!r} is blank or has spaces around it")
+        return name
+
+    @model_validator(mode="after")
+    def _group_by_server(self) -> Self:
+        if self.group is None and (prefix := _SERVER_PREFIX.match(self.name)):
+            vars(self)["group"] = prefix[1]  # past `frozen`: the tool is still being built
+        return self
