@@ -3,10 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import docstring_parser
-from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
@@ -76,10 +76,10 @@ class _Arguments:
                 field = f"field_{len(fields)}"
                 self._names[field] = name
                 default = ... if param.default is param.empty else param.default
-                fields[field] = (hints.get(name, Any), default)
+                fields[field] = (Annotated[hints.get(name, Any), Field(alias=name)], default)
         self.model: type[BaseModel] = create_model(
             "Arguments",
-            __config__={"extra": "forbid", "alias_generator": self._names.__getitem__},
+            __config__={"extra": "forbid"},
             **fields,
         )
 

@@ -15,8 +15,9 @@ class ToolSource:
         self._runtime = runtime
         self._registered: dict[str, tuple[Tool, Handle]] = {}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._registered
+    @property
+    def tools(self) -> dict[str, Tool]:
+        return {name: tool for name, (tool, _) in self._registered.items()}
 
     def update(self, tools: Iterable[Tool]) -> None:
         """Apply the differences as one batch. On a clash of names nothing changes."""
@@ -26,14 +27,14 @@ class ToolSource:
                 raise ValueError(f"Two tools are named {tool.name!r}. Rename one.")
         with self._runtime.batch():
             for name in wanted:
-                if name not in self and self._runtime.get(name):
+                if name not in self._registered and self._runtime.get(name):
                     raise ValueError(f"A tool named {name!r} is already registered. Rename one.")
             for name, (tool, handle) in list(self._registered.items()):
                 if wanted.get(name) != tool:
                     handle.dispose()
                     del self._registered[name]
             for name, tool in wanted.items():
-                if name not in self:
+                if name not in self._registered:
                     self._registered[name] = (tool, self._runtime.register(tool))
 
     def dispose(self) -> None:

@@ -1,0 +1,17 @@
+"""One line of advice in place of a missing extra's traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def needs(extra: str) -> Iterator[None]:
+    """Wraps the imports that `extra` installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        advice = f'pip install "tool-palette[{extra}]", or in a clone: pip install ".[{extra}]"'
+        raise ModuleNotFoundError(
+            f"This needs the {extra} extra ({error.name} is missing). Run: {advice}",
+            name=error.name,
+        ) from None

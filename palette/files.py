@@ -1,0 +1,89 @@
+"""Reads the settings files that users name. Every error is a ValueError that names the file."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import json5
+import yaml
+from pydantic import ValidationError
+
+MAX_SETTINGS_BYTES = 1_000_000
+MAX_YAML_NODES = 1_000_000
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Words whatever goes wrong with `path` in the block."""
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(f"{path}: cannot read it: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path}: it is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise ValueError(f"{path}: it is nested too deeply.") from None
+    except ValidationError as error:
+        raise ValueError(f"{path}: {problems(error)}.") from None
+    except (ValueError, yaml.YAMLError) as error:
+        raise ValueError(f"{path}: {' '.join(str(error).split())}") from None
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    if path.stat().st_size > max_bytes:
+        raise ValueError(f"it is larger than the limit of {max_bytes:,} bytes.")
+    return path.read_text(encoding="utf-8-sig")
+
+
+def read_document(path: Path) -> Any:
+    """The data in a TOML, YAML or JSON file. JSON may have comments and trailing commas."""
+    with reading(path):
+        text = read_text(path, MAX_SETTINGS_BYTES)
+        match path.suffix.lower():
+            case ".toml":
+                return tomllib.loads(text)
+            case ".yaml" | ".yml":
+                return yaml.load(text, _Loader)
+            case ".json" | ".jsonc" | ".json5":
+                return json5.loads(text, allow_duplicate_keys=False)
+        raise ValueError("its format is unknown. Name it *.toml, *.json or *.yaml.")
+
+
+def problems(error: ValidationError) -> str:
+    """The first few problems by key, without the values, which may be secrets."""
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc'])) or 'top level'}: "
+        + problem["msg"].removeprefix("Value error, ")
+        for problem in error.errors()[:5]
+    )
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves values with other programs' tags, such as `!!js`, as nodes that nothing accepts."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        @cache
+        def size(node: yaml.Node) -> int:
+            if isinstance(node, yaml.MappingNode):
+                _refuse_repeated_keys(node)
+                return 1 + sum(size(key) + size(value) for key, value in node.value)
+            return 1 + (sum(map(size, node.value)) if isinstance(node, yaml.SequenceNode) else 0)
+
+        if size(node) > MAX_YAML_NODES:
+            raise ValueError(f"its aliases expand to over {MAX_YAML_NODES:,} values.")
+        return super().construct_document(node)
+
+
+_Loader.add_constructor(None, lambda loader, node: node)
+
+
+def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in mapping.value:
+        if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+            if key.value in seen:
+                raise ValueError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}.")
+            seen.add(key.value)

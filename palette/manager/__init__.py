@@ -1,0 +1,7 @@
+"""The palette: its config, each agent's unlocks, `tool_search` and the catalog text."""
+
+from palette.manager.config import TOOL_SEARCH, PaletteConfig
+from palette.manager.palette import Palette
+from palette.manager.results import Explanation, Match, SearchResult
+
+__all__ = ["TOOL_SEARCH", "Explanation", "Match", "Palette", "PaletteConfig", "SearchResult"]

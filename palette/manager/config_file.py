@@ -1,0 +1,53 @@
+"""Finds the palette's settings in each kind of file that may hold them."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from palette.files import read_document, reading
+
+_PALETTE_ROW, _SEARCH_ROW = "tool-palette", "tool-search"
+
+
+def read_settings(path: Path) -> Any:
+    document = read_document(path)
+    with reading(path):
+        match document:
+            case list():
+                return _from_rows(document)
+            case {"tool": {"palette": settings}}:
+                return settings
+            case _ if path.name == "pyproject.toml":
+                raise ValueError("it has no [tool.palette] table. Add one.")
+        return {} if document is None else document
+
+
+def _from_rows(patch: list[Any]) -> Any:
+    """The settings in a DeepSeek Harness `cordis.patch.yml`."""
+    entries = [entry for entry in patch if isinstance(entry, dict)]
+    inserts = [entry["insert"] for entry in entries if isinstance(entry.get("insert"), list)]
+    ours = [
+        row
+        for rows in (entries, *inserts)
+        for row in rows
+        if isinstance(row, dict) and row.get("id") in (_PALETTE_ROW, _SEARCH_ROW)
+    ]
+    disabled = {row["id"] for row in ours if row.get("disabled") is True}
+    enabled = [row for row in ours if row["id"] not in disabled]
+    configured = [row for row in enabled if row.get("config") is not None] or enabled[:1]
+    if len(configured) != 1:
+        raise ValueError(
+            f"it needs one enabled row with `id: {_PALETTE_ROW}` or `id: {_SEARCH_ROW}`, "
+            f"but has {len(configured)}."
+        )
+    row = configured[0]
+    settings = {} if row.get("config") is None else row["config"]
+    if not isinstance(settings, dict):
+        raise ValueError(f"`config` of the row {row['id']} must be a plain mapping.")
+    if row["id"] == _PALETTE_ROW:
+        return settings
+    if "defer" not in settings:
+        raise ValueError(f"the row {_SEARCH_ROW} needs `defer`, the patterns to hide, in `config`.")
+    implied = [key for key in ("enforce", "share_with_ancestors") if to_camel(key) not in settings]
+    return dict.fromkeys(implied, False) | settings

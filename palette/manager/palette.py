@@ -1,0 +1,215 @@
+"""The plugin that hides tools until an agent asks for them."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import NamedTuple, Self
+
+from palette.manager.catalogue import Catalogue
+from palette.manager.config import TOOL_SEARCH, PaletteConfig
+from palette.manager.hierarchy import Change, Hierarchy
+from palette.manager.index import Index
+from palette.manager.prompts import catalog_text, search_tool
+from palette.manager.results import Explanation, SearchResult
+from palette.manager.selection import BadRequest, Request, Selection
+from palette.manager.view import View
+from palette.runtime import Agent, Signal, Tool, ToolCall, ToolResult, ToolRuntime
+
+
+class PaletteSignals(NamedTuple):
+    """Each is sent by the palette with `agent` and `names`, once for each agent concerned."""
+
+    unlocked: Signal
+    released: Signal
+
+
+class Palette:
+    """Gives each agent of `runtime` a baseline and `tool_search`, from `load` until `unload`.
+
+    Wherever a method takes an agent, it takes its id too.
+    """
+
+    def __init__(self, runtime: ToolRuntime, config: PaletteConfig | None = None) -> None:
+        self.runtime = runtime
+        self.signals = PaletteSignals(Signal(runtime.batch()), Signal(runtime.batch()))
+        self._config = PaletteConfig.model_validate(config or {})
+        self._hierarchy: Hierarchy | None = None
+        self._undo = ExitStack()
+
+    @property
+    def config(self) -> PaletteConfig:
+        return self._config
+
+    @property
+    def loaded(self) -> bool:
+        return self._hierarchy is not None
+
+    # Life cycle
+
+    def load(self) -> None:
+        """Restrict every agent, present and future. If this fails, nothing has changed."""
+        if self._hierarchy:
+            return
+        config = self._config
+        index = Index(config.ranker)  # it may load a model, so not under the lock
+        with self.runtime.batch(), ExitStack() as undo:
+            if not self._hierarchy:
+                undo.enter_context(self.runtime.register(search_tool(self._answer)))
+                hierarchy = Hierarchy(self.runtime, Catalogue(self.runtime, config, index))
+                hierarchy.attach(undo)
+                self._config, self._hierarchy, self._undo = config, hierarchy, undo.pop_all()
+
+    def unload(self) -> None:
+        """Lift every restriction, forget every unlock, and remove `tool_search`."""
+        with self.runtime.batch():
+            self._hierarchy = None
+            self._undo.close()
+
+    def reload(self, config: PaletteConfig, keep_unlocks: bool = True) -> None:
+        """Put `config` in force for all agents at once. If this fails, the old one stays."""
+        config = PaletteConfig.model_validate(config)
+        index = self._loaded().catalogue.index
+        if index.choice != config.ranker:
+            index = Index(config.ranker)
+        with self.runtime.batch():
+            hierarchy = self._loaded()
+            if hierarchy.allow_lists:
+                hierarchy.check_baseline(config)
+            hierarchy.catalogue.configure(config, index)
+            self._config = config
+            self._announce(
+                [
+                    Change(agent, [], own.trim() if keep_unlocks else own.remove([*own.unlocks]))
+                    for agent, own in hierarchy.allow_lists.items()
+                ]
+            )
+
+    def __enter__(self) -> Self:
+        self.load()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.unload()
+
+    # Unlocking
+
+    def search(
+        self,
+        agent: Agent | str,
+        query: str | None = None,
+        names: Iterable[str] | None = None,
+        unlock: bool = True,
+    ) -> SearchResult:
+        """`tool_search` in Python. Raises ValueError where the tool gives an error result."""
+        request = Request((query or "").strip(), _listed(names or ()), unlock)
+        request.check(self._config.max_query_chars)
+        with self.runtime.batch():
+            view = self._view(agent)
+            selection = Selection(view, request)
+        selection.rank(view)
+        with self.runtime.batch():
+            view = self._view(view.allow_list.agent)
+            wanted = selection.settle(view)
+            if unlock:
+                view.allow_list.touch(selection.loaded)
+            changes = self._loaded().grant(view.allow_list, wanted)
+            result = selection.result(view, changes[0].unlocked, changes[0].released)
+            self._announce(changes)
+        return result
+
+    def unlock(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
+        """Equip `agent` without a search, and return what is new to it.
+
+        If a name is unknown or forbidden, this raises ValueError and unlocks nothing.
+        """
+        with self.runtime.batch():
+            view = self._view(agent)
+            found = {n: view.resolve(n) for n in _listed(names) if not view.is_outside(n)}
+            if refusals := [str(view.explain(name)) for name in found if not found[name]]:
+                raise ValueError(f"Nothing was unlocked. {' '.join(refusals[:5])}")
+            return self._grant(view, [name for each in found.values() for name in each])
+
+    def resume(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
+        """Unlock again what a conversation's last request declared, registered yet or not.
+
+        Without `tool_search` among `names` the request had no palette, and nothing is unlocked.
+        """
+        names = _listed(names)
+        with self.runtime.batch():
+            view = self._view(agent)
+            wanted = [name for name in names if not (view.is_outside(name) or view.forbidder(name))]
+            return self._grant(view, wanted if TOOL_SEARCH in names else [])
+
+    def release(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
+        """Hide unlocked tools from `agent` alone, and return those that it had."""
+        with self.runtime.batch():
+            view = self._view(agent)
+            own = view.allow_list
+            found = [[n] if n in own.unlocks else view.resolve(n) for n in _listed(names)]
+            released = own.remove([name for each in found for name in each])
+            self._announce([Change(own.agent, [], released)])
+        return released
+
+    # Questions
+
+    def unlocked(self, agent: Agent | str) -> list[str]:
+        """The agent's unlocks in order, also those that are not registered at present."""
+        with self.runtime.batch():
+            if not self._hierarchy or (isinstance(agent, Agent) and not agent.alive):
+                return []
+            return [*self._view(agent).allow_list.unlocks]
+
+    def hidden(self, agent: Agent | str) -> list[Tool]:
+        """The tools that a search could unlock for `agent`, by name."""
+        with self.runtime.batch():
+            view = self._view(agent)
+            tools = view.catalogue.tools
+            return [tools[n] for n in sorted(tools) if view.permits(n) and not view.has(n)]
+
+    def catalog(self, agent: Agent | str) -> str:
+        """Text for the system prompt: how to search, and in which groups. No unlock changes it."""
+        with self.runtime.batch():
+            return catalog_text(self._view(agent).deferred_groups())
+
+    def explain(self, agent: Agent | str, name: str) -> Explanation:
+        """For developers. It may name a forbidden tool, so keep it from the model."""
+        with self.runtime.batch():
+            return self._view(agent).explain(name)
+
+    def _loaded(self) -> Hierarchy:
+        hierarchy = self._hierarchy
+        if hierarchy is None:
+            raise ValueError("The palette is not loaded. Call load(), or use it in a `with`.")
+        return hierarchy
+
+    def _view(self, agent: Agent | str) -> View:
+        return self._loaded().view(agent)
+
+    def _grant(self, view: View, names: list[str]) -> list[str]:
+        own = view.allow_list
+        own.touch(names)
+        lacking = [n for n in names if n not in own.unlocks and view.catalogue.defers(n)]
+        changes = self._loaded().grant(own, [*dict.fromkeys(lacking)], spared=names)
+        self._announce(changes)
+        return changes[0].unlocked
+
+    def _announce(self, changes: list[Change]) -> None:
+        for agent, unlocked, released in changes:
+            if unlocked:
+                self.signals.unlocked.notify(self, agent=agent, names=unlocked.copy())
+            if released:
+                self.signals.released.notify(self, agent=agent, names=released.copy())
+
+    def _answer(self, call: ToolCall) -> ToolResult:
+        if call.agent is None:
+            return ToolResult.error("failed", f"{TOOL_SEARCH} loads tools for an agent. Pass one.")
+        try:
+            result = self.search(call.agent, **call.arguments)
+        except BadRequest as error:
+            return ToolResult.error("invalid_arguments", str(error))
+        return ToolResult(value=result.model_dump(by_alias=True), text=result.text)
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    if isinstance(names, str):
+        raise TypeError(f"Expected a list of names, not one string: write [{names!r}].")
+    return [*names]

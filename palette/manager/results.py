@@ -1,0 +1,84 @@
+"""What the palette answers."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+_WIRE = ConfigDict(frozen=True, alias_generator=to_camel, validate_by_name=True)
+
+
+class Match(BaseModel):
+    model_config = _WIRE
+
+    name: str
+    description: str
+    enabled: bool
+    newly_unlocked: bool
+
+
+class SearchResult(BaseModel):
+    """`model_dump(by_alias=True)` is the value of `tool_search`."""
+
+    model_config = _WIRE
+
+    query: str
+    matches: list[Match]
+    """Tools that were hidden, best first."""
+    newly_unlocked: list[str]
+    already_loaded: list[str]
+    unknown: list[str]
+    visible_global_count: int
+    hidden_global_count: int
+    released: list[str] = Field(default=[], exclude_if=lambda names: not names)
+    """Unlocks that left to keep within `max_unlocked`."""
+    left_out: list[str] = Field(default=[], exclude_if=lambda names: not names)
+    """Tools that were named, but found no place within `max_results`."""
+
+    @property
+    def text(self) -> str:
+        """The result as the model reads it."""
+        lines = []
+        for enabled, heading in (
+            (True, "Loaded, and ready to call:"),
+            (False, "Not loaded; to load one, search again with its name in `names`:"),
+        ):
+            if matches := [match for match in self.matches if match.enabled is enabled]:
+                lines.append(heading)
+                lines += [f"- {m.name}: {' '.join(m.description.split())}" for m in matches]
+        for label, names in (
+            ("Already loaded, so call directly", self.already_loaded),
+            ("Too many for one search, so ask again for", self.left_out),
+            ("Unloaded to make room, until you search again", self.released),
+            ("No tool is named", self.unknown),
+        ):
+            if names:
+                lines.append(f"{label}: {', '.join(names)}.")
+        if not self.matches and not self.already_loaded:
+            more = self.hidden_global_count
+            advice = f"Try other words: {more} tools are hidden." if more else "None is hidden."
+            lines.append(f"No tool matches. {advice}")
+        return "\n".join(lines)
+
+
+class Explanation(BaseModel):
+    """Why an agent does or does not see a tool. `str()` gives a sentence."""
+
+    model_config = ConfigDict(frozen=True)
+
+    agent: str
+    name: str
+    status: Literal["baseline", "unlocked", "hidden", "forbidden", "local", "not_registered"]
+    by: str | None = None
+    """The id of the agent that unlocked the tool, or on which it is forbidden."""
+
+    def __str__(self) -> str:
+        reason = {
+            "baseline": "in the baseline",
+            "unlocked": f"unlocked by {self.by!r}",
+            "hidden": "hidden until a search unlocks it",
+            "forbidden": f"forbidden by a restriction on {self.by!r}",
+            "local": "local to it",
+            "not_registered": "not registered",
+        }[self.status]
+        return f"For agent {self.agent!r}, {self.name!r} is {reason}."

@@ -1,0 +1,59 @@
+"""The text of a tool that is worth searching."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from palette.runtime import Tool, resolve_ref
+from palette.search.text import spaced
+
+MAX_FIELD_CHARS = 10_000
+_SUMMARY_CHARS = 500
+
+_NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+
+
+class Fields(NamedTuple):
+    name: str
+    description: str
+    parameters: str
+    """Names, descriptions and enum values, outermost first, one to a line."""
+
+
+def fields(tool: Tool) -> Fields:
+    title = (tool.annotations or {}).get("title")
+    description = f"{tool.description}\n{title}" if isinstance(title, str) else tool.description
+    return Fields(
+        name=f"{(tool.group or '')[:MAX_FIELD_CHARS]} {tool.short_name}",
+        description=description[:MAX_FIELD_CHARS],
+        parameters="\n".join(_parameter_text(tool.parameters))[:MAX_FIELD_CHARS],
+    )
+
+
+def summary(tool: Tool) -> str:
+    """The tool in running words, as an embedding model reads best."""
+    name, description, _ = fields(tool)
+    properties = tool.parameters.get("properties")
+    parameters = " ".join(properties if isinstance(properties, dict) else ())
+    text = f"{spaced(name)}: {description.strip()[:_SUMMARY_CHARS]} {spaced(parameters)}"
+    return text[: 2 * _SUMMARY_CHARS]
+
+
+def _parameter_text(root: dict[str, Any]) -> Iterator[str]:
+    # Definitions count only where a parameter refers to them: servers attach unused ones.
+    followed = {"#"}
+    queue: deque[object] = deque([root])
+    while queue:
+        node = queue.popleft()
+        if isinstance(node, list):
+            queue += node
+        elif isinstance(node, dict):
+            choices = node["enum"] if isinstance(node.get("enum"), list) else [node.get("const")]
+            yield from (t for t in (node.get("description"), *choices) if isinstance(t, str))
+            if isinstance(properties := node.get("properties"), dict):
+                yield from properties
+                queue += properties.values()
+            queue += [node[key] for key in _NESTED if key in node]
+            if isinstance(ref := node.get("$ref"), str) and ref not in followed:
+                followed.add(ref)
+                queue.append(resolve_ref(root, ref))

@@ -1,0 +1,99 @@
+"""The words of a catalogue, and which of them a query's word may stand for."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+from palette.search.synonyms import SYNONYMS
+from palette.search.text import Word
+
+# How much a near word counts, where the word itself counts 1.
+_TYPO = 0.7
+_PREFIX = 0.6
+_SYNONYM = 0.4
+_BESIDE_EXACT = 0.5  # on prefixes, when the word itself is in the catalogue too
+
+_MIN_PREFIX = 3
+_MIN_ROOT = 5
+_MIN_TYPO = 4
+_MAX_GUESSES = 8
+
+
+class Vocabulary:
+    def __init__(self) -> None:
+        self._uses: Counter[Word] = Counter()
+        self._by_start: dict[str, set[Word]] = {}
+        self._by_deletion: dict[str, set[Word]] = {}
+        self.meanings = lru_cache(maxsize=4096)(self._meanings)
+
+    def add(self, words: Iterable[Word]) -> None:
+        for word in words:
+            if word not in self._uses:
+                for table, key in self._entries(word):
+                    table.setdefault(key, set()).add(word)
+            self._uses[word] += 1
+        self.meanings.cache_clear()
+
+    def remove(self, words: Iterable[Word]) -> None:
+        for word in words:
+            self._uses[word] -= 1
+            if not self._uses[word]:
+                del self._uses[word]
+                for table, key in self._entries(word):
+                    table[key].remove(word)
+                    if not table[key]:
+                        del table[key]
+        self.meanings.cache_clear()
+
+    def _entries(self, word: Word) -> list[tuple[dict[str, set[Word]], str]]:
+        if not word.spelling.isalpha():
+            return []
+        deletions = [(self._by_deletion, key) for key in _deletions(word.spelling)]
+        return [(self._by_start, word.stem[:_MIN_PREFIX]), *deletions]
+
+    def _meanings(self, word: Word) -> list[tuple[str, float]]:
+        """Other stems that `word` may stand for, each with its likelihood."""
+        stem = word.stem
+        relatives = {other.stem for other in self._by_start.get(stem[:_MIN_PREFIX], ())}
+        known = stem in relatives
+        scale = _PREFIX * (_BESIDE_EXACT if known else 1)
+        guesses = {other: scale * kin for other in relatives if (kin := _kinship(stem, other))}
+        if not known:
+            for key in _deletions(word.spelling):
+                for other in self._by_deletion.get(key, ()):
+                    if _is_slip(word.spelling, other.spelling):
+                        guesses[other.stem] = _TYPO
+        guesses |= dict.fromkeys(SYNONYMS.get(stem, ()), _SYNONYM)
+        guesses.pop(stem, None)
+        return sorted(guesses.items(), key=lambda guess: (-guess[1], guess[0]))[:_MAX_GUESSES]
+
+
+def _kinship(stem: str, other: str) -> float:
+    """Above 0 if one abbreviates the other, or they share a root that the stemmer missed."""
+    shared = _shared_start(stem, other)
+    related = shared >= _MIN_ROOT or shared == len(stem) or _MIN_PREFIX < shared == len(other)
+    return float((shared / max(len(stem), len(other))) ** 0.5) if related else 0
+
+
+def _shared_start(one: str, other: str) -> int:
+    for at, (a, b) in enumerate(zip(one, other, strict=False)):
+        if a != b:
+            return at
+    return min(len(one), len(other))
+
+
+def _deletions(spelling: str) -> set[str]:
+    """Two words one slip apart share one of these. Slips in the first letter are rare."""
+    if len(spelling) < _MIN_TYPO:
+        return {spelling}
+    return {spelling[:i] + spelling[i + 1 :] for i in range(1, len(spelling) + 1)}
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Whether one dropped, added, swapped or wrong letter turns `meant` into `typed`."""
+    at = _shared_start(typed, meant)
+    rest, wanted = typed[at:], meant[at:]
+    if rest == wanted[1:] or rest == wanted[1::-1] + wanted[2:]:
+        return len(typed) >= _MIN_TYPO
+    # In a short word, an added or wrong letter more often makes another real word.
+    return len(typed) > _MIN_TYPO + 1 and rest[1:] in (wanted, wanted[1:])

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from palette import Palette, PaletteConfig, ToolRuntime
+from tests.helpers import CATALOGUE, ROOT, tool
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("fuzz", deadline=None, database=None, max_examples=3000)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+pytest_plugins = ["pytester"]
+
+# Subprocesses test this checkout too, not a copy that is installed.
+os.environ["PYTHONPATH"] = str(ROOT)
+
+
+@pytest.fixture
+def runtime():
+    runtime = ToolRuntime()
+    for name, description in CATALOGUE.items():
+        runtime.register(tool(name, description))
+    return runtime
+
+
+@pytest.fixture
+def load(runtime):
+    """Loads a palette with `read` as its baseline, and these settings."""
+    loaded = []
+
+    def load(**settings):
+        loaded.append(Palette(runtime, PaletteConfig(**{"always_visible": ["read"], **settings})))
+        loaded[-1].load()
+        return loaded[-1]
+
+    yield load
+    for palette in loaded:
+        palette.unload()
+
+
+@pytest.fixture
+def agent(runtime):
+    return runtime.agents.create("agent")
+
+
+@pytest.fixture
+def family(runtime):
+    parent = runtime.agents.create("parent")
+    return parent, runtime.agents.create("a", parent), runtime.agents.create("b", parent)

@@ -1,0 +1,51 @@
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from palette import Tool
+
+ROOT = Path(__file__).parent.parent
+
+CATALOGUE = {
+    "read": "Read a file.",
+    "bash": "Run a shell command.",
+    "send_mail": "Deliver an email to someone.",
+    "post_message": "Write in a chat channel.",
+    "resize": "Scale an image.",
+    "book_room": "Reserve a meeting room.",
+}
+
+
+def tool(name, description="", handler=None, **fields):
+    handler = handler or (lambda call: f"ran {name}")
+    return Tool(name=name, description=description, handler=handler, **fields)
+
+
+def schema(required=(), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def sees(runtime, agent=None):
+    return [declared.name for declared in runtime.schemas(agent)]
+
+
+def found(result):
+    return [match.name for match in result.matches]
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return outcome
+
+
+def python(*arguments, cwd=ROOT, **options):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", cwd=cwd, **options)
+
+
+def cli(*arguments, **options):
+    return python("-m", "palette", *arguments, **options)

@@ -1,0 +1,84 @@
+import pytest
+
+from palette import Access, Restriction
+from tests.helpers import sees, tool
+
+BASELINE = ["read", "tool_search"]
+
+
+@pytest.mark.parametrize("share", [True, False])
+def test_a_sibling_gains_nothing(runtime, load, family, share):
+    _, child, sibling = family
+    load(share_with_ancestors=share).search(child, "post_message")
+    assert not runtime.execute_sync("post_message", {}, child).is_error
+    assert sees(runtime, sibling) == BASELINE
+    assert runtime.execute_sync("post_message", {}, sibling).error_code == "not_unlocked"
+
+
+def test_a_child_starts_from_the_baseline(runtime, load, agent):
+    load().unlock(agent, ["bash"])
+    assert sees(runtime, runtime.agents.create("child", agent)) == BASELINE
+
+
+def test_a_shared_unlock_is_the_ancestors_own_and_outlives_the_child(runtime, load, family):
+    parent, child, _ = family
+    palette = load()
+    palette.search(child, "shell")
+    child.dispose()
+    assert sees(runtime, parent) == [*BASELINE, "bash"]
+    assert palette.explain(parent, "bash").by == "a"
+
+
+def test_a_release_never_takes_a_tool_from_a_descendant(runtime, load, family):
+    parent, child, _ = family
+    palette = load()
+    palette.search(child, "shell")
+    assert palette.release(parent, ["bash", "read"]) == ["bash"]
+    assert runtime.get("bash", child)
+    palette.search(child, "shell")  # already loaded, so not shared again
+    assert runtime.get("bash", parent) is None
+
+
+def test_unshared_an_ancestor_only_passes_a_tool_through_while_needed(runtime, load, family):
+    parent, first, second = family
+    palette = load(share_with_ancestors=False)
+    before = runtime.schemas(parent), palette.catalog(parent)
+    [own] = runtime.restrictions(parent)
+    for child in (first, second):
+        palette.search(child, "shell")
+    assert (runtime.schemas(parent), palette.catalog(parent)) == before
+    assert runtime.execute_sync("bash", {}, parent).error_code == "not_unlocked"
+    first.dispose()
+    assert own.access("bash") is Access.PASSED_THROUGH
+    palette.release(second, ["bash"])
+    assert own.access("bash") is Access.EXCLUDED
+
+
+@pytest.mark.parametrize("share", [True, False])
+def test_a_tree_5000_deep_works(runtime, load, share):
+    palette = load(share_with_ancestors=share)
+    root = leaf = runtime.agents.create("0")
+    for depth in range(1, 5000):
+        leaf = runtime.agents.create(str(depth), leaf)
+    palette.search(leaf, "shell")
+    assert runtime.execute_sync("bash", {}, leaf).value == "ran bash"
+    assert ("bash" in sees(runtime, root)) is share
+    root.dispose()
+    assert len(runtime.agents) == 0
+
+
+def test_listing_and_unlocking_do_not_visit_the_hidden_catalogue(runtime, load, agent):
+    class Counting(Restriction):
+        def access(self, name):
+            asked.add(name)
+            return Access.DECLARED
+
+    asked = set()
+    for number in range(500):
+        runtime.register(tool(f"t{number}"))
+    palette = load()
+    runtime.restrict(agent, Counting())
+    child = runtime.agents.create("child", agent)
+    palette.unlock(child, ["bash"])
+    assert sees(runtime, child) == [*BASELINE, "bash"]
+    assert asked == {"read", "bash"}
