@@ -1,0 +1,6 @@
+"""Hot reload: applies a config file and Python tool modules whenever they are saved."""
+
+from palette.reload.modules import load_tools
+from palette.reload.watcher import Reload, Watcher
+
+__all__ = ["Reload", "Watcher", "load_tools"]

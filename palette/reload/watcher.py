@@ -1,0 +1,164 @@
+"""Watches files, and keeps the last good version of each in force."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+import watchfiles
+from pydantic import BaseModel
+
+from palette.manager import Palette, PaletteConfig
+from palette.reload.modules import load_tools
+from palette.runtime import Tool, ToolSource
+
+logger = logging.getLogger("palette")
+
+
+class Reload(BaseModel):
+    """What one save, or several in quick succession, came to."""
+
+    added: list[str] = []
+    changed: list[str] = []
+    """Tools that were loaded anew, whether or not their definition differs."""
+    removed: list[str] = []
+    config_changed: bool = False
+    errors: list[str] = []
+
+
+class Watcher:
+    """Use it with `with` or `async with`, inside a loaded palette.
+
+    Entering applies the files, and raises ValueError if one is bad. Later reloads go to
+    `on_reload`, on the watcher's thread; without it, their errors are logged. Leaving removes the
+    modules' tools.
+    """
+
+    def __init__(
+        self,
+        palette: Palette,
+        *,
+        config: str | PathLike[str] | None = None,
+        tools: Iterable[str | PathLike[str]] = (),
+        on_reload: Callable[[Reload], object] | None = None,
+    ) -> None:
+        if isinstance(tools, (str, PathLike)):
+            raise TypeError(f"Expected a list of files, not one: write tools=[{tools!r}].")
+        self._palette = palette
+        self._config_path = None if config is None else Path(config).absolute()
+        self._paths = [Path(path).absolute() for path in (*tools, *filter(None, [config]))]
+        self._on_reload = on_reload or _log
+        self._source = ToolSource(palette.runtime)
+
+    def __enter__(self) -> Self:
+        self._seen = {path: _contents(path) for path in self._paths}
+        self._modules: dict[Path, list[Tool]] = {}
+        self._waiting_config: PaletteConfig | None = None
+        for path in self._paths:
+            self._read(path)
+        with self._palette.runtime.batch():
+            if errors := self._apply().errors:
+                self._source.dispose()
+                raise ValueError(errors[0])
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="palette-watcher", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._source.dispose()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await asyncio.to_thread(self.__exit__)
+
+    def _watch(self) -> None:
+        # Folders, because a save by rename replaces the file. Waking once a second as well
+        # catches a save from before the watch began, and file systems that send no events.
+        files = {*self._paths, *(path.resolve() for path in self._paths)}
+        for _ in watchfiles.watch(
+            *{file.parent for file in files},
+            watch_filter=lambda _, path: Path(path) in files,
+            recursive=False,
+            stop_event=self._stop,
+            rust_timeout=1000,
+            yield_on_timeout=True,
+        ):
+            before, self._seen = self._seen, {path: _contents(path) for path in self._paths}
+            if saved := [path for path in self._paths if self._seen[path] != before[path]]:
+                try:
+                    self._reload(saved)
+                except Exception:
+                    logger.exception("A reload failed")
+
+    def _reload(self, saved: list[Path]) -> None:
+        errors = []
+        for path in saved:
+            try:
+                if self._seen[path] == b"":  # editors empty a file before they write it
+                    raise ValueError(f"{path}: it is empty, so it counts as half-written.")
+                self._read(path)
+            except ValueError as error:
+                errors.append(str(error))
+        with self._palette.runtime.batch():
+            reload = self._apply()
+        reload.errors[:0] = errors
+        self._on_reload(reload)
+
+    def _read(self, path: Path) -> None:
+        if path == self._config_path:
+            self._waiting_config = PaletteConfig.from_file(path)
+        else:
+            self._modules[path] = load_tools(path)
+
+    def _apply(self) -> Reload:
+        """What cannot be applied yet waits, as the save that completes it may come next."""
+        errors, before, old_config = [], self._source.tools, dict(self._palette.config)
+        try:
+            self._source.update(tool for tools in self._modules.values() for tool in tools)
+            if self._waiting_config:
+                self._configure(self._waiting_config)
+                self._waiting_config = None
+        except ValueError as error:
+            errors.append(str(error))
+        after = self._source.tools
+        errors += [
+            f"always_visible names {name!r}, which is gone. No agent can start until it is back."
+            for name in self._palette.config.always_visible
+            if name in before and name not in after
+        ]
+        return Reload(
+            added=sorted(after.keys() - before.keys()),
+            changed=sorted(name for name in after if before.get(name, after[name]) != after[name]),
+            removed=sorted(before.keys() - after.keys()),
+            config_changed=dict(self._palette.config) != old_config,
+            errors=errors,
+        )
+
+    def _configure(self, config: PaletteConfig) -> None:
+        ranker = self._palette.config.ranker
+        if not isinstance(ranker, str) and "ranker" not in config.model_fields_set:
+            config = config.model_copy(update={"ranker": ranker})  # no file could name it
+        try:
+            self._palette.reload(config)
+        except (ValueError, ImportError) as error:
+            raise ValueError(f"{self._config_path}: {error}") from error
+
+
+def _log(reload: Reload) -> None:
+    for error in reload.errors:
+        logger.warning("Reload: %s", error)
+
+
+def _contents(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None
