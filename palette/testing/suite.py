@@ -1,0 +1,131 @@
+"""The tests that every host should pass."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import ClassVar
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from palette.manager import PaletteConfig
+from palette.testing.driver import Driver
+from palette.testing.machine import CONFIGS, state_machine
+from palette.testing.trial import BASELINE, LATE, Trial
+
+_PARENTS = {"root": None, "a": "root", "b": "root", "a1": "a", "b1": "b", "other": None}
+_EVERYONE = " ".join(_PARENTS)
+
+
+class IsolationSuite:
+    """Subclass it as `Test...`, and set `driver` to your `Driver` class.
+
+    Each test starts from root/a/a1, root/b/b1 and a second root, `other`. After every step, what
+    each agent sees is compared with a plain model.
+    """
+
+    driver: ClassVar[type[Driver]]
+    configs: ClassVar[Sequence[PaletteConfig]] = CONFIGS
+    """Each test runs under each of these. Vary only `enforce` and `share_with_ancestors`."""
+    histories: ClassVar[int] = 25
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "trial" in metafunc.fixturenames:
+            ids = [f"enforce={c.enforce},share={c.share_with_ancestors}" for c in self.configs]
+            metafunc.parametrize("trial", self.configs, ids=ids, indirect=True)
+
+    @pytest.fixture
+    def trial(self, request: pytest.FixtureRequest) -> Iterator[Trial]:
+        with closing(Trial(self.driver, request.param)) as trial:
+            for id, parent in _PARENTS.items():
+                trial.create(id, parent)
+            yield trial
+
+    def test_every_agent_starts_from_the_baseline(self, trial: Trial) -> None:
+        trial.expect(BASELINE, seen_by=_EVERYONE)
+        trial.expect("alpha", seen_by="")
+
+    def test_roots_are_independent(self, trial: Trial) -> None:
+        trial.search("other", "alpha")
+        trial.expect("alpha", seen_by="other")
+
+    def test_a_sibling_gains_nothing(self, trial: Trial) -> None:
+        trial.search("a", "alpha")
+        trial.expect("alpha", seen_by=_shared(trial, "a", "root"))
+
+    def test_cousins_keep_their_own_tools(self, trial: Trial) -> None:
+        trial.search("a1", "alpha")
+        trial.search("b1", "bravo")
+        trial.expect("alpha", seen_by=_shared(trial, "a1", "a root"))
+        trial.expect("bravo", seen_by=_shared(trial, "b1", "b root"))
+
+    def test_children_and_grandchildren_inherit_no_unlock(self, trial: Trial) -> None:
+        trial.search("root", "alpha")
+        trial.create("c", "root")
+        trial.expect("alpha", seen_by="root")
+
+    def test_ancestors_stay_wide_enough_for_a_descendant(self, trial: Trial) -> None:
+        trial.search("a1", "alpha")
+        trial.release("a", "alpha")
+        trial.release("root", "alpha")
+        trial.expect("alpha", seen_by="a1")
+
+    def test_a_local_tool_stays_with_its_agent(self, trial: Trial) -> None:
+        trial.register_local("a", LATE)
+        trial.search("a1", LATE)
+        trial.expect(LATE, seen_by="a")
+
+    def test_no_search_unlocks_a_forbidden_tool(self, trial: Trial) -> None:
+        trial.forbid("a", "alpha")
+        trial.search("a1", "alpha")
+        trial.expect("alpha", seen_by="")
+        trial.search("b", "alpha")
+        trial.expect("alpha", seen_by=_shared(trial, "b", "root"))
+
+    def test_a_late_tool_is_hidden_then_found_and_may_come_back(self, trial: Trial) -> None:
+        trial.register(LATE)
+        trial.expect(LATE, seen_by="")
+        trial.search("other", LATE)
+        trial.unregister(LATE)
+        trial.expect(LATE, seen_by="")
+        trial.register(LATE)
+        trial.expect(LATE, seen_by="other")
+
+    def test_a_disposed_agent_leaves_nothing_to_a_namesake(self, trial: Trial) -> None:
+        trial.search("a1", "alpha")
+        trial.dispose("a1")
+        trial.create("a1", "a")
+        trial.expect("alpha", seen_by=_shared(trial, "", "a root"))
+
+    def test_disposing_a_parent_ends_its_descendants(self, trial: Trial) -> None:
+        trial.dispose("root")
+        trial.expect(BASELINE, seen_by="other")
+
+    def test_a_reload_keeps_or_drops_unlocks_as_asked(self, trial: Trial) -> None:
+        trial.search("other", "alpha")
+        trial.reload(keep_unlocks=True, always_visible=["bravo"])
+        trial.expect("alpha", seen_by="other")
+        trial.expect("bravo", seen_by=_EVERYONE)
+        trial.reload(keep_unlocks=False)
+        trial.expect("alpha", seen_by="")
+
+    def test_unloading_lifts_the_palette_but_not_the_hosts_rules(self, trial: Trial) -> None:
+        trial.forbid("a", "alpha")
+        trial.set_loaded(False)
+        trial.expect("bravo", seen_by=_EVERYONE)
+        trial.expect("alpha", seen_by="root b b1 other")
+
+    def test_random_histories_agree_with_the_model(self) -> None:
+        seeded = settings(
+            max_examples=self.histories,
+            stateful_step_count=25,
+            derandomize=True,
+            database=None,
+            deadline=None,
+            suppress_health_check=list(HealthCheck),
+        )
+        run_state_machine_as_test(state_machine(self.driver, self.configs), settings=seeded)
+
+
+def _shared(trial: Trial, own: str, ancestors: str) -> str:
+    return f"{own} {ancestors}" if trial.model.config.share_with_ancestors else own
