@@ -1,0 +1,3 @@
+from palette.cli import main
+
+main()

@@ -1,0 +1,146 @@
+"""The commands and their options."""
+
+import io
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from palette import Palette, ToolRuntime
+from palette.cli.demo import built_in_demo, catalogue_demo
+from palette.cli.evaluation import evaluate, print_evaluation
+from palette.cli.inspection import inspect_catalogue
+from palette.cli.output import LogToStderr, err, one_line, out, plain, print_json
+from palette.cli.shell import Shell
+from palette.cli.sources import open_runtime, read_config
+from palette.reload import Watcher
+
+app = typer.Typer(
+    help="Tool discovery for LLM agents: a small baseline, tool_search, and the rest on demand.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Tools = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--tools",
+        metavar="PATH",
+        help="A tools/list JSON file, a folder of them, or a Python module. May be repeated.",
+    ),
+]
+McpConfig = Annotated[
+    Path | None, typer.Option("--mcp-config", metavar="FILE", help="An MCP client's config file.")
+]
+Config = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="Settings in TOML, JSON or YAML.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    logging.getLogger("palette").addHandler(LogToStderr())
+    try:
+        app(prog_name="palette")
+    except (ValueError, ModuleNotFoundError) as error:
+        err.print(plain(f"error: {error}", "red"))
+        sys.exit(1)
+
+
+@app.command()
+def demo(
+    tools: Tools = None, mcp_config: McpConfig = None, config: Config = None, json: Json = False
+) -> None:
+    """Run a parent and two children, and show what each sees after every event."""
+    settings = read_config(config)
+    if not tools and not mcp_config:
+        built_in_demo(settings, json)
+        return
+    with _catalogue(tools, mcp_config) as runtime:
+        catalogue_demo(runtime, settings, json)
+
+
+@app.command()
+def search(
+    query: Annotated[str, typer.Argument(help="What the tool should do, or its name.")],
+    tools: Tools = None,
+    mcp_config: McpConfig = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Rank a catalogue, as tool_search does for a new agent."""
+    settings = read_config(config)
+    with _catalogue(tools, mcp_config) as runtime, Palette(runtime, settings) as palette:
+        result = palette.search(runtime.agents.create("search"), query)
+    if json:
+        print_json(result.model_dump(by_alias=True))
+        return
+    for place, match in enumerate(result.matches, start=1):
+        out.print(plain(f"{place}. {match.name}", "bold"))
+        out.print(plain(f"   {one_line(match.description, max(out.width - 3, 40))}", "dim"))
+    if result.already_loaded:
+        out.print(plain(f"In the baseline: {', '.join(result.already_loaded)}"))
+    elif not result.matches:
+        out.print("No tool matches.")
+
+
+@app.command()
+def inspect(
+    tools: Tools = None, mcp_config: McpConfig = None, config: Config = None, json: Json = False
+) -> None:
+    """Show tools and bytes by group, what the palette saves, and what a provider would reject."""
+    settings = read_config(config)
+    with _catalogue(tools, mcp_config) as runtime, Palette(runtime, settings) as palette:
+        inspect_catalogue(palette, json)
+
+
+@app.command(name="eval")
+def eval_(
+    queries: Annotated[
+        Path, typer.Argument(help='Lines such as {"query": "...", "relevant": ["tool"]}.')
+    ],
+    tools: Tools = None,
+    mcp_config: McpConfig = None,
+    config: Config = None,
+    json: Json = False,
+) -> None:
+    """Measure hit@1, hit@5, hit@8 and MRR on your own labelled queries, and list the misses."""
+    settings = read_config(config)
+    with _catalogue(tools, mcp_config) as runtime:
+        report = evaluate(runtime, settings, queries)
+    (print_json if json else print_evaluation)(report)
+
+
+@app.command()
+def dev(tools: Tools = None, mcp_config: McpConfig = None, config: Config = None) -> None:
+    """Open a shell over live agents. The config and Python modules are reloaded on save."""
+    _require_source(tools, mcp_config)
+    modules = [path for path in tools or () if path.suffix == ".py"]
+    lists = [path for path in tools or () if path not in modules]
+    with open_runtime(lists, mcp_config) as runtime, Palette(runtime) as palette:
+        shell = Shell(palette)
+        with Watcher(palette, config=config, tools=modules, on_reload=shell.report):
+            shell.cmdloop()
+
+
+@contextmanager
+def _catalogue(tools: list[Path] | None, mcp_config: Path | None) -> Iterator[ToolRuntime]:
+    _require_source(tools, mcp_config)
+    with open_runtime(tools or [], mcp_config) as runtime:
+        if not runtime.tools():
+            raise ValueError("No tools were found. Check --tools and --mcp-config.")
+        yield runtime
+
+
+def _require_source(tools: list[Path] | None, mcp_config: Path | None) -> None:
+    if not tools and not mcp_config:
+        raise ValueError("Say where the tools are, with --tools PATH or --mcp-config FILE.")

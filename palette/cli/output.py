@@ -1,0 +1,89 @@
+"""Printing. Others' text is shown as text: never as markup, never as terminal commands."""
+
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from palette import Agent, Palette, ToolSchema
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+
+
+def one_line(text: str, width: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column holds text, and the others numbers."""
+    table = Table(box=None, pad_edge=False)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(plain(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))
+    out.print(table, soft_wrap=False)
+
+
+class LogToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print(plain(f"palette: {record.getMessage()}", "yellow"))
+
+
+def declared_bytes(schemas: Iterable[ToolSchema]) -> int:
+    """Their size as compact JSON."""
+    return sum(len(schema.model_dump_json().encode()) for schema in schemas)
+
+
+def request_bytes(palette: Palette, agent: Agent) -> int:
+    catalog = palette.catalog(agent) if palette.loaded else ""
+    return declared_bytes(palette.runtime.schemas(agent)) + len(catalog.encode())
+
+
+def print_tree(palette: Palette, most_names: int | None = None) -> None:
+    """Each agent with the size of its next request, and its unlocks."""
+    with palette.runtime.batch():
+        rows = [*_branches([*palette.runtime.agents])]
+        width = max((len(branch + agent.id) for branch, agent in rows), default=0)
+        for branch, agent in rows:
+            count = len(palette.runtime.schemas(agent))
+            size = (
+                f"{count:>4} tool{'s' if count != 1 else ' '} {request_bytes(palette, agent):>8,} B"
+            )
+            names = palette.unlocked(agent)
+            shown = [f"+{name}" for name in names[:most_names]]
+            more = [f"and {len(names) - len(shown)} more"] if len(names) > len(shown) else []
+            label = plain(f"  {branch}{agent.id}".ljust(width + 2))
+            line = Text(" ").join(
+                [label, plain(size, "cyan"), plain(" ".join(shown + more), "green")]
+            )
+            line.rstrip()
+            out.print(line)
+
+
+def _branches(agents: list[Agent]) -> Iterator[tuple[str, Agent]]:
+    children: dict[Agent | None, list[Agent]] = {}
+    for agent in agents:
+        children.setdefault(agent.parent, []).append(agent)
+    stack = [("", "", root) for root in reversed(children.get(None, []))]
+    while stack:
+        branch, indent, agent = stack.pop()
+        yield branch, agent
+        for place, child in enumerate(reversed(children.get(agent, []))):
+            fork, line = ("├─ ", "│  ") if place else ("└─ ", "   ")
+            stack.append((indent + fork, indent + line, child))
