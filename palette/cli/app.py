@@ -124,7 +124,7 @@ def eval_(
 def dev(tools: Tools = None, mcp_config: McpConfig = None, config: Config = None) -> None:
     """Open a shell over live agents. The config and Python modules are reloaded on save."""
     _require_source(tools, mcp_config)
-    modules = [path for path in tools or () if path.suffix == ".py"]
+    modules = [path for path in tools or () if path.suffix.lower() == ".py"]
     lists = [path for path in tools or () if path not in modules]
     with open_runtime(lists, mcp_config) as runtime, Palette(runtime) as palette:
         shell = Shell(palette)

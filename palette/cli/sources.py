@@ -65,7 +65,7 @@ def read_tools(path: Path) -> list[Tool]:
         if not files:
             raise ValueError(f"{path}: it has no *.json files. Save each tools/list result there.")
         return [tool for file in files for tool in _read_list(file, f"mcp__{file.stem}__")]
-    return load_tools(path) if path.suffix == ".py" else _read_list(path, "")
+    return load_tools(path) if path.suffix.lower() == ".py" else _read_list(path, "")
 
 
 def _read_list(path: Path, prefix: str) -> list[Tool]:

@@ -53,7 +53,7 @@ class Palette:
         index = Index(config.ranker)  # it may load a model, so not under the lock
         with self.runtime.batch(), ExitStack() as undo:
             if not self._hierarchy:
-                undo.enter_context(self.runtime.register(search_tool(self._answer)))
+                undo.enter_context(self.runtime.register(search_tool(self._answer, self.catalog)))
                 hierarchy = Hierarchy(self.runtime, Catalogue(self.runtime, config, index))
                 hierarchy.attach(undo)
                 self._config, self._hierarchy, self._undo = config, hierarchy, undo.pop_all()

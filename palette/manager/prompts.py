@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from palette.manager.config import TOOL_SEARCH
 from palette.manager.results import SearchResult
-from palette.runtime import Tool, ToolCall, ToolResult
+from palette.runtime import Agent, Tool, ToolCall, ToolResult
 
 _MAX_GROUP_LIST_CHARS = 1700
 _MAX_GROUP_CHARS = 64
@@ -16,7 +16,7 @@ _HOW_TO_SEARCH = (
 )
 
 
-def search_tool(handler: Callable[[ToolCall], ToolResult]) -> Tool:
+def search_tool(handler: Callable[[ToolCall], ToolResult], catalog: Callable[[Agent], str]) -> Tool:
     return Tool(
         name=TOOL_SEARCH,
         description=(
@@ -45,6 +45,7 @@ def search_tool(handler: Callable[[ToolCall], ToolResult]) -> Tool:
         },
         handler=handler,
         exempt=True,
+        instructions=catalog,
     )
 
 

@@ -148,6 +148,12 @@ class ToolRuntime:
                 tools = [tool for tool in tools if keep(asker, tool.name)]
         return [tool.declaration() for tool in tools]
 
+    def instructions(self, agent: Agent | str) -> str:
+        """What the tools that `agent` sees have to say in its system prompt."""
+        agent = self.agents.require(agent)
+        texts = [tool.instructions(agent) for tool in self.tools(agent) if tool.instructions]
+        return "\n\n".join(filter(None, texts))
+
     def get(self, name: str, agent: Agent | str | None = None) -> Tool | None:
         """The tool, if `agent` can call it."""
         found = self._look_up(name, agent)

@@ -71,6 +71,8 @@ class Tool(BaseModel):
     """Outside restrictions, search and counts."""
     loop: asyncio.AbstractEventLoop | None = None
     """The event loop that an async handler must run on, whichever thread calls it."""
+    instructions: Callable[[Any], str] | None = None
+    """Gives, for an agent that sees the tool, what its system prompt should say."""
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], /, **fields: Any) -> Self:

@@ -1,0 +1,150 @@
+"""The plugin that registers `run_code`."""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Literal, Self, get_args
+from weakref import WeakKeyDictionary
+
+from palette.code_mode.limits import Limits
+from palette.code_mode.sdk import sdk_text, stubs
+from palette.extras import needs
+from palette.runtime import Agent, Tool, ToolCall, ToolResult, ToolRuntime
+
+with needs("code"):
+    from palette.code_mode.program import Program
+    from palette.code_mode.sandbox import Sandbox
+
+RUN_CODE = "run_code"
+MAX_CODE_CHARS = 200_000
+
+Mode = Literal["native", "code", "both"]
+
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "code": {"type": "string", "maxLength": MAX_CODE_CHARS, "description": "The program."},
+        "description": {"type": "string", "description": "What it does, in a few words."},
+    },
+    "required": ["code"],
+    "additionalProperties": False,
+}
+
+
+class CodeMode:
+    """Offers `run_code` to the agents of `runtime`, from `load` until `unload`.
+
+    An agent's mode is `native` (direct calls only), `code` (programs only) or `both`.
+    """
+
+    def __init__(
+        self, runtime: ToolRuntime, *, mode: Mode = "both", limits: Limits | None = None
+    ) -> None:
+        self._runtime = runtime
+        self._default_mode = _checked(mode)
+        self._limits = limits or Limits()
+        self._modes: WeakKeyDictionary[Agent, Mode] = WeakKeyDictionary()
+        self._undo: ExitStack | None = None
+
+    def load(self) -> None:
+        runtime = self._runtime
+        with runtime.batch(), ExitStack() as undo:
+            if self._undo is None:
+                sandbox = Sandbox(self._limits)
+                undo.callback(sandbox.close)
+                undo.enter_context(runtime.register(self._tool(sandbox)))
+                undo.enter_context(runtime.filter_requests(self._is_direct))
+                undo.enter_context(runtime.guard(self._guard))
+                self._undo = undo.pop_all()
+
+    def unload(self) -> None:
+        """Remove `run_code` and close the sandbox. Programs under way end with an error."""
+        with self._runtime.batch():
+            undo, self._undo = self._undo, None
+            if undo:
+                undo.close()
+
+    def __enter__(self) -> Self:
+        self.load()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.unload()
+
+    def set_mode(self, agent: Agent | str, mode: Mode) -> None:
+        """Its children do not inherit it."""
+        with self._runtime.batch():
+            self._modes[self._runtime.agents.require(agent)] = _checked(mode)
+
+    def sdk(self, agent: Agent | str | None = None) -> str:
+        """Usage text, and Python stubs of the tools that `agent` sees."""
+        return sdk_text(self._visible(agent))
+
+    def _tool(self, sandbox: Sandbox) -> Tool:
+        return Tool(
+            name=RUN_CODE,
+            description=(
+                "Run a Python program that calls tools, as `await tools.name(arg=value)`. "
+                "Returns what it prints and its last expression."
+            ),
+            parameters=_PARAMETERS,
+            handler=partial(self._run, sandbox),
+            exempt=True,
+            instructions=self._instructions,
+        )
+
+    def _instructions(self, agent: Agent) -> str:
+        return "" if self._mode(agent) == "native" else f"```python\n{self.sdk(agent)}```"
+
+    def _visible(self, agent: Agent | str | None) -> list[Tool]:
+        return [tool for tool in self._runtime.tools(agent) if tool.name != RUN_CODE]
+
+    def _mode(self, agent: Agent | None) -> Mode:
+        return self._modes.get(agent, self._default_mode) if agent else "both"
+
+    def _is_direct(self, agent: Agent | None, name: str) -> bool:
+        return self._mode(agent) != ("native" if name == RUN_CODE else "code")
+
+    def _guard(self, call: ToolCall) -> str | None:
+        if _is_in_program(call):
+            return "a program cannot start another." if call.name == RUN_CODE else None
+        if self._is_direct(call.agent, call.name):
+            return None
+        if call.name == RUN_CODE:
+            return "call tools directly instead."
+        return f"use {RUN_CODE}, with `await tools[{call.name!r}](...)` in the program."
+
+    async def _run(self, sandbox: Sandbox, call: ToolCall) -> ToolResult:
+        runtime, agent = self._runtime, call.agent
+        known = {tool.name for tool in self._visible(agent)}
+
+        async def call_tool(name: str, arguments: Any) -> ToolResult:
+            result = await runtime.execute(name, arguments, agent)
+            if result.error_code == "invalid_arguments":
+                known.discard(name)  # the model may have lost its stub
+            return result
+
+        def stub(name: str) -> str:
+            tool = runtime.get(name, agent)
+            return stubs([tool]) if tool else f"No tool named {name!r} is loaded."
+
+        result = await Program(call.arguments["code"], self._limits, call_tool, stub).run(sandbox)
+        if not (new := [tool for tool in self._visible(agent) if tool.name not in known]):
+            return result
+        text = f"{result.text}\n\nAlso in `tools`:\n```python\n{stubs(new)}\n```"
+        return ToolResult(value=result.value, text=text, error_code=result.error_code)
+
+
+def _is_in_program(call: ToolCall) -> bool:
+    """Whether a program of this very agent made the call, itself or through a tool."""
+    outer = call.parent
+    while outer is not None and outer.agent is call.agent:
+        if outer.name == RUN_CODE:
+            return True
+        outer = outer.parent
+    return False
+
+
+def _checked(mode: Mode) -> Mode:
+    if mode not in get_args(Mode):
+        raise ValueError(f"The mode must be 'native', 'code' or 'both', not {mode!r}.")
+    return mode

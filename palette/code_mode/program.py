@@ -1,0 +1,164 @@
+"""Runs one program: steps the sandbox, and makes the calls that it stops at."""
+
+import asyncio
+import json
+import re
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+import pydantic_monty as monty
+
+from palette.code_mode.limits import Limits
+from palette.code_mode.sandbox import Sandbox, Worker
+from palette.code_mode.values import encode
+from palette.runtime import ToolResult
+
+MAX_ARGUMENT_CHARS = 5_000_000
+
+# The sandbox has no __getattr__, so every attribute that the program spells is set beforehand.
+# Whether it names a tool is decided at the call, which lets a program use what it has just found.
+_PRELUDE = """
+class _Tools:
+    def __getitem__(self, name):
+        async def call(arguments={}, /, **more):
+            return await _call_tool(str(name), {**arguments, **more})
+        return call
+tools = _Tools()
+for _name in _attributes:
+    setattr(tools, _name, tools[_name])
+_getattr = getattr
+def getattr(owner, name, *default):
+    return tools[name] if owner is tools else _getattr(owner, name, *default)
+def help(name):
+    print(_stub(str(name)))
+"""
+_PRELUDE_FILE = "<python-input-0>"
+_ATTRIBUTES = re.compile(r"\.\s*(?!__)([^\W\d]\w*)").findall
+_FRAMES_SHOWN = 5
+
+
+class _Stopped(Exception):
+    """The program has passed a limit that the sandbox does not know."""
+
+
+class Program:
+    def __init__(
+        self,
+        code: str,
+        limits: Limits,
+        call_tool: Callable[[str, Any], Awaitable[ToolResult]],
+        stub: Callable[[str], str],
+    ) -> None:
+        self._code = code
+        self._limits = limits
+        self._call_tool = call_tool
+        self._stub = stub
+        self._printed = ""
+        self._calls = 0
+        self._in_flight: dict[int, asyncio.Task[monty.ExternalSettledResult]] = {}
+
+    async def run(self, sandbox: Sandbox) -> ToolResult:
+        """Only cancellation raises. However it ends, no call of the program's outlives it."""
+        limits = self._limits
+        try:
+            async with asyncio.timeout(limits.wall_seconds), sandbox.worker() as worker:
+                output = await self._step_through(worker)
+                return self._success(await worker.run(encode, output, limits.output_chars), output)
+        except TimeoutError:
+            text = f"The program was stopped after {limits.wall_seconds:g} s."
+            return ToolResult.error("timeout", self._report(text))
+        except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
+            late = isinstance(error.exception(), TimeoutError)
+            return ToolResult.error("timeout" if late else "failed", self._report(_trace(error)))
+        except monty.MontyError as error:
+            return ToolResult.error("failed", self._report(f"The sandbox failed: {error}"))
+        except (_Stopped, ValueError) as error:
+            return ToolResult.error("failed", self._report(f"The program was stopped: {error}"))
+        finally:
+            for task in self._in_flight.values():
+                task.cancel()
+            await asyncio.gather(*self._in_flight.values(), return_exceptions=True)
+
+    async def _step_through(self, worker: Worker) -> Any:
+        def start() -> monty.SyncSnapshot:
+            worker.session.feed_run(_PRELUDE, inputs={"_attributes": {*_ATTRIBUTES(self._code)}})
+            return worker.session.feed_start(self._code, print_callback=self._print)
+
+        state = await worker.run(start)
+        while not isinstance(state, monty.MontyComplete):
+            if isinstance(state, monty.FutureSnapshot):
+                state = await worker.run(state.resume, await self._settled(state.pending_call_ids))
+            elif isinstance(state, monty.FunctionSnapshot) and (
+                answer := await self._answer(state, worker)
+            ):
+                state = await worker.run(state.resume, answer)
+            else:  # files, imports, the environment and undefined names: all are refused
+                state = await worker.run(state.resume_auto)
+        return state.output
+
+    async def _answer(
+        self, request: monty.FunctionSnapshot, worker: Worker
+    ) -> monty.ExternalResult | None:
+        match request.function_name, request.args:
+            case "_call_tool", (str(name), arguments):
+                self._calls += 1
+                if self._calls > self._limits.calls:
+                    raise _Stopped(f"it made over {self._limits.calls} tool calls.")
+                try:
+                    text = await worker.run(encode, arguments, MAX_ARGUMENT_CHARS)
+                    if len(text) > MAX_ARGUMENT_CHARS:
+                        raise ValueError(f"they are over {MAX_ARGUMENT_CHARS:,} characters")
+                except ValueError as error:
+                    return {"exception": RuntimeError(f"invalid_arguments: {error}")}
+                return self._start(request.call_id, self._call(name, json.loads(text)))
+            case "_stub", (str(name),):
+                return {"return_value": self._stub(name)}
+            case "asyncio.sleep", (float(seconds), *_):
+                return self._start(request.call_id, _sleep(seconds))
+            case "time.sleep", (float(seconds),):
+                return await _sleep(seconds)
+        return None
+
+    def _start(
+        self, id: int, work: Coroutine[Any, Any, monty.ExternalSettledResult]
+    ) -> monty.ExternalFuture:
+        self._in_flight[id] = asyncio.create_task(work)
+        return {"future": ...}
+
+    async def _settled(self, ids: list[int]) -> dict[int, monty.ExternalSettledResult]:
+        await asyncio.wait([self._in_flight[id] for id in ids], return_when="FIRST_COMPLETED")
+        return {id: self._in_flight.pop(id).result() for id in ids if self._in_flight[id].done()}
+
+    async def _call(self, name: str, arguments: Any) -> monty.ExternalSettledResult:
+        result = await self._call_tool(name, arguments)
+        if result.is_error:
+            return {"exception": RuntimeError(f"{result.error_code}: {result.text}")}
+        return {"return_value": (result.text or None) if result.value is None else result.value}
+
+    def _print(self, stream: str, text: str) -> None:
+        self._printed += text[: self._limits.output_chars + 1 - len(self._printed)]
+
+    def _success(self, encoded: str, output: Any) -> ToolResult:
+        whole = len(encoded) <= self._limits.output_chars
+        shown = output if isinstance(output, str) else "" if output is None else encoded
+        text = self._report(shown) or "The program printed nothing and has no value."
+        return ToolResult(value=json.loads(encoded) if whole else None, text=text)
+
+    def _report(self, ending: str) -> str:
+        limit = self._limits.output_chars
+        parts = [
+            text if len(text) <= limit else f"{text[:limit]}… (cut at {limit:,} characters)"
+            for text in (self._printed, ending)
+        ]
+        return "\n".join(part.rstrip("\n") for part in parts if part)
+
+
+async def _sleep(seconds: float) -> monty.ExternalSettledResult:
+    await asyncio.sleep(seconds)
+    return {"return_value": None}
+
+
+def _trace(error: monty.MontyRuntimeError | monty.MontySyntaxError) -> str:
+    frames = [frame for frame in error.traceback() if frame.filename != _PRELUDE_FILE]
+    lines = [f"line {f.line}: {(f.source_line or '').strip()[:200]}" for f in frames]
+    return "\n".join([*lines[-_FRAMES_SHOWN:], error.display("type-msg")])
