@@ -3,7 +3,8 @@
 from typing import Any
 
 from palette import Palette, ToolSchema
-from palette.cli.output import declared_bytes, out, print_json, print_table, request_bytes
+from palette.cli.output import declared_bytes, out, plain, print_json, print_table, request_bytes
+from palette.providers.schemas import Adaptation
 
 
 def inspect_catalogue(palette: Palette, as_json: bool) -> None:
@@ -11,6 +12,7 @@ def inspect_catalogue(palette: Palette, as_json: bool) -> None:
     groups: dict[str, list[ToolSchema]] = {}
     for tool in tools:
         groups.setdefault(tool.group or "other", []).append(tool.declaration())
+    problems = [problem for tool in tools for problem in Adaptation(tool).problems]
     with palette.runtime.agents.create("inspect") as agent:
         report: dict[str, Any] = {
             "groups": [
@@ -20,6 +22,7 @@ def inspect_catalogue(palette: Palette, as_json: bool) -> None:
             "tools": len(tools),
             "bytes_without_palette": sum(map(declared_bytes, groups.values())),
             "bytes_with_palette": request_bytes(palette, agent),
+            "problems": [problem._asdict() for problem in problems],
         }
     if as_json:
         print_json(report)
@@ -31,3 +34,7 @@ def inspect_catalogue(palette: Palette, as_json: bool) -> None:
     )
     share = f" ({small / full:.1%})" if full else ""
     out.print(f"With it, a new agent's tools and catalog text take {small:,} bytes{share}.\n")
+    for name, provider, outcome, reason in problems:
+        out.print(plain(f"{name}: {outcome} ({provider}): {reason}.", "yellow"))
+    if not problems:
+        out.print("No provider is known to reject any of these tools.")

@@ -38,6 +38,15 @@ class SearchResult(BaseModel):
     @property
     def text(self) -> str:
         """The result as the model reads it."""
+        lines = self.lines()
+        if not self.matches and not self.already_loaded:
+            more = self.hidden_global_count
+            advice = f"Try other words: {more} tools are hidden." if more else "None is hidden."
+            lines.append(f"No tool matches. {advice}")
+        return "\n".join(lines)
+
+    def lines(self) -> list[str]:
+        """The lines of `text` that name tools."""
         lines = []
         for enabled, heading in (
             (True, "Loaded, and ready to call:"),
@@ -54,11 +63,7 @@ class SearchResult(BaseModel):
         ):
             if names:
                 lines.append(f"{label}: {', '.join(names)}.")
-        if not self.matches and not self.already_loaded:
-            more = self.hidden_global_count
-            advice = f"Try other words: {more} tools are hidden." if more else "None is hidden."
-            lines.append(f"No tool matches. {advice}")
-        return "\n".join(lines)
+        return lines
 
 
 class Explanation(BaseModel):

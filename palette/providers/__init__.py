@@ -1,0 +1,7 @@
+"""An agent's tools in a model provider's wire format: plain dicts in and out."""
+
+from palette.providers.anthropic import AnthropicTools
+from palette.providers.chat import ChatTools
+from palette.providers.responses import ResponsesTools
+
+__all__ = ["AnthropicTools", "ChatTools", "ResponsesTools"]

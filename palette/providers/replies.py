@@ -1,0 +1,32 @@
+"""Reads replies and requests, whether they hold an SDK's objects or plain dicts."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def field(owner: Any, name: str) -> Any:
+    return owner.get(name) if isinstance(owner, Mapping) else getattr(owner, name, None)
+
+
+def as_sent(part: Any) -> Json:
+    """A part of a reply, with the keys that the provider sent and no others."""
+    if isinstance(part, Mapping):
+        return dict(part)
+    added_by_sdk = getattr(part, "__api_exclude__", None)
+    return dict(
+        part.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=added_by_sdk)
+    )
+
+
+def blocks(content: Any, kind: str) -> Iterator[Any]:
+    """The blocks of one type in a message's content, which may be a plain string."""
+    parts: Iterable[Any] = () if isinstance(content, str | None) else content
+    return (part for part in parts if field(part, "type") == kind)
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, str | None):
+        return content or ""
+    return "\n".join(field(part, "text") or "" for part in content)

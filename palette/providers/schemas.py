@@ -1,0 +1,150 @@
+"""Adapts a schema to what a provider accepts. Calls are still checked against the original."""
+
+from collections.abc import Collection, Iterator
+from typing import Any, Literal, NamedTuple
+
+from palette.providers.names import wire_key, wire_name
+from palette.runtime import Tool, resolve_ref, schema_error
+
+Provider = Literal["anthropic", "openai"]
+PROVIDERS: tuple[Provider, ...] = ("anthropic", "openai")
+
+Schema = dict[str, Any]
+
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_NOT_AT_ROOT = ("$ref", *_COMBINATORS, "enum", "not")
+_HOLD_SCHEMAS = (
+    *_COMBINATORS,
+    *("items", "prefixItems", "contains", "additionalProperties", "not", "if", "then", "else"),
+)
+_NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+
+
+class Problem(NamedTuple):
+    tool: str
+    provider: Provider | Literal["any"]
+    outcome: Literal["adapted", "set aside"]
+    reason: str
+
+
+class Adaptation:
+    """A tool as `providers` accept it. If it is not `usable`, the last problem says why."""
+
+    def __init__(self, tool: Tool, providers: Collection[Provider] = PROVIDERS) -> None:
+        self._tool = tool
+        self.name = wire_name(tool.name)
+        self.parameters = tool.declaration().parameters
+        self.problems: list[Problem] = []
+        self._real_keys: dict[str, str] = {}
+        if self.name != tool.name:
+            self._note("any", f"its name is illegal or reserved, so it is sent as {self.name}")
+        obstacle = self._adapt(providers)
+        self.usable = obstacle is None
+        if obstacle:
+            self.problems = [Problem(tool.name, "any", "set aside", obstacle)]
+
+    def restore(self, arguments: Any) -> Any:
+        """The model's arguments, under the keys that the tool knows."""
+        if self._real_keys and isinstance(arguments, dict):
+            return {self._real_keys.get(k, k): self.restore(v) for k, v in arguments.items()}
+        if self._real_keys and isinstance(arguments, list):
+            return [*map(self.restore, arguments)]
+        return arguments
+
+    def _adapt(self, providers: Collection[Provider]) -> str | None:
+        root = self.parameters
+        if broken := schema_error(root):
+            return f"its schema is broken: {broken}"
+        if not _may_be(root, "object", default=True):
+            return "its schema takes no object, and arguments always are one"
+        if found := [keyword for keyword in _NOT_AT_ROOT if keyword in root]:
+            self._note("any", f"its schema has {' and '.join(found)} at the root")
+            try:
+                root.update(_Merger(self._tool.declaration().parameters).merge(root))
+            except (AttributeError, TypeError, RecursionError):  # a $ref leads to no schema
+                return f"the {' and '.join(found)} at its root cannot be merged into one object"
+            for keyword in found:
+                del root[keyword]
+        if root.get("type") != "object" or "properties" not in root:
+            self._note("any", "its schema is not an object with properties")
+            root.update(type="object", properties=root.get("properties", {}))
+        for node in _walk(root):
+            if "openai" in providers and _may_be(node, "array") and "items" not in node:
+                self._note("openai", "an array in its schema has no items")
+                node["items"] = {}
+            if "anthropic" in providers and isinstance(node.get("properties"), dict):
+                self._respell_keys(node)
+        if self.problems and (broken := schema_error(root)):
+            return f"its schema breaks when it is adapted: {broken}"
+        return None
+
+    def _respell_keys(self, node: Schema) -> None:
+        wire = {key: wire_key(key) for key in node["properties"] if wire_key(key) != key}
+        if not wire:
+            return
+        for key, spelling in wire.items():
+            self._note("anthropic", f"the key {key!r} is illegal, so it is sent as {spelling}")
+            self._real_keys[spelling] = key
+            if isinstance(spec := node["properties"][key], dict):
+                spec.setdefault("title", key)
+        node["properties"] = {wire.get(k, k): spec for k, spec in node["properties"].items()}
+        if isinstance(node.get("required"), list):
+            node["required"] = [wire.get(key, key) for key in node["required"]]
+
+    def _note(self, provider: Provider | Literal["any"], reason: str) -> None:
+        if (problem := Problem(self._tool.name, provider, "adapted", reason)) not in self.problems:
+            self.problems.append(problem)
+
+
+class _Merger:
+    """Gathers the properties of a schema's branches in one object."""
+
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+        self._followed = {"#"}
+
+    def merge(self, node: Any) -> Schema:
+        choices: dict[str, list[Any]] = {}
+        required = self._gather(node, choices)
+        return {
+            "type": "object",
+            "properties": {k: c[0] if len(c) == 1 else {"anyOf": c} for k, c in choices.items()},
+            "required": sorted(required),
+        }
+
+    def _gather(self, node: Any, choices: dict[str, list[Any]]) -> set[str]:
+        """Returns the keys that `node` needs in any case."""
+        if not isinstance(node, dict):
+            return set()
+        for key, spec in node.get("properties", {}).items():
+            if spec not in choices.setdefault(key, []):
+                choices[key].append(spec)
+        required = set(node.get("required", ()))
+        if (ref := node.get("$ref", "#")) not in self._followed:
+            self._followed.add(ref)
+            required |= self._gather(resolve_ref(self._root, ref), choices)
+        for keyword in _COMBINATORS:
+            if each := [self._gather(branch, choices) for branch in node.get(keyword, ())]:
+                required |= set.union(*each) if keyword == "allOf" else set.intersection(*each)
+        return required
+
+
+def _may_be(node: Schema, kind: str, default: bool = False) -> bool:
+    if "type" not in node:
+        return default
+    return kind in node["type"] if isinstance(node["type"], list) else bool(node["type"] == kind)
+
+
+def _walk(root: Schema) -> Iterator[Schema]:
+    """Each schema in `root`. A parameter called `type`, or an example, is none."""
+    stack: list[Any] = [root]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, list):
+            stack += node
+        elif isinstance(node, dict):
+            yield node
+            stack += [node[keyword] for keyword in _HOLD_SCHEMAS if keyword in node]
+            for keyword in _NAME_SCHEMAS:
+                if isinstance(node.get(keyword), dict):
+                    stack += node[keyword].values()

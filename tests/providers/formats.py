@@ -1,0 +1,124 @@
+"""A user's agent loop for each format, and the replies of a scripted model."""
+
+import json
+from functools import partial
+from itertools import count
+
+import anthropic
+import openai
+
+from palette.providers import AnthropicTools, ChatTools, ResponsesTools
+
+_ids = (f"call_{number}" for number in count())
+
+
+def _encoded(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+class Talk:
+    """Without a `provider`, replies are handed over as dicts."""
+
+    def __init__(self, palette, agent, provider=None, resume=None):
+        self.tools = self.tools_class(palette, agent, resume=resume)
+        self.history = [*resume[self.key]] if resume else [{"role": "user", "content": "Go."}]
+        self.provider = provider
+        self.client = provider and self.client_class(base_url=provider.url, api_key="none")
+
+    async def turn(self, *calls):
+        """The model makes these calls. Returns their results, as JSON text."""
+        reply = self.reply(calls)
+        if self.provider:
+            self.provider.replies.append(reply)
+            reply = self.send(model="scripted", **self.request())
+        added = await self.tools.answer(reply)
+        self.history += added
+        return [json.dumps(result).replace('\\"', '"') for result in self.results(added, calls)]
+
+    async def search(self, *names, **arguments):
+        return (await self.turn(("tool_search", {"names": [*names]} if names else arguments)))[0]
+
+    async def call(self, name, **arguments):
+        """By the way that the list offers."""
+        listed = self.listed()
+        if name not in listed and "tool_call" in listed:
+            name, arguments = "tool_call", {"name": name, "arguments": arguments}
+        return (await self.turn((name, arguments)))[0]
+
+    def listed(self):
+        return [
+            tool.get("function", tool).get("name", "tool_search") for tool in self.tools.declare()
+        ]
+
+    def results(self, added, calls):
+        return added[len(added) - len(calls) :]
+
+
+class Chat(Talk):
+    tools_class, client_class, key = ChatTools, openai.OpenAI, "messages"
+
+    def request(self):
+        system = {"role": "system", "content": f"Be brief.\n{self.tools.instructions}"}
+        history = [message for message in self.history if message["role"] != "system"]
+        return {"tools": self.tools.declare(), "messages": [system, *history]}
+
+    def send(self, **request):
+        return self.client.chat.completions.create(**request)
+
+    def reply(self, calls):
+        message = {"role": "assistant", "content": None, "reasoning_content": "Hm."}
+        if calls:
+            functions = [{"name": name, "arguments": _encoded(given)} for name, given in calls]
+            message["tool_calls"] = [
+                {"id": next(_ids), "type": "function", "function": each} for each in functions
+            ]
+        return {"choices": [{"index": 0, "message": message}]}
+
+
+class FixedChat(Chat):
+    tools_class = staticmethod(partial(ChatTools, fixed=True))
+
+
+class Anthropic(Talk):
+    tools_class, client_class, key = AnthropicTools, anthropic.Anthropic, "messages"
+
+    def request(self):
+        system = f"Be brief.\n{self.tools.instructions}"
+        return {"tools": self.tools.declare(), "system": system, "messages": self.history}
+
+    def send(self, **request):
+        return self.client.messages.create(max_tokens=100, **request)
+
+    def reply(self, calls):
+        uses = [{"type": "tool_use", "id": next(_ids), "name": n, "input": a} for n, a in calls]
+        thinking = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
+        return {"type": "message", "role": "assistant", "content": [thinking, *uses]}
+
+    def results(self, added, calls):
+        return added[1]["content"] if calls else []
+
+
+class Responses(Talk):
+    tools_class, client_class, key = ResponsesTools, openai.OpenAI, "input"
+
+    def request(self):
+        system = f"Be brief.\n{self.tools.instructions}"
+        return {"tools": self.tools.declare(), "instructions": system, "input": self.history}
+
+    def send(self, **request):
+        return self.client.responses.create(**request)
+
+    def reply(self, calls):
+        reasoning = {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "signed"}
+        return {"output": [reasoning, *(self._item(*call) for call in calls)]}
+
+    def _item(self, name, arguments):
+        if name == "tool_search":
+            item = {"type": "tool_search_call", "execution": "client", "arguments": arguments}
+        else:
+            item = {"type": "function_call", "name": name, "arguments": _encoded(arguments)}
+            item["namespace"] = name
+        return {"call_id": next(_ids), **item}
+
+
+FORMATS = [Chat, FixedChat, Anthropic, Responses]

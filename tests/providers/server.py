@@ -1,0 +1,110 @@
+"""A provider on loopback. It gives scripted replies, and rejects what the real ones are said to."""
+
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def check_tool(name, schema, *, keys=False, items=False):
+    assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"illegal name {name}"
+    assert schema["type"] == "object" and "properties" in schema, "the root is no object"
+    assert not schema.keys() & {"anyOf", "oneOf", "allOf", "enum", "not"}, "combinator at the root"
+    stack = [schema]
+    while stack:
+        if isinstance(node := stack.pop(), dict):
+            properties = node.get("properties", {})
+            assert not items or node.get("type") != "array" or "items" in node, "no items"
+            assert not keys or all(re.fullmatch(r"[\w.-]{1,64}", k, re.A) for k in properties)
+            stack += [*properties.values(), node.get("items"), *node.get("anyOf", ())]
+
+
+def check_distinct(names):
+    assert len(set(names)) == len(names), "names repeat"
+
+
+def check_anthropic(body, before):
+    names = [tool["name"] for tool in body["tools"]]
+    check_distinct(names)
+    for tool in body["tools"]:
+        check_tool(tool["name"], tool["input_schema"], keys=True)
+    assert not all(tool.get("defer_loading") for tool in body["tools"]), "all are deferred"
+    if before:
+        for key in ("system", "tools"):
+            assert json.dumps(body[key]) == json.dumps(before[key]), f"{key} changed"
+        assert body["messages"][: len(before["messages"])] == before["messages"]
+    asked = []
+    for message in body["messages"]:
+        blocks = message["content"] if isinstance(message["content"], list) else []
+        results = [block for block in blocks if block["type"] == "tool_result"]
+        assert [result["tool_use_id"] for result in results] == asked, "a call has no result"
+        asked = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        for parts in (result["content"] for result in results):
+            references = [part["tool_name"] for part in parts if part["type"] == "tool_reference"]
+            assert set(references) <= set(names), "a reference dangles"
+            assert len(references) in (0, len(parts)), "text beside a reference"
+            assert all(part["text"].strip() for part in parts if part["type"] == "text")
+
+
+def check_chat(body, before):
+    assert len(body["tools"]) <= 128, "too many tools"
+    assert "defer_loading" not in json.dumps(body)
+    check_distinct([tool["function"]["name"] for tool in body["tools"]])
+    for tool in body["tools"]:
+        check_tool(tool["function"]["name"], tool["function"]["parameters"], items=True)
+    asked = [call["id"] for message in body["messages"] for call in message.get("tool_calls", ())]
+    assert asked == [m["tool_call_id"] for m in body["messages"] if m["role"] == "tool"]
+
+
+def check_responses(body, before):
+    items = body["input"]
+    for tool in (*body["tools"], *(tool for item in items for tool in item.get("tools", ()))):
+        if tool["type"] == "tool_search":
+            assert tool["description"] and tool["execution"] == "client"
+        else:
+            check_tool(tool["name"], tool["parameters"], items=True)
+            assert tool["strict"] is False
+    for call, output in (("function_call",) * 2, ("tool_search_call", "tool_search")):
+        asked = [item["call_id"] for item in items if item.get("type") == call]
+        assert asked == [i["call_id"] for i in items if i.get("type") == f"{output}_output"]
+    assert all("namespace" in item for item in items if item.get("type") == "function_call")
+
+
+CHECKS = {"messages": check_anthropic, "completions": check_chat, "responses": check_responses}
+
+
+class Provider(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.replies = []
+        self.requests = []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *exc_info):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        requests = self.server.requests
+        try:
+            CHECKS[self.path.rpartition("/")[2]](body, requests[-1] if requests else None)
+        except (AssertionError, KeyError) as error:
+            self._send(400, {"error": {"message": repr(error)}})
+        else:
+            requests.append(body)
+            self._send(200, self.server.replies.pop(0))
+
+    def _send(self, status, body):
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass
