@@ -23,7 +23,7 @@ class _Deferred(ToolSchema):
 class AnthropicTools(Conversation):
     """The list never changes. A tool that comes or changes later is reached through `tool_call`."""
 
-    _provider = "anthropic"
+    _providers = ("anthropic",)
 
     async def answer(self, reply: Any) -> list[Json]:
         if not isinstance(content := field(reply, "content"), list):

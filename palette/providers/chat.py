@@ -1,7 +1,7 @@
 """OpenAI-compatible chat completions, as DeepSeek, vLLM and Ollama also speak them."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 from palette.manager import TOOL_SEARCH, Palette
 from palette.providers.content import only_text
@@ -9,6 +9,7 @@ from palette.providers.conversation import Call, Conversation, Past
 from palette.providers.dispatch import tool_call_schema
 from palette.providers.names import TOOL_CALL, wire_name
 from palette.providers.replies import Json, as_sent, field, text_of
+from palette.providers.schemas import Provider
 from palette.runtime import Agent, Tool, ToolSchema
 
 MAX_TOOLS = 128
@@ -20,7 +21,7 @@ class ChatTools(Conversation):
     Tools beyond the list, fixed or full, are reached through `tool_call`.
     """
 
-    _provider = "openai"
+    _providers: ClassVar[Sequence[Provider]] = ("openai",)
 
     def __init__(
         self,

@@ -48,12 +48,12 @@ class Past(NamedTuple):
 class Conversation(ABC):
     """One for each conversation. `resume` takes the last request of one that began elsewhere."""
 
-    _provider: ClassVar[Provider]
+    _providers: ClassVar[Sequence[Provider]]
 
     def __init__(
         self, palette: Palette, agent: Agent | str, *, resume: Mapping[str, Any] | None = None
     ) -> None:
-        self._bridge = Bridge(palette, agent, [self._provider])
+        self._bridge = Bridge(palette, agent, self._providers)
         if resume is not None:
             self._resume(resume)
 

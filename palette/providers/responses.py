@@ -15,7 +15,7 @@ from palette.runtime import ImageContent, TextContent, Tool, ToolSchema
 class ResponsesTools(Conversation):
     """The list never changes. Each search sends the tools that it finds as they are then."""
 
-    _provider = "openai"
+    _providers = ("openai",)
 
     async def answer(self, reply: Any) -> list[Json]:
         if not isinstance(output := field(reply, "output"), list):

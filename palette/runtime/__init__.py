@@ -9,6 +9,7 @@ from palette.runtime.restrictions import Access, Binding, NameFilter, Restrictio
 from palette.runtime.result import ErrorCode, ImageContent, TextContent, ToolResult
 from palette.runtime.signals import Signal
 from palette.runtime.source import ToolSource
+from palette.runtime.threads import run_blocking
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema
 from palette.runtime.validation import resolve_ref, schema_error
 
@@ -32,5 +33,6 @@ __all__ = [
     "ToolSchema",
     "ToolSource",
     "resolve_ref",
+    "run_blocking",
     "schema_error",
 ]

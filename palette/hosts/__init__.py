@@ -1,0 +1,1 @@
+"""Adapters for agent frameworks. Import the one you need: `pydantic_ai` or `langchain`."""

@@ -1,0 +1,58 @@
+"""Tells which run of a LangGraph graph is under way, and when it ends.
+
+Middleware hears only of a run that ends well. A callback handler hears of errors and cancellation
+too, so importing this adds one to every LangChain run in the process.
+"""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.runnables import ensure_config
+from langchain_core.tracers.context import register_configure_hook
+
+
+class _Tracker(BaseCallbackHandler):
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = True
+
+    def __init__(self) -> None:
+        self.graph_of: dict[UUID | None, UUID] = {}
+        self.endings: dict[UUID, list[Callable[[], object]]] = {}
+
+    def on_chain_start(
+        self,
+        *_: Any,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        tags: Sequence[str] | None = None,
+        **__: Any,
+    ) -> None:
+        is_node = any(tag.startswith("graph:step:") for tag in tags or ())
+        if graph := parent_run_id if is_node else self.graph_of.get(parent_run_id):
+            self.graph_of[run_id] = graph
+
+    def on_chain_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        self.graph_of.pop(run_id, None)
+        for ending in self.endings.pop(run_id, ()):
+            ending()
+
+    on_chain_error = on_chain_end
+
+
+_tracker = _Tracker()
+register_configure_hook(ContextVar("palette_tracker", default=_tracker), inheritable=True)
+
+
+def current_graph_run() -> UUID:
+    callbacks = ensure_config().get("callbacks")
+    node = callbacks.parent_run_id if isinstance(callbacks, BaseCallbackManager) else None
+    if node not in _tracker.graph_of:
+        raise RuntimeError("PaletteMiddleware works only in a run of an agent from create_agent().")
+    return _tracker.graph_of[node]
+
+
+def at_end(graph_run: UUID, ending: Callable[[], object]) -> None:
+    _tracker.endings.setdefault(graph_run, []).append(ending)
