@@ -1,18 +1,25 @@
 """Reads the settings files that users name. Every error is a ValueError that names the file."""
 
+import json
+import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import json5
 import yaml
 from pydantic import ValidationError
 
 MAX_SETTINGS_BYTES = 1_000_000
+MAX_JSON_BYTES = 20_000_000  # Claude Code keeps its history beside its servers
 MAX_YAML_NODES = 1_000_000
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 
 
 @contextmanager
@@ -41,14 +48,13 @@ def read_text(path: Path, max_bytes: int) -> str:
 def read_document(path: Path) -> Any:
     """The data in a TOML, YAML or JSON file. JSON may have comments and trailing commas."""
     with reading(path):
-        text = read_text(path, MAX_SETTINGS_BYTES)
         match path.suffix.lower():
             case ".toml":
-                return tomllib.loads(text)
+                return tomllib.loads(read_text(path, MAX_SETTINGS_BYTES))
             case ".yaml" | ".yml":
-                return yaml.load(text, _Loader)
-            case ".json" | ".jsonc" | ".json5":
-                return json5.loads(text, allow_duplicate_keys=False)
+                return yaml.load(read_text(path, MAX_SETTINGS_BYTES), _Loader)
+            case ".json" | ".jsonc":
+                return _parse_jsonc(read_text(path, MAX_JSON_BYTES))
         raise ValueError("its format is unknown. Name it *.toml, *.json or *.yaml.")
 
 
@@ -59,6 +65,20 @@ def problems(error: ValidationError) -> str:
         + problem["msg"].removeprefix("Value error, ")
         for problem in error.errors()[:5]
     )
+
+
+def _parse_jsonc(text: str) -> Any:
+    # Not a JSON5 parser, which would take "C:\Programs" for "C:Programs". Blanks keep positions.
+    for extra in (_COMMENT, _TRAILING_COMMA):
+        text = extra.sub(lambda found: re.sub(".", " ", found[1]) if found[1] else found[0], text)
+    return json.loads(text, object_pairs_hook=_without_repeats)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(unique := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"it repeats the key {key!r}.")
+    return unique
 
 
 class _Loader(yaml.SafeLoader):

@@ -1,10 +1,12 @@
 """The commands and their options."""
 
+import asyncio
 import io
 import logging
+import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -48,7 +50,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    logging.getLogger("palette").addHandler(LogToStderr())
+    logging.getLogger().addHandler(LogToStderr())
     try:
         app(prog_name="palette")
     except (ValueError, ModuleNotFoundError) as error:
@@ -130,6 +132,35 @@ def dev(tools: Tools = None, mcp_config: McpConfig = None, config: Config = None
         shell = Shell(palette)
         with Watcher(palette, config=config, tools=modules, on_reload=shell.report):
             shell.cmdloop()
+
+
+@app.command()
+def serve(
+    tools: Tools = None,
+    mcp_config: McpConfig = None,
+    config: Config = None,
+    code: Annotated[bool, typer.Option("--code", help="Offer run_code too.")] = False,
+    grow: Annotated[
+        bool, typer.Option("--grow", help="Add the tools that a search finds to the list.")
+    ] = False,
+    wait: Annotated[
+        float,
+        typer.Option(min=0, metavar="SECONDS", help="How long to wait for servers that start."),
+    ] = 8,
+) -> None:
+    """Serve the tools to an MCP client on stdio, behind tool_search and tool_call."""
+    _require_source(tools, mcp_config)
+    from palette import mcp
+
+    logging.getLogger("palette").setLevel(logging.INFO)  # a client keeps stderr as our log
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the thread that reads stdin cannot be cancelled
+    with ExitStack() as stack:
+        runtime = stack.enter_context(open_runtime(tools or [], None))
+        if code:
+            from palette.code_mode import CodeMode
+
+            stack.enter_context(CodeMode(runtime))
+        asyncio.run(mcp.serve(runtime, mcp_config, read_config(config), grow=grow, wait=wait))
 
 
 @contextmanager

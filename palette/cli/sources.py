@@ -2,8 +2,9 @@
 
 import json
 import logging
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from palette import PaletteConfig, Tool, ToolCall, ToolResult, ToolRuntime
 from palette.cli.output import err
+from palette.extras import needs
 from palette.files import problems, read_text, reading
 from palette.reload import load_tools
 
@@ -33,14 +35,15 @@ class _Listed(BaseModel):
 def open_runtime(paths: Sequence[Path], mcp_config: Path | None) -> Iterator[ToolRuntime]:
     runtime = ToolRuntime()
     for path in paths:
-        tools = read_tools(path)
+        with redirect_stdout(sys.stderr):  # what a module prints must not spoil JSON or protocol
+            tools = read_tools(path)
         with reading(path), runtime.batch():
             for tool in tools:
                 runtime.register(tool)
     with ExitStack() as stack:
         if mcp_config:
-            from anyio.from_thread import start_blocking_portal
-
+            with needs("mcp"):
+                from anyio.from_thread import start_blocking_portal
             from palette.mcp import connect
 
             portal = stack.enter_context(start_blocking_portal())

@@ -1,0 +1,9 @@
+"""MCP servers as tools, and a gateway that serves the palette to any MCP client."""
+
+from palette.extras import needs
+
+with needs("mcp"):
+    from palette.mcp.gateway import serve
+    from palette.mcp.servers import Servers, connect
+
+__all__ = ["Servers", "connect", "serve"]

@@ -1,0 +1,76 @@
+"""The tools that the gateway lists to its client."""
+
+from typing import Any
+
+import mcp_types as types
+
+from palette.manager import TOOL_SEARCH
+from palette.providers.dispatch import tool_call_schema
+from palette.providers.names import TOOL_CALL, wire_name
+from palette.providers.schemas import Adaptation
+from palette.runtime import Agent, Tool, ToolRuntime
+
+# For `tool_call` and `run_code`, which can do whatever any tool can.
+_MAY_DO_ANYTHING = types.ToolAnnotations(
+    read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True
+)
+
+
+class Menu:
+    """Each tool stays as it was first listed, so that the client's prompt does too."""
+
+    def __init__(self, runtime: ToolRuntime) -> None:
+        self._runtime = runtime
+        self._listed: dict[str, types.Tool] = {}
+        self._origins: dict[str, tuple[Tool, Adaptation]] = {}
+
+    @property
+    def tools(self) -> list[types.Tool]:
+        return [*self._listed.values()]
+
+    def update(self, agent: Agent) -> bool:
+        """List what `agent` sees, and tell whether that is a change."""
+        requested = {schema.name for schema in self._runtime.schemas(agent)}
+        fresh: dict[str, types.Tool] = {}
+        for tool in self._runtime.tools(agent):
+            if tool.name in requested:
+                if self.carries(tool):
+                    fresh[wire_name(tool.name)] = self._listed[wire_name(tool.name)]
+                elif (adaptation := Adaptation(tool)).usable:
+                    fresh[adaptation.name] = _entry(tool, adaptation, agent)
+                    self._origins[adaptation.name] = tool, adaptation
+        if TOOL_SEARCH in fresh:
+            call = tool_call_schema()
+            fresh[TOOL_CALL] = types.Tool(
+                name=call.name,
+                description=call.description,
+                input_schema=call.parameters,
+                annotations=_MAY_DO_ANYTHING,
+            )
+        before = self._listed
+        self._listed = {name: fresh[name] for name in (*before, *fresh) if name in fresh}
+        return self._listed != before
+
+    def carries(self, tool: Tool) -> bool:
+        """Whether the list holds the tool as it is now."""
+        name = wire_name(tool.name)
+        return name in self._listed and self._origins[name][0] == tool
+
+    def restore(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """A call, in the spelling that the runtime knows."""
+        if name not in self._origins:
+            return name, arguments
+        tool, adaptation = self._origins[name]
+        return tool.name, adaptation.restore(arguments)
+
+
+def _entry(tool: Tool, adaptation: Adaptation, agent: Agent) -> types.Tool:
+    # Every client shows the model a description, but not every one a server's instructions.
+    guide = tool.instructions(agent) if tool.instructions else ""
+    stated = tool.annotations and types.ToolAnnotations.model_validate(tool.annotations)
+    return types.Tool(
+        name=adaptation.name,
+        description="\n\n".join(filter(None, [tool.description, guide])),
+        input_schema=adaptation.parameters,
+        annotations=stated or (_MAY_DO_ANYTHING if tool.exempt else None),
+    )

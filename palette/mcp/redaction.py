@@ -1,0 +1,44 @@
+"""Keeps the values in a server's entry out of messages. Any of them may be a secret."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from urllib.parse import quote, unquote
+
+_MIN_CHARS = 6  # shorter values are flags and numbers, and hiding them would garble every message
+_SEPARATORS = re.compile(r"[\s=&?:@/,;\"']+")
+
+_LIBRARY_LOGGERS = ("httpx2", "mcp.client.sse", "mcp.client.stdio", "mcp.client.streamable_http")
+
+
+class Secrets(logging.Filter):
+    def __init__(self, values: Iterable[str]) -> None:
+        super().__init__()
+        # A server may print only a part, such as the token of a header or a URL's password.
+        parts = {part for value in values for part in (value, *_SEPARATORS.split(value))}
+        spellings = {
+            s for part in parts for s in (part, unquote(part), quote(part, errors="replace"))
+        }
+        self._texts = sorted((s for s in spellings if len(s) >= _MIN_CHARS), key=len, reverse=True)
+
+    def hide(self, text: str) -> str:
+        for secret in self._texts:
+            text = text.replace(secret, "***")
+        return text
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = self.hide(record.getMessage()), ()
+        record.exc_info = None  # it quotes URLs, and scraps of the server's output
+        return True
+
+    @contextmanager
+    def hidden_from_library_logs(self) -> Iterator[None]:
+        loggers = [logging.getLogger(name) for name in _LIBRARY_LOGGERS]
+        for logger in loggers:
+            logger.addFilter(self)
+        try:
+            yield
+        finally:
+            for logger in loggers:
+                logger.removeFilter(self)
