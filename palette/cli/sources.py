@@ -14,6 +14,7 @@ from palette import PaletteConfig, Tool, ToolCall, ToolResult, ToolRuntime
 from palette.cli.output import err
 from palette.extras import needs
 from palette.files import problems, read_text, reading
+from palette.manager import TOOL_SEARCH
 from palette.reload import load_tools
 
 logger = logging.getLogger("palette")
@@ -39,7 +40,10 @@ def open_runtime(paths: Sequence[Path], mcp_config: Path | None) -> Iterator[Too
             tools = read_tools(path)
         with reading(path), runtime.batch():
             for tool in tools:
-                runtime.register(tool)
+                if tool.name == TOOL_SEARCH:
+                    logger.warning("%s: left out %r: the palette needs that name.", path, tool.name)
+                else:
+                    runtime.register(tool)
     with ExitStack() as stack:
         if mcp_config:
             with needs("mcp"):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 
 from palette.manager.results import Match, SearchResult
@@ -52,7 +53,8 @@ class Selection:
             else:
                 self._unknown.append(name[:MAX_NAME_CHARS])
         whole = view.resolve(request.query)
-        identifiers = filter(_LOOKS_LIKE_IDENTIFIER, _TOKENS(request.query))
+        tokens = _TOKENS(request.query) if _LOOKS_LIKE_IDENTIFIER(request.query) else ()
+        identifiers = filter(_LOOKS_LIKE_IDENTIFIER, tokens)
         self._named = [*dict.fromkeys(chain(asked, whole, *map(view.resolve, identifiers)))]
         # One full name asks for that tool, not for its look-alikes.
         exact = [name for name in whole if name.casefold() == request.query.casefold()]
@@ -73,15 +75,7 @@ class Selection:
 
     def result(self, view: View, unlocked: list[str], released: list[str]) -> SearchResult:
         tools, limit = view.catalogue.tools, view.catalogue.config.description_max_chars
-        matches = [
-            Match(
-                name=name,
-                description=_shorten(tools[name].description, limit),
-                enabled=name in unlocked,
-                newly_unlocked=name in unlocked,
-            )
-            for name in self.hidden
-        ]
+        matches = [_match(n, tools[n].description, limit, n in unlocked) for n in self.hidden]
         visible, hidden = view.counts()
         unplaced = [name for name in self._named if name not in self.hidden and view.permits(name)]
         return SearchResult(
@@ -100,7 +94,7 @@ class Selection:
         """Read `names` until the places for hidden tools are full. Loaded ones take no place."""
         self.hidden: list[str] = []
         self.loaded = [name for name in self._named if view.permits(name) and view.has(name)]
-        seen = set(self.loaded)
+        seen, places = set(self.loaded), view.catalogue.config.max_results
         picked = []
         for name in names:
             if name not in seen and view.permits(name):
@@ -108,13 +102,15 @@ class Selection:
                 picked.append(name)
                 if not view.has(name):
                     self.hidden.append(name)
-                    if len(self.hidden) == view.catalogue.config.max_results:
+                    if len(self.hidden) == places:
                         break
                 elif len(self.loaded) < _MAX_ALREADY_LOADED:
                     self.loaded.append(name)
         return picked
 
 
-def _shorten(description: str, limit: int) -> str:
-    extra = len(description) - limit
-    return f"{description[:limit]}… (+{extra} chars)" if extra > 0 else description
+@lru_cache(maxsize=2048)  # making them would take a sixth of a search
+def _match(name: str, description: str, limit: int, unlocked: bool) -> Match:
+    if (extra := len(description) - limit) > 0:
+        description = f"{description[:limit]}… (+{extra} chars)"
+    return Match(name=name, description=description, enabled=unlocked, newly_unlocked=unlocked)

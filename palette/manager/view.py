@@ -24,15 +24,15 @@ class View:
 
     def permits(self, name: str) -> bool:
         """Whether `name` is a global tool that the agent has or could unlock."""
-        return name in self.catalogue.tools and name not in self._local and not self.forbidder(name)
+        is_global = name in self.catalogue.tools and name not in self._local
+        return is_global and not (self._host_bindings and self.forbidder(name))
 
     def forbidder(self, name: str) -> str | None:
         """The id of the nearest agent on which the host forbids `name`."""
-        if self._host_bindings:
-            with self._runtime.batch():
-                for binding in self._host_bindings:
-                    if binding.access(name) < Access.CALLABLE:
-                        return binding.owner.id
+        with self._runtime.batch():
+            for binding in self._host_bindings:
+                if binding.access(name) < Access.CALLABLE:
+                    return binding.owner.id
         return None
 
     def has(self, name: str) -> bool:
@@ -60,9 +60,8 @@ class View:
         """How many global tools are visible, and how many hidden."""
         baseline = self.catalogue.baseline
         unlocked = sum(map(self.permits, self.allow_list.unlocks.keys() - baseline))
-        return sum(
-            map(self.permits, baseline)
-        ) + unlocked, self.deferred_groups().total() - unlocked
+        visible = sum(map(self.permits, baseline)) + unlocked
+        return visible, self.deferred_groups().total() - unlocked
 
     def explain(self, name: str) -> Explanation:
         about = {"agent": self.allow_list.agent.id, "name": name}

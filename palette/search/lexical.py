@@ -3,6 +3,8 @@
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,7 @@ from palette.runtime import Tool
 from palette.search.document import Document, analyse, phrase
 from palette.search.postings import Postings, Scores
 from palette.search.stop_words import PARTICLES, VAGUE_WORDS
-from palette.search.text import Word, compounds, words
+from palette.search.text import Word, joined, parted, words
 from palette.search.vocabulary import Vocabulary
 
 _RELATIVE_FLOOR = 0.2
@@ -20,7 +22,7 @@ _MINOR = PARTICLES | {word.stem for word in words(VAGUE_WORDS)}
 _MINOR_WORD = 0.3
 """What those words count, and numbers: a number in a query is mostly an argument's value."""
 _PHRASE_CANDIDATES = 48
-_FIRST_PAGE = 16
+_FIRST_PAGE = 10
 
 
 class LexicalRanker:
@@ -33,9 +35,11 @@ class LexicalRanker:
         self._documents: list[Document] = []
         self._slots: dict[str, int] = {}
         self._free: list[int] = []
+        self._worth = lru_cache(maxsize=4096)(self._weigh_word)
 
     def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
         with self._lock:
+            self._worth.cache_clear()
             self._forget({*removed, *(tool.name for tool in added)} & self._slots.keys())
             for tool in added:
                 document, weights = analyse(tool)
@@ -46,7 +50,7 @@ class LexicalRanker:
                 self._vocabulary.add(document.words)
 
     def rank(self, query: str, allowed: Callable[[str], bool]) -> Iterator[str]:
-        return (name for name, _ in self.scored(query, allowed))
+        return map(itemgetter(0), self.scored(query, allowed))
 
     def scored(self, query: str, allowed: Callable[[str], bool]) -> Iterator[tuple[str, float]]:
         """As `rank`, with each name's BM25 score."""
@@ -61,14 +65,7 @@ class LexicalRanker:
             complete = self._postings.with_all(stems)
 
         # Tools that hold the whole query come first, and are never weak.
-        if len(complete) > _PHRASE_CANDIDATES:
-            complete = complete[_highest(scores[complete], _PHRASE_CANDIDATES)]
-        whole = phrase(text)
-        close = sorted(
-            (-closeness, -score, documents[slot].name, slot)
-            for slot, score in zip(complete.tolist(), scores[complete].tolist(), strict=True)
-            if (closeness := documents[slot].closeness(whole))
-        )
+        close = _closest(documents, scores, complete, phrase(text)) if len(complete) else []
         floor = 0.0
         for _, negated, name, slot in close:
             scores[slot] = 0
@@ -85,17 +82,24 @@ class LexicalRanker:
     def _factors(self, text: list[Word]) -> dict[str, float]:
         """What each stem that the query may mean is worth."""
         factors: dict[str, float] = {}
+        for word in (*text, *joined(text, self._postings.frequency)):
+            for stem, factor in self._worth(word):
+                if factor > factors.get(stem, 0):
+                    factors[stem] = factor
+        return factors
+
+    def _weigh_word(self, typed: Word) -> list[tuple[str, float]]:
         frequency, size = self._postings.frequency, len(self._slots) + 1
-        for word in (*text, *compounds(text, frequency)):
+        worth = []
+        for word in (typed, *parted(typed, frequency)):
             importance = _MINOR_WORD if word.stem in _MINOR or word.stem.isdigit() else 1.0
             own = frequency(word.stem)
             for stem, likelihood in ((word.stem, 1.0), *self._vocabulary.meanings(word)):
                 if found := frequency(stem):
                     # A rare relative must not outweigh the common word that was typed.
-                    factor = importance * likelihood * math.log(size / (max(found, own) + 0.5))
-                    if factor > factors.get(stem, 0):
-                        factors[stem] = factor
-        return factors
+                    rarity = math.log(size / (max(found, own) + 0.5))
+                    worth.append((stem, importance * likelihood * rarity))
+        return worth
 
     def _forget(self, names: set[str]) -> None:
         if not names:
@@ -109,14 +113,27 @@ class LexicalRanker:
         self._documents = self._documents.copy()
 
 
+def _closest(
+    documents: list[Document], scores: Scores, slots: NDArray[np.intp], whole: str
+) -> list[tuple[int, float, str, int]]:
+    """Of `slots`, those that hold the phrase, in order: closeness and score negated, name, slot."""
+    if len(slots) > _PHRASE_CANDIDATES:
+        slots = slots[_highest(scores[slots], _PHRASE_CANDIDATES)]
+    return sorted(
+        (-closeness, -score, documents[slot].name, slot)
+        for slot, score in zip(slots.tolist(), scores[slots].tolist(), strict=True)
+        if (closeness := documents[slot].closeness(whole))
+    )
+
+
 def _highest(scores: Scores, count: int) -> NDArray[np.intp]:
     """The indexes of the `count` highest positive scores, and of all that tie with them."""
-    least = 0.0
-    if len(scores) > count:
-        ordered = scores.copy()
-        ordered.partition(-count)
-        least = ordered[-count]
-    return (scores >= least if least else scores).nonzero()[0]
+    positive = (scores > 0).nonzero()[0]  # among many zeros, partition is 40 times slower
+    if len(positive) <= count:
+        return positive
+    ordered = scores[positive]
+    ordered.partition(-count)
+    return (scores >= ordered[-count]).nonzero()[0]
 
 
 def _best_first(documents: list[Document], scores: Scores) -> Iterator[tuple[str, float]]:

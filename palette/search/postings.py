@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Scores = NDArray[np.float64]
 
 _ENTRY = np.dtype([("slot", "<i4"), ("weight", "<f4")])
+_NO_SLOTS = np.empty(0, np.intp)
 _pack = struct.Struct("<if").pack
 
 
@@ -47,6 +48,6 @@ class Postings:
     def with_all(self, stems: set[str]) -> NDArray[np.intp]:
         """The slots that have every one of `stems`."""
         if not stems <= self._entries.keys():
-            return np.empty(0, np.intp)
+            return _NO_SLOTS
         entries = np.frombuffer(b"".join([self._entries[stem] for stem in stems]), _ENTRY)
-        return np.flatnonzero(np.bincount(entries["slot"]) == len(stems))
+        return (np.bincount(entries["slot"]) == len(stems)).nonzero()[0]

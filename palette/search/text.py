@@ -46,18 +46,21 @@ def spaced(identifiers: str) -> str:
     return " ".join(part for token in _TOKEN.findall(identifiers) for part in _HUMP.split(token))
 
 
-def compounds(text: list[Word], known: Callable[[str], object]) -> Iterator[Word]:
-    """The `known` words that `text` spells with a space too many, or too few."""
+def joined(text: list[Word], known: Callable[[str], object]) -> Iterator[Word]:
+    """The `known` words that `text` spells with a space too many."""
     for first, second in pairwise(text):
-        if known(stem := _stem(joined := first.spelling + second.spelling)):
-            yield Word(joined, stem, alternative=True)
-    for spelling, stem, _ in text:
-        if not known(stem):
-            for cut in range(_MIN_PART_CHARS, len(spelling) - _MIN_PART_CHARS + 1):
-                head, tail = spelling[:cut], spelling[cut:]
-                if known(_stem(head)) and known(_stem(tail)):
-                    yield from (Word(part, _stem(part), alternative=True) for part in (head, tail))
-                    break
+        if known(stem := _stem(spelling := first.spelling + second.spelling)):
+            yield Word(spelling, stem, alternative=True)
+
+
+def parted(word: Word, known: Callable[[str], object]) -> list[Word]:
+    """The two `known` words that an unknown one runs together, if any."""
+    if not known(word.stem):
+        for cut in range(_MIN_PART_CHARS, len(word.spelling) - _MIN_PART_CHARS + 1):
+            parts = word.spelling[:cut], word.spelling[cut:]
+            if all(known(_stem(part)) for part in parts):
+                return [Word(part, _stem(part), alternative=True) for part in parts]
+    return []
 
 
 @lru_cache(maxsize=50_000)

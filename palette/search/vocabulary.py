@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
 
 from palette.search.synonyms import SYNONYMS
 from palette.search.text import Word
@@ -24,7 +23,6 @@ class Vocabulary:
         self._uses: Counter[Word] = Counter()
         self._by_start: dict[str, set[Word]] = {}
         self._by_deletion: dict[str, set[Word]] = {}
-        self.meanings = lru_cache(maxsize=4096)(self._meanings)
 
     def add(self, words: Iterable[Word]) -> None:
         for word in words:
@@ -32,7 +30,6 @@ class Vocabulary:
                 for table, key in self._entries(word):
                     table.setdefault(key, set()).add(word)
             self._uses[word] += 1
-        self.meanings.cache_clear()
 
     def remove(self, words: Iterable[Word]) -> None:
         for word in words:
@@ -43,7 +40,6 @@ class Vocabulary:
                     table[key].remove(word)
                     if not table[key]:
                         del table[key]
-        self.meanings.cache_clear()
 
     def _entries(self, word: Word) -> list[tuple[dict[str, set[Word]], str]]:
         if not word.spelling.isalpha():
@@ -51,7 +47,7 @@ class Vocabulary:
         deletions = [(self._by_deletion, key) for key in _deletions(word.spelling)]
         return [(self._by_start, word.stem[:_MIN_PREFIX]), *deletions]
 
-    def _meanings(self, word: Word) -> list[tuple[str, float]]:
+    def meanings(self, word: Word) -> list[tuple[str, float]]:
         """Other stems that `word` may stand for, each with its likelihood."""
         stem = word.stem
         relatives = {other.stem for other in self._by_start.get(stem[:_MIN_PREFIX], ())}

@@ -106,3 +106,10 @@ def test_a_mistake_gets_one_message_and_no_traceback(servers, arguments, content
     assert (run.returncode, run.stdout) == (1, "")
     assert cause in run.stderr
     assert "Traceback" not in run.stderr
+
+
+def test_a_catalogue_with_its_own_tool_search_loses_only_that(tmp_path):
+    tools = [listed("tool_search", "Find hammers."), listed("saw", "Cut wood.")]
+    (tmp_path / "t.json").write_text(json.dumps(tools))
+    run = cli("search", "wood", "--tools", tmp_path / "t.json")
+    assert "1. saw" in run.stdout and "left out 'tool_search'" in run.stderr

@@ -1,0 +1,59 @@
+"""The gateway's start-up and call times, beside a direct connection and FastMCP's proxy."""
+
+import asyncio
+import os
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from mcp import Client, StdioServerParameters, stdio_client
+
+from tests.benchmarks.common import awaited_seconds, ms, table
+from tests.mcp.servers import config_file, serve_entry
+
+PROXY = """
+import json, sys
+from fastmcp.server import create_proxy
+create_proxy(json.load(open(sys.argv[1]))).run(show_banner=False)
+"""
+
+
+def run(data):
+    with TemporaryDirectory() as folder:
+        direct = {"command": "mcp-server-memory", "env": {"MEMORY_FILE_PATH": f"{folder}/graph"}}
+        config = config_file(Path(folder), memory=direct)
+        offline = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
+        proxy = {"command": sys.executable, "args": ["-c", PROXY, str(config)], "env": offline}
+        routes = {
+            "direct": (direct, "read_graph", {}),
+            "palette": (
+                serve_entry("--mcp-config", config),
+                "tool_call",
+                {"name": "mcp__memory__read_graph"},
+            ),
+            "FastMCP's proxy": (proxy, "read_graph", {}),
+        }
+        samples = [{name: asyncio.run(measure(*routes[name])) for name in routes} for _ in range(5)]
+    times = {name: [median(s[name][at] for s in samples) for at in (0, 1)] for name in routes}
+    rows = [
+        [n, ms(start), ms(call), ms(call - times["direct"][1])]
+        for n, (start, call) in times.items()
+    ]
+    added = [times[name][1] - times["direct"][1] for name in ("FastMCP's proxy", "palette")]
+    start_ratio = times["FastMCP's proxy"][0] / times["palette"][0]
+    rows.append(["FastMCP / palette", f"{start_ratio:.1f}x", "", f"{added[0] / added[1]:.1f}x"])
+    table(["median", "start to first list", "a call", "added to a call"], rows)
+
+
+async def measure(entry, name, arguments):
+    start = time.perf_counter()
+    with open(os.devnull, "w") as quiet:
+        async with Client(stdio_client(StdioServerParameters(**entry), quiet)) as client:
+            await client.list_tools()
+            started = time.perf_counter() - start
+            result = await client.call_tool(name, arguments)
+            assert not result.is_error, result
+            calls = [await awaited_seconds(client.call_tool(name, arguments)) for _ in range(100)]
+    return started, median(calls)

@@ -1,0 +1,63 @@
+"""Search, change and agent times, beside the peers."""
+
+from functools import partial
+from statistics import median
+
+from tests.benchmarks.common import as_tool, indexed, ms, seconds, table
+
+
+def run(data):
+    queries = [each["query"] for each in data.queries("mcp")]
+    peers = data.peers()
+    columns = {name: [] for name in ("palette", *peers)}
+    lifetimes = []
+    for tools in (data.tools("mcp"), data.scaled(10_000)):
+        with indexed(tools) as (palette, agent):
+            searches = {"palette": partial(palette.search, agent, unlock=False)}
+            searches |= {name: partial(build(tools), k=8) for name, build in peers.items()}
+            for name, time in search_times(searches, queries).items():
+                columns[name].append(time)
+            lifetimes.append(median(seconds(live, palette.runtime) for _ in range(5000)))
+            if len(tools) == 10_000:
+                extra = [{**e, "name": f"late_{n}"} for n, e in enumerate(tools[:200])]
+                times = [
+                    seconds(add, palette, agent, *p) for p in zip(extra, queries, strict=False)
+                ]
+                columns["palette"].append(median(times))
+                for name, build in peers.items():
+                    columns[name].append(seconds(build, [*tools, extra[0]]))
+    best = [min(times) for times in zip(*(columns[name] for name in peers), strict=True)]
+    ratios = [
+        f"{theirs / ours:,.1f}x" for theirs, ours in zip(best, columns["palette"], strict=True)
+    ]
+    table(
+        ["median", "search, 634 tools", "search, 10,000", "add a tool and search, 10,000"],
+        [
+            *([name, *map(ms, times)] for name, times in columns.items()),
+            ["fastest peer / palette", *ratios],
+        ],
+    )
+    table(
+        ["median", "634 tools", "10,000", "ratio"],
+        [["create, list, dispose", *map(ms, lifetimes), f"{lifetimes[1] / lifetimes[0]:.2f}"]],
+    )
+
+
+def search_times(searches, queries):
+    """They take turns, so that a busy moment slows all alike. A slow one gets fewer queries."""
+    times = {name: [] for name in searches}
+    for _ in range(5):
+        for name, search in searches.items():
+            asked = queries if seconds(search, queries[0]) < 0.02 else queries[::20]
+            times[name] += [seconds(search, query) for query in asked]
+    return {name: median(each) for name, each in times.items()}
+
+
+def live(runtime):
+    with runtime.agents.create("brief") as agent:
+        runtime.schemas(agent)
+
+
+def add(palette, agent, entry, query):
+    palette.runtime.register(as_tool(entry))
+    palette.search(agent, query, unlock=False)
