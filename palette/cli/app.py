@@ -3,6 +3,7 @@
 import asyncio
 import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from palette.cli.output import LogToStderr, err, one_line, out, plain, print_jso
 from palette.cli.shell import Shell
 from palette.cli.sources import open_runtime, read_config
 from palette.reload import Watcher
+from palette.version import __version__
 
 app = typer.Typer(
     help="Tool discovery for LLM agents: a small baseline, tool_search, and the rest on demand.",
@@ -29,19 +31,27 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # an MCP client starts us without a shell
+
+
 Tools = Annotated[
     list[Path] | None,
     typer.Option(
         "--tools",
         metavar="PATH",
+        parser=_path,
         help="A tools/list JSON file, a folder of them, or a Python module. May be repeated.",
     ),
 ]
 McpConfig = Annotated[
-    Path | None, typer.Option("--mcp-config", metavar="FILE", help="An MCP client's config file.")
+    Path | None,
+    typer.Option("--mcp-config", metavar="FILE", parser=_path, help="An MCP client's config file."),
 ]
 Config = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="Settings in TOML, JSON or YAML.")
+    Path | None,
+    typer.Option("--config", metavar="FILE", parser=_path, help="Settings in TOML, JSON or YAML."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -56,6 +66,15 @@ def main() -> None:
     except (ValueError, ModuleNotFoundError) as error:
         err.print(plain(f"error: {error}", "red"))
         sys.exit(1)
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(__version__)
+        raise typer.Exit
 
 
 @app.command()

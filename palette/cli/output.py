@@ -42,7 +42,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 class LogToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        err.print(plain(f"palette: {record.getMessage()}", "yellow"))
+        cause = f": {record.exc_info[1]!r}" if record.exc_info else ""
+        err.print(plain(f"palette: {record.getMessage()}{cause}", "yellow"))
 
 
 def declared_bytes(schemas: Iterable[ToolSchema]) -> int:

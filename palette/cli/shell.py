@@ -94,7 +94,7 @@ class Shell(cmd.Cmd):
         """Runs on the watcher's thread, mostly while the prompt waits."""
         lines = [plain(f"error: {error}", "red") for error in reload.errors]
         changes = _marked(reload.added, reload.changed, reload.removed)
-        if summary := " ".join(["config"] * reload.config_changed + changes):
+        if summary := " ".join(["config", *changes] if reload.config_changed else changes):
             lines.append(plain(f"reloaded: {summary}", "bold"))
         before = self._look()
         for agent, now in self._seen.items():

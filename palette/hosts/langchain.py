@@ -12,8 +12,8 @@ from uuid import UUID
 from palette.extras import needs
 from palette.hosts.run import Options, Run, Setup
 from palette.manager import TOOL_SEARCH, Palette
-from palette.providers.content import has_images, only_text, parts
 from palette.runtime import ToolCall, ToolResult, ToolSchema, run_blocking
+from palette.wire import has_images, only_text, parts
 
 with needs("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest

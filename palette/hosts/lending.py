@@ -23,6 +23,7 @@ class _Loan:
     """One name. It stays registered for as long as any run lends a tool by it."""
 
     handle: Handle
+    schema: ToolSchema | None = None
 
     def __init__(self) -> None:
         self.lenders: set[Lender] = set()
@@ -62,19 +63,18 @@ class Lender(Restriction):
                     if not loan.lenders:
                         loan.handle.dispose()
             self._schemas = wanted
-            for name in wanted:
-                self.renew(name)
+            self.renew()
 
-    def renew(self, name: str) -> None:
-        """Put our definition in force: another run may lend another tool by the same name."""
-        if schema := self._schemas.get(name):
-            with self._runtime.batch():
-                current, loan = self._runtime.get(name), self._loan(name) or _Loan()
-                if current is None or current.declaration() != schema:
+    def renew(self) -> None:
+        """Put our definitions in force: another run may lend other tools by the same names."""
+        with self._runtime.batch():
+            for name, schema in self._schemas.items():
+                loan = self._loan(name) or _Loan()
+                if loan.schema != schema:
                     tool = Tool(**dict(schema), handler=loan.run)
-                    if current:
+                    if loan.schema:
                         loan.handle.dispose()
-                    loan.handle = self._runtime.register(tool)
+                    loan.schema, loan.handle = schema, self._runtime.register(tool)
                 loan.lenders.add(self)
 
     def _loan(self, name: str) -> _Loan | None:

@@ -13,8 +13,8 @@ from palette.extras import needs
 from palette.files import problems
 from palette.hosts.run import Options, Run, Setup
 from palette.manager import Palette
-from palette.providers.content import has_images, only_text, parts
 from palette.runtime import ToolCall, ToolResult, ToolSchema
+from palette.wire import has_images, only_text, parts
 
 with needs("pydantic-ai"):
     from pydantic_ai import BinaryContent, RunContext, ToolDefinition, ToolReturn
@@ -112,9 +112,9 @@ class _RunToolset(AbstractToolset[Any]):
         answer = await run.call(
             name, tool_args, lambda call, direct: self._run_own(call, direct, ctx), _value
         )
-        if answer.native is None and answer.result.is_error:
+        if not answer.native and answer.result.is_error:
             raise ToolFailed(answer.result.text)
-        (returned,) = answer.native or (_content(answer.result),)
+        returned = answer.native[0] if answer.native else _content(answer.result)
         if isinstance(returned, ToolReturn):
             return returned
         return ToolReturn(returned, metadata=run.record())

@@ -10,10 +10,8 @@ from pydantic_core import to_jsonable_python
 
 from palette.hosts.lending import Lender, deliver
 from palette.manager import TOOL_SEARCH, Palette
-from palette.providers import ChatTools
-from palette.providers.conversation import Call
-from palette.providers.schemas import PROVIDERS
 from palette.runtime import Agent, ToolCall, ToolResult, ToolSchema
+from palette.wire import Call, FlatList
 
 Setup = Callable[[Agent], object]
 
@@ -26,8 +24,8 @@ class Options(NamedTuple):
 
 class Answer(NamedTuple):
     result: ToolResult
-    native: tuple[Any] | None
-    """What the framework's own tool returned, if the model called one."""
+    native: list[Any]
+    """What the framework's own tool returned, even None. Empty unless the model called one."""
 
 
 class _Record(BaseModel):
@@ -37,10 +35,8 @@ class _Record(BaseModel):
     unlocked: list[str]
 
 
-class Run(ChatTools):
-    """Lists its tools as for a chat, in a form that suits any provider behind the framework."""
-
-    _providers = PROVIDERS
+class Run(FlatList):
+    """Lists its tools in a form that suits any provider behind the framework."""
 
     def __init__(
         self,
@@ -68,7 +64,8 @@ class Run(ChatTools):
             runtime.restrict(self.agent, self.lender)
             if options.setup:
                 options.setup(self.agent)
-            super().__init__(options.palette, self.agent, fixed=options.fixed)
+            super().__init__(options.palette, self.agent)
+            self._fixed = options.fixed
             self._listed()  # before the unlocks, so that a fixed list is the earlier runs' too
             last = max(_records(metadata), key=lambda record: record.revision, default=None)
             self._revision = last.revision if last else 0
@@ -76,7 +73,9 @@ class Run(ChatTools):
             self.close = undo.pop_all().close
 
     def schemas(self) -> list[ToolSchema]:
-        return [schema.model_copy(deep=True) for schema in self._listed().values()]
+        with self._bridge.runtime.batch():
+            self.lender.renew()
+            return [schema.model_copy(deep=True) for schema in self._listed().values()]
 
     def answers_for(self, name: str) -> bool:
         """Whether the palette, not the framework, decides who sees a tool of this name."""
@@ -110,22 +109,24 @@ class Run(ChatTools):
             try:
                 native = await run_native(call, direct)
             except Exception as error:
-                raised.extend([error] * direct)
+                if direct:
+                    raised.append(error)
                 raise
-            returned.extend([native] * direct)
+            if direct:
+                returned.append(native)
             if isinstance(value := value_of(native), ToolResult):
                 return value
             return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
         token = deliver.set((self.agent, to_framework))
         try:
-            self.lender.renew(self._bridge.real_name(name))
+            self.lender.renew()
             outcome = await self._run(Call("", name, arguments))
         finally:
             deliver.reset(token)
         if raised:
             raise raised[0]
-        return Answer(outcome.result, (returned[0],) if returned else None)
+        return Answer(outcome.result, returned)
 
 
 def _records(metadata: Iterable[Any]) -> Iterable[_Record]:

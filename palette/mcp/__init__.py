@@ -4,6 +4,6 @@ from palette.extras import needs
 
 with needs("mcp"):
     from palette.mcp.gateway import serve
-    from palette.mcp.servers import Servers, connect
+    from palette.mcp.servers import connect
 
-__all__ = ["Servers", "connect", "serve"]
+__all__ = ["connect", "serve"]

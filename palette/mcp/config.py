@@ -25,7 +25,7 @@ _CHAIN = "PALETTE_MCP_CHAIN"
 
 def read_servers(config: McpConfig) -> dict[str, Entry | str]:
     """Each enabled server, or why it cannot start. A file that is bad as a whole raises."""
-    path = None if isinstance(config, Mapping) else Path(config)
+    path = None if isinstance(config, Mapping) else Path(os.path.expanduser(config))
     document: Any = read_document(path) if path else config
     with reading(path or Path("The MCP config")):
         entries = _entries(document)
@@ -42,7 +42,9 @@ def read_servers(config: McpConfig) -> dict[str, Entry | str]:
             continue
         try:
             # Codex takes variables by name only, and leaves `${...}` to the server's shell.
-            entry = Entry.read(fields, Variables(_project(path), "mcp_servers" not in document))
+            entry = Entry.read(
+                fields, Variables(_project(path), inline="mcp_servers" not in document)
+            )
         except ValidationError as error:
             servers[name] = problems(error).removeprefix("top level: ")
         else:
@@ -55,8 +57,11 @@ def read_servers(config: McpConfig) -> dict[str, Entry | str]:
 def _entries(document: Any) -> dict[str, Any]:
     match document:
         case {"projects": {**projects}} if "mcp_servers" not in document:  # ~/.claude.json
-            scopes = [document, projects.get(os.getcwd())]
-            found = [scope.get("mcpServers", {}) for scope in scopes if isinstance(scope, Mapping)]
+            here = projects.get(os.getcwd())
+            scopes = [document, here] if isinstance(here, Mapping) else [document]
+            found = [scope.get("mcpServers", {}) for scope in scopes]
+            if isinstance(names := scopes[-1].get("disabledMcpServers"), list):
+                found.append({str(name): {"disabled": True} for name in names})
         case {"mcp": {"servers": servers}}:  # VS Code's settings.json
             found = [servers]
         case {**top}:
@@ -88,4 +93,6 @@ def _serves(entry: Entry, path: Path) -> bool:
     """Whether the entry plainly is the gateway for `path`. The chain stops any in disguise."""
     words = [part for argument in entry.args for part in argument.split("=", 1)]
     files = [words[at + 1] for at, word in enumerate(words[:-1]) if word == "--mcp-config"]
-    return "serve" in words and any((entry.cwd / f).resolve() == path.resolve() for f in files)
+    return "serve" in words and any(
+        (entry.cwd / os.path.expanduser(f)).resolve() == path.resolve() for f in files
+    )

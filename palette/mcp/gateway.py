@@ -21,9 +21,9 @@ from palette.mcp.config import McpConfig
 from palette.mcp.menu import Menu
 from palette.mcp.results import to_mcp
 from palette.mcp.servers import Servers, connect
-from palette.providers import dispatch
-from palette.providers.names import TOOL_CALL
 from palette.runtime import Agent, ToolResult, ToolRuntime
+from palette.version import __version__
+from palette.wire import TOOL_CALL, Bridge, found_tools, search_text, unwrap, wire_name, with_schema
 
 logger = logging.getLogger("palette")
 
@@ -78,13 +78,13 @@ class _Gateway:
         self._servers, self._started, self._grow = servers, started, grow
         self._menu = Menu(self._runtime)
         self._changes = InMemorySubscriptionBus()
-        self._listed = asyncio.Event()
-        """Set while the client has the menu as it is."""
+        self._client_is_current = asyncio.Event()
 
     async def run(self) -> None:
         names = ", ".join(self._servers.names)[:_MAX_NAMES_CHARS]
         server: Server[Any] = Server(
             "palette",
+            version=__version__,
             instructions=(
                 f"More tools{f', of {names},' if names else ''} are behind {TOOL_SEARCH}. "
                 "Search before you say that something cannot be done."
@@ -112,7 +112,7 @@ class _Gateway:
         await self._open()
         if self._grow and self._menu.tools:
             self._menu.update(self._agent)
-        self._listed.set()
+        self._client_is_current.set()
         return types.ListToolsResult(tools=self._menu.tools)
 
     async def _call(
@@ -122,12 +122,12 @@ class _Gateway:
         try:
             name, arguments = params.name, params.arguments or {}
             if name == TOOL_CALL:
-                name, arguments = dispatch.unwrap(arguments)
+                name, arguments = unwrap(arguments)
         except ValueError as error:
             result = ToolResult.error("invalid_arguments", str(error))
         else:
             with self._caller() as agent:
-                result = await self._execute(context, agent, *self._menu.restore(name, arguments))
+                result = await self._execute(context, Bridge(self._palette, agent), name, arguments)
         return to_mcp(result, context.protocol_version not in MODERN_PROTOCOL_VERSIONS)
 
     @contextmanager
@@ -140,7 +140,7 @@ class _Gateway:
                 yield agent
 
     async def _execute(
-        self, context: Context, agent: Agent, name: str, arguments: dict[str, Any]
+        self, context: Context, bridge: Bridge, name: str, arguments: dict[str, Any]
     ) -> ToolResult:
         loop = asyncio.get_running_loop()
         reports: set[Future[None]] = set()
@@ -150,40 +150,40 @@ class _Gateway:
             reports.add(sending := asyncio.run_coroutine_threadsafe(report, loop))
             sending.add_done_callback(reports.discard)
 
-        result = await self._runtime.execute(name, arguments, agent, on_progress=on_progress)
+        result = await bridge.run(name, arguments, on_progress)
         await asyncio.gather(*map(asyncio.wrap_future, [*reports]), return_exceptions=True)
-        tool = self._runtime.get(name, agent)
-        if tool is None:
+        tool = self._runtime.get(bridge.real_name(name), bridge.agent)
+        if result.error_code == "unknown_tool":
             advice = f" Find the exact name with {TOOL_SEARCH}.{self._absent()}"
             return ToolResult.error("unknown_tool", result.text + advice)
-        if result.error_code == "invalid_arguments" and not tool.exempt:
-            return dispatch.with_schema(result, tool)
-        if self._grow and tool.exempt:
+        if result.error_code == "invalid_arguments" and tool and not tool.exempt:
+            return with_schema(result, tool)
+        if self._grow:
             await self._announce(context)
         if name == TOOL_SEARCH and not result.is_error:
-            return self._searched(agent, SearchResult.model_validate(result.value))
+            return self._searched(bridge, SearchResult.model_validate(result.value))
         return result
 
     async def _announce(self, context: Context) -> None:
         """A client that lists again only after the result would miss the model's next request."""
         if self._menu.update(self._agent):
-            heeded_so_far = self._listed.is_set()
-            self._listed.clear()
+            heeded_so_far = self._client_is_current.is_set()
+            self._client_is_current.clear()
             if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 await self._changes.publish(ToolsListChanged())
             else:
                 await context.session.send_tool_list_changed()
             with anyio.move_on_after(_HOLD_SECONDS if heeded_so_far else 0):
-                await self._listed.wait()
+                await self._client_is_current.wait()
 
-    def _searched(self, agent: Agent, found: SearchResult) -> ToolResult:
-        behind = self._grow and not self._listed.is_set()
-        tools = dispatch.found_tools(self._palette, agent, found)
-        unlisted = [tool for tool in tools if behind or not self._menu.carries(tool)]
-        return ToolResult(text=dispatch.search_text(found, unlisted) + self._absent())
+    def _searched(self, bridge: Bridge, found: SearchResult) -> ToolResult:
+        behind = self._grow and not self._client_is_current.is_set()
+        tools = found_tools(self._palette, bridge.agent, found)
+        direct = {wire_name(t.name) for t in tools if self._menu.carries(t) and not behind}
+        unlisted = [tool for tool in tools if wire_name(tool.name) not in direct]
+        text = search_text(bridge.respell(found, direct), unlisted)
+        return ToolResult(text=text + self._absent())
 
     def _absent(self) -> str:
         names = ", ".join(self._servers.problems)[:_MAX_NAMES_CHARS]
-        return (
-            f"\nThese servers are starting or down, and may come later: {names}." if names else ""
-        )
+        return f"\nThese servers are not running at present: {names}." if names else ""

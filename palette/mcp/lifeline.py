@@ -1,47 +1,50 @@
-"""A script that becomes a server, and leaves a guard that ends it when its owner is gone.
+"""A script that stands between us and a server, so that none of the server's processes is left.
 
-The server's stderr is a socket whose other end only the owner holds. However the owner ends, even
-by SIGKILL, the guard reads the end of that socket, and kills the server's whole process group.
+It leads their process group, and kills the group when the server ends, or when we do, even by
+SIGKILL. The command comes in the environment, so that no list of processes shows it twice.
 """
 
-import contextlib
+import json
 import os
 import signal
 import sys
 import time
 
+COMMAND = "PALETTE_MCP_COMMAND"
+
+_CHECK_SECONDS = 0.2
 _GRACE_SECONDS = 1.0
 
 
-def become(command: list[str]) -> None:
-    if os.fork() == 0:
-        for wire in (0, 1):  # the guard must not keep the server's pipes open
-            os.dup2(os.open(os.devnull, os.O_RDWR), wire)
-        # Started afresh, so that a list of processes does not show the server twice.
-        os.execv(sys.executable, [sys.executable, "-IS", __file__, "guard", str(os.getpgrp())])
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+def main(owner: int) -> None:
+    command = json.loads(os.environ.pop(COMMAND))
+    deadline = float("inf")
+
+    def on_terminate(*_: object) -> None:
+        nonlocal deadline
+        deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+
+    def on_tick(*_: object) -> None:
+        if time.monotonic() > deadline:
+            os.killpg(0, signal.SIGKILL)
+        if os.getppid() != owner and deadline == float("inf"):
+            os.killpg(0, signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, on_terminate)
+    signal.signal(signal.SIGALRM, on_tick)
     try:
-        os.execvp(command[0], command)
+        server = os.posix_spawnp(command[0], command, os.environ, setsigdef=[signal.SIGPIPE])
     except OSError as error:
         program, *more = command[0].split() or [""]
         advice = "Its arguments belong in `args`" if more else "Install it, or give its full path"
         sys.exit(f"Cannot run {program!r}: {error.strerror}. {advice}")
-
-
-def guard(server: int) -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt, OSError):
-        os.read(2, 1)
-        os.killpg(server, signal.SIGTERM)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    deadline = time.monotonic() + _GRACE_SECONDS
-    while os.getppid() == server and time.monotonic() < deadline:
-        time.sleep(0.01)
-    os.killpg(server, signal.SIGKILL)
+    os.closerange(0, 2)  # the pipes are the server's
+    signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
+    os.waitpid(server, 0)
+    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "guard":
-        guard(int(sys.argv[2]))
-    else:
-        become(sys.argv[2:])
+    if os.getpgrp() != os.getpid():  # the SDK sees to this; the group must never be our owner's
+        os.setsid()
+    main(int(sys.argv[1]))

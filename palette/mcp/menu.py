@@ -1,14 +1,16 @@
 """The tools that the gateway lists to its client."""
 
-from typing import Any
+import logging
 
 import mcp_types as types
+from pydantic import ValidationError
 
+from palette.files import problems
 from palette.manager import TOOL_SEARCH
-from palette.providers.dispatch import tool_call_schema
-from palette.providers.names import TOOL_CALL, wire_name
-from palette.providers.schemas import Adaptation
 from palette.runtime import Agent, Tool, ToolRuntime
+from palette.wire import TOOL_CALL, Adaptation, tool_call_schema, wire_name
+
+logger = logging.getLogger("palette")
 
 # For `tool_call` and `run_code`, which can do whatever any tool can.
 _MAY_DO_ANYTHING = types.ToolAnnotations(
@@ -22,7 +24,7 @@ class Menu:
     def __init__(self, runtime: ToolRuntime) -> None:
         self._runtime = runtime
         self._listed: dict[str, types.Tool] = {}
-        self._origins: dict[str, tuple[Tool, Adaptation]] = {}
+        self._origins: dict[str, Tool] = {}
 
     @property
     def tools(self) -> list[types.Tool]:
@@ -38,7 +40,7 @@ class Menu:
                     fresh[wire_name(tool.name)] = self._listed[wire_name(tool.name)]
                 elif (adaptation := Adaptation(tool)).usable:
                     fresh[adaptation.name] = _entry(tool, adaptation, agent)
-                    self._origins[adaptation.name] = tool, adaptation
+                    self._origins[adaptation.name] = tool
         if TOOL_SEARCH in fresh:
             call = tool_call_schema()
             fresh[TOOL_CALL] = types.Tool(
@@ -54,23 +56,25 @@ class Menu:
     def carries(self, tool: Tool) -> bool:
         """Whether the list holds the tool as it is now."""
         name = wire_name(tool.name)
-        return name in self._listed and self._origins[name][0] == tool
-
-    def restore(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """A call, in the spelling that the runtime knows."""
-        if name not in self._origins:
-            return name, arguments
-        tool, adaptation = self._origins[name]
-        return tool.name, adaptation.restore(arguments)
+        return name in self._listed and self._origins[name] == tool
 
 
 def _entry(tool: Tool, adaptation: Adaptation, agent: Agent) -> types.Tool:
     # Every client shows the model a description, but not every one a server's instructions.
     guide = tool.instructions(agent) if tool.instructions else ""
-    stated = tool.annotations and types.ToolAnnotations.model_validate(tool.annotations)
     return types.Tool(
         name=adaptation.name,
         description="\n\n".join(filter(None, [tool.description, guide])),
         input_schema=adaptation.parameters,
-        annotations=stated or (_MAY_DO_ANYTHING if tool.exempt else None),
+        annotations=_annotations(tool),
     )
+
+
+def _annotations(tool: Tool) -> types.ToolAnnotations | None:
+    if not tool.annotations:
+        return _MAY_DO_ANYTHING if tool.exempt else None
+    try:
+        return types.ToolAnnotations.model_validate(tool.annotations)
+    except ValidationError as error:
+        logger.warning("Tool %r is listed without annotations: %s.", tool.name, problems(error))
+        return None

@@ -1,13 +1,16 @@
 """Keeps the values in a server's entry out of messages. Any of them may be a secret."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from urllib.parse import quote, unquote
 
 _MIN_CHARS = 6  # shorter values are flags and numbers, and hiding them would garble every message
-_SEPARATORS = re.compile(r"[\s=&?:@/,;\"']+")
+_SEPARATORS = re.compile(r"[\s&?:@/,;\"']+")
+_KEYS = re.compile(r"[\w.-]{1,40}=(?=[^=])")
+_FLAG_OR_PACKAGE = re.compile(r"--[a-z-]+|@[a-z0-9-]+/[a-z0-9@.-]+")
 
 _LIBRARY_LOGGERS = ("httpx2", "mcp.client.sse", "mcp.client.stdio", "mcp.client.streamable_http")
 
@@ -15,11 +18,8 @@ _LIBRARY_LOGGERS = ("httpx2", "mcp.client.sse", "mcp.client.stdio", "mcp.client.
 class Secrets(logging.Filter):
     def __init__(self, values: Iterable[str]) -> None:
         super().__init__()
-        # A server may print only a part, such as the token of a header or a URL's password.
-        parts = {part for value in values for part in (value, *_SEPARATORS.split(value))}
-        spellings = {
-            s for part in parts for s in (part, unquote(part), quote(part, errors="replace"))
-        }
+        parts = {part for value in values if not _is_public(value) for part in _parts(value)}
+        spellings = {*parts, *map(unquote, parts), *(quote(p, errors="replace") for p in parts)}
         self._texts = sorted((s for s in spellings if len(s) >= _MIN_CHARS), key=len, reverse=True)
 
     def hide(self, text: str) -> str:
@@ -42,3 +42,14 @@ class Secrets(logging.Filter):
         finally:
             for logger in loggers:
                 logger.removeFilter(self)
+
+
+def _is_public(value: str) -> bool:
+    """Errors would be of no use without the paths, flags and packages that they are about."""
+    is_path = os.path.isabs(value) and os.path.isdir(os.path.dirname(value).rstrip(os.sep))
+    return is_path or os.path.exists(value) or bool(_FLAG_OR_PACKAGE.fullmatch(value))
+
+
+def _parts(value: str) -> list[str]:
+    """A server may print only a part, such as the token of a header or a URL's password."""
+    return [value, value.partition("=")[2], *_SEPARATORS.split(_KEYS.sub(" ", value))]

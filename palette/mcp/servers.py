@@ -44,15 +44,15 @@ class Servers:
 
 @asynccontextmanager
 async def connect(
-    runtime: ToolRuntime, config: McpConfig, *, wait: float = 30
+    runtime: ToolRuntime, mcp_config: McpConfig, *, wait: float = 30
 ) -> AsyncIterator[Servers]:
     """Register the servers' tools as `mcp__<server>__<tool>`, for the length of the block.
 
-    `config` is an MCP client's config file, or its content. A server that fails is logged and
+    `mcp_config` is an MCP client's config file, or its content. A server that fails is logged and
     tried again, and one that takes over `wait` seconds joins later. A bad file raises ValueError.
     """
     started: dict[str, Upstream | str] = {}
-    for name, entry in read_servers(config).items():
+    for name, entry in read_servers(mcp_config).items():
         if isinstance(entry, Entry):
             started[name] = Upstream(runtime, name, entry)
         else:

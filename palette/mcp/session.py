@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import anyio
 import mcp_types as types
@@ -26,7 +26,8 @@ _READINGS = 3
 
 class Session:
     def __init__(self, wire: Wire, mode: str, warn: Callable[[str], None]) -> None:
-        self.greeted = False
+        self.era: Literal["old", "new"] | None = None
+        """Known once the server has answered."""
         self.sound = False
         """Whether the server answered its last listing, and nothing has gone wrong since."""
         self._warn = warn
@@ -43,10 +44,9 @@ class Session:
         """Gives `on_tools` each new list, and raises when the server is lost."""
         with anyio.fail_after(MAX_START_SECONDS) as start:
             async with self._client as client, anyio.create_task_group() as tasks:
-                self.greeted = True
+                self.era = "new" if client.protocol_version in MODERN_PROTOCOL_VERSIONS else "old"
                 offered = client.server_capabilities.tools
-                modern = client.protocol_version in MODERN_PROTOCOL_VERSIONS
-                if modern and offered and offered.list_changed:
+                if self.era == "new" and offered and offered.list_changed:
                     tasks.start_soon(self._listen)
                 while True:
                     try:
@@ -105,5 +105,5 @@ class Session:
             self._stale.set()
 
     def _mend(self, result: dict[str, Any]) -> None:
-        if self.greeted and isinstance(result.get("tools"), list) and "content" not in result:
+        if self.era and isinstance(result.get("tools"), list) and "content" not in result:
             mend_page(result, self._client.protocol_version, self._warn)

@@ -1,8 +1,8 @@
 """The wire to one server."""
 
+import json
 import logging
 import os
-import socket
 import sys
 import threading
 from collections import deque
@@ -25,7 +25,8 @@ logger = logging.getLogger("palette")
 MAX_EVENT_BYTES = 256 * 2**20
 
 _MAX_LINE_CHARS = 10_000
-_LAST_WORDS_SECONDS = 2
+_LAST_WORDS_SECONDS = 1
+_ADVICE = {401: "HTTP 401. Put a valid token in `headers`; OAuth sign-in is not supported"}
 
 
 class Wire:
@@ -70,13 +71,8 @@ class Wire:
     async def _transport(self, stack: AsyncExitStack) -> Any:
         entry = self._entry
         if entry.type == "stdio":
-            command = [entry.command, *entry.args]
-            if os.name == "posix":  # on Windows, the SDK's job object does the same
-                command = [sys.executable, "-IS", lifeline.__file__, "become", *command]
-            parameters = StdioServerParameters(
-                command=command[0], args=command[1:], env=entry.env, cwd=entry.cwd
-            )
-            return stdio_client(parameters, await stack.enter_async_context(self._stderr()))
+            errlog = await stack.enter_async_context(self._stderr())
+            return stdio_client(_process(entry), errlog)
         if entry.type == "sse":
             return sse_client(entry.url, entry.headers, max_sse_event_size=MAX_EVENT_BYTES)
         client = httpx2.AsyncClient(
@@ -95,38 +91,34 @@ class Wire:
         if response.request.method == "POST":
             self._complaints.clear()
             if response.is_error:
-                refused = response.status_code in (401, 403)
-                advice = ". Put a valid token in `headers`; OAuth is not supported" * refused
-                self._complaints.append(f"HTTP {response.status_code}{advice}")
+                self._complaints.append(
+                    _ADVICE.get(status := response.status_code, f"HTTP {status}")
+                )
 
     @asynccontextmanager
     async def _stderr(self) -> AsyncIterator[TextIO]:
-        """The server's stderr, which goes to the log. Leaving cuts the lifeline."""
-        if os.name != "posix":
-            ours, theirs = os.pipe()
-            with open(theirs, "w") as errlog:
-                self._start_logging(ours)
-                yield errlog
-            return
-        near, far = socket.socketpair()
-        with near:
-            reader = self._start_logging(os.dup(near.fileno()))
-            try:
-                with open(far.detach(), "w") as errlog:
-                    yield errlog
-            finally:
-                with suppress(OSError), anyio.CancelScope(shield=True):
-                    near.shutdown(socket.SHUT_WR)
-                    await anyio.to_thread.run_sync(reader.join, _LAST_WORDS_SECONDS)
-
-    def _start_logging(self, descriptor: int) -> threading.Thread:
-        def read() -> None:
-            with suppress(OSError), open(descriptor, encoding="utf-8", errors="replace") as lines:
-                while line := lines.readline(_MAX_LINE_CHARS):
-                    if line := self._entry.secrets.hide(line).strip():
-                        self._complaints.append(line)
-                        logger.info("%s: %s", self._name, line)
-
-        reader = threading.Thread(target=read, name="palette-stderr", daemon=True)
+        """The server's stderr, which goes to the log."""
+        ours, theirs = os.pipe()
+        reader = threading.Thread(target=self._log, args=[ours], name="palette-stderr", daemon=True)
         reader.start()
-        return reader
+        try:
+            with open(theirs, "w") as errlog:
+                yield errlog
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(reader.join, _LAST_WORDS_SECONDS)
+
+    def _log(self, descriptor: int) -> None:
+        with open(descriptor, encoding="utf-8", errors="replace") as lines:
+            while line := lines.readline(_MAX_LINE_CHARS):
+                if line := self._entry.secrets.hide(line).strip():
+                    self._complaints.append(line)
+                    logger.info("%s: %s", self._name, line)
+
+
+def _process(entry: Entry) -> StdioServerParameters:
+    command, args, env = entry.command, entry.args, entry.env
+    if os.name == "posix":  # on Windows, the SDK's job object does what the lifeline does
+        env = env | {lifeline.COMMAND: json.dumps([command, *args])}
+        command, args = sys.executable, ["-IS", lifeline.__file__, str(os.getpid())]
+    return StdioServerParameters(command=command, args=args, env=env, cwd=entry.cwd)

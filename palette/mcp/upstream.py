@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import anyio
 import mcp_types as types
+from mcp.shared.exceptions import SessionNotFoundError
 from pydantic import ValidationError
 
 from palette.files import problems
@@ -66,15 +67,16 @@ class Upstream:
 
     async def _live(self) -> str:
         """Returns why the server ended, or did not start."""
-        # Some older servers exit at the newer protocol's first message.
-        for mode in ("auto", "legacy"):
+        # Some older servers exit at the newer protocol's first message, and some ignore it.
+        was_old = self._session is not None and self._session.era == "old"
+        for mode in ("legacy", "auto") if was_old else ("auto", "legacy"):
             wire = Wire(self._name, self._entry)
             self._session = session = Session(wire, mode, self._warn)
             try:
                 await session.run(self._register)
             except Exception as error:
                 reason = ": ".join(filter(None, [self._describe(error), wire.last_words]))
-            if session.greeted or self._entry.type != "stdio":
+            if session.era or self._entry.type != "stdio":
                 break
         return reason
 
@@ -93,7 +95,7 @@ class Upstream:
         if not self._entry.offers(listed.name):
             return None
         hints = listed.annotations or types.ToolAnnotations()
-        annotations = hints.model_dump(by_alias=True, exclude_none=True)
+        hints.title = hints.title or listed.title
         try:
             tool = Tool(
                 name=self._prefix + listed.name,
@@ -102,7 +104,7 @@ class Upstream:
                 handler=self._call,
                 group=self._name,
                 output_schema=listed.output_schema,
-                annotations=({"title": listed.title} if listed.title else {}) | annotations or None,
+                annotations=hints.model_dump(by_alias=True, exclude_none=True) or None,
                 timeout=self._entry.tool_timeout_sec,
                 loop=asyncio.get_running_loop(),
             )
@@ -115,7 +117,7 @@ class Upstream:
         self._warn(f"left out the tool {listed.name!r:.80}: {reason}")
         return None
 
-    async def _call(self, call: ToolCall) -> ToolResult:
+    async def _call(self, call: ToolCall, tries: int = 2) -> ToolResult:
         if self.problem is None and not (self._session and self._session.sound):
             self.settled.clear()  # it has only just been lost
         with suppress(TimeoutError):
@@ -126,7 +128,11 @@ class Upstream:
             return ToolResult.error("failed", f"{server} is unavailable. Try again later.")
         try:
             return from_mcp(await session.call(call.name.removeprefix(self._prefix), call))
-        except LOST:
+        except LOST as error:
+            if (
+                isinstance(error, SessionNotFoundError) and tries > 1
+            ):  # it was refused, so never ran
+                return await self._call(call, tries - 1)
             text = "was lost during the call, which may have taken effect. It was not repeated."
             return ToolResult.error("failed", f"{server} {text}")
         except Exception as error:

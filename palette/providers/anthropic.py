@@ -4,12 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from palette.manager import TOOL_SEARCH
-from palette.providers.content import parts
-from palette.providers.conversation import Call, Conversation, Outcome, Past
-from palette.providers.dispatch import tool_call_schema
-from palette.providers.names import TOOL_CALL, wire_name
+from palette.providers.format import Format, Past
 from palette.providers.replies import Json, as_sent, blocks, field, text_of
 from palette.runtime import ImageContent, TextContent, Tool, ToolResult, ToolSchema
+from palette.wire import (
+    TOOL_CALL,
+    Call,
+    Outcome,
+    parts,
+    tool_call_schema,
+    wire_name,
+)
 
 MAX_DEFERRED = 10_000
 
@@ -20,7 +25,7 @@ class _Deferred(ToolSchema):
     """The model sees it only once a result refers to it."""
 
 
-class AnthropicTools(Conversation):
+class AnthropicTools(Format):
     """The list never changes. A tool that comes or changes later is reached through `tool_call`."""
 
     _providers = ("anthropic",)
@@ -34,7 +39,8 @@ class AnthropicTools(Conversation):
         # The input of a call that was cut off is an object all the same, with keys missing.
         cut = field(reply, "stop_reason") == "max_tokens" and bool(_calls(content[-1:]))
         outcomes = await self._run_all(calls[:-1] if cut else calls)
-        outcomes += [Outcome(_CUT_OFF)] * cut
+        if cut:
+            outcomes.append(Outcome(_CUT_OFF))
         return [turn, {"role": "user", "content": [*map(self._result, calls, outcomes)]}]
 
     def _result(self, call: Call, outcome: Outcome) -> Json:

@@ -1,27 +1,22 @@
 """OpenAI-compatible chat completions, as DeepSeek, vLLM and Ollama also speak them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
-from palette.manager import TOOL_SEARCH, Palette
-from palette.providers.content import only_text
-from palette.providers.conversation import Call, Conversation, Past
-from palette.providers.dispatch import tool_call_schema
-from palette.providers.names import TOOL_CALL, wire_name
+from palette.manager import Palette
+from palette.providers.format import Format, Past
 from palette.providers.replies import Json, as_sent, field, text_of
-from palette.providers.schemas import Provider
-from palette.runtime import Agent, Tool, ToolSchema
-
-MAX_TOOLS = 128
+from palette.runtime import Agent, ToolSchema
+from palette.wire import Call, FlatList, only_text
 
 
-class ChatTools(Conversation):
+class ChatTools(FlatList, Format):
     """An unlock adds to the end of the list. With `fixed`, the list never changes.
 
     Tools beyond the list, fixed or full, are reached through `tool_call`.
     """
 
-    _providers: ClassVar[Sequence[Provider]] = ("openai",)
+    _providers = ("openai",)
 
     def __init__(
         self,
@@ -32,7 +27,6 @@ class ChatTools(Conversation):
         resume: Mapping[str, Any] | None = None,
     ) -> None:
         self._fixed = fixed
-        self._order: list[str] | None = None
         super().__init__(palette, agent, resume=resume)
 
     async def answer(self, reply: Any) -> list[Json]:
@@ -47,42 +41,6 @@ class ChatTools(Conversation):
             for call, outcome in zip(calls, await self._run_all(calls), strict=True)
         ]
         return [as_sent(message), *results]
-
-    def _first_list(self, requested: list[Tool]) -> dict[str, ToolSchema]:
-        return self._arrange(requested, after=())
-
-    def _listed(self) -> dict[str, ToolSchema]:
-        first = super()._listed()
-        if self._fixed:
-            return first
-        listed = self._arrange(self._bridge.requested(), after=self._order or first)
-        self._order = [*listed]
-        return listed
-
-    def _carries(self, tool: Tool) -> bool:
-        if self._fixed:
-            return super()._carries(tool)
-        return wire_name(tool.name) in (self._order or ())
-
-    def _unlisted(self, found: Iterable[Tool]) -> list[Tool]:
-        self._listed()  # it grows
-        return [tool for tool in found if not self._carries(tool)]
-
-    def _arrange(self, requested: list[Tool], after: Iterable[str]) -> dict[str, ToolSchema]:
-        """What was listed keeps its place. The last place is saved for `tool_call`."""
-        schemas = self._bridge.declare(requested)
-        kept = [name for name in after if name in schemas]
-        order = [*dict.fromkeys([*kept, *schemas])]
-        full = len(order) >= MAX_TOOLS
-        if full:
-            exempt = {wire_name(tool.name) for tool in requested if tool.exempt}
-            others = [name for name in order if name not in exempt]
-            dropped = set(others[MAX_TOOLS - 1 - len(exempt) :])
-            order = [name for name in order if name not in dropped]
-        listed = {name: schemas[name] for name in order}
-        if full or (self._fixed and TOOL_SEARCH in listed):
-            listed[TOOL_CALL] = tool_call_schema()
-        return listed
 
     def _render(self, schema: ToolSchema) -> Json:
         return {"type": "function", "function": dict(schema)}

@@ -6,13 +6,13 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from palette.manager import TOOL_SEARCH
-from palette.providers.content import has_images, only_text, parts
-from palette.providers.conversation import Call, Conversation, Outcome, Past
+from palette.providers.format import Format, Past
 from palette.providers.replies import Json, as_sent, blocks, field, text_of
 from palette.runtime import ImageContent, TextContent, Tool, ToolSchema
+from palette.wire import Call, Outcome, has_images, only_text, parts
 
 
-class ResponsesTools(Conversation):
+class ResponsesTools(Format):
     """The list never changes. Each search sends the tools that it finds as they are then."""
 
     _providers = ("openai",)

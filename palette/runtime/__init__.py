@@ -1,7 +1,7 @@
 """Owns tools and agents, decides what an agent sees, and runs calls."""
 
 from palette.runtime.agents import Agent
-from palette.runtime.call import ToolCall
+from palette.runtime.call import OnProgress, ToolCall
 from palette.runtime.core import ToolRuntime
 from palette.runtime.handle import Handle
 from palette.runtime.patterns import Patterns
@@ -22,6 +22,7 @@ __all__ = [
     "Handle",
     "ImageContent",
     "NameFilter",
+    "OnProgress",
     "Patterns",
     "Restriction",
     "Signal",

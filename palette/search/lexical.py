@@ -133,7 +133,7 @@ def _highest(scores: Scores, count: int) -> NDArray[np.intp]:
         return positive
     ordered = scores[positive]
     ordered.partition(-count)
-    return (scores >= ordered[-count]).nonzero()[0]
+    return positive[scores[positive] >= float(ordered[-count])]
 
 
 def _best_first(documents: list[Document], scores: Scores) -> Iterator[tuple[str, float]]:

@@ -50,4 +50,5 @@ class Postings:
         if not stems <= self._entries.keys():
             return _NO_SLOTS
         entries = np.frombuffer(b"".join([self._entries[stem] for stem in stems]), _ENTRY)
-        return (np.bincount(entries["slot"]) == len(stems)).nonzero()[0]
+        has_all: NDArray[np.bool_] = np.bincount(entries["slot"]) == len(stems)
+        return has_all.nonzero()[0]

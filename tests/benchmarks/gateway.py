@@ -16,7 +16,7 @@ from tests.mcp.servers import config_file, serve_entry
 PROXY = """
 import json, sys
 from fastmcp.server import create_proxy
-create_proxy(json.load(open(sys.argv[1]))).run(show_banner=False)
+create_proxy(json.load(open(sys.argv[1])), mode="auto").run(show_banner=False)
 """
 
 

@@ -167,3 +167,17 @@ async def test_a_run_that_is_cancelled_is_disposed(runtime, run, load):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert not [*runtime.agents]
+
+
+async def test_a_sub_agents_tool_does_not_replace_its_callers_namesake(runtime, run, load):
+    def other(word: str) -> str:
+        """Say it twice."""
+        return word * 2
+
+    other.__name__ = "double"
+    palette = load(keep=["delegate"])
+    runtime.register(tool("delegate", handler=lambda _: run(palette, Script(), hidden=[other])))
+    call = ("tool_call", {"name": "double", "arguments": {"number": 4}})
+    model = Script(("delegate", {}), search("double"), call)
+    await run(palette, model, hidden=[double], fixed=True)
+    assert "Multiply by two" in model.steps[2].result and model.steps[3].result == "8"

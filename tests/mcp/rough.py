@@ -34,7 +34,7 @@ if "late" in faults:
 if "stubborn" in faults:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if "parent" in faults:
-    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"], stdout=2)
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
 
 
 def send(**message):

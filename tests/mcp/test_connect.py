@@ -188,3 +188,23 @@ async def test_tools_can_be_filtered_limited_in_time_and_called_from_threads(run
         assert sees(runtime) == ["mcp__shop__slow", "mcp__shop__whoami"]
         result = await asyncio.to_thread(runtime.execute_sync, "mcp__shop__slow")
     assert result.error_code == "timeout"
+
+
+async def test_a_crash_is_noticed_though_the_servers_child_holds_its_pipes(runtime):
+    async with servers(runtime, old=rough("parent")):
+        assert "was lost" in (await runtime.execute("mcp__old__crash")).text
+
+
+async def test_a_call_that_a_restarted_server_refused_unread_is_sent_again(runtime, tmp_path):
+    port = free_port()
+    with ExitStack() as running:
+        url = running.enter_context(http_shop(tmp_path, port, OLD_ERA="1"))
+        async with servers(runtime, shop={"url": f"{url}/mcp"}):
+            running.close()
+            running.enter_context(http_shop(tmp_path, port, OLD_ERA="1"))
+            assert (await runtime.execute("mcp__shop__stock_level")).text == "7 left"
+
+
+async def test_a_path_in_an_error_is_no_secret(runtime, tmp_path):
+    async with servers(runtime, old=rough(TOKEN=str(tmp_path / "notes.txt"))):
+        assert str(tmp_path / "notes.txt") in (await runtime.execute("mcp__old__fail")).text

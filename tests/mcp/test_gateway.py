@@ -99,6 +99,7 @@ async def test_the_baseline_is_listed_in_legal_spelling_and_a_gap_in_it_is_logge
         odd, stock, *_ = (await listed(client)).values()
         [key] = odd.input_schema["properties"]
         assert (await client.call_tool(odd.name, {key: 1})).content[0].text == '{"price>": 1}'
+        assert f"call directly: {odd.name}" in await search(client, "marks")
         assert "call directly: mcp__shop__stock_level" in await search(client, "count goods")
     assert odd.name.isidentifier() and stock.annotations.read_only_hint
     assert "no server has: typo" in (tmp_path / "stderr").read_text()
@@ -108,7 +109,7 @@ async def test_a_slow_server_is_waited_for_once_and_joins_through_search(tmp_pat
     config = config_file(tmp_path, slow=rough("late", GO=str(tmp_path / "go")))
     async with gateway(config, "--wait", "0.2") as client:
         first = await listed(client)
-        assert "may come later: slow" in await search(client, "whoami")
+        assert "not running at present: slow" in await search(client, "whoami")
         (tmp_path / "go").touch()
         while "mcp__slow__whoami" not in await search(client, "whoami"):
             await asyncio.sleep(0.02)
@@ -197,7 +198,7 @@ def test_no_server_outlives_the_gateway_however_it_ends(tmp_path, end):
     with subprocess.Popen(command, text=True, **pipes) as process:
         said = next(line for line in process.stderr if "Starting with" in line)
         watched = psutil.Process(process.pid)
-        wait_until(lambda: len(watched.children(recursive=True)) == 3)  # with the guard
+        wait_until(lambda: len(watched.children(recursive=True)) == 3)  # with the lifeline
         family = watched.children(recursive=True)
         outputs = getattr(process, end)()
     wait_until(lambda: all(map(is_gone, family)))

@@ -1,24 +1,17 @@
-"""What the wire formats share: an opening that never changes, and the running of calls."""
+"""One conversation: an opening that never changes, and the running of calls."""
 
 import asyncio
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from pydantic_core import to_jsonable_python
-
 from palette.manager import TOOL_SEARCH, Palette, SearchResult
-from palette.providers import dispatch
-from palette.providers.bridge import Bridge
-from palette.providers.names import TOOL_CALL, wire_name
-from palette.providers.replies import Json
-from palette.providers.schemas import Provider
 from palette.runtime import Agent, Tool, ToolResult, ToolSchema
-
-# The tags let a resumed conversation find our part of the system prompt again.
-_GUIDE = re.compile(r"<tool_guide>\n.*\n</tool_guide>", re.DOTALL)
+from palette.wire import dispatch
+from palette.wire.bridge import Bridge
+from palette.wire.names import TOOL_CALL, wire_name
+from palette.wire.schemas import PROVIDERS, Provider
 
 
 class Call(NamedTuple):
@@ -33,54 +26,29 @@ class Outcome(NamedTuple):
     """What a search lets the agent call."""
 
 
-class Past(NamedTuple):
-    """What a request tells of its conversation."""
-
-    system: str
-    listed: list[ToolSchema]
-    """The tools that it declared, deferred or not."""
-    loaded: list[str]
-    calls: list[Call]
-    results: Mapping[str, str]
-    """Their text, by the call's id."""
+class Opening(NamedTuple):
+    instructions: str
+    listed: dict[str, ToolSchema]
 
 
 class Conversation(ABC):
-    """One for each conversation. `resume` takes the last request of one that began elsewhere."""
+    """One agent's list and calls. A subclass says what the list holds."""
 
-    _providers: ClassVar[Sequence[Provider]]
+    _providers: ClassVar[Sequence[Provider]] = PROVIDERS
 
-    def __init__(
-        self, palette: Palette, agent: Agent | str, *, resume: Mapping[str, Any] | None = None
-    ) -> None:
+    def __init__(self, palette: Palette, agent: Agent | str) -> None:
         self._bridge = Bridge(palette, agent, self._providers)
-        if resume is not None:
-            self._resume(resume)
 
     @property
     def instructions(self) -> str:
         """For the system prompt: the catalog, and the SDK in Code Mode. It never changes."""
-        return self._opening[0]
-
-    def declare(self) -> list[Json]:
-        """The `tools` of the next request."""
-        return [to_jsonable_python(self._render(schema)) for schema in self._listed().values()]
-
-    @abstractmethod
-    async def answer(self, reply: Any) -> list[Json]:
-        """Run the reply's calls. Returns the assistant's turn, untouched, and then the results."""
+        return self._opening.instructions
 
     @abstractmethod
     def _first_list(self, requested: list[Tool]) -> dict[str, ToolSchema]: ...
 
-    @abstractmethod
-    def _render(self, schema: ToolSchema) -> Json: ...
-
-    @abstractmethod
-    def _read(self, request: Mapping[str, Any]) -> Past: ...
-
     def _listed(self) -> dict[str, ToolSchema]:
-        return self._opening[1]
+        return self._opening.listed
 
     def _carries(self, tool: Tool) -> bool:
         """Whether the list holds the tool as it is now."""
@@ -93,7 +61,7 @@ class Conversation(ABC):
         return [tool for tool in found if not self._carries(tool)]
 
     @cached_property
-    def _opening(self) -> tuple[str, dict[str, ToolSchema]]:
+    def _opening(self) -> Opening:
         bridge = self._bridge
         with bridge.runtime.batch():
             guide, requested = bridge.runtime.instructions(bridge.agent), bridge.requested()
@@ -103,31 +71,12 @@ class Conversation(ABC):
                 f"\nYour list is full, and leaves out {len(left_out)} loaded tools, such as "
                 f"{', '.join(left_out[:10])}. Search for them too."
             )
-        return guide and f"<tool_guide>\n{guide}\n</tool_guide>", listed
-
-    def _resume(self, request: Mapping[str, Any]) -> None:
-        try:
-            past = self._read(request)
-        except (KeyError, TypeError, AttributeError, ValueError) as error:
-            raise ValueError(
-                f"Cannot resume from this ({error!r}). Pass the arguments of the conversation's "
-                f"last request, as {type(self).__name__} made them."
-            ) from error
-        listed = {schema.name: schema for schema in past.listed}
-        guide = _GUIDE.search(past.system)
-        if TOOL_SEARCH in listed or guide:  # or else it began without a palette
-            told = [
-                name
-                for call in past.calls
-                if self._is_exempt(call.name)
-                for name in dispatch.names_in(past.results.get(call.id, ""))
-            ]
-            self._bridge.resume(name for name in (*past.loaded, *told) if name != TOOL_CALL)
-            self._opening = guide[0] if guide else self._opening[0], listed
+        # The tags let a resumed conversation find our part of the system prompt again.
+        return Opening(guide and f"<tool_guide>\n{guide}\n</tool_guide>", listed)
 
     async def _run_all(self, calls: Sequence[Call]) -> list[Outcome]:
         """Searches go first, so that a turn may call what it finds. The rest run side by side."""
-        self._listed()
+        self._listed()  # the opening is fixed before anything is unlocked
         searches = {
             at: await self._run(call) for at, call in enumerate(calls) if call.name == TOOL_SEARCH
         }

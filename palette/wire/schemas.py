@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
-from palette.providers.names import wire_key, wire_name
 from palette.runtime import Tool, resolve_ref, schema_error
+from palette.wire.names import wire_key, wire_name
 
 Provider = Literal["anthropic", "openai"]
 PROVIDERS: tuple[Provider, ...] = ("anthropic", "openai")

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from palette.manager import TOOL_SEARCH, Palette, SearchResult
-from palette.providers.names import is_respelt, wire_name
-from palette.providers.schemas import PROVIDERS, Adaptation, Provider
-from palette.runtime import Agent, Tool, ToolResult, ToolSchema
+from palette.runtime import Agent, OnProgress, Tool, ToolResult, ToolSchema
+from palette.wire.names import is_respelt, wire_name
+from palette.wire.schemas import PROVIDERS, Adaptation, Provider
 
 logger = logging.getLogger("palette")
 
@@ -48,22 +48,19 @@ class Bridge:
         return schemas
 
     def real_name(self, name: str) -> str:
-        if name not in self._real_names and is_respelt(name):
-            for real in (*self.agent.local_tools, *(tool.name for tool in self.runtime.tools())):
-                if wire_name(real) == name:
-                    self._real_names[name] = real
-        return self._real_names.get(name, name)
+        return self._real_names_of([name])[0]
 
-    async def run(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+    async def run(
+        self, name: str, arguments: dict[str, Any], on_progress: OnProgress | None = None
+    ) -> ToolResult:
         """Takes wire names and keys, or real ones."""
         self._catch_up()
-        name = self.real_name(name)
-        if name == TOOL_SEARCH and isinstance(names := arguments.get("names"), list):
-            known = self._real_names
-            arguments = arguments | {"names": [known.get(str(each), each) for each in names]}
+        name, asked = self.real_name(name), arguments.get("names")
+        if name == TOOL_SEARCH and isinstance(asked, list):
+            arguments = arguments | {"names": self._real_names_of(asked)}
         elif tool := self.runtime.get(name, self.agent):
             arguments = Adaptation(tool, self._providers).restore(arguments)
-        return await self.runtime.execute(name, arguments, self.agent)
+        return await self.runtime.execute(name, arguments, self.agent, on_progress=on_progress)
 
     def respell(self, found: SearchResult, listed: Collection[str]) -> SearchResult:
         """`found`, with the tools whose wire names are `listed` under those names."""
@@ -77,11 +74,19 @@ class Bridge:
 
     def resume(self, names: Iterable[str]) -> None:
         """Unlock again. A respelt name waits until its tool is registered."""
-        real = [self.real_name(name) for name in dict.fromkeys(names)]
+        real = self._real_names_of([*dict.fromkeys(names)])
         self._awaited = [name for name in real if is_respelt(name) and not self.runtime.get(name)]
         if self.palette.loaded and self.agent.alive:
             known = [name for name in real if name not in self._awaited]
             self.palette.resume(self.agent, [TOOL_SEARCH, *known])
+
+    def _real_names_of(self, names: list[Any]) -> list[str]:
+        """What is no string stays as it is, for validation to refuse."""
+        known = self._real_names
+        if any(is_respelt(name) for name in map(str, names) if name not in known):
+            real = [*self.agent.local_tools, *(tool.name for tool in self.runtime.tools())]
+            known |= {wire: name for name in real if (wire := wire_name(name)) != name}
+        return [known.get(str(name), name) for name in names]
 
     def _catch_up(self) -> None:
         if self._awaited:

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic_core import from_json
 
 from palette.manager import TOOL_SEARCH, Palette, SearchResult
-from palette.providers.names import TOOL_CALL
 from palette.runtime import Agent, Tool, ToolResult, ToolSchema
+from palette.wire.names import TOOL_CALL
 
 _SCHEMA_LINES = re.compile(r'^\{"name":("(?:[^"\\\n]|\\.)*"),"description":', re.MULTILINE)
 _LOADED = "Now loaded: "
