@@ -5,13 +5,14 @@ from palette.runtime.call import OnProgress, ToolCall
 from palette.runtime.core import ToolRuntime
 from palette.runtime.handle import Handle
 from palette.runtime.patterns import Patterns
+from palette.runtime.references import resolve_ref
 from palette.runtime.restrictions import Access, Binding, NameFilter, Restriction
 from palette.runtime.result import ErrorCode, ImageContent, TextContent, ToolResult
 from palette.runtime.signals import Signal
 from palette.runtime.source import ToolSource
 from palette.runtime.threads import run_blocking
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema
-from palette.runtime.validation import resolve_ref, schema_error
+from palette.runtime.validation import schema_error
 
 __all__ = [
     "MAX_NAME_CHARS",

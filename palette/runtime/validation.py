@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 from pydantic_core import from_json, to_json
 
+from palette.runtime.references import check_references
 from palette.runtime.result import ToolResult
 
 _PROBLEMS_SHOWN = 5
@@ -19,8 +19,11 @@ Problem = tuple[Sequence[str | int], str]
 
 @lru_cache(maxsize=1024)
 def _validator(schema: bytes) -> jsonschema_rs.Validator:
+    parsed = from_json(schema)
+    if b'"$ref"' in schema:
+        check_references(parsed)
     # `format` stays a hint in every draft, as the current one defines it.
-    return jsonschema_rs.validator_for(from_json(schema), offline=True, validate_formats=False)
+    return jsonschema_rs.validator_for(parsed, offline=True, validate_formats=False)
 
 
 def schema_error(schema: dict[str, Any]) -> str | None:
@@ -54,17 +57,3 @@ def _shorten(message: str) -> str:
     # Messages quote the value first and give the rule last, so the middle is what can go.
     half = _PROBLEM_CHARS // 2
     return message if len(message) <= _PROBLEM_CHARS else f"{message[:half]}…{message[-half:]}"
-
-
-def resolve_ref(root: dict[str, Any], ref: str) -> Any:
-    """The part of `root` that a `$ref` such as `#/$defs/Name` points at, or None."""
-    start, *steps = unquote(ref).split("/")
-    node: Any = root if start == "#" else None
-    for step in steps:
-        if isinstance(node, list):
-            node = node[int(step)] if step.isdecimal() and int(step) < len(node) else None
-        elif isinstance(node, dict):
-            node = node.get(step.replace("~1", "/").replace("~0", "~"))
-        else:
-            return None
-    return node
