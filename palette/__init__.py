@@ -4,6 +4,7 @@ from palette.manager import Explanation, Match, Palette, PaletteConfig, SearchRe
 from palette.runtime import (
     Access,
     Agent,
+    Binding,
     Handle,
     ImageContent,
     Restriction,
@@ -19,6 +20,7 @@ from palette.search import Ranker
 __all__ = [
     "Access",
     "Agent",
+    "Binding",
     "Explanation",
     "Handle",
     "ImageContent",

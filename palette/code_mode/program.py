@@ -35,6 +35,7 @@ def help(name):
 _PRELUDE_FILE = "<python-input-0>"
 _ATTRIBUTES = re.compile(r"\.\s*(?!__)([^\W\d]\w*)").findall
 _FRAMES_SHOWN = 5
+_NO_IMAGES = "(An image, which a program cannot receive. Call the tool directly to see it.)"
 
 
 class _Stopped(Exception):
@@ -133,7 +134,10 @@ class Program:
         result = await self._call_tool(name, arguments)
         if result.is_error:
             return {"exception": RuntimeError(f"{result.error_code}: {result.text}")}
-        return {"return_value": (result.text or None) if result.value is None else result.value}
+        if result.value is not None:
+            return {"return_value": result.value}
+        has_image = any(part.type == "image" for part in result.content)
+        return {"return_value": result.text or (_NO_IMAGES if has_image else None)}
 
     def _print(self, stream: str, text: str) -> None:
         self._printed += text[: self._limits.output_chars + 1 - len(self._printed)]

@@ -1,7 +1,7 @@
 """The palette's restriction on one agent, and how it widens along the agent's ancestors."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 
@@ -76,12 +76,14 @@ class AllowList(Restriction):
             if unlock := self.unlocks.get(name):
                 unlock.last_used = next(_clock)
 
-    def trim(self, spared: Collection[str] = ()) -> list[str]:
+    def trim(
+        self, spared: Collection[str] = (), is_forbidden: Callable[[str], object] = lambda _: False
+    ) -> list[str]:
         """Hide the least recently used unlocks beyond the budget, and return them."""
         budget = self._catalogue.config.max_unlocked
         if budget is None or len(self.unlocks) <= budget:
             return []
-        counted = [name for name in self.unlocks if self._catalogue.defers(name)]
+        counted = [n for n in self.unlocks if self._catalogue.defers(n) and not is_forbidden(n)]
         idle = sorted(set(counted).difference(spared), key=lambda n: self.unlocks[n].last_used)
         return self.remove(idle[: max(len(counted) - budget, 0)])
 

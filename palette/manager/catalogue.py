@@ -16,7 +16,7 @@ class Catalogue:
         self._runtime = runtime
         self.tools: dict[str, Tool] = {}
         self._by_alias: dict[str, set[str]] = {}
-        self._filtered_groups = lru_cache(maxsize=64)(self._count_filtered)
+        self._filtered_groups = lru_cache(maxsize=64)(self._count)
         self.index = index
         self.configure(config, index)
         self.refresh(tool.name for tool in runtime.tools())
@@ -66,9 +66,6 @@ class Catalogue:
         if len(filters) == len(bindings):
             return self._filtered_groups(frozenset(filters))
         return self._count(bindings)
-
-    def _count_filtered(self, filters: frozenset[NameFilter]) -> Counter[str | None]:
-        return self._count(filters)
 
     def _count(self, rules: list[Binding] | frozenset[NameFilter]) -> Counter[str | None]:
         return Counter(

@@ -1,6 +1,6 @@
 """The allow-lists of all living agents, for as long as a palette is loaded."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -52,14 +52,17 @@ class Hierarchy:
                 "Register them first, or move them to `keep` if they may come and go."
             )
 
-    def grant(self, own: AllowList, names: list[str], spared: Collection[str] = ()) -> list[Change]:
+    def grant(self, view: View, names: list[str], spared: Collection[str]) -> list[Change]:
         """Unlock `names`, which the agent lacks. The first change is the agent's own."""
-        sharing = names and self.catalogue.config.share_with_ancestors
-        changes = []
-        for allow_list in own.lineage() if sharing else [own]:
-            gained = allow_list.add(names, by=own.agent.id)
-            lost = allow_list.trim([*names, *spared]) if gained else []
-            changes.append(Change(allow_list.agent, gained, lost))
+        own, kept = view.allow_list, {*names, *spared}
+        gained = own.add(names, by=own.agent.id)
+        changes = [Change(own.agent, gained, own.trim(kept, view.forbidder) if gained else [])]
+        if names and own.parent and self.catalogue.config.share_with_ancestors:
+            for ancestor in own.parent.lineage():
+                gained = ancestor.add(names, by=own.agent.id)
+                changes.append(
+                    Change(ancestor.agent, gained, ancestor.trim(kept) if gained else [])
+                )
         return changes
 
     def _adopt(self, agent: Agent) -> AllowList:
@@ -77,7 +80,7 @@ class Hierarchy:
         self._handles.clear()
         self.allow_lists.clear()
 
-    def _on_tools_changed(self, _: object, added: tuple[str], removed: tuple[str]) -> None:
+    def _on_tools_changed(self, _: object, added: Sequence[str], removed: Sequence[str]) -> None:
         self.catalogue.refresh((*added, *removed))
 
     def _on_created(self, _: object, agent: Agent) -> None:

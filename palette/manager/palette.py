@@ -31,7 +31,7 @@ class Palette:
     def __init__(self, runtime: ToolRuntime, config: PaletteConfig | None = None) -> None:
         self.runtime = runtime
         self.signals = PaletteSignals(Signal(runtime.batch()), Signal(runtime.batch()))
-        self._config = PaletteConfig.model_validate(config or {})
+        self._config = _checked(config or PaletteConfig())
         self._hierarchy: Hierarchy | None = None
         self._undo = ExitStack()
 
@@ -66,7 +66,7 @@ class Palette:
 
     def reload(self, config: PaletteConfig, keep_unlocks: bool = True) -> None:
         """Put `config` in force for all agents at once. If this fails, the old one stays."""
-        config = PaletteConfig.model_validate(config)
+        config = _checked(config)
         index = self._loaded().catalogue.index
         if index.choice != config.ranker:
             index = Index(config.ranker)
@@ -111,7 +111,7 @@ class Palette:
             wanted = selection.settle(view)
             if unlock:
                 view.allow_list.touch(selection.loaded)
-            changes = self._loaded().grant(view.allow_list, wanted)
+            changes = self._loaded().grant(view, wanted, spared=selection.named)
             result = selection.result(view, changes[0].unlocked, changes[0].released)
             self._announce(changes)
         return result
@@ -188,7 +188,7 @@ class Palette:
         own = view.allow_list
         own.touch(names)
         lacking = [n for n in names if n not in own.unlocks and view.catalogue.defers(n)]
-        changes = self._loaded().grant(own, [*dict.fromkeys(lacking)], spared=names)
+        changes = self._loaded().grant(view, [*dict.fromkeys(lacking)], spared=names)
         self._announce(changes)
         return changes[0].unlocked
 
@@ -207,6 +207,12 @@ class Palette:
         except BadRequest as error:
             return ToolResult.error("invalid_arguments", str(error))
         return ToolResult(value=result.model_dump(by_alias=True), text=result.text)
+
+
+def _checked(config: PaletteConfig) -> PaletteConfig:
+    config = PaletteConfig.model_validate(config)
+    PaletteConfig.model_validate(dict(config))  # model_copy(update=...) has checked nothing
+    return config
 
 
 def _listed(names: Iterable[str]) -> list[str]:

@@ -43,70 +43,69 @@ class Selection:
     def __init__(self, view: View, request: Request) -> None:
         self._request = request
         self._unknown: list[str] = []
-        self._outside: list[str] = []
+        query, names = request.query, [name.strip() for name in request.names]
         asked: list[str] = []
-        for name in dict.fromkeys(name.strip() for name in request.names):
-            if view.is_outside(name):
-                self._outside.append(name)
-            elif found := view.resolve(name):
-                asked += found
-            else:
-                self._unknown.append(name[:MAX_NAME_CHARS])
-        whole = view.resolve(request.query)
-        tokens = _TOKENS(request.query) if _LOOKS_LIKE_IDENTIFIER(request.query) else ()
-        identifiers = filter(_LOOKS_LIKE_IDENTIFIER, tokens)
-        self._named = [*dict.fromkeys(chain(asked, whole, *map(view.resolve, identifiers)))]
+        for name in dict.fromkeys(names):
+            if not view.is_outside(name):
+                asked += (found := view.resolve(name))
+                if not found:
+                    self._unknown.append(name[:MAX_NAME_CHARS])
+        tokens = _TOKENS(query) if _LOOKS_LIKE_IDENTIFIER(query) else ()
+        mentions = [query, *filter(_LOOKS_LIKE_IDENTIFIER, tokens)]
+        self._local_or_exempt = [*filter(view.is_outside, dict.fromkeys([*names, *mentions]))]
+        whole = view.resolve(query)
+        self.named = [*dict.fromkeys(chain(asked, whole, *map(view.resolve, mentions[1:])))]
         # One full name asks for that tool, not for its look-alikes.
-        exact = [name for name in whole if name.casefold() == request.query.casefold()]
-        self._only = {*asked, *exact} if exact else None
-        self._candidates = self._named
+        exact = [name for name in whole if name.casefold() == query.casefold()]
+        self._unlock_only = {*asked, *exact} if exact or query in self._local_or_exempt else None
+        self._candidates = self.named
+        self.hidden: list[str] = []
+        self.loaded: list[str] = []
 
     def rank(self, view: View) -> None:
         if self._request.query:
             ranked = view.catalogue.index.rank(self._request.query, view.permits)
-            self._candidates = self._pick(view, chain(self._named, ranked))
+            hidden, loaded = self._pick(view, ranked)
+            self._candidates = [*loaded, *hidden]
 
     def settle(self, view: View) -> list[str]:
         """Fix the matches, and return those to unlock."""
-        self._pick(view, self._candidates)
+        self.hidden, self.loaded = self._pick(view, self._candidates)
         if not self._request.unlock:
             return []
-        return [name for name in self.hidden if self._only is None or name in self._only]
+        return [n for n in self.hidden if self._unlock_only is None or n in self._unlock_only]
 
     def result(self, view: View, unlocked: list[str], released: list[str]) -> SearchResult:
         tools, limit = view.catalogue.tools, view.catalogue.config.description_max_chars
-        matches = [_match(n, tools[n].description, limit, n in unlocked) for n in self.hidden]
         visible, hidden = view.counts()
-        unplaced = [name for name in self._named if name not in self.hidden and view.permits(name)]
+        placed = {*self.hidden, *self.loaded}
         return SearchResult(
             query=self._request.query,
-            matches=matches,
+            matches=[_match(n, tools[n].description, limit, n in unlocked) for n in self.hidden],
             newly_unlocked=unlocked,
-            already_loaded=self._outside + self.loaded,
+            already_loaded=self._local_or_exempt + [n for n in self.loaded if n not in released],
             unknown=self._unknown,
             visible_global_count=visible,
             hidden_global_count=hidden,
             released=released,
-            left_out=[name for name in unplaced if name not in self.loaded][:MAX_NAMES],
+            left_out=[n for n in self.named if n not in placed and view.permits(n)][:MAX_NAMES],
         )
 
-    def _pick(self, view: View, names: Iterable[str]) -> list[str]:
-        """Read `names` until the places for hidden tools are full. Loaded ones take no place."""
-        self.hidden: list[str] = []
-        self.loaded = [name for name in self._named if view.permits(name) and view.has(name)]
-        seen, places = set(self.loaded), view.catalogue.config.max_results
-        picked = []
-        for name in names:
+    def _pick(self, view: View, ranked: Iterable[str]) -> tuple[list[str], list[str]]:
+        """The hidden and the loaded tools, up to where the places for hidden ones are full."""
+        hidden: list[str] = []
+        loaded = [name for name in self.named if view.permits(name) and view.has(name)]
+        seen, places = set(loaded), view.catalogue.config.max_results
+        for name in chain(self.named, ranked):
             if name not in seen and view.permits(name):
                 seen.add(name)
-                picked.append(name)
                 if not view.has(name):
-                    self.hidden.append(name)
-                    if len(self.hidden) == places:
+                    hidden.append(name)
+                    if len(hidden) == places:
                         break
-                elif len(self.loaded) < _MAX_ALREADY_LOADED:
-                    self.loaded.append(name)
-        return picked
+                elif len(loaded) < _MAX_ALREADY_LOADED:
+                    loaded.append(name)
+        return hidden, loaded
 
 
 @lru_cache(maxsize=2048)  # making them would take a sixth of a search

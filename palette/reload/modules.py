@@ -48,12 +48,12 @@ def _new_module(path: Path) -> ModuleType:
 
 def _tools_in(module: ModuleType) -> Iterator[Tool]:
     exported = vars(module).get("__all__")
-    for name in (
-        [n for n in vars(module) if not n.startswith("_")] if exported is None else exported
-    ):
+    public = [name for name in vars(module) if not name.startswith("_")]
+    for name in public if exported is None else exported:
         value = getattr(module, name)
-        if inspect.isroutine(value):
-            if exported or value.__module__ == module.__name__:
+        if callable(value) and not isinstance(value, type):
+            is_own = inspect.isroutine(value) and value.__module__ == module.__name__
+            if exported or is_own:
                 yield Tool.from_function(value, name=name)
         else:
             items = value if isinstance(value, (list, tuple)) else [value]

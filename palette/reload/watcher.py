@@ -60,9 +60,12 @@ class Watcher:
         for path in self._paths:
             self._read(path)
         with self._palette.runtime.batch():
-            if errors := self._apply().errors:
+            self._register()
+            try:
+                self._configure()
+            except ValueError:
                 self._source.dispose()
-                raise ValueError(errors[0])
+                raise
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="palette-watcher", daemon=True)
         self._thread.start()
@@ -121,13 +124,11 @@ class Watcher:
     def _apply(self) -> Reload:
         """What cannot be applied yet waits, as the save that completes it may come next."""
         errors, before, old_config = [], self._source.tools, dict(self._palette.config)
-        try:
-            self._source.update(tool for tools in self._modules.values() for tool in tools)
-            if self._waiting_config:
-                self._configure(self._waiting_config)
-                self._waiting_config = None
-        except ValueError as error:
-            errors.append(str(error))
+        for step in (self._register, self._configure):
+            try:
+                step()
+            except ValueError as error:
+                errors.append(str(error))
         after = self._source.tools
         errors += [
             f"always_visible names {name!r}, which is gone. No agent can start until it is back."
@@ -142,7 +143,15 @@ class Watcher:
             errors=errors,
         )
 
-    def _configure(self, config: PaletteConfig) -> None:
+    def _register(self) -> None:
+        try:
+            self._source.update(tool for tools in self._modules.values() for tool in tools)
+        except ValueError as error:
+            raise ValueError(f"{', '.join(map(str, self._modules))}: {error}") from error
+
+    def _configure(self) -> None:
+        if (config := self._waiting_config) is None:
+            return
         ranker = self._palette.config.ranker
         if not isinstance(ranker, str) and "ranker" not in config.model_fields_set:
             config = config.model_copy(update={"ranker": ranker})  # no file could name it
@@ -150,6 +159,7 @@ class Watcher:
             self._palette.reload(config)
         except (ValueError, ImportError) as error:
             raise ValueError(f"{self._config_path}: {error}") from error
+        self._waiting_config = None
 
 
 def _log(reload: Reload) -> None:

@@ -164,6 +164,11 @@ class Agents:
         with self._runtime.batch():
             return iter([agent for agent in self._living.values() if agent not in self._arriving])
 
+    def __contains__(self, agent: Agent | str) -> bool:
+        with self._runtime.batch():
+            found = self._find(agent)
+            return found is not None and found not in self._arriving
+
     def __len__(self) -> int:
         with self._runtime.batch():
             return len(self._living) - sum(agent.alive for agent in self._arriving)

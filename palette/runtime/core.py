@@ -1,5 +1,6 @@
 """The runtime: one answer to what an agent sees, for listing, lookup and execution alike."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
@@ -19,6 +20,8 @@ from palette.runtime.signals import Batch, RuntimeSignals
 from palette.runtime.threads import run_blocking
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema
 from palette.runtime.validation import check_arguments, invalid_arguments
+
+logger = logging.getLogger("palette")
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -127,15 +130,9 @@ class ToolRuntime:
             if isinstance(agent, Agent) and not agent.alive:
                 return []
             agent = self.agents.require(agent)
-            bindings = self.restrictions(agent)
-            listings = [restriction.listing() for restriction in agent._restrictions.values()]
-            bounds = [listing for listing in listings if listing is not None]
-            admitted = {
-                name: max((bound.get(name, 0) for bound in bounds), default=0)
-                for name in min(bounds, key=len, default=registered)
-                if name in registered and all(b.access(name) is Access.DECLARED for b in bindings)
-            }
-            places = admitted | dict.fromkeys([*self._registry.exempt, *agent._tools], 0)
+            places = self._declared(agent) | dict.fromkeys(
+                [*self._registry.exempt, *agent._tools], 0
+            )
             order = sorted(places, key=lambda name: (places[name], name))
             return [agent._tools.get(name) or registered[name] for name in order]
 
@@ -183,6 +180,19 @@ class ToolRuntime:
         with self._lock:
             return [*self._registry.announcing, *self._registry.before]
 
+    def _declared(self, agent: Agent) -> dict[str, int]:
+        """The global tools that every restriction declares, each with its place in a request."""
+        registered, bindings = self._registry.tools, self.restrictions(agent)
+        offered = [restriction.listing() for restriction in agent._restrictions.values()]
+        listings = [listing for listing in offered if listing is not None]
+        # Any listing holds all that can be declared, so the shortest spares a scan of the rest.
+        candidates = min(listings, key=len, default=registered)
+        return {
+            name: max((listing.get(name, 0) for listing in listings), default=0)
+            for name in candidates
+            if name in registered and all(b.access(name) is Access.DECLARED for b in bindings)
+        }
+
     def _look_up(self, name: str, agent: Agent | str | None) -> Tool | ToolResult:
         with self._lock:
             tool = self._registry.tools.get(name)
@@ -226,7 +236,7 @@ class ToolRuntime:
             return _under_lock(name)
         with self._lock:
             caller = None if agent is None else self.agents._find(agent)
-            found = self._look_up(name, agent)
+            found = self._look_up_for_call(name, agent)
         try:
             copied = _json_object(arguments)
         except ValueError as error:
@@ -251,6 +261,13 @@ class ToolRuntime:
             return _under_lock(name)
         return run_blocking(self.execute(name, arguments, agent, on_progress=on_progress))
 
+    def _look_up_for_call(self, name: str, agent: Agent | str | None) -> Tool | ToolResult:
+        try:
+            return self._look_up(name, agent) if isinstance(name, str) else _unknown(repr(name))
+        except Exception as error:
+            logger.exception("A restriction failed on %r", name)
+            return ToolResult.error("denied", f"A restriction failed with {error!r}.")
+
     async def _run(self, tool: Tool, call: ToolCall) -> ToolResult:
         if invalid := check_arguments(tool.name, tool.parameters, call.arguments):
             return invalid
@@ -258,10 +275,11 @@ class ToolRuntime:
             line = reversed(list(call.agent.lineage())) if call.agent else ()
             guards = [*self._guards.values(), *(g for one in line for g in one._guards.values())]
         if guards:
+            if denial := await ask_guards(guards, call):
+                return denial
             # An approval can take minutes, in which the agent may have lost the tool.
-            verdict = await ask_guards(guards, call) or self._look_up(call.name, call.agent)
-            if isinstance(verdict, ToolResult):
-                return verdict
+            if isinstance(lost := self._look_up_for_call(call.name, call.agent), ToolResult):
+                return lost
         return await run_handler(tool, call)
 
 

@@ -3,12 +3,14 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from contextvars import ContextVar
 from typing import Any
 
+from pydantic import ValidationError
+
 from palette.runtime.call import Guard, ToolCall
-from palette.runtime.result import ToolResult
+from palette.runtime.result import ImageContent, TextContent, ToolResult
 from palette.runtime.threads import in_thread, on_loop
 from palette.runtime.tool import Tool
 
@@ -23,7 +25,7 @@ async def ask_guards(guards: Iterable[Guard], call: ToolCall) -> ToolResult | No
         try:
             answer = guard(call)
             reason = await answer if inspect.isawaitable(answer) else answer
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             logger.exception("The guard %r failed", guard)
             reason = f"a guard failed with {_summary(error)}"
         if reason is not None:
@@ -36,8 +38,11 @@ async def run_handler(tool: Tool, call: ToolCall) -> ToolResult:
     token = current_call.set(call)
     try:
         async with deadline:
-            outcome = await on_loop(tool.loop, lambda: _invoke(tool, call))
-        return outcome if isinstance(outcome, ToolResult) else ToolResult(value=outcome)
+            return await on_loop(tool.loop, lambda: _invoke(tool, call))
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        return ToolResult.error("failed", f"Tool {tool.name!r} failed: its own work was cancelled.")
     except Exception as error:
         if deadline.expired():
             text = f"Tool {tool.name!r} gave no result within {tool.timeout:g} s."
@@ -48,15 +53,30 @@ async def run_handler(tool: Tool, call: ToolCall) -> ToolResult:
         current_call.reset(token)
 
 
-async def _invoke(tool: Tool, call: ToolCall) -> Any:
+async def _invoke(tool: Tool, call: ToolCall) -> ToolResult:
+    def start() -> ToolResult | Awaitable[Any]:
+        outcome = tool.handler(call)
+        # Made here, on a sync handler's thread, because making it runs a generator to its end.
+        return outcome if inspect.isawaitable(outcome) else _as_result(outcome)
+
     try:
-        if inspect.iscoroutinefunction(tool.handler):
-            return await tool.handler(call)
-        outcome = await asyncio.wrap_future(in_thread(lambda: tool.handler(call)))
-        return await outcome if inspect.isawaitable(outcome) else outcome
+        is_async = inspect.iscoroutinefunction(tool.handler)
+        started = start() if is_async else await asyncio.wrap_future(in_thread(start))
+        return started if isinstance(started, ToolResult) else _as_result(await started)
     except SystemExit as error:  # a wrapped command-line parser must not end the host
         raise RuntimeError(f"it tried to exit with {error.code!r}") from error
 
 
-def _summary(error: Exception) -> str:
+def _as_result(outcome: Any) -> ToolResult:
+    if isinstance(outcome, ToolResult):
+        return outcome
+    if isinstance(outcome, (TextContent, ImageContent)):
+        return ToolResult(content=(outcome,))
+    try:
+        return ToolResult(value=outcome)
+    except ValidationError as error:
+        raise ValueError(f"its result is not JSON: {error.errors()[0]['msg']}") from error
+
+
+def _summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"

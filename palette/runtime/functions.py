@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, get_type_hints
 
@@ -13,6 +14,9 @@ from pydantic_core import to_json
 from palette.runtime.call import ToolCall
 from palette.runtime.result import ToolResult
 from palette.runtime.validation import invalid_arguments
+
+# The docstring parser drops these sections when they follow `Args:`.
+_CAUTIONS = re.compile(r"^(?:Notes?|Warnings?|Caution|Important):.*(?:\n +.+)*", re.M).findall
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -26,11 +30,12 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
     """The name, description, schemas and handler of the tool that `function` is."""
     inner = function.func if isinstance(function, functools.partial) else function
     name = getattr(inner, "__name__", type(inner).__name__)
-    doc = docstring_parser.parse(inspect.getdoc(inner) or "")
+    docstring = inspect.getdoc(inner) or ""
+    doc = docstring_parser.parse(docstring)
     try:
         annotated = inner if inspect.isroutine(inner) else type(inner).__call__
         hints = get_type_hints(annotated, include_extras=True)
-        arguments = _Arguments(inspect.signature(function), hints)
+        arguments = _Arguments(_open_signature(function), hints)
         parameters = arguments.model.model_json_schema(schema_generator=_WithoutTitles)
     except (NameError, TypeError, PydanticUserError) as error:
         reason = str(error).partition("\n")[0]
@@ -51,13 +56,24 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
         outcome = run(call)
         return await outcome if inspect.isawaitable(outcome) else outcome
 
+    summary = (doc.description or "").strip()
+    cautions = [text for text in _CAUTIONS(docstring) if text not in summary]
     return {
         "name": name,
-        "description": (doc.description or "").strip(),
+        "description": "\n\n".join([summary, *cautions]),
         "parameters": parameters,
         "output_schema": _output_schema(hints.get("return", Any)),
         "handler": run_async if inspect.iscoroutinefunction(function) else run,
     }
+
+
+def _open_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Without what a `partial` has bound, which the model must neither see nor change."""
+    signature = inspect.signature(function)
+    bound = function.keywords if isinstance(function, functools.partial) else {}
+    return signature.replace(
+        parameters=[p for n, p in signature.parameters.items() if n not in bound]
+    )
 
 
 class _Arguments:
@@ -65,7 +81,9 @@ class _Arguments:
 
     def __init__(self, signature: inspect.Signature, hints: dict[str, Any]) -> None:
         self._signature = signature
-        self._takes_call = [name for name in signature.parameters if hints.get(name) is ToolCall]
+        self._takes_call = [
+            n for n in signature.parameters if hints.get(n) in (ToolCall, ToolCall | None)
+        ]
         # Fields get neutral names, as a parameter may be called `json`, `copy` or `_private`.
         self._names: dict[str, str] = {}
         fields: dict[str, Any] = {}

@@ -57,6 +57,7 @@ class ToolResult(BaseModel):
         else:
             if not text and value is not None:
                 text = value if isinstance(value, str) else to_json(value).decode()
+            text = text.encode(errors="replace").decode()  # no wire takes a lone surrogate
             content = (TextContent(text=text),)
         # Past `frozen`: the result is still being built.
         vars(self).update(value=value, text=text, content=content)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -35,12 +36,23 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
     return future
 
 
+if sys.platform == "win32":
+    _UsualLoop = asyncio.ProactorEventLoop
+else:
+    _UsualLoop = asyncio.SelectorEventLoop
+
+
+class _Loop(_UsualLoop):
+    async def shutdown_default_executor(self, timeout: float | None = None) -> None:
+        """Does not wait: a thread there may belong to a handler that is past its deadline."""
+
+
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """Finish `coroutine` from sync code, whether or not this thread is running a loop."""
 
     def run() -> T:
         # A factory keeps the runner from replacing this thread's current loop.
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        with asyncio.Runner(loop_factory=_Loop) as runner:
             return runner.run(coroutine)
 
     loop = _running_loop()

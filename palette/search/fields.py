@@ -23,8 +23,10 @@ class Fields(NamedTuple):
 def fields(tool: Tool) -> Fields:
     title = (tool.annotations or {}).get("title")
     description = f"{tool.description}\n{title}" if isinstance(title, str) else tool.description
+    server = tool.name.removesuffix(tool.short_name).removeprefix("mcp__").removesuffix("__")
+    origins = dict.fromkeys(filter(None, [(tool.group or "")[:MAX_FIELD_CHARS], server]))
     return Fields(
-        name=f"{(tool.group or '')[:MAX_FIELD_CHARS]} {tool.short_name}",
+        name=f"{' '.join(origins)} {tool.short_name}",
         description=description[:MAX_FIELD_CHARS],
         parameters="\n".join(_parameter_text(tool.parameters))[:MAX_FIELD_CHARS],
     )

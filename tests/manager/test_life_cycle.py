@@ -168,3 +168,10 @@ class TestCatalog:
         with runtime.restrict(agent, deny=["launch"]):
             assert "secret" not in palette.catalog(agent)
         assert "secret (1)" in palette.catalog(agent)
+
+
+def test_a_config_that_was_copied_past_validation_changes_nothing(runtime, load, agent):
+    palette = load()
+    with pytest.raises(ValueError, match="blank"):
+        palette.reload(palette.config.model_copy(update={"keep": [""], "enforce": False}))
+    assert runtime.execute_sync("bash", {}, agent).error_code == "not_unlocked"

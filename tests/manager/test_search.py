@@ -178,3 +178,16 @@ def test_the_definition_of_tool_search_never_changes(runtime, load):
     palette.reload({"max_results": 3})
     assert runtime.get("tool_search").declaration() == before
     assert runtime.get("tool_search").annotations["readOnlyHint"] is True
+
+
+def test_the_name_of_a_local_tool_unlocks_no_look_alike(runtime, load, agent):
+    runtime.register(tool("read_mail"), agent)
+    result = load().search(agent, "read_mail")
+    assert "read_mail" in result.already_loaded and not result.newly_unlocked
+
+
+def test_a_server_is_searchable_under_another_group(runtime, load, agent):
+    runtime.register(tool("mcp__forge__list_items", group="vcs"))
+    palette = load()
+    for query in ("forge", "vcs"):
+        assert found(palette.search(agent, query, unlock=False)) == ["mcp__forge__list_items"]

@@ -100,3 +100,18 @@ def test_explain_gives_each_reason(runtime, load, family):
     answers = {name: palette.explain(child, name) for name in reasons}
     assert {name: (answer.status, answer.by) for name, answer in answers.items()} == reasons
     assert "restriction on 'parent'" in str(answers["resize"])
+
+
+def test_the_budget_spares_a_loaded_tool_that_the_search_names(load, agent):
+    palette = load(max_unlocked=2)
+    palette.unlock(agent, ["bash"])
+    result = palette.search(agent, names=["bash", "resize", "book_room"])
+    assert (result.already_loaded, result.released) == (["bash"], [])
+
+
+def test_the_budget_neither_counts_nor_names_a_forbidden_tool(runtime, load, agent):
+    palette = load(max_unlocked=2)
+    palette.unlock(agent, ["bash", "resize"])
+    runtime.restrict(agent, deny=["bash"])
+    assert palette.search(agent, "book_room").released == []
+    assert palette.search(agent, "send_mail").released == ["resize"]

@@ -1,9 +1,11 @@
 import asyncio
 import sys
 import threading
+from functools import partial
 
 import pytest
 
+from palette import ImageContent, Restriction, Tool
 from tests.helpers import schema, tool
 
 
@@ -127,3 +129,64 @@ async def test_progress_reaches_the_caller_and_each_call_is_announced(runtime):
 def test_no_handler_runs_under_the_lock(runtime):
     with runtime.batch():
         assert "runtime.batch()" in runtime.execute_sync("read").text
+
+
+async def test_what_a_partial_binds_is_neither_shown_nor_open_to_the_model(runtime):
+    def query(sql: str, token: str) -> str:
+        """Ask the database.
+
+        Args:
+            sql: One statement.
+
+        Warning:
+            Never on production.
+        """
+        return token
+
+    runtime.register(Tool.from_function(partial(query, token="s3cret")))
+    declared = runtime.get("query").declaration()
+    assert "s3cret" not in declared.model_dump_json() and "Never on" in declared.description
+    assert (await runtime.execute("query", {"sql": ""})).text == "s3cret"
+    assert (await runtime.execute("query", {"sql": "", "token": "mine"})).is_error
+
+
+async def test_only_the_callers_cancellation_raises(runtime, agent):
+    async def handler(call):
+        (inner := asyncio.create_task(asyncio.sleep(9))).cancel()
+        await inner
+
+    class Faulty(Restriction):
+        def access(self, name):
+            raise KeyError(name)
+
+    runtime.register(tool("nested", handler=handler))
+    assert (await runtime.execute("nested")).error_code == "failed"
+    assert (await runtime.execute(None)).error_code == "unknown_tool"
+    with runtime.guard(lambda call: sys.exit(1)):
+        assert (await runtime.execute("read")).error_code == "denied"
+    runtime.restrict(agent, Faulty())
+    assert (await runtime.execute("read", {}, agent)).error_code == "denied"
+
+
+def test_neither_a_generator_nor_a_worker_thread_outlasts_the_deadline(runtime):
+    released = threading.Event()
+
+    def generate(call):
+        yield released.wait()
+
+    async def delegate(call):
+        await asyncio.to_thread(released.wait)
+
+    for handler in (generate, delegate):
+        runtime.register(tool(handler.__name__, handler=handler, timeout=0.01))
+        assert runtime.execute_sync(handler.__name__).error_code == "timeout"
+    released.set()
+
+
+async def test_a_returned_image_is_content_and_odd_text_can_be_sent(runtime):
+    image = ImageContent(data="AAAA", mime_type="image/png")
+    for name, outcome in {"image": image, "name": "caf\udce9", "thing": object()}.items():
+        runtime.register(tool(name, handler=lambda call, outcome=outcome: outcome))
+    assert (await runtime.execute("image")).content == (image,)
+    assert (await runtime.execute("name")).text == "caf?"
+    assert "its result is not JSON" in (await runtime.execute("thing")).text

@@ -101,3 +101,8 @@ def test_a_model_that_cannot_be_had_fails_the_load_and_changes_nothing(runtime, 
 def test_a_function_that_returns_no_vectors_is_told_so(runtime):
     with pytest.raises(ValueError, match="one finite vector for each"):
         search_once(runtime, "photo", lambda texts: [1.0])
+
+
+def test_how_near_a_meaning_must_be_can_be_set(runtime):
+    assert "resize" in search_once(runtime, "photo venue", Embedder(), min_similarity=0.7)
+    assert search_once(runtime, "photo venue", Embedder(), min_similarity=0.8) == []
