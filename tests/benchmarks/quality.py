@@ -1,8 +1,11 @@
 """How often each ranker finds a right tool."""
 
 from statistics import fmean
+from unittest.mock import patch
 
 from tests.benchmarks.common import SETS, indexed, table
+
+NO_FLOOR = "lexical without its floor"
 
 
 def run(data):
@@ -10,10 +13,9 @@ def run(data):
     for name in SETS:
         tools, queries = data.tools(name), [each["query"] for each in data.queries(name)]
         for ranker in ("semantic", "lexical"):
-            with indexed(tools, ranker=ranker, max_query_chars=10_000) as (palette, agent):
-                results = [palette.search(agent, query, unlock=False) for query in queries]
-            names = [[match.name for match in result.matches] for result in results]
-            found.setdefault(f"palette, {ranker}", {})[name] = names
+            found.setdefault(f"palette, {ranker}", {})[name] = ours(ranker, tools, queries)
+        with patch("palette.search.lexical._RELATIVE_FLOOR", 0):
+            found.setdefault(NO_FLOOR, {})[name] = ours("lexical", tools, queries)
         for peer, build in data.peers().items():
             search = build(tools)
             found.setdefault(peer, {})[name] = [search(query, 8) for query in queries]
@@ -42,7 +44,13 @@ def run(data):
     rows = [[r, *(f"{sizes(r, answerable):.1f}" for answerable in (True, False))] for r in found]
     table(["tools returned, of 8", "some tool is right", "none is"], rows)
     if data.chart:
-        draw({ranker: fmean(each) for ranker, each in scores[8].items()}, data.chart)
+        draw({r: fmean(each) for r, each in scores[8].items() if r != NO_FLOOR}, data.chart)
+
+
+def ours(ranker, tools, queries):
+    with indexed(tools, ranker=ranker, max_query_chars=10_000) as (palette, agent):
+        results = [palette.search(agent, query, unlock=False) for query in queries]
+    return [[match.name for match in result.matches] for result in results]
 
 
 def draw(means, path):

@@ -69,7 +69,7 @@ def test_a_huge_output_schema_keeps_only_its_top():
     assert len(sdk) < 3000
 
 
-@given(st.dictionaries(NAMES, st.tuples(TEXT, NODES, NODES), max_size=3))
+@given(st.dictionaries(NAMES.filter("run_code".__ne__), st.tuples(TEXT, NODES, NODES), max_size=3))
 def test_any_tools_give_valid_python_and_the_same_bytes(specs):
     tools = [tool(n, d, parameters=p, output_schema=o) for n, (d, p, o) in specs.items()]
     sdk = sdk_of(*tools)
