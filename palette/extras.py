@@ -10,8 +10,8 @@ def needs(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        advice = f'pip install "tool-palette[{extra}]", or in a clone: pip install ".[{extra}]"'
+        advice = f'pip install ".[{extra}]"'
         raise ModuleNotFoundError(
-            f"This needs the {extra} extra ({error.name} is missing). Run: {advice}",
+            f"This needs the {extra} extra ({error.name} is missing). In a clone, run: {advice}",
             name=error.name,
         ) from None

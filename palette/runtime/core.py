@@ -153,6 +153,9 @@ class ToolRuntime:
 
     def get(self, name: str, agent: Agent | str | None = None) -> Tool | None:
         """The tool, if `agent` can call it."""
+        if agent is None:
+            with self._lock:
+                return self._registry.tools.get(name)
         found = self._look_up(name, agent)
         return found if isinstance(found, Tool) else None
 

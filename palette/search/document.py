@@ -29,10 +29,10 @@ class Document(NamedTuple):
     phrases: tuple[str, ...]
     """The stems of the name, the description and the parameters, each as a `phrase`."""
 
-    def closeness(self, query: str) -> int:
+    def closeness(self, query: str, stems: set[str]) -> int:
         """3 if the name holds every stem of the phrase, 2 or 1 if a later field holds it whole."""
         name, description, parameters = self.phrases
-        if all(f" {stem} " in name for stem in query.split()):
+        if stems.issubset(name.split()):
             return 3
         return 2 if query in description else 1 if query in parameters else 0
 

@@ -119,10 +119,11 @@ def _closest(
     """Of `slots`, those that hold the phrase, in order: closeness and score negated, name, slot."""
     if len(slots) > _PHRASE_CANDIDATES:
         slots = slots[_highest(scores[slots], _PHRASE_CANDIDATES)]
+    stems = set(whole.split())
     return sorted(
         (-closeness, -score, documents[slot].name, slot)
         for slot, score in zip(slots.tolist(), scores[slots].tolist(), strict=True)
-        if (closeness := documents[slot].closeness(whole))
+        if (closeness := documents[slot].closeness(whole, stems))
     )
 
 

@@ -1,0 +1,122 @@
+"""Runs each page's examples in a new folder.
+
+A block with a title is saved under that name, and the one titled `output` is what the page's other
+Python blocks must print. Saved tests are run, and so is each `palette` command in a shell block.
+"""
+
+import asyncio
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from mcp import Client, StdioServerParameters
+from pydantic_ai import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
+
+from palette.files import read_document
+from tests.demo_picture import PICTURE, draw
+from tests.helpers import ROOT, cli, python
+from tests.hosts.frameworks import Script, ScriptedChat, search
+from tests.providers.formats import Anthropic, FixedChat, Responses
+from tests.providers.server import Provider
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
+LINK = re.compile(r"\]\((?!http|\.\.\.)([\w./-]*)#?([\w-]*)\)")
+
+
+@pytest.fixture(autouse=True)
+def new_user(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+
+def unpack(page):
+    """Saves the titled blocks, and returns the others of each language."""
+    untitled = {"python": "", "sh": ""}
+    for language, title, text in BLOCK.findall(page.read_text("utf-8")):
+        if title:
+            Path(title).write_text(text, "utf-8")
+        elif language in untitled:
+            untitled[language] += text
+    return untitled
+
+
+def definitions(name):
+    exec(unpack(ROOT / "docs" / name)["python"], names := {})
+    return names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path):
+    blocks = unpack(page)
+    run = python("-c", blocks["python"], cwd=tmp_path, input="")
+    assert run.returncode == 0, run.stderr
+    assert run.stdout == (Path("output").read_text("utf-8") if Path("output").exists() else "")
+    for command in re.findall("^palette (.*)", blocks["sh"], re.MULTILINE):
+        run = cli(*shlex.split(command), cwd=tmp_path, input="")
+        assert run.returncode == 0, run.stderr
+    if any(tmp_path.glob("test_*.py")):
+        run = python("-m", "pytest", cwd=tmp_path)
+        assert run.returncode == 0, run.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in LINK.findall(page.read_text("utf-8")):
+        text = (page.parent / path if path else page).read_text("utf-8")
+        headings = [h.lower().replace(" ", "-") for h in re.findall("^#+ (.*)", text, re.MULTILINE)]
+        assert not anchor or anchor in headings
+
+
+@pytest.mark.parametrize(
+    ("loop", "format"),
+    [("ask_anthropic", Anthropic), ("ask_chat", FixedChat), ("ask_responses", Responses)],
+)
+async def test_each_providers_loop_searches_calls_and_ends(load, agent, monkeypatch, loop, format):
+    palette = load()
+    with Provider() as provider:
+        for vendor in ("ANTHROPIC", "OPENAI"):
+            monkeypatch.setenv(f"{vendor}_BASE_URL", provider.url)
+            monkeypatch.setenv(f"{vendor}_API_KEY", "none")
+        reply = format(palette, agent).reply
+        provider.replies += [reply([search("bash")]), reply([("bash", {})]), reply([])]
+        await definitions("providers.md")[loop](palette, agent, "scripted", "Go.")
+    assert len(provider.requests) == 3 and "ran bash" in str(provider.requests[-1])
+
+
+async def test_each_frameworks_agent_searches_and_calls():
+    page, calls = definitions("frameworks.md"), [search("double"), ("double", {"number": 21})]
+    parts = [*(ToolCallPart(*call) for call in calls), TextPart("done")]
+    model = FunctionModel(lambda messages, info: ModelResponse([parts.pop(0)]))
+    result = await page["with_pydantic_ai"](model).run("Go.")
+    assert result.all_messages()[-2].parts[0].content == 42
+    agent = page["with_langchain"](ScriptedChat(script=Script(*calls)))
+    assert (await agent.ainvoke({"messages": "Go."}))["messages"][-2].content == "42"
+
+
+async def test_each_clients_snippet_starts_the_gateway():
+    async def tools(path):
+        match read_document(path):
+            case [{"insert": [{"config": entry}]}]:
+                pass
+            case document:
+                entry = next(iter(document.values()))["palette"]
+        arguments = ["-m", entry["command"], *entry["args"]]
+        parameters = StdioServerParameters(
+            command=sys.executable, args=arguments, env={"PYTHONPATH": str(ROOT)}
+        )
+        async with Client(parameters) as client:
+            return [tool.name for tool in (await client.list_tools()).tools]
+
+    unpack(ROOT / "docs" / "gateway.md")
+    lists = await asyncio.gather(*map(tools, Path().glob("client*")))
+    assert lists == [["tool_search", "tool_call"]] * 4
+
+
+def test_the_picture_shows_todays_demo():
+    assert PICTURE.read_text("utf-8") == draw(), "Run: python -m tests.demo_picture"

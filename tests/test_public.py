@@ -1,0 +1,70 @@
+"""What is listed here is promised to later releases. Add to it with care, and remove nothing."""
+
+import importlib
+
+import pytest
+
+from tests.helpers import python
+
+EXPORTS = {
+    "palette": """Access Agent Binding Explanation Handle ImageContent Match Palette
+        PaletteConfig Ranker Restriction SearchResult TextContent Tool
+        ToolCall ToolResult ToolRuntime ToolSchema""",
+    "palette.code_mode": "CodeMode Limits",
+    "palette.hosts.langchain": "PaletteMiddleware",
+    "palette.hosts.pydantic_ai": "PaletteToolset",
+    "palette.mcp": "connect serve",
+    "palette.providers": "AnthropicTools ChatTools ResponsesTools",
+    "palette.reload": "Reload Watcher load_tools",
+    "palette.search.semantic": "SemanticRanker",
+    "palette.testing": """Driver IsolationSuite RuntimeDriver assert_hidden assert_no_leaks
+        assert_sees build_tree state_machine""",
+}
+METHODS = {
+    "palette.ToolRuntime": """batch current_call execute execute_sync filter_requests get guard
+        instructions register restrict restrictions schemas tool tools unannounced""",
+    "palette.Palette": """catalog config explain hidden load loaded release reload resume search
+        unload unlock unlocked""",
+    "palette.Agent": "alive dispose id lineage local_tools parent",
+    "palette.code_mode.CodeMode": "load sdk set_mode unload",
+    "palette.providers.AnthropicTools": "answer declare instructions",
+    "palette.providers.ChatTools": "answer declare instructions",
+    "palette.providers.ResponsesTools": "answer declare instructions",
+    "palette.testing.Driver": "agent call close create dispose sees",
+}
+EXTRAS = {
+    "code": ("palette.code_mode", "pydantic_monty"),
+    "langchain": ("palette.hosts.langchain", "langchain"),
+    "mcp": ("palette.mcp", "mcp"),
+    "pydantic-ai": ("palette.hosts.pydantic_ai", "pydantic_ai"),
+    "semantic": ("palette.search.onnx_model", "onnxruntime"),
+    "testing": ("palette.testing", "hypothesis"),
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_a_module_exports_these_names(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == EXPORTS[name].split()
+    assert set(module.__all__) <= vars(module).keys()
+
+
+@pytest.mark.parametrize("path", METHODS)
+def test_a_class_has_these_methods(path):
+    module, _, name = path.rpartition(".")
+    members = dir(getattr(importlib.import_module(module), name))
+    assert [member for member in members if not member.startswith("_")] == METHODS[path].split()
+
+
+def test_importing_palette_loads_no_extra_and_none_of_the_command_line():
+    loaded = python("-c", "import sys, palette; print(*sys.modules)").stdout.split()
+    assert "palette.manager" in loaded
+    assert {"palette.cli", "typer", "rich", "watchfiles"}.isdisjoint(loaded)
+    assert {library for _, library in EXTRAS.values()}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_a_missing_extra_is_one_line_with_the_install_command(extra):
+    module, library = EXTRAS[extra]
+    run = python("-c", f"import sys; sys.modules[{library!r}] = None; import {module}")
+    assert f'pip install ".[{extra}]"' in run.stderr.splitlines()[-1]
