@@ -12,6 +12,6 @@ def needs(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         advice = f'pip install ".[{extra}]"'
         raise ModuleNotFoundError(
-            f"This needs the {extra} extra ({error.name} is missing). In a clone, run: {advice}",
+            f"This needs tool-palette[{extra}] ({error.name} is missing). In a clone: {advice}",
             name=error.name,
         ) from None

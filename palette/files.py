@@ -62,7 +62,11 @@ def problems(error: ValidationError) -> str:
     """The first few problems by key, without the values, which may be secrets."""
     return "; ".join(
         f"{'.'.join(map(str, problem['loc'])) or 'top level'}: "
-        + problem["msg"].removeprefix("Value error, ")
+        + (
+            "unknown key"
+            if problem["type"] == "extra_forbidden"
+            else problem["msg"].removeprefix("Value error, ")
+        )
         for problem in error.errors()[:5]
     )
 

@@ -92,7 +92,7 @@ def demo(
 
 @app.command()
 def search(
-    query: Annotated[str, typer.Argument(help="What the tool should do, or its name.")],
+    query: Annotated[list[str], typer.Argument(help="What the tool should do, or its name.")],
     tools: Tools = None,
     mcp_config: McpConfig = None,
     config: Config = None,
@@ -101,7 +101,7 @@ def search(
     """Rank a catalogue, as tool_search does for a new agent."""
     settings = read_config(config)
     with _catalogue(tools, mcp_config) as runtime, Palette(runtime, settings) as palette:
-        result = palette.search(runtime.agents.create("search"), query)
+        result = palette.search(runtime.agents.create("search"), " ".join(query))
     if json:
         print_json(result.model_dump(by_alias=True))
         return
@@ -150,7 +150,7 @@ def dev(tools: Tools = None, mcp_config: McpConfig = None, config: Config = None
     with open_runtime(lists, mcp_config) as runtime, Palette(runtime) as palette:
         shell = Shell(palette)
         with Watcher(palette, config=config, tools=modules, on_reload=shell.report):
-            shell.cmdloop()
+            shell.run()
 
 
 @app.command()

@@ -16,6 +16,8 @@ from palette.cli.output import (
     request_bytes,
 )
 
+_NOT_RUN = "it has the tool, but the demo runs none of your tools"
+
 
 class Script(NamedTuple):
     search: str
@@ -45,9 +47,7 @@ def catalogue_demo(runtime: ToolRuntime, config: PaletteConfig, as_json: bool) -
             "No tool is hidden, so there is nothing to show. Add tools, or defer more."
         )
     tool = min(hidden, key=lambda tool: bool(tool.parameters.get("required")))
-    runtime.guard(
-        lambda call: "the demo runs none of your tools" if call.name == tool.name else None
-    )
+    runtime.guard(lambda call: _NOT_RUN if call.name == tool.name else None)
     _Show(palette, as_json).play(Script(_query(tool), _query(hidden[-1]), tool.name, {}))
 
 
@@ -91,6 +91,8 @@ class _Show:
 
     def _call(self, agent: Agent, script: Script) -> str:
         result = self._runtime.execute_sync(script.tool, script.arguments, agent)
+        if result.error_code in ("denied", "invalid_arguments"):
+            return f"{agent.id}: {_NOT_RUN}"
         return f"{agent.id}: {f'[{result.error_code}] ' if result.is_error else ''}{result.text}"
 
     def _step(self, event: str, *notes: str) -> None:

@@ -60,6 +60,8 @@ def print_tree(palette: Palette, most_names: int | None = None) -> None:
     """Each agent with the size of its next request, and its unlocks."""
     with palette.runtime.batch():
         rows = [*_branches([*palette.runtime.agents])]
+        if not rows:
+            out.print("  There are no agents.")
         width = max((len(branch + agent.id) for branch, agent in rows), default=0)
         for branch, agent in rows:
             count = len(palette.runtime.schemas(agent))

@@ -38,7 +38,7 @@ class Shell(cmd.Cmd):
         try:
             arguments = json.loads(rest[0]) if rest else {}
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"The arguments are not JSON: {error}") from None
+            raise ValueError(f'The arguments are not JSON, such as {{"a": 1}}: {error}') from None
         result = self._runtime.execute_sync(name, arguments, agent)
         code = f"[{result.error_code}] " if result.is_error else ""
         out.print(plain(code + result.text, "red" if code else ""))
@@ -74,6 +74,14 @@ class Shell(cmd.Cmd):
         return True
 
     do_EOF = do_quit
+
+    def run(self) -> None:
+        while True:
+            try:
+                return self.cmdloop()
+            except KeyboardInterrupt:  # it drops the line, not the agents
+                self.intro = ""
+                out.print()
 
     def onecmd(self, line: str) -> bool:
         try:

@@ -20,7 +20,9 @@ MAX_ARGUMENT_CHARS = 5_000_000
 _PRELUDE = """
 class _Tools:
     def __getitem__(self, name):
-        async def call(arguments={}, /, **more):
+        async def call(arguments={}, /, *extra, **more):
+            if extra or not isinstance(arguments, dict):
+                raise TypeError("a tool takes keyword arguments, as in tools.name(arg=value)")
             return await _call_tool(str(name), {**arguments, **more})
         return call
 tools = _Tools()
@@ -39,7 +41,7 @@ _NO_IMAGES = "(An image, which a program cannot receive. Call the tool directly 
 
 
 class _Stopped(Exception):
-    """The program has passed a limit that the sandbox does not know."""
+    """The program has broken a rule that the sandbox does not know."""
 
 
 class Program:
@@ -64,6 +66,8 @@ class Program:
         try:
             async with asyncio.timeout(limits.wall_seconds), sandbox.worker() as worker:
                 output = await self._step_through(worker)
+                if isinstance(output, str) and output.startswith("<coroutine object "):
+                    raise _Stopped("its last call has no `await`, so it never ran.")
                 return self._success(await worker.run(encode, output, limits.output_chars), output)
         except TimeoutError:
             text = f"The program was stopped after {limits.wall_seconds:g} s."

@@ -55,7 +55,7 @@ class PaletteConfig(BaseModel):
         except ValidationError as error:
             hint = ""
             if any(problem["type"] == "extra_forbidden" for problem in error.errors()):
-                hint = f" The keys, each in one spelling, are: {', '.join(cls.model_fields)}."
+                hint = f" Use these, each in one spelling only: {', '.join(cls.model_fields)}."
             raise ValueError(f"{path}: {problems(error)}.{hint}") from None
 
     @field_validator("always_visible", "defer", "keep")

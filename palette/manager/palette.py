@@ -53,6 +53,11 @@ class Palette:
         index = Index(config.ranker)  # it may load a model, so not under the lock
         with self.runtime.batch(), ExitStack() as undo:
             if not self._hierarchy:
+                if self.runtime.get(TOOL_SEARCH):
+                    raise ValueError(
+                        f"{TOOL_SEARCH!r} is already registered. Unload the runtime's other "
+                        "palette, or rename that tool."
+                    )
                 undo.enter_context(self.runtime.register(search_tool(self._answer, self.catalog)))
                 hierarchy = Hierarchy(self.runtime, Catalogue(self.runtime, config, index))
                 hierarchy.attach(undo)

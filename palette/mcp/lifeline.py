@@ -36,8 +36,9 @@ def main(owner: int) -> None:
         server = os.posix_spawnp(command[0], command, os.environ, setsigdef=[signal.SIGPIPE])
     except OSError as error:
         program, *more = command[0].split() or [""]
-        advice = "Its arguments belong in `args`" if more else "Install it, or give its full path"
-        sys.exit(f"Cannot run {program!r}: {error.strerror}. {advice}")
+        if more:
+            sys.exit("Its `command` is no program. If it holds arguments, they belong in `args`")
+        sys.exit(f"Cannot run {program!r}: {error.strerror}. Install it, or give its full path")
     os.closerange(0, 2)  # the pipes are the server's
     signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
     os.waitpid(server, 0)

@@ -1,6 +1,7 @@
 """Watches files, and keeps the last good version of each in force."""
 
 import asyncio
+import inspect
 import logging
 import threading
 from collections.abc import Callable, Iterable
@@ -47,6 +48,8 @@ class Watcher:
     ) -> None:
         if isinstance(tools, (str, PathLike)):
             raise TypeError(f"Expected a list of files, not one: write tools=[{tools!r}].")
+        if inspect.iscoroutinefunction(on_reload):
+            raise TypeError("on_reload runs on the watcher's thread, so it cannot be async.")
         self._palette = palette
         self._config_path = None if config is None else Path(config).absolute()
         self._paths = [Path(path).absolute() for path in (*tools, *filter(None, [config]))]
@@ -109,7 +112,7 @@ class Watcher:
                     raise ValueError(f"{path}: it is empty, so it counts as half-written.")
                 self._read(path)
             except ValueError as error:
-                errors.append(str(error))
+                errors.append(f"{str(error).rstrip('.')}. The last good version stays.")
         with self._palette.runtime.batch():
             reload = self._apply()
         reload.errors[:0] = errors

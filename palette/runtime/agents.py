@@ -14,6 +14,8 @@ from palette.runtime.tool import Tool
 if TYPE_CHECKING:
     from palette.runtime.core import ToolRuntime
 
+_TRANSLATE = "Send it, or give follow() a translate function that returns it."
+
 
 class Agent:
     """One conversation's place in the tree. Made by `runtime.agents.create`."""
@@ -120,22 +122,24 @@ class Agents:
     ) -> Handle:
         """Mirror a host's signals, sent with `agent_id` and, for a child, `parent_id`.
 
-        `translate(sender, **payload)` returns those two keys for any other payload. Repeated
-        events and disposals of unknown agents are ignored. Disposing the handle stops the
-        mirroring and leaves the agents as they are.
+        `translate(sender, **payload)` returns a dict of those two for any other payload.
+        Repeated events and disposals of unknown agents are ignored. Disposing the handle stops
+        the mirroring and leaves the agents as they are.
         """
 
-        def read(sender: object, payload: Mapping[str, Any]) -> tuple[str, str | None]:
+        def read(sender: object, payload: Mapping[str, Any]) -> Mapping[str, Any]:
             ids = translate(sender, **payload) if translate else payload
+            if not isinstance(ids, Mapping):
+                raise TypeError('translate must return {"agent_id": ..., "parent_id": ...}.')
             if "agent_id" not in ids:
-                raise ValueError(
-                    f"The host's event has no agent_id, only {sorted(ids)}. "
-                    "Send it, or give follow() a translate function that returns it."
-                )
-            return ids["agent_id"], ids.get("parent_id")
+                raise ValueError(f"The host's event has no agent_id, only {[*ids]}. {_TRANSLATE}")
+            return ids
 
         def on_created(sender: object, /, **payload: Any) -> None:
-            id, parent_id = read(sender, payload)
+            ids = read(sender, payload)
+            if "parent_id" not in ids and ids.get("parent") is not None:  # never a silent root
+                raise ValueError(f"The host's event has parent, but no parent_id. {_TRANSLATE}")
+            id, parent_id = ids["agent_id"], ids.get("parent_id")
             with self._runtime.batch():
                 known = self._living.get(id)
                 if known is None:
@@ -147,7 +151,7 @@ class Agents:
                     )
 
         def on_disposed(sender: object, /, **payload: Any) -> None:
-            id, _ = read(sender, payload)
+            id = read(sender, payload)["agent_id"]
             with self._runtime.batch():
                 if agent := self._living.get(id):
                     agent.dispose()
@@ -176,7 +180,7 @@ class Agents:
     def _find(self, agent: Agent | str) -> Agent | None:
         if isinstance(agent, Agent):
             return agent if self._living.get(agent._id) is agent else None
-        return self._living.get(agent)
+        return self._living.get(agent) if isinstance(agent, str) else None
 
     def _introduce(self, agent: Agent) -> None:
         # A plugin that a receiver loads cannot find this agent yet, so it is told as well.

@@ -291,7 +291,7 @@ def _json_object(arguments: object) -> dict[str, Any]:
     if arguments is None:
         return {}
     if not isinstance(arguments, Mapping):
-        raise ValueError("they must be a JSON object")
+        raise ValueError(f"they must be a JSON object (a dict), not a {type(arguments).__name__}")
     copied: dict[str, Any] = from_json(to_json(dict(arguments)), allow_inf_nan=False)
     return copied
 

@@ -28,6 +28,8 @@ async def ask_guards(guards: Iterable[Guard], call: ToolCall) -> ToolResult | No
         except (Exception, SystemExit) as error:
             logger.exception("The guard %r failed", guard)
             reason = f"a guard failed with {_summary(error)}"
+        if isinstance(reason, bool):
+            reason = f"a guard returned {reason}, but must return a reason, or None to allow"
         if reason is not None:
             return ToolResult.error("denied", f"The call to {call.name!r} was denied: {reason}")
     return None

@@ -1,6 +1,7 @@
 """A tool's definition."""
 
 import asyncio
+import inspect
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, Self
@@ -95,6 +96,17 @@ class Tool(BaseModel):
         if not name or name != name.strip():
             raise ValueError(f"{name!r} is blank or has spaces around it")
         return name
+
+    @field_validator("handler")
+    @classmethod
+    def _check_handler(cls, handler: Callable[[ToolCall], Any]) -> Callable[[ToolCall], Any]:
+        try:
+            if inspect.isfunction(handler):
+                inspect.signature(handler, follow_wrapped=False).bind(None)
+        except TypeError:
+            advice = "For a function with parameters of its own, use Tool.from_function"
+            raise ValueError(f"it must take one ToolCall. {advice}") from None
+        return handler
 
     @model_validator(mode="after")
     def _group_by_server(self) -> Self:

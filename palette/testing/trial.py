@@ -1,5 +1,6 @@
 """Takes each step on a host and on the model, and fails as soon as they differ."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -28,6 +29,9 @@ class Trial:
             self.register(name)
         self._palette.load()
         self._driver = driver(self._palette)
+        for step in ("create", "dispose", "sees", "call", "close"):
+            if inspect.iscoroutinefunction(getattr(self._driver, step)):
+                raise TypeError(f"A driver's {step}() cannot be async. Run your loop in a thread.")
 
     def close(self) -> None:
         self._driver.close()

@@ -59,7 +59,7 @@ def test_a_tool_search_row_hides_only_declarations(tmp_path):
     ("name", "content", "cause"),
     [
         ("a.toml", b"max_results = 0", "max_results"),
-        ("a.toml", b"maxResult = 1", "maxResult.*The keys"),
+        ("a.toml", b"maxResult = 1", "maxResult: unknown key.*max_results"),
         ("a.toml", b"maxResults = 1\nmax_results = 2", "max_results.*one spelling"),
         ("a.toml", b"keep = [", "end of document"),
         ("a.toml", "keep = []".encode("utf-16"), "UTF-8"),
