@@ -12,8 +12,15 @@ from uuid import UUID
 from palette.extras import needs
 from palette.hosts.run import Options, Run, Setup
 from palette.manager import TOOL_SEARCH, Palette
-from palette.runtime import ToolCall, ToolResult, ToolSchema, run_blocking
-from palette.wire import has_images, only_text, parts
+from palette.runtime import (
+    ImageContent,
+    TextContent,
+    ToolCall,
+    ToolResult,
+    ToolSchema,
+    run_blocking,
+)
+from palette.wire import text_or_blocks
 
 with needs("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
@@ -128,7 +135,8 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             return _recorded(native[0], run)
         status = "error" if result.is_error else "success"
         name = _STAND_IN.name if request.tool and request.tool.return_direct else asked["name"]
-        message = ToolMessage(_content(result), tool_call_id=asked["id"], name=name, status=status)
+        content = text_or_blocks(result, _block)
+        message = ToolMessage(content, tool_call_id=asked["id"], name=name, status=status)
         return _recorded(message, run)
 
 
@@ -144,12 +152,7 @@ def _value(answer: Any) -> Any:
     return ToolResult.error("failed", answer.text) if answer.status == "error" else answer.content
 
 
-def _content(result: ToolResult) -> Any:
-    if not has_images(result):
-        return only_text(result)
-    return [
-        {"type": "text", "text": part.text}
-        if part.type == "text"
-        else {"type": "image", "base64": part.data, "mime_type": part.mime_type}
-        for part in parts(result)
-    ]
+def _block(part: TextContent | ImageContent) -> Any:
+    if part.type == "text":
+        return {"type": "text", "text": part.text}
+    return {"type": "image", "base64": part.data, "mime_type": part.mime_type}

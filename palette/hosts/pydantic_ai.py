@@ -13,8 +13,8 @@ from palette.extras import needs
 from palette.files import problems
 from palette.hosts.run import Options, Run, Setup
 from palette.manager import Palette
-from palette.runtime import ToolCall, ToolResult, ToolSchema
-from palette.wire import has_images, only_text, parts
+from palette.runtime import ImageContent, TextContent, ToolCall, ToolSchema
+from palette.wire import text_or_blocks
 
 with needs("pydantic-ai"):
     from pydantic_ai import BinaryContent, RunContext, ToolDefinition, ToolReturn
@@ -114,7 +114,7 @@ class _RunToolset(AbstractToolset[Any]):
         )
         if not answer.native and answer.result.is_error:
             raise ToolFailed(answer.result.text)
-        returned = answer.native[0] if answer.native else _content(answer.result)
+        returned = answer.native[0] if answer.native else text_or_blocks(answer.result, _block)
         if isinstance(returned, ToolReturn):
             return returned
         return ToolReturn(returned, metadata=run.record())
@@ -178,12 +178,7 @@ def _value(returned: Any) -> Any:
     return returned.return_value if isinstance(returned, ToolReturn) else returned
 
 
-def _content(result: ToolResult) -> Any:
-    if not has_images(result):
-        return only_text(result)
-    return [
-        part.text
-        if part.type == "text"
-        else BinaryContent(base64.b64decode(part.data), media_type=part.mime_type)
-        for part in parts(result)
-    ]
+def _block(part: TextContent | ImageContent) -> str | BinaryContent:
+    if part.type == "text":
+        return part.text
+    return BinaryContent(base64.b64decode(part.data), media_type=part.mime_type)

@@ -54,7 +54,7 @@ class Run(FlatList):
         # Of a call through the runtime and one through the framework, the inner one counts.
         if enclosing and enclosing.started_in is self.started_in:
             parent = enclosing.agent
-        if parent and parent.alive and runtime.agents.get(parent.id) is not parent:
+        if parent and parent.alive and parent not in runtime.agents:
             parent = None  # it is another runtime's
         with ExitStack() as undo:
             undo.callback(self.lender.lend, ())

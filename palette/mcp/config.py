@@ -34,6 +34,8 @@ def read_servers(config: McpConfig) -> dict[str, Entry | str]:
     if mark in chain:
         logger.warning("A gateway above this one has the same servers, so this one starts none.")
         return {}
+    project = _project(path)
+    inline = "mcp_servers" not in document  # Codex leaves `${...}` to the server's shell
     servers: dict[str, Entry | str] = {}
     for name, fields in entries.items():
         if isinstance(fields, Mapping) and (
@@ -41,10 +43,7 @@ def read_servers(config: McpConfig) -> dict[str, Entry | str]:
         ):
             continue
         try:
-            # Codex takes variables by name only, and leaves `${...}` to the server's shell.
-            entry = Entry.read(
-                fields, Variables(_project(path), inline="mcp_servers" not in document)
-            )
+            entry = Entry.read(fields, Variables(project, inline))
         except ValidationError as error:
             servers[name] = problems(error).removeprefix("top level: ")
         else:

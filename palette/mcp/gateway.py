@@ -23,7 +23,7 @@ from palette.mcp.results import to_mcp
 from palette.mcp.servers import Servers, connect
 from palette.runtime import Agent, ToolResult, ToolRuntime
 from palette.version import __version__
-from palette.wire import TOOL_CALL, Bridge, found_tools, search_text, unwrap, wire_name, with_schema
+from palette.wire import Bridge, found_tools, search_text, unwrap, wire_name, with_schema
 
 logger = logging.getLogger("palette")
 
@@ -76,7 +76,7 @@ class _Gateway:
     ) -> None:
         self._palette, self._runtime, self._agent = palette, palette.runtime, agent
         self._servers, self._started, self._grow = servers, started, grow
-        self._menu = Menu(self._runtime)
+        self._menu = Menu(Bridge(palette, agent))
         self._changes = InMemorySubscriptionBus()
         self._client_is_current = asyncio.Event()
 
@@ -106,12 +106,12 @@ class _Gateway:
         if not self._menu.tools and (
             self._servers.names or not all(tool.exempt for tool in self._runtime.tools())
         ):
-            self._menu.update(self._agent)
+            self._menu.update()
 
     async def _list(self, context: Context, params: object) -> types.ListToolsResult:
         await self._open()
         if self._grow and self._menu.tools:
-            self._menu.update(self._agent)
+            self._menu.update()
         self._client_is_current.set()
         return types.ListToolsResult(tools=self._menu.tools)
 
@@ -120,9 +120,7 @@ class _Gateway:
     ) -> types.CallToolResult:
         await self._open()
         try:
-            name, arguments = params.name, params.arguments or {}
-            if name == TOOL_CALL:
-                name, arguments = unwrap(arguments)
+            name, arguments = unwrap(params.name, params.arguments)
         except ValueError as error:
             result = ToolResult.error("invalid_arguments", str(error))
         else:
@@ -166,7 +164,7 @@ class _Gateway:
 
     async def _announce(self, context: Context) -> None:
         """A client that lists again only after the result would miss the model's next request."""
-        if self._menu.update(self._agent):
+        if self._menu.update():
             heeded_so_far = self._client_is_current.is_set()
             self._client_is_current.clear()
             if context.protocol_version in MODERN_PROTOCOL_VERSIONS:

@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from palette.files import problems
 from palette.manager import TOOL_SEARCH
-from palette.runtime import Agent, Tool, ToolRuntime
-from palette.wire import TOOL_CALL, Adaptation, tool_call_schema, wire_name
+from palette.runtime import Agent, Tool
+from palette.wire import TOOL_CALL, Adaptation, Bridge, tool_call_schema, wire_name
 
 logger = logging.getLogger("palette")
 
@@ -21,8 +21,8 @@ _MAY_DO_ANYTHING = types.ToolAnnotations(
 class Menu:
     """Each tool stays as it was first listed, so that the client's prompt does too."""
 
-    def __init__(self, runtime: ToolRuntime) -> None:
-        self._runtime = runtime
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
         self._listed: dict[str, types.Tool] = {}
         self._origins: dict[str, Tool] = {}
 
@@ -30,17 +30,15 @@ class Menu:
     def tools(self) -> list[types.Tool]:
         return [*self._listed.values()]
 
-    def update(self, agent: Agent) -> bool:
-        """List what `agent` sees, and tell whether that is a change."""
-        requested = {schema.name for schema in self._runtime.schemas(agent)}
+    def update(self) -> bool:
+        """List what the agent sees, and tell whether that is a change."""
         fresh: dict[str, types.Tool] = {}
-        for tool in self._runtime.tools(agent):
-            if tool.name in requested:
-                if self.carries(tool):
-                    fresh[wire_name(tool.name)] = self._listed[wire_name(tool.name)]
-                elif (adaptation := Adaptation(tool)).usable:
-                    fresh[adaptation.name] = _entry(tool, adaptation, agent)
-                    self._origins[adaptation.name] = tool
+        for tool in self._bridge.requested():
+            if self.carries(tool):
+                fresh[wire_name(tool.name)] = self._listed[wire_name(tool.name)]
+            elif (adaptation := Adaptation(tool)).usable:
+                fresh[adaptation.name] = _entry(tool, adaptation, self._bridge.agent)
+                self._origins[adaptation.name] = tool
         if TOOL_SEARCH in fresh:
             call = tool_call_schema()
             fresh[TOOL_CALL] = types.Tool(

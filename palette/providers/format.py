@@ -3,7 +3,6 @@
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
@@ -11,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from palette.manager import TOOL_SEARCH, Palette
 from palette.providers.replies import Json
 from palette.runtime import Agent, ToolSchema
-from palette.wire import TOOL_CALL, Call, Conversation, Opening, names_in, parse_arguments, unwrap
+from palette.wire import TOOL_CALL, Call, Conversation, Opening, names_in, unwrap
 
 _GUIDE = re.compile(r"<tool_guide>\n.*\n</tool_guide>", re.DOTALL)
 
@@ -75,7 +74,7 @@ class Format(Conversation):
 
 
 def _target(call: Call) -> str:
-    if call.name == TOOL_CALL:
-        with suppress(ValueError):
-            return unwrap(parse_arguments(call.arguments))[0]
-    return call.name
+    try:
+        return unwrap(call.name, call.arguments)[0]
+    except ValueError:
+        return call.name

@@ -9,7 +9,7 @@ from palette.manager import TOOL_SEARCH
 from palette.providers.format import Format, Past
 from palette.providers.replies import Json, as_sent, blocks, field, text_of
 from palette.runtime import ImageContent, TextContent, Tool, ToolSchema
-from palette.wire import Call, Outcome, has_images, only_text, parts
+from palette.wire import Call, Outcome, text_or_blocks
 
 
 class ResponsesTools(Format):
@@ -36,8 +36,7 @@ class ResponsesTools(Format):
 
     def _result(self, item: Json, outcome: Outcome) -> Json:
         if item["type"] == "function_call":
-            result = outcome.result
-            output = [*map(_part, parts(result))] if has_images(result) else only_text(result)
+            output = text_or_blocks(outcome.result, _part)
             return {"type": "function_call_output", "call_id": item["call_id"], "output": output}
         schemas = self._bridge.declare(tool for tool in outcome.found if not self._carries(tool))
         return {

@@ -153,11 +153,18 @@ class ToolRuntime:
 
     def get(self, name: str, agent: Agent | str | None = None) -> Tool | None:
         """The tool, if `agent` can call it."""
-        if agent is None:
-            with self._lock:
-                return self._registry.tools.get(name)
-        found = self._look_up(name, agent)
-        return found if isinstance(found, Tool) else None
+        with self._lock:
+            tool = self._registry.tools.get(name)
+            if agent is None:
+                return tool
+            caller = self.agents._find(agent)
+            if caller is None:
+                return None
+            if name in caller._tools:
+                return caller._tools[name]
+            if tool is None or tool.exempt:
+                return tool
+            return None if self.restrictions(caller, withholding=name) else tool
 
     def restrictions(self, agent: Agent | str, withholding: str | None = None) -> list[Binding]:
         """The restrictions on `agent` and its ancestors, nearest first.
@@ -196,26 +203,6 @@ class ToolRuntime:
             if name in registered and all(b.access(name) is Access.DECLARED for b in bindings)
         }
 
-    def _look_up(self, name: str, agent: Agent | str | None) -> Tool | ToolResult:
-        with self._lock:
-            tool = self._registry.tools.get(name)
-            if agent is None:
-                return tool or _unknown(name)
-            caller = self.agents._find(agent)
-            if caller is None:
-                text = f"{agent!r} is not a living agent, so it has no tools."
-                return ToolResult.error("unknown_tool", text)
-            if name in caller._tools:
-                return caller._tools[name]
-            if tool is None:
-                return _unknown(name)
-            blockers = [] if tool.exempt else self.restrictions(caller, withholding=name)
-            hints = [binding.restriction.refusal(name) for binding in blockers]
-            if not hints:
-                return tool
-            # A hint would give away a tool that another restriction wants to keep secret.
-            return ToolResult.error("not_unlocked", str(hints[0])) if all(hints) else _unknown(name)
-
     # Calls
 
     @property
@@ -239,7 +226,7 @@ class ToolRuntime:
             return _under_lock(name)
         with self._lock:
             caller = None if agent is None else self.agents._find(agent)
-            found = self._look_up_for_call(name, agent)
+            found = self._look_up(name, agent)
         try:
             copied = _json_object(arguments)
         except ValueError as error:
@@ -264,12 +251,27 @@ class ToolRuntime:
             return _under_lock(name)
         return run_blocking(self.execute(name, arguments, agent, on_progress=on_progress))
 
-    def _look_up_for_call(self, name: str, agent: Agent | str | None) -> Tool | ToolResult:
+    def _look_up(self, name: str, agent: Agent | str | None) -> Tool | ToolResult:
+        if not isinstance(name, str):
+            return _unknown(repr(name))
         try:
-            return self._look_up(name, agent) if isinstance(name, str) else _unknown(repr(name))
+            with self._lock:
+                return self.get(name, agent) or self._refusal(name, agent)
         except Exception as error:
             logger.exception("A restriction failed on %r", name)
             return ToolResult.error("denied", f"A restriction failed with {error!r}.")
+
+    def _refusal(self, name: str, agent: Agent | str | None) -> ToolResult:
+        """Words why `get` gave nothing."""
+        if agent is not None and self.agents._find(agent) is None:
+            text = f"{agent!r} is not a living agent, so it has no tools."
+            return ToolResult.error("unknown_tool", text)
+        if agent is not None and name in self._registry.tools:
+            hints = [b.restriction.refusal(name) for b in self.restrictions(agent, name)]
+            # A hint would give away a tool that another restriction wants to keep secret.
+            if hints and all(hints):
+                return ToolResult.error("not_unlocked", str(hints[0]))
+        return _unknown(name)
 
     async def _run(self, tool: Tool, call: ToolCall) -> ToolResult:
         if invalid := check_arguments(tool.name, tool.parameters, call.arguments):
@@ -281,7 +283,7 @@ class ToolRuntime:
             if denial := await ask_guards(guards, call):
                 return denial
             # An approval can take minutes, in which the agent may have lost the tool.
-            if isinstance(lost := self._look_up_for_call(call.name, call.agent), ToolResult):
+            if isinstance(lost := self._look_up(call.name, call.agent), ToolResult):
                 return lost
         return await run_handler(tool, call)
 

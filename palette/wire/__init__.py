@@ -4,12 +4,11 @@ The providers, the framework adapters and the MCP gateway are built on this. Non
 """
 
 from palette.wire.bridge import Bridge
-from palette.wire.content import has_images, only_text, parts
+from palette.wire.content import only_text, parts, text_or_blocks
 from palette.wire.conversation import Call, Conversation, Opening, Outcome
 from palette.wire.dispatch import (
     found_tools,
     names_in,
-    parse_arguments,
     search_text,
     tool_call_schema,
     unwrap,
@@ -29,12 +28,11 @@ __all__ = [
     "Opening",
     "Outcome",
     "found_tools",
-    "has_images",
     "names_in",
     "only_text",
-    "parse_arguments",
     "parts",
     "search_text",
+    "text_or_blocks",
     "tool_call_schema",
     "unwrap",
     "wire_name",

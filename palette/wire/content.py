@@ -1,8 +1,11 @@
 """A result's parts, as far as a provider takes them."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from palette.runtime import ImageContent, TextContent, ToolResult
+
+T = TypeVar("T")
 
 IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 
@@ -25,5 +28,9 @@ def only_text(result: ToolResult) -> str:
     return "\n".join(part.text for part in parts(result, ()) if part.type == "text")
 
 
-def has_images(result: ToolResult) -> bool:
-    return any(part.type == "image" for part in parts(result))
+def text_or_blocks(
+    result: ToolResult, block: Callable[[TextContent | ImageContent], T]
+) -> str | list[T]:
+    """Plain text, or `block` of each part if there is an image to show."""
+    shown = parts(result)
+    return [*map(block, shown)] if any(p.type == "image" for p in shown) else only_text(result)

@@ -87,9 +87,7 @@ class Conversation(ABC):
     async def _run(self, call: Call) -> Outcome:
         bridge = self._bridge
         try:
-            name, arguments = call.name, dispatch.parse_arguments(call.arguments)
-            if name == TOOL_CALL:
-                name, arguments = dispatch.unwrap(arguments)
+            name, arguments = dispatch.unwrap(call.name, call.arguments)
         except ValueError as error:
             return Outcome(ToolResult.error("invalid_arguments", str(error)))
         before = set(bridge.palette.unlocked(bridge.agent))

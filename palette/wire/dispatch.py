@@ -34,7 +34,7 @@ def tool_call_schema() -> ToolSchema:
     )
 
 
-def parse_arguments(arguments: Any) -> dict[str, Any]:
+def _parse(arguments: Any) -> dict[str, Any]:
     """An object, or JSON text that holds one. Raises ValueError."""
     if isinstance(arguments, str):
         try:
@@ -46,11 +46,14 @@ def parse_arguments(arguments: Any) -> dict[str, Any]:
     return arguments or {}
 
 
-def unwrap(arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The name and arguments inside a `tool_call`. Raises ValueError."""
-    if not isinstance(arguments.get("name"), str) or arguments.keys() - {"name", "arguments"}:
+def unwrap(name: str, arguments: Any) -> tuple[str, dict[str, Any]]:
+    """The tool and arguments that a call means, also through `tool_call`. Raises ValueError."""
+    given = _parse(arguments)
+    if name != TOOL_CALL:
+        return name, given
+    if not isinstance(given.get("name"), str) or given.keys() - {"name", "arguments"}:
         raise ValueError(f'{TOOL_CALL} takes exactly {{"name": "...", "arguments": {{...}}}}.')
-    return arguments["name"], parse_arguments(arguments.get("arguments"))
+    return given["name"], _parse(given.get("arguments"))
 
 
 def found_tools(palette: Palette, agent: Agent, found: SearchResult) -> list[Tool]:

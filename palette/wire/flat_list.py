@@ -1,6 +1,6 @@
 """A plain list of tools, for a model that cannot be sent deferred ones."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from palette.manager import TOOL_SEARCH
 from palette.runtime import Tool, ToolSchema
@@ -33,9 +33,9 @@ class FlatList(Conversation):
             return super()._carries(tool)
         return wire_name(tool.name) in (self._order or ())
 
-    def _unlisted(self, found: Iterable[Tool]) -> list[Tool]:
+    def _unlisted(self, found: Sequence[Tool]) -> Sequence[Tool]:
         self._listed()  # it grows
-        return [tool for tool in found if not self._carries(tool)]
+        return super()._unlisted(found)
 
     def _arrange(self, requested: list[Tool], after: Iterable[str]) -> dict[str, ToolSchema]:
         """What was listed keeps its place. The last place is saved for `tool_call`."""
