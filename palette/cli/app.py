@@ -19,7 +19,7 @@ from palette.cli.evaluation import evaluate, print_evaluation
 from palette.cli.inspection import inspect_catalogue
 from palette.cli.output import LogToStderr, err, one_line, out, plain, print_json
 from palette.cli.shell import Shell
-from palette.cli.sources import open_runtime, read_config
+from palette.cli.sources import is_module, open_runtime, read_config
 from palette.reload import Watcher
 from palette.version import __version__
 
@@ -145,7 +145,7 @@ def eval_(
 def dev(tools: Tools = None, mcp_config: McpConfig = None, config: Config = None) -> None:
     """Open a shell over live agents. The config and Python modules are reloaded on save."""
     _require_source(tools, mcp_config)
-    modules = [path for path in tools or () if path.suffix.lower() == ".py"]
+    modules = [path for path in tools or () if is_module(path)]
     lists = [path for path in tools or () if path not in modules]
     with open_runtime(lists, mcp_config) as runtime, Palette(runtime) as palette:
         shell = Shell(palette)

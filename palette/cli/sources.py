@@ -66,13 +66,17 @@ def read_config(path: Path | None) -> PaletteConfig:
     return config.model_copy(update={"ranker": ranker})
 
 
+def is_module(path: Path) -> bool:
+    return path.suffix.lower() == ".py"
+
+
 def read_tools(path: Path) -> list[Tool]:
     if path.is_dir():
         files = sorted(file for file in path.glob("*.json") if not file.name.startswith("."))
         if not files:
             raise ValueError(f"{path}: it has no *.json files. Save each tools/list result there.")
         return [tool for file in files for tool in _read_list(file, f"mcp__{file.stem}__")]
-    return load_tools(path) if path.suffix.lower() == ".py" else _read_list(path, "")
+    return load_tools(path) if is_module(path) else _read_list(path, "")
 
 
 def _read_list(path: Path, prefix: str) -> list[Tool]:

@@ -61,10 +61,7 @@ class Annotator:
         self.definitions[name] = "\n".join([*lines, "})"])
 
     def unique(self, name: str) -> str:
-        unique, number = name[:60], 1
-        while unique in self._taken or unique in self._named:
-            number += 1
-            unique = f"{name[:60]}{number}"
+        unique = unused(name, self._taken, self._named)
         self._named.add(unique)
         return unique
 
@@ -100,6 +97,15 @@ class Annotator:
         self.define(name, self.keys(node, name))
         self._depth += 1
         return name
+
+
+def unused(name: str, *taken: Collection[str]) -> str:
+    """`name`, shortened, and numbered if it is taken."""
+    candidate, number = name[:60], 1
+    while any(candidate in names for names in taken):
+        number += 1
+        candidate = f"{name[:60]}{number}"
+    return candidate
 
 
 def has_properties(node: dict[str, Any]) -> bool:

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from palette.code_mode.annotations import Annotator, Key, camel, has_properties, printable
+from palette.code_mode.annotations import Annotator, Key, camel, has_properties, printable, unused
 from palette.runtime import Tool, resolve_ref
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ def stubs(tools: Iterable[Tool]) -> str:
         if _is_plain(tool.name) and tool.name not in _RESERVED:
             methods.append(stub.method(tool.name))
         else:
-            name = Annotator({}, 0, taken).unique(f"{stub.name}Tool")
+            name = unused(f"{stub.name}Tool", taken)
             taken.add(name)
             blocks.append(f"class {name}(Protocol):\n{stub.method('__call__')}")
             subscripts.append((f"Literal[{tool.name!r}]", name))

@@ -11,7 +11,7 @@ from palette.runtime.result import ErrorCode, ImageContent, TextContent, ToolRes
 from palette.runtime.signals import Signal
 from palette.runtime.source import ToolSource
 from palette.runtime.threads import run_blocking
-from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema
+from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name
 from palette.runtime.validation import schema_error
 
 __all__ = [
@@ -37,4 +37,5 @@ __all__ = [
     "resolve_ref",
     "run_blocking",
     "schema_error",
+    "split_name",
 ]

@@ -19,6 +19,12 @@ MAX_SCHEMA_VALUES = 1_000_000
 _SERVER_PREFIX = re.compile(r"mcp__(.+?)__(?=.)")
 
 
+def split_name(name: str) -> tuple[str | None, str]:
+    """The server of an `mcp__<server>__` name, if it is one, and the rest."""
+    prefix = _SERVER_PREFIX.match(name)
+    return (prefix[1], name[prefix.end() :]) if prefix else (None, name)
+
+
 def _bounded_copy(schema: dict[str, Any]) -> Any:
     level: list[Any] = [schema]
     size = 0
@@ -83,8 +89,7 @@ class Tool(BaseModel):
     @property
     def short_name(self) -> str:
         """The name without its `mcp__<server>__` prefix."""
-        prefix = _SERVER_PREFIX.match(self.name)
-        return self.name[prefix.end() :] if prefix else self.name
+        return split_name(self.name)[1]
 
     def declaration(self) -> ToolSchema:
         parameters = to_jsonable_python(self.parameters)
@@ -110,6 +115,6 @@ class Tool(BaseModel):
 
     @model_validator(mode="after")
     def _group_by_server(self) -> Self:
-        if self.group is None and (prefix := _SERVER_PREFIX.match(self.name)):
-            vars(self)["group"] = prefix[1]  # past `frozen`: the tool is still being built
+        if self.group is None:  # set past `frozen`: the tool is still being built
+            vars(self)["group"] = split_name(self.name)[0]
         return self

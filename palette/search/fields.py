@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from palette.runtime import Tool, resolve_ref
+from palette.runtime import Tool, resolve_ref, split_name
 from palette.search.text import spaced
 
 MAX_FIELD_CHARS = 10_000
@@ -23,10 +23,10 @@ class Fields(NamedTuple):
 def fields(tool: Tool) -> Fields:
     title = (tool.annotations or {}).get("title")
     description = f"{tool.description}\n{title}" if isinstance(title, str) else tool.description
-    server = tool.name.removesuffix(tool.short_name).removeprefix("mcp__").removesuffix("__")
+    server, short_name = split_name(tool.name)
     origins = dict.fromkeys(filter(None, [(tool.group or "")[:MAX_FIELD_CHARS], server]))
     return Fields(
-        name=f"{' '.join(origins)} {tool.short_name}",
+        name=f"{' '.join(origins)} {short_name}",
         description=description[:MAX_FIELD_CHARS],
         parameters="\n".join(_parameter_text(tool.parameters))[:MAX_FIELD_CHARS],
     )
