@@ -3,8 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
-from palette import Palette, PaletteConfig, ToolRuntime
-from tests.helpers import CATALOGUE, ROOT, tool
+from palette import Palette, PaletteConfig
+from tests.helpers import CATALOGUE, ROOT, runtime_with, tool
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.register_profile("fuzz", deadline=None, database=None, max_examples=3000)
@@ -18,10 +18,7 @@ os.environ["PYTHONPATH"] = str(ROOT)
 
 @pytest.fixture
 def runtime():
-    runtime = ToolRuntime()
-    for name, description in CATALOGUE.items():
-        runtime.register(tool(name, description))
-    return runtime
+    return runtime_with(*(tool(*entry) for entry in CATALOGUE.items()))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import sys
 import time
 from pathlib import Path
 
-from palette import Tool
+from palette import Tool, ToolRuntime
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,6 +20,13 @@ CATALOGUE = {
 def tool(name, description="", handler=None, **fields):
     handler = handler or (lambda call: f"ran {name}")
     return Tool(name=name, description=description, handler=handler, **fields)
+
+
+def runtime_with(*tools):
+    runtime = ToolRuntime()
+    for each in tools:
+        runtime.register(each)
+    return runtime
 
 
 def schema(required=(), **properties):

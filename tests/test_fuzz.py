@@ -7,22 +7,15 @@ import yaml
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from palette import Palette, PaletteConfig, ToolRuntime
+from palette import Palette, PaletteConfig
 from palette.files import read_document
 from palette.mcp.config import read_servers
-from tests.helpers import CATALOGUE, tool
+from tests.helpers import CATALOGUE, runtime_with, tool
 from tests.strategies import JSON, NODES, TEXT
 
 SETTINGS = st.dictionaries(st.sampled_from([*PaletteConfig.model_fields, "tool"]), JSON, max_size=3)
 ENTRY_KEYS = ["type", "command", "args", "env", "cwd", "url", "headers", "envFile", "env_vars"]
 ENTRIES = st.dictionaries(st.sampled_from(ENTRY_KEYS), JSON | st.lists(TEXT), max_size=4)
-
-
-def runtime_with(*tools):
-    runtime = ToolRuntime()
-    for each in tools:
-        runtime.register(each)
-    return runtime
 
 
 @given(st.fixed_dictionaries({}, optional={"query": TEXT | JSON, "names": st.lists(TEXT) | JSON}))

@@ -5,17 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from palette import ToolRuntime
 from palette.code_mode import CodeMode
-from tests.helpers import python, schema, tool
+from tests.helpers import python, runtime_with, schema, tool
 from tests.strategies import NAMES, NODES, TEXT
 
 
 def sdk_of(*tools):
-    runtime = ToolRuntime()
-    for each in tools:
-        runtime.register(each)
-    return CodeMode(runtime).sdk()
+    return CodeMode(runtime_with(*tools)).sdk()
 
 
 def defined(sdk):

@@ -3,9 +3,9 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from palette import Palette, ToolRuntime
+from palette import Palette
 from palette.providers import AnthropicTools, ChatTools, ResponsesTools
-from tests.helpers import cli, schema, tool
+from tests.helpers import cli, runtime_with, schema, tool
 from tests.providers.formats import Anthropic, Chat, FixedChat, Responses
 from tests.providers.server import check_anthropic, check_chat
 from tests.strategies import NAMES, NODES
@@ -101,9 +101,7 @@ def test_inspect_lists_what_a_provider_would_reject(tmp_path):
 
 @given(st.dictionaries(NAMES, NODES, max_size=4))
 def test_any_names_and_schemas_give_a_legal_request(specs):
-    runtime = ToolRuntime()
-    for name, parameters in specs.items():
-        runtime.register(tool(name, parameters=parameters))
+    runtime = runtime_with(*(tool(name, parameters=each) for name, each in specs.items()))
     with Palette(runtime, {"keep": ["*"]}) as palette, runtime.agents.create("a") as agent:
         check_chat({"tools": ChatTools(palette, agent).declare(), "messages": []}, None)
         check_anthropic({"tools": AnthropicTools(palette, agent).declare(), "messages": []}, None)
