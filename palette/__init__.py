@@ -4,6 +4,7 @@ from palette.manager import Explanation, Match, Palette, PaletteConfig, SearchRe
 from palette.runtime import (
     Access,
     Agent,
+    Ask,
     Binding,
     Handle,
     ImageContent,
@@ -20,6 +21,7 @@ from palette.search import Ranker
 __all__ = [
     "Access",
     "Agent",
+    "Ask",
     "Binding",
     "Explanation",
     "Handle",

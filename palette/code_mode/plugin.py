@@ -52,7 +52,7 @@ class CodeMode:
                 sandbox = Sandbox(self._limits)
                 undo.callback(sandbox.close)
                 undo.enter_context(runtime.register(self._tool(sandbox)))
-                undo.enter_context(runtime.filter_requests(self._is_direct))
+                undo.enter_context(runtime.filter_requests(self._is_direct, cache_key=self._mode))
                 undo.enter_context(runtime.guard(self._guard))
                 self._undo = undo.pop_all()
 

@@ -136,6 +136,12 @@ class Program:
 
     async def _call(self, name: str, arguments: Any) -> monty.ExternalSettledResult:
         result = await self._call_tool(name, arguments)
+        if result.pending:
+            text = (
+                f"denied: {name!r} needs approval, which a program cannot wait for. "
+                f"Call the tool directly. {result.pending.reason}"
+            )
+            return {"exception": RuntimeError(text)}
         if result.is_error:
             return {"exception": RuntimeError(f"{result.error_code}: {result.text}")}
         if result.value is not None:

@@ -1,12 +1,12 @@
 """The palette's restriction on one agent, and how it widens along the agent's ancestors."""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import count
 
-from palette.manager.catalogue import Catalogue
 from palette.manager.config import TOOL_SEARCH
+from palette.manager.tool_index import ToolIndex
 from palette.runtime import Access, Agent, Restriction
 
 _clock = count(1)
@@ -22,36 +22,29 @@ class Unlock:
 class AllowList(Restriction):
     """Admits the baseline and the agent's unlocks, and passes its descendants' through."""
 
-    __slots__ = ("_catalogue", "_needed_below", "agent", "parent", "unlocks")
+    __slots__ = ("_index", "_needed_below", "agent", "parent", "unlocks")
 
-    def __init__(self, catalogue: Catalogue, agent: Agent, parent: "AllowList | None") -> None:
-        self._catalogue = catalogue
+    def __init__(self, index: ToolIndex, agent: Agent, parent: "AllowList | None") -> None:
+        self._index = index
         self.agent = agent
         self.parent = parent
         self.unlocks: dict[str, Unlock] = {}
         self._needed_below: dict[str, int] = {}  # how many children admit each name
 
     def access(self, name: str) -> Access:
-        if name in self.unlocks or not self._catalogue.defers(name):
+        if name in self.unlocks or not self._index.defers(name):
             return Access.DECLARED
-        if not self._catalogue.config.enforce:
+        if not self._index.config.enforce:
             return Access.CALLABLE
         return Access.PASSED_THROUGH if name in self._needed_below else Access.EXCLUDED
 
     def listing(self) -> Mapping[str, int]:
-        self._catalogue.refresh()
         places = {name: place for place, name in enumerate(self.unlocks, start=1)}
-        return places | dict.fromkeys(self._catalogue.baseline, 0)
+        return places | dict.fromkeys(self._index.baseline(self.agent), 0)
 
     def refusal(self, name: str) -> str:
         arguments = json.dumps({"names": [name]}, ensure_ascii=False)
         return f"Tool {name!r} is not loaded. Call {TOOL_SEARCH} with {arguments}, then try again."
-
-    def lineage(self) -> Iterator["AllowList"]:
-        allow_list: AllowList | None = self
-        while allow_list is not None:
-            yield allow_list
-            allow_list = allow_list.parent
 
     def add(self, names: Collection[str], by: str) -> list[str]:
         """Unlock `names`, and return the new ones."""
@@ -80,10 +73,10 @@ class AllowList(Restriction):
         self, spared: Collection[str] = (), is_forbidden: Callable[[str], object] = lambda _: False
     ) -> list[str]:
         """Hide the least recently used unlocks beyond the budget, and return them."""
-        budget = self._catalogue.config.max_unlocked
+        budget = self._index.config.max_unlocked
         if budget is None or len(self.unlocks) <= budget:
             return []
-        counted = [n for n in self.unlocks if self._catalogue.defers(n) and not is_forbidden(n)]
+        counted = [n for n in self.unlocks if self._index.defers(n) and not is_forbidden(n)]
         idle = sorted(set(counted).difference(spared), key=lambda n: self.unlocks[n].last_used)
         return self.remove(idle[: max(len(counted) - budget, 0)])
 

@@ -1,14 +1,15 @@
 """The allow-lists of all living agents, for as long as a palette is loaded."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import ExitStack
+from itertools import chain
 from typing import NamedTuple
 
 from palette.manager.allow_list import AllowList
-from palette.manager.catalogue import Catalogue
 from palette.manager.config import PaletteConfig
+from palette.manager.tool_index import ToolIndex
 from palette.manager.view import View
-from palette.runtime import Agent, Handle, ToolCall, ToolResult, ToolRuntime
+from palette.runtime import Agent, Handle, Scope, Tool, ToolCall, ToolResult, ToolRuntime
 
 
 class Change(NamedTuple):
@@ -20,9 +21,9 @@ class Change(NamedTuple):
 class Hierarchy:
     """Follows the runtime's signals. Its methods need the runtime's lock."""
 
-    def __init__(self, runtime: ToolRuntime, catalogue: Catalogue) -> None:
+    def __init__(self, runtime: ToolRuntime, index: ToolIndex) -> None:
         self._runtime = runtime
-        self.catalogue = catalogue
+        self.index = index
         self.allow_lists: dict[Agent, AllowList] = {}
         self._handles: dict[Agent, Handle] = {}
 
@@ -30,7 +31,7 @@ class Hierarchy:
         undo.callback(self._lift_all)
         signals = self._runtime.signals
         for signal, receiver in (
-            (signals.tools_changed, self._on_tools_changed),
+            (signals.scope_changed, self._on_scope_changed),
             (signals.agent_created, self._on_created),
             (signals.agent_disposed, self._on_disposed),
             (signals.tool_called, self._on_called),
@@ -40,16 +41,20 @@ class Hierarchy:
         for agent in self._runtime.agents:
             self._adopt(agent)
 
-    def view(self, agent: Agent | str) -> View:
-        self.catalogue.refresh()
+    def view(self, agent: Agent | str, for_program: bool = False) -> View:
         allow_list = self._adopt(self._runtime.agents.require(agent))
-        return View(self._runtime, self.catalogue, allow_list)
+        return View(self._runtime, self.index, allow_list, for_program)
 
-    def check_baseline(self, config: PaletteConfig) -> None:
-        if missing := [name for name in config.always_visible if not self._runtime.get(name)]:
+    def check_baseline(self, config: PaletteConfig, agent: Agent) -> None:
+        def is_registered(name: str) -> bool:
+            # An ancestor's tool counts even if it is not inherited: a run's child lacks its tools.
+            resolvers = map(self._runtime.resolver, chain([None], agent.lineage()))
+            return any(name in scope.tools for each in resolvers for scope in each.scopes)
+
+        if missing := [name for name in config.always_visible if not is_registered(name)]:
             raise ValueError(
                 f"always_visible names tools that are not registered: {', '.join(missing)}. "
-                "Register them first, or move them to `keep` if they may come and go."
+                "Register them first, or move them to `keep` if not every agent has them."
             )
 
     def grant(self, view: View, names: list[str], spared: Collection[str]) -> list[Change]:
@@ -57,20 +62,22 @@ class Hierarchy:
         own, kept = view.allow_list, {*names, *spared}
         gained = own.add(names, by=own.agent.id)
         changes = [Change(own.agent, gained, own.trim(kept, view.forbidder) if gained else [])]
-        if names and own.parent and self.catalogue.config.share_with_ancestors:
-            for ancestor in own.parent.lineage():
-                gained = ancestor.add(names, by=own.agent.id)
-                changes.append(
-                    Change(ancestor.agent, gained, ancestor.trim(kept) if gained else [])
-                )
+        shared: dict[AllowList, list[str]] = {}
+        if own.parent and self.index.config.share_with_ancestors:
+            for name in names:
+                for ancestor in view.sharers(name):
+                    shared.setdefault(ancestor, []).append(name)
+        for ancestor, its_names in shared.items():
+            gained = ancestor.add(its_names, by=own.agent.id)
+            changes.append(Change(ancestor.agent, gained, ancestor.trim(kept) if gained else []))
         return changes
 
     def _adopt(self, agent: Agent) -> AllowList:
         # A receiver ahead of ours may have made a child, or searched, before we hear of an agent.
         if agent not in self.allow_lists:
-            self.check_baseline(self.catalogue.config)
+            self.check_baseline(self.index.config, agent)
             parent = self._adopt(agent.parent) if agent.parent else None
-            self.allow_lists[agent] = AllowList(self.catalogue, agent, parent)
+            self.allow_lists[agent] = AllowList(self.index, agent, parent)
             self._handles[agent] = self._runtime.restrict(agent, self.allow_lists[agent])
         return self.allow_lists[agent]
 
@@ -80,13 +87,16 @@ class Hierarchy:
         self._handles.clear()
         self.allow_lists.clear()
 
-    def _on_tools_changed(self, _: object, added: Sequence[str], removed: Sequence[str]) -> None:
-        self.catalogue.refresh((*added, *removed))
+    def _on_scope_changed(
+        self, _: object, scope: Scope, added: Tool | None, removed: Tool | None
+    ) -> None:
+        self.index.change(scope, added, removed)
 
     def _on_created(self, _: object, agent: Agent) -> None:
         self._adopt(agent)
 
     def _on_disposed(self, _: object, agent: Agent) -> None:
+        self.index.forget(agent)
         if allow_list := self.allow_lists.pop(agent, None):
             allow_list.remove([*allow_list.unlocks])
             del self._handles[agent]

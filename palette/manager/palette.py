@@ -1,18 +1,27 @@
 """The plugin that hides tools until an agent asks for them."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import NamedTuple, Self
 
-from palette.manager.catalogue import Catalogue
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.hierarchy import Change, Hierarchy
-from palette.manager.index import Index
 from palette.manager.prompts import catalog_text, search_tool
 from palette.manager.results import Explanation, SearchResult
+from palette.manager.search_index import IndexPool
 from palette.manager.selection import BadRequest, Request, Selection
+from palette.manager.tool_index import ToolIndex
 from palette.manager.view import View
 from palette.runtime import Agent, Signal, Tool, ToolCall, ToolResult, ToolRuntime
+from palette.search import engine_for
+
+logger = logging.getLogger("palette")
+
+_IGNORED = (
+    f"resume() unlocked nothing: without {TOOL_SEARCH} among the names, they read as a request "
+    f"that had no palette. Add {TOOL_SEARCH!r} to them, or use unlock()."
+)
 
 
 class PaletteSignals(NamedTuple):
@@ -50,7 +59,7 @@ class Palette:
         if self._hierarchy:
             return
         config = self._config
-        index = Index(config.ranker)  # it may load a model, so not under the lock
+        pool = IndexPool(engine_for(config.ranker))  # it may load a model, so not under the lock
         with self.runtime.batch(), ExitStack() as undo:
             if not self._hierarchy:
                 if self.runtime.get(TOOL_SEARCH):
@@ -59,7 +68,7 @@ class Palette:
                         "palette, or rename that tool."
                     )
                 undo.enter_context(self.runtime.register(search_tool(self._answer, self.catalog)))
-                hierarchy = Hierarchy(self.runtime, Catalogue(self.runtime, config, index))
+                hierarchy = Hierarchy(self.runtime, ToolIndex(self.runtime, config, pool))
                 hierarchy.attach(undo)
                 self._config, self._hierarchy, self._undo = config, hierarchy, undo.pop_all()
 
@@ -72,14 +81,14 @@ class Palette:
     def reload(self, config: PaletteConfig, keep_unlocks: bool = True) -> None:
         """Put `config` in force for all agents at once. If this fails, the old one stays."""
         config = _checked(config)
-        index = self._loaded().catalogue.index
-        if index.choice != config.ranker:
-            index = Index(config.ranker)
+        index = self._loaded().index
+        same_ranker = index.config.ranker == config.ranker
+        pool = index.pool if same_ranker else IndexPool(engine_for(config.ranker))
         with self.runtime.batch():
             hierarchy = self._loaded()
-            if hierarchy.allow_lists:
-                hierarchy.check_baseline(config)
-            hierarchy.catalogue.configure(config, index)
+            for agent in hierarchy.allow_lists:
+                hierarchy.check_baseline(config, agent)
+            hierarchy.index.configure(config, pool)
             self._config = config
             self._announce(
                 [
@@ -105,21 +114,7 @@ class Palette:
         unlock: bool = True,
     ) -> SearchResult:
         """`tool_search` in Python. Raises ValueError where the tool gives an error result."""
-        request = Request((query or "").strip(), _listed(names or ()), unlock)
-        request.check(self._config.max_query_chars)
-        with self.runtime.batch():
-            view = self._view(agent)
-            selection = Selection(view, request)
-        selection.rank(view)
-        with self.runtime.batch():
-            view = self._view(view.allow_list.agent)
-            wanted = selection.settle(view)
-            if unlock:
-                view.allow_list.touch(selection.loaded)
-            changes = self._loaded().grant(view, wanted, spared=selection.named)
-            result = selection.result(view, changes[0].unlocked, changes[0].released)
-            self._announce(changes)
-        return result
+        return self._search(agent, _request(query, names, unlock), for_program=False)
 
     def unlock(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
         """Equip `agent` without a search, and return what is new to it.
@@ -128,7 +123,8 @@ class Palette:
         """
         with self.runtime.batch():
             view = self._view(agent)
-            found = {n: view.resolve(n) for n in _listed(names) if not view.is_outside(n)}
+            managed = [name for name in _listed(names) if not view.is_unmanaged(name)]
+            found = {name: view.matching(name, view.permits) for name in managed}
             if refusals := [str(view.explain(name)) for name in found if not found[name]]:
                 raise ValueError(f"Nothing was unlocked. {' '.join(refusals[:5])}")
             return self._grant(view, [name for each in found.values() for name in each])
@@ -141,15 +137,21 @@ class Palette:
         names = _listed(names)
         with self.runtime.batch():
             view = self._view(agent)
-            wanted = [name for name in names if not (view.is_outside(name) or view.forbidder(name))]
-            return self._grant(view, wanted if TOOL_SEARCH in names else [])
+            if names and TOOL_SEARCH not in names:
+                logger.warning(_IGNORED)
+                return []
+            wanted = [n for n in names if not (view.is_unmanaged(n) or view.forbidder(n))]
+            return self._grant(view, wanted)
 
     def release(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
         """Hide unlocked tools from `agent` alone, and return those that it had."""
         with self.runtime.batch():
             view = self._view(agent)
             own = view.allow_list
-            found = [[n] if n in own.unlocks else view.resolve(n) for n in _listed(names)]
+            found = [
+                [name] if name in own.unlocks else view.matching(name, view.permits)
+                for name in _listed(names)
+            ]
             released = own.remove([name for each in found for name in each])
             self._announce([Change(own.agent, [], released)])
         return released
@@ -166,14 +168,12 @@ class Palette:
     def hidden(self, agent: Agent | str) -> list[Tool]:
         """The tools that a search could unlock for `agent`, by name."""
         with self.runtime.batch():
-            view = self._view(agent)
-            tools = view.catalogue.tools
-            return [tools[n] for n in sorted(tools) if view.permits(n) and not view.has(n)]
+            return self._view(agent).hidden()
 
     def catalog(self, agent: Agent | str) -> str:
         """Text for the system prompt: how to search, and in which groups. No unlock changes it."""
         with self.runtime.batch():
-            return catalog_text(self._view(agent).deferred_groups())
+            return catalog_text(self._view(agent).tally().deferred)
 
     def explain(self, agent: Agent | str, name: str) -> Explanation:
         """For developers. It may name a forbidden tool, so keep it from the model."""
@@ -189,10 +189,26 @@ class Palette:
     def _view(self, agent: Agent | str) -> View:
         return self._loaded().view(agent)
 
+    def _search(self, agent: Agent | str, request: Request, for_program: bool) -> SearchResult:
+        request.check(self._config.max_query_chars)
+        with self.runtime.batch():
+            view = self._loaded().view(agent, for_program)
+            selection = Selection(view, request)
+        selection.rank(view)
+        with self.runtime.batch():
+            view = self._loaded().view(view.allow_list.agent, for_program)
+            wanted = selection.settle(view)
+            if request.unlock:
+                view.allow_list.touch(selection.loaded)
+            changes = self._loaded().grant(view, wanted, spared=selection.named)
+            result = selection.result(view, changes[0].unlocked, changes[0].released)
+            self._announce(changes)
+        return result
+
     def _grant(self, view: View, names: list[str]) -> list[str]:
         own = view.allow_list
         own.touch(names)
-        lacking = [n for n in names if n not in own.unlocks and view.catalogue.defers(n)]
+        lacking = [n for n in names if n not in own.unlocks and view.index.defers(n)]
         changes = self._loaded().grant(view, [*dict.fromkeys(lacking)], spared=names)
         self._announce(changes)
         return changes[0].unlocked
@@ -208,7 +224,8 @@ class Palette:
         if call.agent is None:
             return ToolResult.error("failed", f"{TOOL_SEARCH} loads tools for an agent. Pass one.")
         try:
-            result = self.search(call.agent, **call.arguments)
+            in_program = call.parent is not None and call.parent.agent is call.agent
+            result = self._search(call.agent, _request(**call.arguments), in_program)
         except BadRequest as error:
             return ToolResult.error("invalid_arguments", str(error))
         return ToolResult(value=result.model_dump(by_alias=True), text=result.text)
@@ -218,6 +235,12 @@ def _checked(config: PaletteConfig) -> PaletteConfig:
     config = PaletteConfig.model_validate(config)
     PaletteConfig.model_validate(dict(config))  # model_copy(update=...) has checked nothing
     return config
+
+
+def _request(
+    query: str | None = None, names: Iterable[str] | None = None, unlock: bool = True
+) -> Request:
+    return Request((query or "").strip(), _listed(names or ()), unlock)
 
 
 def _listed(names: Iterable[str]) -> list[str]:

@@ -73,7 +73,9 @@ class Explanation(BaseModel):
 
     agent: str
     name: str
-    status: Literal["baseline", "unlocked", "hidden", "forbidden", "local", "not_registered"]
+    status: Literal[
+        "baseline", "unlocked", "hidden", "forbidden", "filtered", "local", "not_registered"
+    ]
     by: str | None = None
     """The id of the agent that unlocked the tool, or on which it is forbidden."""
 
@@ -83,6 +85,7 @@ class Explanation(BaseModel):
             "unlocked": f"unlocked by {self.by!r}",
             "hidden": "hidden until a search unlocks it",
             "forbidden": f"forbidden by a restriction on {self.by!r}",
+            "filtered": "left out of its requests by the host",
             "local": "local to it",
             "not_registered": "not registered",
         }[self.status]

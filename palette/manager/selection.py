@@ -42,19 +42,21 @@ class Selection:
 
     def __init__(self, view: View, request: Request) -> None:
         self._request = request
+        self._engine = view.index.pool.engine
         self._unknown: list[str] = []
         query, names = request.query, [name.strip() for name in request.names]
         asked: list[str] = []
         for name in dict.fromkeys(names):
-            if not view.is_outside(name):
-                asked += (found := view.resolve(name))
+            if not view.is_at_hand(name):
+                asked += (found := view.matching(name, view.findable))
                 if not found:
                     self._unknown.append(name[:MAX_NAME_CHARS])
         tokens = _TOKENS(query) if _LOOKS_LIKE_IDENTIFIER(query) else ()
         mentions = [query, *filter(_LOOKS_LIKE_IDENTIFIER, tokens)]
-        self._local_or_exempt = [*filter(view.is_outside, dict.fromkeys([*names, *mentions]))]
-        whole = view.resolve(query)
-        self.named = [*dict.fromkeys(chain(asked, whole, *map(view.resolve, mentions[1:])))]
+        self._local_or_exempt = [*filter(view.is_at_hand, dict.fromkeys([*names, *mentions]))]
+        whole, *mentioned = [view.matching(each, view.findable) for each in mentions]
+        self.named = [*dict.fromkeys(chain(asked, whole, *mentioned))]
+        self._indexes = [scope.search.open() for scope in view.scopes] if query else []
         # One full name asks for that tool, not for its look-alikes.
         exact = [name for name in whole if name.casefold() == query.casefold()]
         self._unlock_only = {*asked, *exact} if exact or query in self._local_or_exempt else None
@@ -64,7 +66,9 @@ class Selection:
 
     def rank(self, view: View) -> None:
         if self._request.query:
-            ranked = view.catalogue.index.rank(self._request.query, view.permits)
+            # A scope and one above it may hold the same definitions, and so share an index.
+            indexes = [each.current() for each in dict.fromkeys(self._indexes)]
+            ranked = self._engine.rank(indexes, self._request.query, view.findable)
             hidden, loaded = self._pick(view, ranked)
             self._candidates = [*loaded, *hidden]
 
@@ -76,28 +80,29 @@ class Selection:
         return [n for n in self.hidden if self._unlock_only is None or n in self._unlock_only]
 
     def result(self, view: View, unlocked: list[str], released: list[str]) -> SearchResult:
-        tools, limit = view.catalogue.tools, view.catalogue.config.description_max_chars
+        limit = view.index.config.description_max_chars
+        tools = filter(None, map(view.tool, self.hidden))
         visible, hidden = view.counts()
         placed = {*self.hidden, *self.loaded}
         return SearchResult(
             query=self._request.query,
-            matches=[_match(n, tools[n].description, limit, n in unlocked) for n in self.hidden],
+            matches=[_match(t.name, t.description, limit, t.name in unlocked) for t in tools],
             newly_unlocked=unlocked,
             already_loaded=self._local_or_exempt + [n for n in self.loaded if n not in released],
             unknown=self._unknown,
             visible_global_count=visible,
             hidden_global_count=hidden,
             released=released,
-            left_out=[n for n in self.named if n not in placed and view.permits(n)][:MAX_NAMES],
+            left_out=[n for n in self.named if n not in placed and view.findable(n)][:MAX_NAMES],
         )
 
     def _pick(self, view: View, ranked: Iterable[str]) -> tuple[list[str], list[str]]:
         """The hidden and the loaded tools, up to where the places for hidden ones are full."""
         hidden: list[str] = []
-        loaded = [name for name in self.named if view.permits(name) and view.has(name)]
-        seen, places = set(loaded), view.catalogue.config.max_results
+        loaded = [name for name in self.named if view.findable(name) and view.has(name)]
+        seen, places = set(loaded), view.index.config.max_results
         for name in chain(self.named, ranked):
-            if name not in seen and view.permits(name):
+            if name not in seen and view.findable(name):
                 seen.add(name)
                 if not view.has(name):
                     hidden.append(name)

@@ -1,78 +1,147 @@
-"""The catalogue as one agent may know it."""
+"""The tools as one agent may know them."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 
 from palette.manager.allow_list import AllowList
-from palette.manager.catalogue import Catalogue
+from palette.manager.config import TOOL_SEARCH
 from palette.manager.results import Explanation
-from palette.runtime import Access, ToolRuntime
+from palette.manager.scope_index import Tally
+from palette.manager.tool_index import ToolIndex
+from palette.runtime import Access, Tool, ToolRuntime
 
 
 class View:
-    """Tells hidden from forbidden. It holds while the runtime's lock does; later it is a hint."""
+    """Asks the runtime what the agent would have without the palette, to tell hidden from forbidden.
 
-    def __init__(self, runtime: ToolRuntime, catalogue: Catalogue, allow_list: AllowList) -> None:
-        self._runtime = runtime
-        self.catalogue = catalogue
-        self.allow_list = allow_list
-        self._local = allow_list.agent.local_tools
-        self._host_bindings = [
-            binding
-            for binding in runtime.restrictions(allow_list.agent)
-            if not isinstance(binding.restriction, AllowList)
+    Its answers hold while the runtime's lock is held. After that they are only a hint.
+    """
+
+    def __init__(
+        self, runtime: ToolRuntime, index: ToolIndex, allow_list: AllowList, for_program: bool
+    ) -> None:
+        self._lock = runtime.batch()
+        self._resolver = resolver = runtime.resolver(allow_list.agent)
+        resolver.bindings = [
+            b for b in resolver.bindings if not isinstance(b.restriction, AllowList)
         ]
+        self._unruled = not resolver.bindings and not resolver.filters
+        # A search serves the next request, unless a program makes it or only a program can.
+        self._for_request = not for_program and resolver.passes_filters(TOOL_SEARCH)
+        self.index = index
+        self.allow_list = allow_list
+        self.scopes = [index.of(scope) for scope in resolver.scopes]
+
+    def tool(self, name: str) -> Tool | None:
+        """The tool, if the palette manages it and a search may give it to the agent."""
+        if self._unruled:
+            return self._managed(name)
+        with self._lock:  # the ranker asks from outside the lock, which restrictions are promised
+            tool = self._managed(name)
+            return tool if tool and self._admits(name) else None
+
+    def findable(self, name: str) -> bool:
+        return self.tool(name) is not None
 
     def permits(self, name: str) -> bool:
-        """Whether `name` is a global tool that the agent has or could unlock."""
-        is_global = name in self.catalogue.tools and name not in self._local
-        return is_global and not (self._host_bindings and self.forbidder(name))
+        """Whether the palette manages the tool, and the host lets the agent call it."""
+        return bool(self._managed(name)) and not self.forbidder(name)
 
     def forbidder(self, name: str) -> str | None:
         """The id of the nearest agent on which the host forbids `name`."""
-        with self._runtime.batch():
-            for binding in self._host_bindings:
-                if binding.access(name) < Access.CALLABLE:
-                    return binding.owner.id
-        return None
+        return next((binding.owner.id for binding in self._resolver.withholding(name)), None)
 
     def has(self, name: str) -> bool:
         """Whether a permitted tool is loaded."""
-        return name in self.allow_list.unlocks or name in self.catalogue.baseline
+        return name in self.allow_list.unlocks or not self.index.defers(name)
 
-    def is_outside(self, name: str) -> bool:
+    def is_unmanaged(self, name: str) -> bool:
         """Whether `name` is a local or an exempt tool, which the agent has whatever we do."""
-        return name in self._local or bool((tool := self._runtime.get(name)) and tool.exempt)
+        found = self._resolver.resolve(name)
+        return found is not None and (found.scope is None or found.tool.exempt)
 
-    def resolve(self, name: str) -> list[str]:
-        """The permitted tool of this very name, or else all that go by it."""
-        if self.permits(name):
+    def is_at_hand(self, name: str) -> bool:
+        """Whether `name` is an unmanaged tool that a search may say the agent has."""
+        passes = self._resolver.passes_filters
+        return self.is_unmanaged(name) and (not self._for_request or passes(name))
+
+    def matching(self, name: str, accept: Callable[[str], bool]) -> list[str]:
+        """The accepted tool of this very name, or else all that go by it."""
+        if accept(name):
             return [name]
-        return [*filter(self.permits, self.catalogue.called(name))]
+        alias = name.casefold()
+        named = {each for scope in self.scopes for each in scope.aliases.get(alias, ())}
+        return [*filter(accept, sorted(named))]
 
-    def deferred_groups(self) -> Counter[str | None]:
-        """How many permitted tools of each group are deferred, unlocked ones included."""
-        tools, defers = self.catalogue.tools, self.catalogue.defers
-        groups = self.catalogue.deferred_groups(self._host_bindings)
-        shadowed = [n for n in self._local if n in tools and defers(n) and not self.forbidder(n)]
-        return groups - Counter(tools[name].group for name in shadowed) if shadowed else groups
+    def sharers(self, name: str) -> Iterator[AllowList]:
+        """The ancestors that may learn of this tool: none above the owner of its scope."""
+        found = self._resolver.resolve(name)
+        if found and found.scope:  # one that is not registered may yet come in any scope
+            allow_list = self.allow_list
+            while allow_list.parent and allow_list.agent is not found.scope.owner:
+                allow_list = allow_list.parent
+                yield allow_list
+
+    def hidden(self) -> list[Tool]:
+        names = {n for scope in self.scopes for group in scope.groups.values() for n in group}
+        return [*filter(None, map(self.tool, sorted(names - self.allow_list.unlocks.keys())))]
+
+    def tally(self) -> Tally:
+        """How many findable tools are in the baseline, and how many are deferred in each group."""
+        rules = self._resolver.cache_key()
+        key = None if rules is None else (rules, self._for_request)
+        tallies = [s.tally(None if self._unruled else self._admits, key) for s in self.scopes]
+        shadowed = [tool for tool in self._shadowed() if self._admits(tool.name)]
+        if len(tallies) == 1 and not shadowed:
+            return tallies[0]
+        deferred = Counter[str | None]()
+        for tally in tallies:
+            deferred.update(tally.deferred)
+        twice = [tool.group for tool in shadowed if self.index.defers(tool.name)]
+        deferred.subtract(twice)
+        baseline = sum(tally.baseline for tally in tallies) - (len(shadowed) - len(twice))
+        return Tally(baseline, +deferred)
 
     def counts(self) -> tuple[int, int]:
-        """How many global tools are visible, and how many hidden."""
-        baseline = self.catalogue.baseline
-        unlocked = sum(map(self.permits, self.allow_list.unlocks.keys() - baseline))
-        visible = sum(map(self.permits, baseline)) + unlocked
-        return visible, self.deferred_groups().total() - unlocked
+        """How many findable tools are loaded, and how many hidden."""
+        baseline, deferred = self.tally()
+        unlocks = self.allow_list.unlocks
+        unlocked = sum([self.index.defers(name) and self.findable(name) for name in unlocks])
+        return baseline + unlocked, deferred.total() - unlocked
 
     def explain(self, name: str) -> Explanation:
         about = {"agent": self.allow_list.agent.id, "name": name}
-        if self.is_outside(name):
-            return Explanation(**about, status="local" if name in self._local else "baseline")
-        if name not in self.catalogue.tools:
+        found = self._resolver.resolve(name)
+        if found is None:
             return Explanation(**about, status="not_registered")
-        if owner := self.forbidder(name):
-            return Explanation(**about, status="forbidden", by=owner)
-        if name in self.catalogue.baseline:
+        if found.access < Access.CALLABLE:
+            return Explanation(**about, status="forbidden", by=self.forbidder(name))
+        if not (self.findable(name) or self.is_at_hand(name)):
+            return Explanation(**about, status="filtered")
+        if found.scope is None:
+            return Explanation(**about, status="local")
+        if found.tool.exempt or not self.index.defers(name):
             return Explanation(**about, status="baseline")
         if unlock := self.allow_list.unlocks.get(name):
             return Explanation(**about, status="unlocked", by=unlock.by)
         return Explanation(**about, status="hidden")
+
+    def _managed(self, name: str) -> Tool | None:
+        found = self._resolver.resolve(name)
+        return found.tool if found and found.scope and not found.tool.exempt else None
+
+    def _admits(self, name: str) -> bool:
+        access = self._resolver.access(name)
+        if self._for_request:
+            return access is Access.DECLARED and self._resolver.passes_filters(name)
+        return access >= Access.CALLABLE
+
+    def _shadowed(self) -> Iterator[Tool]:
+        """The managed tools that a nearer tool of the same name hides."""
+        nearer = [self._resolver.local]
+        for scope in self._resolver.scopes:
+            names = {
+                name for tools in nearer if tools for name in tools.keys() & scope.tools.keys()
+            }
+            yield from (scope.tools[name] for name in names - scope.exempt)
+            nearer.append(scope.tools)

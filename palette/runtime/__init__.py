@@ -1,13 +1,15 @@
 """Owns tools and agents, decides what an agent sees, and runs calls."""
 
 from palette.runtime.agents import Agent
-from palette.runtime.call import OnProgress, ToolCall
+from palette.runtime.call import Ask, OnProgress, Proceed, ToolCall
 from palette.runtime.core import ToolRuntime
 from palette.runtime.handle import Handle
 from palette.runtime.patterns import Patterns
 from palette.runtime.references import resolve_ref
-from palette.runtime.restrictions import Access, Binding, NameFilter, Restriction
-from palette.runtime.result import ErrorCode, ImageContent, TextContent, ToolResult
+from palette.runtime.resolve import Resolution, Resolver
+from palette.runtime.restrictions import Access, Binding, Restriction
+from palette.runtime.result import ErrorCode, ImageContent, Pending, TextContent, ToolResult
+from palette.runtime.scope import Scope
 from palette.runtime.signals import Signal
 from palette.runtime.source import ToolSource
 from palette.runtime.threads import run_blocking
@@ -22,7 +24,12 @@ __all__ = [
     "ErrorCode",
     "Handle",
     "ImageContent",
-    "NameFilter",
+    "Ask",
+    "Pending",
+    "Proceed",
+    "Resolution",
+    "Resolver",
+    "Scope",
     "OnProgress",
     "Patterns",
     "Restriction",

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import blinker
 
-from palette.runtime.call import Guard
+from palette.runtime.call import OnProgress
 from palette.runtime.handle import Handle
+from palette.runtime.hooks import Hooks
 from palette.runtime.restrictions import Restriction
+from palette.runtime.result import ToolResult
+from palette.runtime.scope import Scope
 from palette.runtime.tool import Tool
 
 if TYPE_CHECKING:
@@ -20,31 +23,64 @@ _TRANSLATE = "Send it, or give follow() a translate function that returns it."
 class Agent:
     """One conversation's place in the tree. Made by `runtime.agents.create`."""
 
-    def __init__(self, agents: "Agents", id: str, parent: "Agent | None") -> None:
+    def __init__(self, agents: "Agents", id: str, parent: "Agent | None", context: Any) -> None:
         self._agents = agents
         self._id = id
         self._parent = parent
+        self._context = parent._context if context is None and parent else context
         self._alive = True
         self._children: dict[str, Agent] = {}
         self._tools: dict[str, Tool] = {}
-        self._restrictions: dict[object, Restriction] = {}
-        self._guards: dict[object, Guard] = {}
+        self._restrictions: dict[int, Restriction] = {}
+        # Most agents have none of these, so they are made when they are first needed.
+        self._scope: Scope | None = None
+        self._private_scope: Scope | None = None
+        self._hooks: Hooks | None = None
 
     @property
     def id(self) -> str:
+        """The id, which no other living agent has."""
         return self._id
 
     @property
     def parent(self) -> "Agent | None":
+        """The parent, or None for a root."""
         return self._parent
 
     @property
+    def context(self) -> Any:
+        """The object that it was created with, or else its parent's. The model never sees it."""
+        return self._context
+
+    @property
     def alive(self) -> bool:
+        """False once it is disposed."""
         return self._alive
 
     @property
     def local_tools(self) -> Mapping[str, Tool]:
+        """The tools that were registered with `agent=`, by name."""
         return MappingProxyType(self._tools)
+
+    async def execute(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        id: str | None = None,
+        approved: bool = False,
+    ) -> ToolResult:
+        """`ToolRuntime.execute` as this agent. No missing agent can turn it into the host."""
+        return await self._agents._runtime.execute(
+            name, arguments, self, on_progress=on_progress, id=id, approved=approved
+        )
+
+    def execute_sync(
+        self, name: str, arguments: Mapping[str, Any] | None = None, **options: Any
+    ) -> ToolResult:
+        """`execute` for sync code, with the same options."""
+        return self._agents._runtime.execute_sync(name, arguments, self, **options)
 
     def lineage(self) -> Iterator["Agent"]:
         """This agent, then its ancestors up to the root."""
@@ -63,6 +99,12 @@ class Agent:
     def __exit__(self, *exc_info: object) -> None:
         self.dispose()
 
+    def _end(self) -> None:
+        self._alive = False
+        for attached in (self._children, self._tools, self._restrictions):
+            attached.clear()
+        self._scope = self._private_scope = self._hooks = None
+
     def __repr__(self) -> str:
         return f"<Agent {self._id!r}{'' if self._alive else ' (disposed)'}>"
 
@@ -75,8 +117,29 @@ class Agents:
         self._living: dict[str, Agent] = {}
         self._arriving: set[Agent] = set()  # alive, but their `created` receivers are still running
 
-    def create(self, id: str, parent: Agent | str | None = None) -> Agent:
-        """Add an agent. If a `created` receiver raises, so does this, and nothing remains."""
+    def create(
+        self,
+        id: str,
+        parent: Agent | str | None = None,
+        *,
+        context: Any = None,
+        setup: Callable[[Agent], object] | None = None,
+    ) -> Agent:
+        """Add an agent.
+
+        Args:
+            id: An id that no living agent has.
+            parent: The agent whose restrictions, guards and scopes it inherits.
+            context: What handlers and guards read as `call.context`. By default, the parent's.
+            setup: Called with the agent, under the runtime's lock, before anyone hears of it.
+
+        Returns:
+            The agent. Dispose it, or use it in a `with` block.
+
+        Raises:
+            ValueError: The id is taken, or the parent is not alive. What `setup` or an
+                `agent_created` receiver raises is raised too, and no agent remains.
+        """
         if not isinstance(id, str) or not id:
             raise ValueError(f"An agent's id must be a non-empty string, not {id!r}.")
         with self._runtime.batch():
@@ -87,12 +150,14 @@ class Agents:
                     f"Cannot create agent {id!r}: its parent {parent!r} is not a living agent of "
                     "this runtime. Create the parent first."
                 )
-            agent = Agent(self, id, None if parent is None else self._find(parent))
+            agent = Agent(self, id, None if parent is None else self._find(parent), context)
             self._living[id] = agent
             if agent._parent is not None:
                 agent._parent._children[id] = agent
             self._arriving.add(agent)
             try:
+                if setup:
+                    setup(agent)
                 self._introduce(agent)
             except BaseException:
                 agent.dispose()
@@ -102,6 +167,7 @@ class Agents:
             return agent
 
     def get(self, id: str) -> Agent | None:
+        """The living agent with this id, or None. To the runtime's methods, None is the host."""
         with self._runtime.batch():
             agent = self._living.get(id)
             return None if agent in self._arriving else agent
@@ -122,9 +188,16 @@ class Agents:
     ) -> Handle:
         """Mirror a host's signals, sent with `agent_id` and, for a child, `parent_id`.
 
-        `translate(sender, **payload)` returns a dict of those two for any other payload.
-        Repeated events and disposals of unknown agents are ignored. Disposing the handle stops
-        the mirroring and leaves the agents as they are.
+        Repeated events and disposals of unknown agents are ignored.
+
+        Args:
+            created: Sent when an agent starts. It may carry a `context` too.
+            disposed: Sent when an agent ends.
+            translate: For any other payload. `translate(sender, **payload)` returns a dict with
+                those keys.
+
+        Returns:
+            A handle that stops the mirroring, and leaves the agents as they are.
         """
 
         def read(sender: object, payload: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -143,7 +216,7 @@ class Agents:
             with self._runtime.batch():
                 known = self._living.get(id)
                 if known is None:
-                    self.create(id, parent_id)
+                    self.create(id, parent_id, context=ids.get("context"))
                 elif (known.parent and known.parent.id) != parent_id:
                     raise ValueError(
                         f"Agent {id!r} was announced again, with another parent ({parent_id!r}). "
@@ -201,9 +274,7 @@ class Agents:
             subtree = [root]
             for agent in subtree:  # it grows as we go; recursion would limit the tree's depth
                 subtree += agent._children.values()
-                agent._alive = False
                 del self._living[agent.id]
-                for attached in (agent._children, agent._tools, agent._restrictions, agent._guards):
-                    attached.clear()
+                agent._end()
             for agent in reversed(subtree):
                 self._runtime.signals.agent_disposed.notify(self._runtime, agent=agent)

@@ -1,8 +1,11 @@
-"""One call, as handlers and guards see it."""
+"""One call, as handlers, guards and wrappers see it."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, dataclass, field
+from secrets import token_hex
+from typing import TYPE_CHECKING, Any, Protocol
+
+from palette.runtime.result import ToolResult
 
 if TYPE_CHECKING:
     from palette.runtime.agents import Agent
@@ -10,14 +13,36 @@ if TYPE_CHECKING:
 OnProgress = Callable[[float, float | None, str | None], object]
 
 
+def new_call_id() -> str:
+    return f"call_{token_hex(12)}"
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class ToolCall:
+    """One call of a tool.
+
+    Attributes:
+        name: The tool's registered name, however the model spelt it.
+        arguments: A JSON object. Guards and handlers get it after validation.
+        agent: Who calls. None is the host itself.
+        parent: The call whose handler made this one.
+        id: The provider's id for the call, or a fresh one.
+        approved: Whether someone has said yes to this call's `Ask`.
+    """
+
     name: str
     arguments: dict[str, Any]
     agent: "Agent | None"
     parent: "ToolCall | None"
-    """The call whose handler made this one."""
     _on_progress: OnProgress | None = field(default=None, repr=False)
+    _: KW_ONLY
+    id: str = field(default_factory=new_call_id)
+    approved: bool = False
+
+    @property
+    def context(self) -> Any:
+        """The calling agent's context, such as its user or tenant. None for the host."""
+        return self.agent.context if self.agent else None
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
         """Tell the caller how far the work is, if it asked."""
@@ -25,4 +50,18 @@ class ToolCall:
             self._on_progress(done, total, message)
 
 
-Guard = Callable[[ToolCall], str | Awaitable[str | None] | None]
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """A guard's answer that a call needs approval. `reason` is shown to whoever decides."""
+
+    reason: str
+
+
+class Proceed(Protocol):
+    """Runs the rest of a call. Pass a copy of the call to change its arguments."""
+
+    def __call__(self, call: ToolCall = ..., /) -> Awaitable[ToolResult]: ...
+
+
+Guard = Callable[[ToolCall], str | Ask | Awaitable[str | Ask | None] | None]
+Wrapper = Callable[[ToolCall, Proceed], Awaitable[ToolResult]]

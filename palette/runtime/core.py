@@ -1,44 +1,50 @@
-"""The runtime: one answer to what an agent sees, for listing, lookup and execution alike."""
+"""The runtime, which owns the tools and the agents."""
 
-import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar, overload
 
-from pydantic_core import from_json, to_json
-
 from palette.runtime.agents import Agent, Agents
-from palette.runtime.call import Guard, OnProgress, ToolCall
-from palette.runtime.execution import ask_guards, current_call, run_handler
+from palette.runtime.call import Guard, OnProgress, ToolCall, Wrapper
+from palette.runtime.execution import Execution, current_call
 from palette.runtime.handle import Handle
+from palette.runtime.hooks import Chain, Hooks, chain
+from palette.runtime.lock import RuntimeLock
 from palette.runtime.patterns import Patterns
-from palette.runtime.registry import Registry
+from palette.runtime.resolve import RequestFilter, Resolver
 from palette.runtime.restrictions import Access, Binding, NameFilter, Restriction
 from palette.runtime.result import ToolResult
-from palette.runtime.signals import Batch, RuntimeSignals
+from palette.runtime.scope import ChangeLog, Scope
+from palette.runtime.signals import RuntimeSignals
 from palette.runtime.threads import run_blocking
-from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema
-from palette.runtime.validation import check_arguments, invalid_arguments
-
-logger = logging.getLogger("palette")
+from palette.runtime.tool import Tool, ToolSchema
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class ToolRuntime:
-    """Owns the global tools and the agents.
+    """Owns the tools and the agents, decides what each agent sees, and runs calls.
 
     Wherever a method takes an agent, it takes its id too. No agent means the host itself, which
-    is unrestricted; a disposed agent has no tools.
+    is unrestricted. A disposed agent has no tools.
+
+    Attributes:
+        agents: The living agents.
+        signals: The blinker signals that tell plugins of changes and calls.
     """
 
     def __init__(self) -> None:
-        self._registry = Registry(lambda **names: self.signals.tools_changed.notify(self, **names))
-        self._lock = Batch(self._registry.before, self._registry.announce)
-        self._guards: dict[object, Guard] = {}
-        self._request_filters: dict[object, Callable[[Agent | None, str], bool]] = {}
+        self._global = Scope(None)
+        self._changes = ChangeLog(
+            self._global, lambda **names: self.signals.tools_changed.notify(self, **names)
+        )
+        self._lock = RuntimeLock(self._changes.before, self._changes.announce)
+        self._keys = count()
+        self._hooks = Hooks()
+        self._filters: dict[int, RequestFilter] = {}
         self.signals: RuntimeSignals = RuntimeSignals(self._lock)
         self.agents = Agents(self)
 
@@ -52,28 +58,57 @@ class ToolRuntime:
 
     # Attachments
 
-    def register(self, tool: Tool, agent: Agent | str | None = None) -> Handle:
-        """Add a global tool, or one that only `agent` sees and no restriction touches."""
+    def register(
+        self,
+        tool: Tool,
+        agent: Agent | str | None = None,
+        *,
+        scope: Agent | str | None = None,
+        inherited: bool = True,
+    ) -> Handle:
+        """Add a tool. Without `agent` or `scope`, it is global.
+
+        Args:
+            tool: The tool to add.
+            agent: Makes it local: this agent alone has it, always, whatever its restrictions.
+            scope: To this agent and its descendants it is as a global tool. Nobody else can
+                learn of it. Where scopes share a name, the nearest wins.
+            inherited: False keeps a scoped tool from the scope's descendants.
+
+        Returns:
+            A handle that removes the tool. A local or scoped tool also ends with its agent.
+
+        Raises:
+            ValueError: The name is taken there, or the agent is not alive.
+        """
         if not isinstance(tool, Tool):
             raise TypeError(f"Expected a Tool, not {tool!r}. For a function, use runtime.tool.")
+        if scope is not None and agent is not None:
+            raise ValueError("Pass agent= for a local tool or scope= for a scoped one, not both.")
+        if scope is None and not inherited:
+            raise ValueError("inherited=False is for a scoped tool. Pass scope= too.")
         with self._lock:
-            tools = self._registry.tools if agent is None else self.agents.require(agent)._tools
-            if tool.name in tools:
-                raise ValueError(
-                    f"A tool named {tool.name!r} is already registered. "
-                    "Dispose its handle first, or pick another name."
-                )
             if agent is not None:
-                return self._attach(tools, tool, key=tool.name)
-            self._registry.add(tool)
-            return Handle(partial(self._registry.remove, tool.name), self._lock)
+                local = self.agents.require(agent)._tools
+                _check_free(tool.name, local)
+                return self._attach(local, tool, key=tool.name)
+            table = self._scope(scope, inherited)
+            _check_free(tool.name, table.tools)
+            table._add(tool)
+            self._announce(table, tool.name, added=tool)
+            return Handle(partial(self._unregister, table, tool), self._lock)
 
     @overload
     def tool(self, function: Function, /, **fields: Any) -> Function: ...
     @overload
     def tool(self, /, **fields: Any) -> Callable[[Function], Function]: ...
     def tool(self, function: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
-        """Decorator that registers a typed function for good. `fields` are those of `Tool`."""
+        """Register a typed function as a global tool, for good. Use it as a decorator.
+
+        Args:
+            function: The function, which is returned unchanged.
+            fields: Fields of `Tool`, which override what is read from the function.
+        """
         if function is None:
             return partial(self.tool, **fields)
         self.register(Tool.from_function(function, **fields))
@@ -85,10 +120,18 @@ class ToolRuntime:
         allow: Iterable[str] | Restriction | None = None,
         deny: Iterable[str] | None = None,
     ) -> Handle:
-        """Narrow the global tools of `agent` and its descendants. Restrictions intersect.
+        """Narrow the global and scoped tools of an agent and its descendants.
 
-        `allow` and `deny` hold names or `*` patterns, and deny wins. A plugin passes its own
-        `Restriction` as `allow`.
+        Args:
+            agent: The agent. Its restrictions and those of its ancestors intersect.
+            allow: Names or `*` patterns, or a plugin's own `Restriction`.
+            deny: Names or `*` patterns. They win over `allow`.
+
+        Returns:
+            A handle that lifts the restriction.
+
+        Raises:
+            ValueError: Neither list is given, or the agent is not alive.
         """
         if allow is None and deny is None:
             raise ValueError("restrict() needs allow or deny. To allow nothing, pass allow=[].")
@@ -100,50 +143,108 @@ class ToolRuntime:
             return self._attach(self.agents.require(agent)._restrictions, allow)
 
     def guard(self, fn: Guard, agent: Agent | str | None = None) -> Handle:
-        """Ask `fn(call)` before each call, or each of `agent` and its descendants.
+        """Ask `fn(call)` before each call, once its arguments are validated.
 
-        It returns a reason to deny, or None. A guard that raises denies. A sync guard runs on
-        the caller's event loop, so one that waits, as for approval, should be async.
+        Args:
+            fn: Returns None to allow, a reason to deny, or an `Ask`. If it raises, that denies.
+                A sync guard runs on the caller's event loop, so one that waits should be async.
+            agent: Limits the guard to the calls of this agent and its descendants.
+
+        Returns:
+            A handle that removes the guard.
         """
         with self._lock:
-            guards = self._guards if agent is None else self.agents.require(agent)._guards
-            return self._attach(guards, fn)
+            return self._attach(self._hooks_of(agent).guards, fn)
 
-    def filter_requests(self, keep: Callable[[Agent | None, str], bool]) -> Handle:
-        """Leave a tool out of `schemas`, and nothing else, unless `keep(agent, name)`."""
+    def around(self, fn: Wrapper, agent: Agent | str | None = None) -> Handle:
+        """Wrap each call, refusals included: for tracing, retries and redaction.
+
+        Args:
+            fn: An `async def fn(call, proceed)` that returns a `ToolResult`, usually that of
+                `await proceed(call)`. The first one attached is outermost.
+            agent: Limits the wrapper to the calls of this agent and its descendants.
+
+        Returns:
+            A handle that removes the wrapper.
+        """
         with self._lock:
-            return self._attach(self._request_filters, keep)
+            return self._attach(self._hooks_of(agent).wrappers, fn)
 
-    def _attach(self, attached: dict[Any, T], item: T, key: object = None) -> Handle:
-        key = key or object()
-        attached[key] = item
-        return Handle(partial(attached.pop, key, None), self._lock)
+    def pause_on(self, exception: type[Exception], agent: Agent | str | None = None) -> Handle:
+        """Name an exception by which a framework pauses a run, so that it is not a failure.
+
+        From a guard it counts as an `Ask`. It is never logged, and is kept in `result.exception`
+        for the adapter to raise again.
+
+        Args:
+            exception: The exception's class.
+            agent: Limits this to the calls of this agent and its descendants.
+
+        Returns:
+            A handle that undoes this.
+        """
+        with self._lock:
+            return self._attach(self._hooks_of(agent).pauses, exception)
+
+    def filter_requests(
+        self,
+        keep: Callable[[Agent | None, str], bool],
+        *,
+        cache_key: Callable[[Agent | None], Hashable] | None = None,
+    ) -> Handle:
+        """Leave tools out of requests, even exempt and local ones. They can still be called.
+
+        Args:
+            keep: Called with an agent and a tool's name. False leaves the tool out.
+            cache_key: Gives a value that is the same for agents that get the same answers. With
+                it, a search need not ask about every tool in order to count them.
+
+        Returns:
+            A handle that removes the filter.
+        """
+        with self._lock:
+            return self._attach(self._filters, RequestFilter(keep, cache_key))
 
     # What an agent sees
 
-    def tools(self, agent: Agent | str | None = None) -> list[Tool]:
-        """The tools that `agent` sees, in request order."""
-        with self._lock:
-            registered = self._registry.tools
-            if agent is None:
-                return [registered[name] for name in sorted(registered)]
-            if isinstance(agent, Agent) and not agent.alive:
-                return []
-            agent = self.agents.require(agent)
-            places = self._declared(agent) | dict.fromkeys(
-                [*self._registry.exempt, *agent._tools], 0
-            )
-            order = sorted(places, key=lambda name: (places[name], name))
-            return [agent._tools.get(name) or registered[name] for name in order]
+    def resolver(self, agent: Agent | str | None = None) -> Resolver:
+        """For plugins: the object that says what each name is for `agent`. Use it in `batch()`.
 
-    def schemas(self, agent: Agent | str | None = None) -> list[ToolSchema]:
-        """What the next request of `agent` declares."""
+        Raises:
+            ValueError: The agent is not alive.
+        """
+        with self._lock:
+            filters = [*self._filters.values()]
+            if agent is None:
+                return Resolver(None, {}, [self._global], [], filters)
+            agent = self.agents.require(agent)
+            scopes = [agent._private_scope] if agent._private_scope else []
+            bindings = []
+            for owner in agent.lineage():
+                if owner._scope:
+                    scopes.append(owner._scope)
+                for restriction in owner._restrictions.values():
+                    bindings.append(Binding(owner, restriction, owner is not agent))
+            return Resolver(agent, agent.local_tools, [*scopes, self._global], bindings, filters)
+
+    def tools(self, agent: Agent | str | None = None) -> list[Tool]:
+        """The tools that `agent` sees, in request order, before request filters apply."""
+        with self._lock:
+            gone = isinstance(agent, Agent) and not agent.alive
+            return [] if gone else self.resolver(agent).visible()
+
+    def requested(self, agent: Agent | str | None = None) -> list[Tool]:
+        """The tools that the next request of `agent` declares, in order."""
         with self._lock:
             tools = self.tools(agent)
-            asker = self.agents.require(agent) if isinstance(agent, str) else agent
-            for keep in self._request_filters.values():
-                tools = [tool for tool in tools if keep(asker, tool.name)]
-        return [tool.declaration() for tool in tools]
+            if tools and self._filters:
+                resolver = self.resolver(agent)
+                return [tool for tool in tools if resolver.passes_filters(tool.name)]
+            return tools
+
+    def schemas(self, agent: Agent | str | None = None) -> list[ToolSchema]:
+        """The definitions for the next request of `agent`. They are copies."""
+        return [tool.declaration() for tool in self.requested(agent)]
 
     def instructions(self, agent: Agent | str) -> str:
         """What the tools that `agent` sees have to say in its system prompt."""
@@ -152,63 +253,37 @@ class ToolRuntime:
         return "\n\n".join(filter(None, texts))
 
     def get(self, name: str, agent: Agent | str | None = None) -> Tool | None:
-        """The tool, if `agent` can call it."""
+        """The tool of this name, if `agent` can call it."""
         with self._lock:
-            tool = self._registry.tools.get(name)
-            if agent is None:
-                return tool
-            caller = self.agents._find(agent)
-            if caller is None:
+            if agent is not None and self.agents._find(agent) is None:
                 return None
-            if name in caller._tools:
-                return caller._tools[name]
-            if tool is None or tool.exempt:
-                return tool
-            return None if self.restrictions(caller, withholding=name) else tool
+            found = self.resolver(agent).resolve(name)
+            return found.tool if found and found.access >= Access.CALLABLE else None
 
     def restrictions(self, agent: Agent | str, withholding: str | None = None) -> list[Binding]:
-        """The restrictions on `agent` and its ancestors, nearest first.
+        """The restrictions on an agent and its ancestors, nearest first.
 
-        With `withholding`, only those that keep the agent from calling a global of that name.
+        Args:
+            agent: A living agent.
+            withholding: Gives only those that keep the agent from calling a tool of this name.
         """
         with self._lock:
-            agent = self.agents.require(agent)
-            bindings = [
-                Binding(owner, restriction, owner is not agent)
-                for owner in agent.lineage()
-                for restriction in owner._restrictions.values()
-            ]
-            if withholding is None:
-                return bindings
-            return [b for b in bindings if b.access(withholding) < Access.CALLABLE]
+            resolver = self.resolver(self.agents.require(agent))
+            return (
+                [*resolver.bindings] if withholding is None else resolver.withholding(withholding)
+            )
 
     def unannounced(self) -> list[str]:
-        """Names whose change has yet to reach every `tools_changed` receiver.
-
-        A plugin that caches the catalogue needs them to answer rightly inside a batch.
-        """
+        """The names of global tools whose change has yet to reach every `tools_changed` receiver."""
         with self._lock:
-            return [*self._registry.announcing, *self._registry.before]
-
-    def _declared(self, agent: Agent) -> dict[str, int]:
-        """The global tools that every restriction declares, each with its place in a request."""
-        registered, bindings = self._registry.tools, self.restrictions(agent)
-        offered = [restriction.listing() for restriction in agent._restrictions.values()]
-        listings = [listing for listing in offered if listing is not None]
-        # Any listing holds all that can be declared, so the shortest spares a scan of the rest.
-        candidates = min(listings, key=len, default=registered)
-        return {
-            name: max((listing.get(name, 0) for listing in listings), default=0)
-            for name in candidates
-            if name in registered and all(b.access(name) is Access.DECLARED for b in bindings)
-        }
+            return [*self._changes.announcing, *self._changes.before]
 
     # Calls
 
     @property
     def current_call(self) -> ToolCall | None:
         """The call whose handler is running in this task or thread."""
-        return current_call.get()
+        return current_call()
 
     async def execute(
         self,
@@ -217,26 +292,25 @@ class ToolRuntime:
         agent: Agent | str | None = None,
         *,
         on_progress: OnProgress | None = None,
+        id: str | None = None,
+        approved: bool = False,
     ) -> ToolResult:
-        """Look up, validate, ask the guards, and run within the deadline. Only cancellation raises.
+        """Look a tool up, validate the arguments, ask the guards, and run it within its deadline.
 
-        `on_progress(done, total, message)` is called on the handler's thread.
+        Args:
+            name: The tool's registered name.
+            arguments: A JSON object.
+            agent: Who calls. None is the unrestricted host, so in a service use `agent.execute`.
+            on_progress: Called with `done`, `total` and `message`, on the handler's thread.
+            id: The provider's id for the call. By default it gets a fresh one.
+            approved: Answers every `Ask` of this call, but none of the calls nested in it.
+
+        Returns:
+            The result. A failure is a result too: only the caller's cancellation raises.
         """
         if self._lock.held_here:
             return _under_lock(name)
-        with self._lock:
-            caller = None if agent is None else self.agents._find(agent)
-            found = self._look_up(name, agent)
-        try:
-            copied = _json_object(arguments)
-        except ValueError as error:
-            copied = {}
-            if isinstance(found, Tool):
-                found = invalid_arguments(name, [((), str(error))])
-        call = ToolCall(name, copied, caller, current_call.get(), on_progress)
-        result = await self._run(found, call) if isinstance(found, Tool) else found
-        self.signals.tool_called.notify(self, call=call, result=result)
-        return result
+        return await Execution(self, agent, name, arguments, id, approved, on_progress).run()
 
     def execute_sync(
         self,
@@ -245,62 +319,61 @@ class ToolRuntime:
         agent: Agent | str | None = None,
         *,
         on_progress: OnProgress | None = None,
+        id: str | None = None,
+        approved: bool = False,
     ) -> ToolResult:
-        """`execute` for sync code, sync handlers included."""
+        """`execute` for sync code, including sync handlers that call other tools."""
         if self._lock.held_here:
             return _under_lock(name)
-        return run_blocking(self.execute(name, arguments, agent, on_progress=on_progress))
+        return run_blocking(
+            self.execute(name, arguments, agent, on_progress=on_progress, id=id, approved=approved)
+        )
 
-    def _look_up(self, name: str, agent: Agent | str | None) -> Tool | ToolResult:
-        if not isinstance(name, str):
-            return _unknown(repr(name))
-        try:
-            with self._lock:
-                return self.get(name, agent) or self._refusal(name, agent)
-        except Exception as error:
-            logger.exception("A restriction failed on %r", name)
-            return ToolResult.error("denied", f"A restriction failed with {error!r}.")
+    def _attach(self, attached: dict[Any, T], item: T, key: str | None = None) -> Handle:
+        slot = key or next(self._keys)
+        attached[slot] = item
+        return Handle(partial(attached.pop, slot, None), self._lock)
 
-    def _refusal(self, name: str, agent: Agent | str | None) -> ToolResult:
-        """Words why `get` gave nothing."""
-        if agent is not None and self.agents._find(agent) is None:
-            text = f"{agent!r} is not a living agent, so it has no tools."
-            return ToolResult.error("unknown_tool", text)
-        if agent is not None and name in self._registry.tools:
-            hints = [b.restriction.refusal(name) for b in self.restrictions(agent, name)]
-            # A hint would give away a tool that another restriction wants to keep secret.
-            if hints and all(hints):
-                return ToolResult.error("not_unlocked", str(hints[0]))
-        return _unknown(name)
+    def _scope(self, owner: Agent | str | None, inherited: bool) -> Scope:
+        if owner is None:
+            return self._global
+        agent = self.agents.require(owner)
+        if inherited:
+            agent._scope = agent._scope or Scope(agent)
+            return agent._scope
+        agent._private_scope = agent._private_scope or Scope(agent)
+        return agent._private_scope
 
-    async def _run(self, tool: Tool, call: ToolCall) -> ToolResult:
-        if invalid := check_arguments(tool.name, tool.parameters, call.arguments):
-            return invalid
-        with self._lock:
-            line = reversed(list(call.agent.lineage())) if call.agent else ()
-            guards = [*self._guards.values(), *(g for one in line for g in one._guards.values())]
-        if guards:
-            if denial := await ask_guards(guards, call):
-                return denial
-            # An approval can take minutes, in which the agent may have lost the tool.
-            if isinstance(lost := self._look_up(call.name, call.agent), ToolResult):
-                return lost
-        return await run_handler(tool, call)
+    def _unregister(self, scope: Scope, tool: Tool) -> None:
+        if scope.owner is None or scope.owner.alive:
+            scope._remove(tool.name)
+            self._announce(scope, tool.name, removed=tool)
 
+    def _announce(
+        self, scope: Scope, name: str, added: Tool | None = None, removed: Tool | None = None
+    ) -> None:
+        if scope is self._global:
+            self._changes.before.setdefault(name, removed)
+        self.signals.scope_changed.notify(self, scope=scope, added=added, removed=removed)
 
-def _json_object(arguments: object) -> dict[str, Any]:
-    """A copy, so that a handler cannot change the conversation that the arguments came from."""
-    if arguments is None:
-        return {}
-    if not isinstance(arguments, Mapping):
-        raise ValueError(f"they must be a JSON object (a dict), not a {type(arguments).__name__}")
-    copied: dict[str, Any] = from_json(to_json(dict(arguments)), allow_inf_nan=False)
-    return copied
+    def _hooks_of(self, owner: Agent | str | None) -> Hooks:
+        if owner is None:
+            return self._hooks
+        agent = self.agents.require(owner)
+        agent._hooks = agent._hooks or Hooks()
+        return agent._hooks
+
+    def _chain(self, agent: Agent | None) -> Chain:
+        line = [each._hooks for each in agent.lineage() if each._hooks] if agent else []
+        return chain([self._hooks, *reversed(line)])
 
 
-def _unknown(name: str) -> ToolResult:
-    text = f"Unknown tool {name[:MAX_NAME_CHARS]!r}: no tool of that name is available."
-    return ToolResult.error("unknown_tool", text)
+def _check_free(name: str, taken: Mapping[str, Tool]) -> None:
+    if name in taken:
+        raise ValueError(
+            f"A tool named {name!r} is already registered. "
+            "Dispose its handle first, or pick another name."
+        )
 
 
 def _under_lock(name: str) -> ToolResult:

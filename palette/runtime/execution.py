@@ -1,58 +1,222 @@
-"""The stages of a call that run other people's code: guards, then the handler."""
+"""The whole path of a call: wrappers, lookup, validation, guards, and then the handler."""
 
 import asyncio
 import inspect
 import logging
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
-from palette.runtime.call import Guard, ToolCall
-from palette.runtime.result import ImageContent, TextContent, ToolResult
+from palette.runtime.call import Ask, Guard, OnProgress, ToolCall, new_call_id
+from palette.runtime.restrictions import Access
+from palette.runtime.result import ErrorCode, ImageContent, Pending, TextContent, ToolResult
 from palette.runtime.threads import in_thread, on_loop
-from palette.runtime.tool import Tool
+from palette.runtime.tool import MAX_NAME_CHARS, Tool
+from palette.runtime.validation import check_arguments, invalid_arguments
+
+if TYPE_CHECKING:
+    from palette.runtime.agents import Agent
+    from palette.runtime.core import ToolRuntime
 
 logger = logging.getLogger("palette")
 
-current_call: ContextVar[ToolCall | None] = ContextVar("current_call", default=None)
+# The list is emptied when the handler returns, because a task that it started keeps this value.
+_running: ContextVar[list[ToolCall]] = ContextVar("running_call")
+
+_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
 
-async def ask_guards(guards: Iterable[Guard], call: ToolCall) -> ToolResult | None:
-    """The first denial, or None if every guard lets the call through."""
-    for guard in guards:
+def current_call() -> ToolCall | None:
+    return next(iter(_running.get(())), None)
+
+
+class Execution:
+    """One call, from `ToolRuntime.execute` to its result."""
+
+    def __init__(
+        self,
+        runtime: "ToolRuntime",
+        agent: "Agent | str | None",
+        name: str,
+        arguments: object,
+        id: str | None,
+        approved: bool,
+        on_progress: OnProgress | None,
+    ) -> None:
+        self._runtime = runtime
+        with runtime.batch():
+            caller = None if agent is None else runtime.agents._find(agent)
+            self._hooks = runtime._chain(caller)
+        # An unknown agent has no `call.agent`, like the host. So rights are never read from there.
+        self._agent = caller or agent
+        self._unknown_agent = agent is not None and caller is None
+        self._malformed: ToolResult | None = None
         try:
-            answer = guard(call)
-            reason = await answer if inspect.isawaitable(answer) else answer
-        except (Exception, SystemExit) as error:
-            logger.exception("The guard %r failed", guard)
-            reason = f"a guard failed with {_summary(error)}"
-        if isinstance(reason, bool):
-            reason = f"a guard returned {reason}, but must return a reason, or None to allow"
-        if reason is not None:
-            return ToolResult.error("denied", f"The call to {call.name!r} was denied: {reason}")
-    return None
+            copied = _json_object(arguments)
+        except ValueError as error:
+            copied, self._malformed = {}, invalid_arguments(name, [((), str(error))])
+        self._call = ToolCall(
+            name,
+            copied,
+            caller,
+            current_call(),
+            on_progress,
+            id=id or new_call_id(),
+            approved=approved is True,
+        )
 
-
-async def run_handler(tool: Tool, call: ToolCall) -> ToolResult:
-    deadline = asyncio.timeout(tool.timeout)
-    token = current_call.set(call)
-    try:
-        async with deadline:
-            return await on_loop(tool.loop, lambda: _invoke(tool, call))
-    except asyncio.CancelledError:
-        if (task := asyncio.current_task()) and task.cancelling():
+    async def run(self) -> ToolResult:
+        try:
+            result = await self._through_wrappers(self._call, 0)
+        except asyncio.CancelledError:
+            self._announce(ToolResult.error("failed", "The call was cancelled."))
             raise
-        return ToolResult.error("failed", f"Tool {tool.name!r} failed: its own work was cancelled.")
-    except Exception as error:
-        if deadline.expired():
-            text = f"Tool {tool.name!r} gave no result within {tool.timeout:g} s."
-            return ToolResult.error("timeout", f"{text} It may still take effect.")
-        logger.debug("Tool %r failed", tool.name, exc_info=True)
-        return ToolResult.error("failed", f"Tool {tool.name!r} failed: {_summary(error)}")
-    finally:
-        current_call.reset(token)
+        self._announce(result)
+        return result
+
+    def _announce(self, result: ToolResult) -> None:
+        self._runtime.signals.tool_called.notify(self._runtime, call=self._call, result=result)
+
+    async def _through_wrappers(self, call: ToolCall, position: int) -> ToolResult:
+        if position == len(self._hooks.wrappers):
+            return await self._attempt(call)
+
+        inner: list[ToolResult] = []
+
+        async def proceed(changed: ToolCall = call, /) -> ToolResult:
+            if changed is not call:
+                changed = replace(call, arguments=_json_object(changed.arguments))
+            inner.append(await self._through_wrappers(changed, position + 1))
+            return inner[-1]
+
+        try:
+            result = await self._hooks.wrappers[position](call, proceed)
+            if not isinstance(result, ToolResult):
+                raise TypeError("it must return a ToolResult, as in `return await proceed(call)`")
+        except _FAILURES as error:
+            return self._failure("failed", f"A wrapper of {call.name!r} failed", error)
+        return result if any(result is each for each in inner) else _rebuilt(result, inner)
+
+    async def _attempt(self, call: ToolCall) -> ToolResult:
+        tool = self._look_up(call)
+        if isinstance(tool, ToolResult):
+            return tool
+        if invalid := self._malformed or check_arguments(
+            call.name, tool.parameters, call.arguments
+        ):
+            return invalid
+        validated = to_json(call.arguments)
+        if self._hooks.guards:
+            if refusal := await self._ask_guards(call, validated):
+                return refusal
+            # A guard can take minutes, in which the agent may have lost the tool.
+            now = self._look_up(call)
+            if isinstance(now, ToolResult):
+                return now
+        try:
+            return await self._run_handler(tool, call)
+        finally:
+            if self._hooks.wrappers:  # one of them may try again
+                _restore_arguments(call, validated)
+
+    def _look_up(self, call: ToolCall) -> Tool | ToolResult:
+        """The tool to run, or the refusal."""
+        name, runtime = call.name, self._runtime
+        if not isinstance(name, str):
+            return _unknown(repr(name))
+        try:
+            with runtime.batch():
+                if self._unknown_agent or (call.agent and not call.agent.alive):
+                    text = f"{self._agent!r} is not a living agent, so it has no tools."
+                    return ToolResult.error("unknown_tool", text)
+                resolver = runtime.resolver(call.agent)
+                found = resolver.resolve(name)
+                if found and found.access >= Access.CALLABLE:
+                    return found.tool
+                # A hint must not give away a tool that a filter or another restriction hides.
+                if found and (call.parent or resolver.passes_filters(name)):
+                    hints = [b.restriction.refusal(name) for b in resolver.withholding(name)]
+                    if hints and all(hints):
+                        return ToolResult.error("not_unlocked", str(hints[0]))
+                return _unknown(name)
+        except Exception as error:
+            return self._failure("denied", "A restriction failed", error)
+
+    async def _ask_guards(self, call: ToolCall, validated: bytes) -> ToolResult | None:
+        """The first denial, or else the open questions as one, or else None."""
+        reasons: list[str] = []
+        pause: Exception | None = None
+        for guard in self._hooks.guards:
+            try:
+                answer = await _answer_of(guard, call)
+            except self._hooks.pauses as error:
+                answer, pause = Ask("The host has paused this call."), pause or error
+            except _FAILURES as error:
+                text = f"The call to {call.name!r} was denied: a guard failed"
+                return self._failure("denied", text, error)
+            finally:
+                if _restore_arguments(call, validated):
+                    logger.warning(
+                        "The guard %r changed a call's arguments, and that was undone. "
+                        "To change them, use runtime.around.",
+                        guard,
+                    )
+            if isinstance(answer, Ask):
+                reasons.append(str(answer.reason))
+            elif answer is not None:
+                return ToolResult.error("denied", f"The call to {call.name!r} was denied: {answer}")
+        if call.approved or not reasons:
+            return None
+        reason = " ".join(dict.fromkeys(reasons))
+        return ToolResult(
+            error_code="denied",
+            text=f"The call to {call.name!r} needs approval, so it did not run: {reason}",
+            pending=Pending(
+                id=call.id, name=call.name, arguments=from_json(validated), reason=reason
+            ),
+            exception=pause,
+        )
+
+    async def _run_handler(self, tool: Tool, call: ToolCall) -> ToolResult:
+        deadline = asyncio.timeout(tool.timeout)
+        token = _running.set(running := [call])
+        try:
+            async with deadline:
+                result = await on_loop(tool.loop, lambda: _invoke(tool, call))
+        except _FAILURES as error:
+            if isinstance(error, TimeoutError) and deadline.expired():
+                text = f"Tool {tool.name!r} gave no result within {tool.timeout:g} s."
+                return ToolResult.error("timeout", f"{text} It may still take effect.")
+            return self._failure("failed", f"Tool {tool.name!r} failed", error)
+        finally:
+            running.clear()
+            _running.reset(token)
+        # A handler may pass on a nested call's result. Approving this call would not answer that.
+        return result.model_copy(update={"pending": None}) if result.pending else result
+
+    def _failure(self, code: ErrorCode, what: str, error: BaseException) -> ToolResult:
+        """The result for what other people's code raised. The caller's cancellation passes."""
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, asyncio.CancelledError):
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise error
+            cause = "its own work was cancelled."
+        if not isinstance(error, self._hooks.pauses):
+            logger.warning("%s", what, exc_info=error)
+        return ToolResult(error_code=code, text=f"{what}: {cause}", exception=error)
+
+
+async def _answer_of(guard: Guard, call: ToolCall) -> str | Ask | None:
+    returned = guard(call)
+    answer = await returned if inspect.isawaitable(returned) else returned
+    if isinstance(answer, bool):
+        return f"a guard returned {answer}, but must return a reason, an Ask, or None to allow"
+    return answer
 
 
 async def _invoke(tool: Tool, call: ToolCall) -> ToolResult:
@@ -80,5 +244,35 @@ def _as_result(outcome: Any) -> ToolResult:
         raise ValueError(f"its result is not JSON: {error.errors()[0]['msg']}") from error
 
 
-def _summary(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+def _rebuilt(result: ToolResult, originals: list[ToolResult]) -> ToolResult:
+    """A wrapper's own result, without what `model_copy` kept of a text that it has replaced."""
+    fields = {name: getattr(result, name) for name in ToolResult.model_fields}
+    if any(result.content == old.content and result.text != old.text for old in originals):
+        images = [part for part in result.content if part.type == "image"]
+        fields["content"] = (TextContent(text=result.text), *images)
+    return ToolResult(**fields)
+
+
+def _json_object(arguments: object) -> dict[str, Any]:
+    """A copy, so that a handler cannot change the conversation that the arguments came from."""
+    if arguments is None:
+        return {}
+    if not isinstance(arguments, Mapping):
+        raise ValueError(f"they must be a JSON object (a dict), not a {type(arguments).__name__}")
+    copied: dict[str, Any] = from_json(to_json(dict(arguments)), allow_inf_nan=False)
+    return copied
+
+
+def _restore_arguments(call: ToolCall, validated: bytes) -> bool:
+    """Put the validated arguments back, and tell whether they had been changed."""
+    with suppress(ValueError):  # they may no longer be JSON
+        if to_json(call.arguments) == validated:
+            return False
+    call.arguments.clear()
+    call.arguments.update(from_json(validated))
+    return True
+
+
+def _unknown(name: str) -> ToolResult:
+    text = f"Unknown tool {name[:MAX_NAME_CHARS]!r}: no tool of that name is available."
+    return ToolResult.error("unknown_tool", text)

@@ -1,7 +1,7 @@
-"""The one mechanism that keeps global tools from an agent."""
+"""The one mechanism that keeps global and scoped tools from an agent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
@@ -44,10 +44,17 @@ class Restriction(ABC):
         """Words for a `not_unlocked` error, or None to have the tool read as unknown."""
         return None
 
+    def cache_key(self) -> Hashable | None:
+        """A value that changes whenever an answer of `access` does, or None if there is none.
+
+        With a key, a search need not ask about every tool in order to count them.
+        """
+        return None
+
 
 @dataclass(frozen=True, slots=True)
 class NameFilter(Restriction):
-    """The plain restriction. Its answers never change, so they may be cached."""
+    """The plain restriction, by names and patterns."""
 
     allow: Patterns | None
     deny: Patterns
@@ -59,6 +66,9 @@ class NameFilter(Restriction):
     def listing(self) -> Mapping[str, int] | None:
         names = None if self.allow is None else self.allow.finite
         return None if names is None else dict.fromkeys(names, 0)
+
+    def cache_key(self) -> Hashable:
+        return self
 
 
 class Binding(NamedTuple):

@@ -1,8 +1,7 @@
-"""blinker signals made fit for plugins, and the lock whose release announces changes."""
+"""blinker signals made fit for plugins."""
 
 import inspect
 import logging
-import threading
 from collections.abc import Callable, Generator, Hashable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
@@ -72,35 +71,7 @@ class RuntimeSignals:
         """With `agent`; descendants come first."""
         self.tools_changed = Signal(lock)
         """With `added` and `removed`, names of global tools. A replaced tool is in both."""
+        self.scope_changed = Signal(lock)
+        """With `scope`, and one `Tool` as `added` or `removed`: at once, and for any scope."""
         self.tool_called = Signal(lock)
-        """With `call` and `result`, for refused calls too."""
-
-
-class Batch:
-    """A re-entrant lock whose last release first calls `announce` until nothing is `pending`."""
-
-    __slots__ = ("_announce", "_depth", "_lock", "_owner", "_pending")
-
-    def __init__(self, pending: dict[str, Any], announce: Callable[[], None]) -> None:
-        self._lock = threading.RLock()
-        self._depth = 0
-        self._owner = 0
-        self._pending = pending
-        self._announce = announce
-
-    @property
-    def held_here(self) -> bool:
-        return self._depth > 0 and self._owner == threading.get_ident()
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        self._owner = threading.get_ident()
-        self._depth += 1
-
-    def __exit__(self, *exc_info: object) -> None:
-        try:
-            while self._pending and self._depth == 1:
-                self._announce()
-        finally:
-            self._depth -= 1
-            self._lock.release()
+        """With `call` and `result`, for refused and cancelled calls too."""

@@ -1,8 +1,9 @@
-"""A set of global tools that is replaced as a whole, such as a file's or a server's."""
+"""A set of tools that is replaced as a whole, such as a file's or a server's."""
 
 from collections.abc import Iterable
 from typing import Self
 
+from palette.runtime.agents import Agent
 from palette.runtime.core import ToolRuntime
 from palette.runtime.handle import Handle
 from palette.runtime.tool import Tool
@@ -11,13 +12,21 @@ from palette.runtime.tool import Tool
 class ToolSource:
     """Keeps the runtime in step with a changing list of tools."""
 
-    def __init__(self, runtime: ToolRuntime) -> None:
+    def __init__(self, runtime: ToolRuntime, scope: Agent | None = None) -> None:
         self._runtime = runtime
+        self._scope = scope
         self._registered: dict[str, tuple[Tool, Handle]] = {}
 
     @property
     def tools(self) -> dict[str, Tool]:
         return {name: tool for name, (tool, _) in self._registered.items()}
+
+    def is_taken(self, name: str) -> bool:
+        """Whether someone else has registered this name in the same scope."""
+        if name in self._registered:
+            return False
+        scopes = [s for s in self._runtime.resolver(self._scope).scopes if s.owner is self._scope]
+        return any(name in scope.tools for scope in scopes)
 
     def update(self, tools: Iterable[Tool]) -> None:
         """Apply the differences as one batch. On a clash of names nothing changes."""
@@ -27,7 +36,7 @@ class ToolSource:
                 raise ValueError(f"Two tools are named {tool.name!r}. Rename one.")
         with self._runtime.batch():
             for name in wanted:
-                if name not in self._registered and self._runtime.get(name):
+                if self.is_taken(name):
                     raise ValueError(f"A tool named {name!r} is already registered. Rename one.")
             for name, (tool, handle) in list(self._registered.items()):
                 if wanted.get(name) != tool:
@@ -35,7 +44,8 @@ class ToolSource:
                     del self._registered[name]
             for name, tool in wanted.items():
                 if name not in self._registered:
-                    self._registered[name] = (tool, self._runtime.register(tool))
+                    handle = self._runtime.register(tool, scope=self._scope)
+                    self._registered[name] = (tool, handle)
 
     def dispose(self) -> None:
         self.update([])

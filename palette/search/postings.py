@@ -40,7 +40,7 @@ class Postings:
 
     def weigh(self, factors: Mapping[str, float], slots: int) -> Scores:
         """For each slot, the sum of its weights for these stems, each times its factor."""
-        lists = [self._entries[stem] for stem in factors]
+        lists = [self._entries.get(stem, b"") for stem in factors]
         entries = np.frombuffer(b"".join(lists), _ENTRY)
         each = np.array([*factors.values()]).repeat([len(one) // _ENTRY.itemsize for one in lists])
         return np.bincount(entries["slot"], each * entries["weight"], slots)  # type: ignore[return-value]

@@ -1,7 +1,7 @@
 """The words of a catalogue, and which of them a query's word may stand for."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from palette.search.synonyms import SYNONYMS
 from palette.search.text import Word
@@ -47,21 +47,27 @@ class Vocabulary:
         deletions = [(self._by_deletion, key) for key in _deletions(word.spelling)]
         return [(self._by_start, word.stem[:_MIN_PREFIX]), *deletions]
 
-    def meanings(self, word: Word) -> list[tuple[str, float]]:
-        """Other stems that `word` may stand for, each with its likelihood."""
-        stem = word.stem
-        relatives = {other.stem for other in self._by_start.get(stem[:_MIN_PREFIX], ())}
-        known = stem in relatives
-        scale = _PREFIX * (_BESIDE_EXACT if known else 1)
-        guesses = {other: scale * kin for other in relatives if (kin := _kinship(stem, other))}
-        if not known:
-            for key in _deletions(word.spelling):
-                for other in self._by_deletion.get(key, ()):
-                    if _is_slip(word.spelling, other.spelling):
-                        guesses[other.stem] = _TYPO
-        guesses |= dict.fromkeys(SYNONYMS.get(stem, ()), _SYNONYM)
-        guesses.pop(stem, None)
-        return sorted(guesses.items(), key=lambda guess: (-guess[1], guess[0]))[:_MAX_GUESSES]
+    def starting_like(self, stem: str) -> set[str]:
+        return {other.stem for other in self._by_start.get(stem[:_MIN_PREFIX], ())}
+
+    def one_slip_from(self, spelling: str) -> set[str]:
+        near = [word for key in _deletions(spelling) for word in self._by_deletion.get(key, ())]
+        return {word.stem for word in near if _is_slip(spelling, word.spelling)}
+
+
+def meanings(word: Word, vocabularies: Sequence[Vocabulary]) -> list[tuple[str, float]]:
+    """Other stems that `word` may stand for, each with its likelihood."""
+    stem = word.stem
+    relatives = {other for each in vocabularies for other in each.starting_like(stem)}
+    known = stem in relatives
+    scale = _PREFIX * (_BESIDE_EXACT if known else 1)
+    guesses = {other: scale * kin for other in relatives if (kin := _kinship(stem, other))}
+    if not known:
+        for vocabulary in vocabularies:
+            guesses |= dict.fromkeys(vocabulary.one_slip_from(word.spelling), _TYPO)
+    guesses |= dict.fromkeys(SYNONYMS.get(stem, ()), _SYNONYM)
+    guesses.pop(stem, None)
+    return sorted(guesses.items(), key=lambda guess: (-guess[1], guess[0]))[:_MAX_GUESSES]
 
 
 def _kinship(stem: str, other: str) -> float:

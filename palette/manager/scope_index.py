@@ -1,0 +1,74 @@
+"""One scope's tools as the palette sorts them, kept so that no question needs a full scan."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from palette.manager.search_index import SearchIndex
+from palette.runtime import Scope, Tool
+
+_CACHED_TALLIES = 64
+
+
+class Tally(NamedTuple):
+    baseline: int
+    deferred: Counter[str | None]
+    """By group."""
+
+
+class ScopeIndex:
+    """Read and changed under the runtime's lock. Exempt tools are not in it."""
+
+    def __init__(self, scope: Scope, defers: Callable[[str], bool], search: SearchIndex) -> None:
+        self.scope = scope
+        self.search = search
+        self.baseline: set[str] = set()
+        self.groups: dict[str | None, set[str]] = {}
+        """The names of the deferred tools."""
+        self.aliases: dict[str, set[str]] = {}
+        """From a name in lower case, with or without its server's prefix, to the full names."""
+        self._defers = defers
+        self._tallies: dict[Hashable, Tally] = {}
+        for tool in scope.tools.values():
+            self.add(tool)
+
+    def add(self, tool: Tool) -> None:
+        if not tool.exempt:
+            self._tallies.clear()
+            if self._defers(tool.name):
+                self.groups.setdefault(tool.group, set()).add(tool.name)
+            else:
+                self.baseline.add(tool.name)
+            for alias in _aliases(tool):
+                self.aliases.setdefault(alias, set()).add(tool.name)
+
+    def remove(self, tool: Tool) -> None:
+        self._tallies.clear()
+        self.baseline.discard(tool.name)
+        _discard(self.groups, tool.group, tool.name)
+        for alias in _aliases(tool):
+            _discard(self.aliases, alias, tool.name)
+
+    def tally(self, admits: Callable[[str], bool] | None, key: Hashable | None) -> Tally:
+        """Count the tools that `admits` lets through, or all. With a `key`, the count is kept."""
+        if tally := self._tallies.get(key):
+            return tally
+        count = len if admits is None else lambda names: sum(map(admits, names))
+        deferred = Counter({group: count(names) for group, names in self.groups.items()})
+        tally = Tally(count(self.baseline), +deferred)
+        if key is not None:
+            if len(self._tallies) >= _CACHED_TALLIES:
+                del self._tallies[next(iter(self._tallies))]
+            self._tallies[key] = tally
+        return tally
+
+
+def _aliases(tool: Tool) -> set[str]:
+    return {tool.name.casefold(), tool.short_name.casefold()}
+
+
+def _discard(table: dict[Any, set[str]], key: str | None, name: str) -> None:
+    if key in table:
+        table[key].discard(name)
+        if not table[key]:
+            del table[key]

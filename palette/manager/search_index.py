@@ -1,0 +1,117 @@
+"""Brings a scope's tools to the ranker at the next search, outside the runtime's lock."""
+
+import hashlib
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic_core import to_json
+
+from palette.runtime import Scope, Tool
+from palette.search import Engine, Index
+
+_KEPT_UNUSED = 8
+
+
+class LazyIndex:
+    """An engine's index, and the changes that it has yet to learn."""
+
+    def __init__(self, index: Index, tools: Iterable[Tool]) -> None:
+        self.index = index
+        self.users = 0
+        self._known: set[str] = set()
+        self._changes: dict[str, Tool | None] = {tool.name: tool for tool in tools}
+        self._changes_lock = threading.Lock()
+        self._update_lock = threading.Lock()
+
+    def note(self, name: str, tool: Tool | None) -> None:
+        """Record that `name` now is `tool`, or is gone."""
+        with self._changes_lock:
+            if tool is None and name not in self._known:
+                self._changes.pop(name, None)
+            else:
+                self._changes[name] = tool
+
+    def current(self) -> Index:
+        """The index, brought up to date. This may take long."""
+        with self._update_lock:
+            if self._changes:
+                self._update()
+        return self.index
+
+    def _update(self) -> None:
+        with self._changes_lock:
+            changes, self._changes = self._changes, {}
+            self._known.update(changes)
+        removed = [name for name, tool in changes.items() if tool is None]
+        try:
+            self.index.update([tool for tool in changes.values() if tool], removed)
+        except BaseException:
+            with self._changes_lock:  # the next search tries again
+                self._changes = changes | self._changes
+            raise
+        with self._changes_lock:
+            self._known.difference_update(removed)
+
+
+class IndexPool:
+    """Lets scopes with the same definitions share an index, and keeps the last few unused ones.
+
+    Every run of a framework's agent brings the same tools in a new scope, and so indexes nothing.
+    """
+
+    def __init__(self, engine: Engine[Any]) -> None:
+        self.engine = engine
+        self._shared: dict[bytes, LazyIndex] = {}
+        self._unused: dict[bytes, None] = {}
+
+    def acquire(self, tools: list[Tool]) -> tuple[bytes, LazyIndex]:
+        texts = [(t.name, t.description, t.group, t.parameters, t.annotations) for t in tools]
+        key = hashlib.sha256(to_json(sorted(texts))).digest()
+        if key not in self._shared:
+            self._shared[key] = LazyIndex(self.engine.new_index(), tools)
+        self._unused.pop(key, None)
+        self._shared[key].users += 1
+        return key, self._shared[key]
+
+    def release(self, key: bytes) -> None:
+        self._shared[key].users -= 1
+        if not self._shared[key].users:
+            self._unused[key] = None
+        if len(self._unused) > _KEPT_UNUSED:
+            del self._unused[oldest := next(iter(self._unused))]
+            self._shared.pop(oldest).index.close()
+
+
+class SearchIndex:
+    """One scope's index: the pool's at first, and its own once it has changed after a search."""
+
+    def __init__(self, pool: IndexPool, scope: Scope) -> None:
+        self._pool = pool
+        self._scope = scope
+        self._may_share = scope.owner is not None
+        self._key: bytes | None = None
+        self._lazy: LazyIndex | None = None
+
+    def open(self) -> LazyIndex:
+        if self._lazy is None:
+            tools = [tool for tool in self._scope.tools.values() if not tool.exempt]
+            if self._may_share:
+                self._key, self._lazy = self._pool.acquire(tools)
+            else:
+                self._lazy = LazyIndex(self._pool.engine.new_index(), tools)
+        return self._lazy
+
+    def note(self, name: str, tool: Tool | None) -> None:
+        if self._key:
+            self.close()
+            self._may_share = False
+        elif self._lazy:
+            self._lazy.note(name, None if tool and tool.exempt else tool)
+
+    def close(self) -> None:
+        if self._key:
+            self._pool.release(self._key)
+        elif self._lazy:
+            self._lazy.index.close()
+        self._key = self._lazy = None

@@ -1,0 +1,56 @@
+"""The palette's settings as they bear on tools, and its index of each scope."""
+
+from collections.abc import Iterable
+
+from palette.manager.config import PaletteConfig
+from palette.manager.scope_index import ScopeIndex
+from palette.manager.search_index import IndexPool, SearchIndex
+from palette.runtime import Agent, Patterns, Scope, Tool, ToolRuntime
+
+
+class ToolIndex:
+    """Read and changed under the runtime's lock. A scope is indexed when it is first needed."""
+
+    def __init__(self, runtime: ToolRuntime, config: PaletteConfig, pool: IndexPool) -> None:
+        self._runtime = runtime
+        self._by_owner: dict[Agent | None, dict[Scope, ScopeIndex]] = {}
+        self.pool = pool
+        self.configure(config, pool)
+
+    def configure(self, config: PaletteConfig, pool: IndexPool) -> None:
+        self.config = config
+        self._always_visible = frozenset(config.always_visible)
+        self._defer, self._keep = Patterns(config.defer), Patterns(config.keep)
+        for indexes in self._by_owner.values():
+            for scope, old in indexes.items():
+                search = old.search if pool is self.pool else SearchIndex(pool, scope)
+                indexes[scope] = ScopeIndex(scope, self.defers, search)
+        self.pool = pool
+
+    def defers(self, name: str) -> bool:
+        """Whether a tool of this name is hidden until it is unlocked."""
+        return name in self._defer and name not in self._always_visible and name not in self._keep
+
+    def of(self, scope: Scope) -> ScopeIndex:
+        indexes = self._by_owner.setdefault(scope.owner, {})
+        if scope not in indexes:
+            indexes[scope] = ScopeIndex(scope, self.defers, SearchIndex(self.pool, scope))
+        return indexes[scope]
+
+    def baseline(self, agent: Agent) -> Iterable[str]:
+        """The names in the agent's scopes that are not deferred."""
+        scopes = self._runtime.resolver(agent).scopes
+        return [name for scope in scopes for name in self.of(scope).baseline]
+
+    def change(self, scope: Scope, added: Tool | None, removed: Tool | None) -> None:
+        if index := self._by_owner.get(scope.owner, {}).get(scope):
+            if removed:
+                index.remove(removed)
+                index.search.note(removed.name, None)
+            if added:
+                index.add(added)
+                index.search.note(added.name, added)
+
+    def forget(self, owner: Agent) -> None:
+        for index in self._by_owner.pop(owner, {}).values():
+            index.search.close()

@@ -1,0 +1,34 @@
+"""What is attached around calls, on the runtime or on one agent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from palette.runtime.call import Guard, Wrapper
+
+
+@dataclass(slots=True)
+class Hooks:
+    """Each table is keyed by a number that grows with every attachment to the runtime."""
+
+    guards: dict[int, Guard] = field(default_factory=dict)
+    wrappers: dict[int, Wrapper] = field(default_factory=dict)
+    pauses: dict[int, type[Exception]] = field(default_factory=dict)
+
+
+class Chain(NamedTuple):
+    """The hooks that apply to one agent's calls, in the order in which they run."""
+
+    guards: list[Guard]
+    wrappers: list[Wrapper]
+    pauses: tuple[type[Exception], ...]
+
+
+def chain(levels: Sequence[Hooks]) -> Chain:
+    """Join the hooks of the runtime and of an agent's line, which `levels` gives from the top."""
+    wrappers = {key: wrapper for level in levels for key, wrapper in level.wrappers.items()}
+    return Chain(
+        guards=[guard for level in levels for guard in level.guards.values()],
+        wrappers=[wrappers[key] for key in sorted(wrappers)],
+        pauses=tuple(pause for level in levels for pause in level.pauses.values()),
+    )

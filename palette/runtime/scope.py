@@ -1,0 +1,61 @@
+"""One table of tools: the global one, or one that belongs to an agent."""
+
+from collections.abc import Callable
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from palette.runtime.tool import Tool
+
+if TYPE_CHECKING:
+    from palette.runtime.agents import Agent
+
+
+class Scope:
+    """The tools that were registered together, for everyone or for part of the agent tree.
+
+    Attributes:
+        owner: The agent that the scope belongs to, or None for the global scope.
+        tools: The tools by name. This is a live, read-only view.
+        exempt: The names of those that are outside restrictions.
+    """
+
+    __slots__ = ("_tools", "exempt", "owner", "tools")
+
+    def __init__(self, owner: "Agent | None") -> None:
+        self.owner = owner
+        self._tools: dict[str, Tool] = {}
+        self.tools = MappingProxyType(self._tools)
+        self.exempt: set[str] = set()
+
+    def _add(self, tool: Tool) -> None:
+        self._tools[tool.name] = tool
+        if tool.exempt:
+            self.exempt.add(tool.name)
+
+    def _remove(self, name: str) -> None:
+        del self._tools[name]
+        self.exempt.discard(name)
+
+
+class ChangeLog:
+    """Gathers the changes to the global scope, so that a batch is announced as one change."""
+
+    def __init__(self, scope: Scope, send: Callable[..., None]) -> None:
+        self.before: dict[str, Tool | None] = {}
+        """What each name that this batch touched held when the batch began."""
+        self.announcing: list[str] = []
+        self._tools = scope.tools
+        self._send = send
+
+    def announce(self) -> None:
+        changed = {n: old for n, old in self.before.items() if self._tools.get(n) is not old}
+        self.before.clear()
+        self.announcing = sorted(changed)
+        try:
+            if changed:
+                self._send(
+                    added=tuple(name for name in self.announcing if name in self._tools),
+                    removed=tuple(name for name in self.announcing if changed[name] is not None),
+                )
+        finally:
+            self.announcing = []

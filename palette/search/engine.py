@@ -1,0 +1,30 @@
+"""Ranking over several indexes as if they were one.
+
+Each scope has an index of its own, and a search reads only those of its agent. So one tenant's
+tools can neither slow another's search nor shift its ranking.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
+
+from palette.runtime import Tool
+
+
+class Index(Protocol):
+    def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
+        """Forget `removed`, and learn `added`, which replace any tools of the same names."""
+
+    def close(self) -> None:
+        """No further search will read this index. It must be quick."""
+
+
+IndexType = TypeVar("IndexType", bound=Index)
+
+
+class Engine(Protocol[IndexType]):
+    def new_index(self) -> IndexType: ...
+
+    def rank(
+        self, indexes: Sequence[IndexType], query: str, allowed: Callable[[str], bool]
+    ) -> Iterable[str]:
+        """The names that fit, best first. Where indexes share a name, the earlier one counts."""

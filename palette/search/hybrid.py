@@ -1,0 +1,125 @@
+"""The lexical ranker fused with embeddings, which also find a tool by other words."""
+
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from palette.runtime import Tool
+from palette.search.embedder import Embedder
+from palette.search.fields import summary
+from palette.search.lexical import LexicalEngine
+from palette.search.lexical_index import LexicalIndex
+from palette.search.stop_words import PARTICLES
+from palette.search.text import words
+from palette.search.vector_cache import Vector
+
+_MEANING = 0.75
+"""The embedding's share of a score. The rest is lexical."""
+_RELATIVE_FLOOR = 0.5
+_CANDIDATES = 100
+
+
+class HybridIndex:
+    """The words and the vectors of one scope's tools. They are embedded at the next search."""
+
+    def __init__(self, embedder: Embedder) -> None:
+        self.lexical = LexicalIndex()
+        self._embedder = embedder
+        self._lock = threading.Lock()
+        self._embedding = threading.Lock()
+        self._waiting: dict[str, str] = {}
+        self._vectors: dict[str, Vector] = {}
+        self._table: tuple[list[str], Vector] | None = None
+
+    def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
+        self.lexical.update(added, removed)
+        with self._lock:
+            for name in (*removed, *(tool.name for tool in added)):
+                self._waiting.pop(name, None)
+                self._vectors.pop(name, None)
+            self._waiting.update({tool.name: summary(tool) for tool in added})
+            self._table = None
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+    def table(self) -> tuple[list[str], Vector]:
+        """The names of the embedded tools, and a matrix with a row for each."""
+        self._embed_waiting()
+        with self._lock:
+            if self._table is None:
+                names = sorted(self._vectors)
+                self._table = names, np.array([self._vectors[name] for name in names])
+            return self._table
+
+    def _embed_waiting(self) -> None:
+        # While one search embeds newcomers, the others go ahead, unless there are no vectors yet.
+        if not self._waiting or not self._embedding.acquire(blocking=not self._vectors):
+            return
+        try:
+            with self._lock:
+                waiting = self._waiting.copy()
+            vectors = self._embedder.documents([*dict.fromkeys(waiting.values())])
+            with self._lock:
+                for name, text in waiting.items():
+                    if self._waiting.get(name) == text:
+                        self._vectors[name] = vectors[self._waiting.pop(name)]
+                self._table = None
+        finally:
+            self._embedding.release()
+
+
+class HybridEngine:
+    def __init__(self, embedder: Embedder, min_similarity: float) -> None:
+        self._embedder = embedder
+        self._min_similarity = min_similarity
+        self._lexical = LexicalEngine()
+
+    def new_index(self) -> HybridIndex:
+        return HybridIndex(self._embedder)
+
+    def rank(
+        self, indexes: Sequence[HybridIndex], query: str, allowed: Callable[[str], bool]
+    ) -> Iterator[str]:
+        if all(word.stem in PARTICLES for word in words(query)):
+            return
+        by_words = self._lexical.scored([index.lexical for index in indexes], query, allowed)
+        lexical = dict(islice(by_words, _CANDIDATES))
+        best = max(lexical.values(), default=1)
+        meanings = self._meanings(indexes, query, allowed, also=lexical)
+        scores = {
+            # A tool that is still being embedded goes by its words alone.
+            name: _MEANING * meanings.get(name, share) + (1 - _MEANING) * share
+            for name in lexical.keys() | meanings.keys()
+            for share in [lexical.get(name, 0) / best]
+        }
+        floor = _RELATIVE_FLOOR * max(scores.values(), default=0)
+        strong = [name for name, score in scores.items() if score >= floor]
+        yield from sorted(strong, key=lambda name: (-scores[name], name))
+
+    def _meanings(
+        self,
+        indexes: Sequence[HybridIndex],
+        query: str,
+        allowed: Callable[[str], bool],
+        also: Collection[str],
+    ) -> dict[str, float]:
+        """Similarities from 0 to 1, for the nearest allowed tools and for those in `also`."""
+        tables = [
+            (names, matrix) for index in indexes for names, matrix in [index.table()] if names
+        ]
+        if not tables:
+            return {}
+        vector = self._embedder.query(query)
+        cosines: dict[str, float] = {}
+        for names, matrix in reversed(tables):  # so that the nearest scope has the last word
+            cosines.update(zip(names, (matrix @ vector).tolist(), strict=True))
+        order = sorted(cosines, key=cosines.__getitem__, reverse=True)
+        nearest = [*islice(filter(allowed, order), _CANDIDATES)]
+        if not also and not (nearest and cosines[nearest[0]] >= self._min_similarity):
+            return {}
+        low, high = cosines[order[-1]], cosines[order[0]]
+        wanted = [name for name in (*nearest, *also) if name in cosines]
+        return {name: (cosines[name] - low) / (high - low or 1) for name in wanted}

@@ -1,0 +1,56 @@
+"""The words of one scope's tools."""
+
+import threading
+from collections.abc import Sequence
+from itertools import count
+
+from palette.runtime import Tool
+from palette.search.document import Document, analyse
+from palette.search.postings import Postings
+from palette.search.text import Word
+from palette.search.vocabulary import Vocabulary
+
+_versions = count()
+
+
+class LexicalIndex:
+    """Each tool has a slot, which is its place in `documents`. Read it under `lock`."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.version = next(_versions)
+        """No other index, and no other state of this one, has the same."""
+        self.postings = Postings()
+        self.vocabulary = Vocabulary()
+        self.documents: list[Document] = []
+        self.slots: dict[str, int] = {}
+        self.weighed: dict[tuple[int, ...], dict[Word, list[tuple[str, float]]]] = {}
+        """What query words are worth, by the versions of the indexes searched with this one."""
+        self._free: list[int] = []
+
+    def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
+        with self.lock:
+            self.version = next(_versions)
+            self.weighed.clear()
+            self._forget({*removed, *(tool.name for tool in added)} & self.slots.keys())
+            for tool in added:
+                document, weights = analyse(tool)
+                slot = self._free.pop() if self._free else len(self.documents)
+                self.documents[slot : slot + 1] = [document]
+                self.slots[tool.name] = slot
+                self.postings.add(slot, weights)
+                self.vocabulary.add(document.words)
+
+    def close(self) -> None:
+        """It holds nothing but memory."""
+
+    def _forget(self, names: set[str]) -> None:
+        if not names:
+            return
+        slots = [self.slots.pop(name) for name in names]
+        used = [word for slot in slots for word in self.documents[slot].words]
+        self.postings.remove(slots, {word.stem for word in used})
+        self.vocabulary.remove(used)
+        self._free += slots
+        # Searches under way still read the old list, in which no slot changes hands.
+        self.documents = self.documents.copy()
