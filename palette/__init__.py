@@ -17,6 +17,7 @@ from palette.runtime import (
     ToolSchema,
 )
 from palette.search import Ranker
+from palette.session import Session
 
 __all__ = [
     "Access",
@@ -32,6 +33,7 @@ __all__ = [
     "Ranker",
     "Restriction",
     "SearchResult",
+    "Session",
     "TextContent",
     "Tool",
     "ToolCall",

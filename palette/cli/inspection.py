@@ -4,7 +4,7 @@ from typing import Any
 
 from palette import Palette, ToolSchema
 from palette.cli.output import declared_bytes, out, plain, print_json, print_table, request_bytes
-from palette.wire import Adaptation
+from palette.session import Adaptation
 
 
 def inspect_catalogue(palette: Palette, as_json: bool) -> None:

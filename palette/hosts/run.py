@@ -1,138 +1,230 @@
-"""One run of a framework's agent, as an agent of the runtime."""
+"""One run of a framework's agent, as an agent of the runtime with a session."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 from uuid import uuid4
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import to_jsonable_python
-
-from palette.hosts.lending import Lender, deliver
-from palette.manager import TOOL_SEARCH, Palette
-from palette.runtime import Agent, ToolCall, ToolResult, ToolSchema
-from palette.wire import Call, FlatList
+from palette.hosts.native import Detour, Framework, calling, framework_of, run_native, take_detour
+from palette.manager import Palette
+from palette.runtime import (
+    Access,
+    Agent,
+    Handle,
+    OnProgress,
+    Proceed,
+    Restriction,
+    Tool,
+    ToolCall,
+    ToolResult,
+    ToolSchema,
+)
+from palette.session import Session, state_of_record
 
 Setup = Callable[[Agent], object]
+Parent = Agent | str | Callable[[Any], Agent | str]
 
 
-class Options(NamedTuple):
+@dataclass
+class Adapter:
+    """The settings that every adapter takes, and what it keeps from one run to the next.
+
+    Attributes:
+        palette: The palette.
+        fixed: Never change the tool list, and reach what a search finds through `tool_call`.
+        setup: Called with each run's agent before its first step, to restrict or equip it.
+        parent: The agent, such as a tenant's, under which a run that no other run has started
+            goes. It may be a function of the run's context.
+        pauses: The exceptions by which the framework pauses a run. See `ToolRuntime.pause_on`.
+    """
+
     palette: Palette
-    fixed: bool
-    setup: Setup | None
+    fixed: bool = False
+    setup: Setup | None = None
+    parent: Parent | None = None
+    pauses: tuple[type[Exception], ...] = ()
+    _tools: dict[str, Tool] = field(default_factory=dict, init=False, repr=False)
+
+    def _as_tools(self, schemas: Iterable[ToolSchema]) -> dict[str, Tool]:
+        """Making a `Tool` checks its schema, so those of the last step are used again."""
+        last, tools = self._tools, {}
+        for schema in schemas:
+            tool = last.get(schema.name)
+            if not tool or (tool.description, tool.parameters) != (
+                schema.description,
+                schema.parameters,
+            ):
+                tool = Tool(**dict(schema), handler=run_native)
+            tools[schema.name] = tool
+        self._tools = tools
+        return tools
 
 
-class Answer(NamedTuple):
-    result: ToolResult
-    native: list[Any]
-    """What the framework's own tool returned, even None. Empty unless the model called one."""
+class Run:
+    """Makes the agent of one run, and holds its session. Close it however the run ends.
 
+    Args:
+        adapter: The adapter's settings.
+        name: The start of the agent's id.
+        context: The framework's own dependencies, which become `call.context`.
+        tools: The framework's own tools. They are hidden and searched, for this run alone.
+        records: What `record()` gave in earlier runs of this conversation. The latest counts.
+        enclosing: The run in whose tool this one starts, if the framework alone knows of it.
 
-class _Record(BaseModel):
-    """Kept under `palette` in a result's metadata. Users store it, so it must stay readable."""
+    Attributes:
+        agent: The run's agent.
 
-    revision: int
-    unlocked: list[str]
-
-
-class Run(FlatList):
-    """Lists its tools in a form that suits any provider behind the framework."""
+    Raises:
+        ValueError: The parent is not alive, or a record is of an unknown version.
+    """
 
     def __init__(
         self,
-        options: Options,
-        name: str | None,
-        enclosing: "Run | None",
-        lent: Iterable[ToolSchema],
-        metadata: Iterable[Any],
+        adapter: Adapter,
+        name: str | None = None,
+        *,
+        context: Any = None,
+        tools: Iterable[ToolSchema] = (),
+        records: Iterable[Any] = (),
+        enclosing: "Run | None" = None,
     ) -> None:
-        """`enclosing` is the run in whose tool this one starts. `metadata` is its history's."""
-        runtime = options.palette.runtime
-        self.started_in = runtime.current_call
-        self.lender = Lender(runtime)
-        parent = self.started_in.agent if self.started_in else None
-        # Of a call through the runtime and one through the framework, the inner one counts.
-        if enclosing and enclosing.started_in is self.started_in:
-            parent = enclosing.agent
-        if parent and parent.alive and parent not in runtime.agents:
-            parent = None  # it is another runtime's
-        with ExitStack() as undo:
-            undo.callback(self.lender.lend, ())
-            self.lender.lend(lent)
-            id = f"{name or 'run'}:{uuid4().hex[:12]}"
-            self.agent: Agent = undo.enter_context(runtime.agents.create(id, parent))
-            runtime.restrict(self.agent, self.lender)
-            if options.setup:
-                options.setup(self.agent)
-            super().__init__(options.palette, self.agent)
-            self._fixed = options.fixed
-            self._listed()  # before the unlocks, so that a fixed list is the earlier runs' too
-            last = max(_records(metadata), key=lambda record: record.revision, default=None)
-            self._revision = last.revision if last else 0
-            self._bridge.resume(last.unlocked if last else ())
-            self.close = undo.pop_all().close
+        self._adapter, self._runtime = adapter, adapter.palette.runtime
+        self._started_in = self._runtime.current_call
+        self._offered: dict[str, tuple[Tool, Handle]] = {}
+        self._withheld = _Withheld()
+        self._detours: dict[str, Detour] = {}
+        self._last = max(filter(_is_record, records), key=lambda r: r["revision"], default=None)
+        self._revision: int = self._last["revision"] if self._last else 0
+        own = adapter._as_tools(tools)  # noqa: SLF001
 
-    def schemas(self) -> list[ToolSchema]:
-        with self._bridge.runtime.batch():
-            self.lender.renew()
-            return [schema.model_copy(deep=True) for schema in self._listed().values()]
+        def prepare(agent: Agent) -> None:
+            self.agent = agent
+            self._register(own)
+            self._runtime.around(self._through_framework, agent)
+            for pause in adapter.pauses:
+                self._runtime.pause_on(pause, agent)
 
-    def answers_for(self, name: str) -> bool:
-        """Whether the palette, not the framework, decides who sees a tool of this name."""
-        with self._bridge.runtime.batch():
-            registered = self._bridge.runtime.get(name) and not self.lender.is_foreign(name)
-        return bool(registered) or name == TOOL_SEARCH
+        id = f"{name or 'run'}:{uuid4().hex[:12]}"
+        parent = self._parent(enclosing, context)
+        self._runtime.agents.create(id, parent, context=context, setup=prepare)
+        try:
+            if adapter.setup:
+                adapter.setup(self.agent)
+        except BaseException:
+            self.close()
+            raise
 
-    def record(self) -> dict[str, Any]:
-        """Metadata from which a later run takes up the unlocks."""
-        self._revision += 1
-        unlocked = self._bridge.palette.unlocked(self.agent)
-        return {"palette": _Record(revision=self._revision, unlocked=unlocked).model_dump()}
+    @cached_property
+    def session(self) -> Session:
+        """Made at first use, so that its first request heeds `offer` and `withhold`."""
+        state = state_of_record(self._last) if self._last else None
+        return Session(self._adapter.palette, self.agent, self._adapter.fixed, state)
+
+    def offer(self, tools: Iterable[ToolSchema]) -> None:
+        """From now on, the framework's own tools are these and no others."""
+        own = self._adapter._as_tools(tools)  # noqa: SLF001
+        with self._runtime.batch():
+            if self.agent.alive:
+                self._register(own)
+
+    def withhold(self, names: Iterable[str]) -> None:
+        """From now on, keep these tools and no others from this run, but not from its children.
+
+        Use it for what the framework's filters drop, and for the names of its other tools.
+        """
+        with self._runtime.batch():
+            if self.agent.alive:
+                resolver = self._runtime.resolver(self.agent)
+                self._withheld.names = frozenset(filter(resolver.resolve, names))
+                bound = any(each.restriction is self._withheld for each in resolver.bindings)
+                if self._withheld.names and not bound:
+                    self._runtime.restrict(self.agent, self._withheld)
 
     async def call(
         self,
         name: str,
-        arguments: Mapping[str, Any],
-        run_native: Callable[[ToolCall, bool], Awaitable[Any]],
-        value_of: Callable[[Any], Any],
-    ) -> Answer:
-        """`run_native(call, direct)` runs a lent tool: for the model, or else for a program.
+        arguments: Any,
+        framework: Framework,
+        id: str | None = None,
+        approved: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> ToolResult:
+        """`Session.call`, with the way back into the framework.
 
-        What it raises for the model is raised here, as frameworks steer by exceptions.
+        Returns:
+            A `NativeResult` if one of the framework's own tools ran, and else a `ToolResult`.
         """
-        outer = self._bridge.runtime.current_call
-        returned: list[Any] = []
-        raised: list[Exception] = []
-
-        async def to_framework(call: ToolCall) -> Any:
-            direct = call.parent is outer
-            try:
-                native = await run_native(call, direct)
-            except Exception as error:
-                if direct:
-                    raised.append(error)
-                raise
-            if direct:
-                returned.append(native)
-            if isinstance(value := value_of(native), ToolResult):
-                return value
-            return to_jsonable_python(value, fallback=str, bytes_mode="base64")
-
-        token = deliver.set((self.agent, to_framework))
+        token = calling.set((self.agent, framework))
         try:
-            self.lender.renew()
-            outcome = await self._run(Call("", name, arguments))
+            if detour := self._detours.get(id or ""):
+                return await detour.finish(name, arguments)
+            return await self.session.call(name, arguments, id, approved, on_progress)
         finally:
-            deliver.reset(token)
-        if raised:
-            raise raised[0]
-        return Answer(outcome.result, returned)
+            calling.reset(token)
+
+    def record(self) -> dict[str, Any]:
+        """The session's state with a `revision`, to be stored with the framework's history."""
+        if self.agent.alive:
+            self._revision += 1
+            self._last = {"revision": self._revision, **self.session.state()}
+        return dict(self._last or {})
+
+    def close(self) -> None:
+        """Dispose the agent, and with it the framework's tools."""
+        self.agent.dispose()
+
+    def _parent(self, enclosing: "Run | None", context: Any) -> Agent | None:
+        caller = self._started_in.agent if self._started_in else None
+        # Of a call through the runtime and one through the framework, the inner one counts.
+        if enclosing and enclosing._started_in is self._started_in:  # noqa: SLF001
+            caller = enclosing.agent
+        if caller and (
+            caller in self._runtime.agents or not caller.alive
+        ):  # else another runtime's
+            return caller
+        if (parent := self._adapter.parent) is None:
+            return None
+        return self._runtime.agents.require(parent(context) if callable(parent) else parent)
+
+    def _register(self, tools: dict[str, Tool]) -> None:
+        for name, (tool, handle) in [*self._offered.items()]:
+            if tools.get(name) is not tool:
+                handle.dispose()
+                del self._offered[name]
+        for name, tool in tools.items():
+            if name not in self._offered:
+                handle = self._runtime.register(tool, scope=self.agent, inherited=False)
+                self._offered[name] = tool, handle
+
+    async def _through_framework(self, call: ToolCall, proceed: Proceed) -> ToolResult:
+        """The model wrote a program's calls, so the framework's policy must see them too."""
+        framework, outer = framework_of(call), call.parent
+        if not (framework and outer and call.agent is outer.agent is self.agent):
+            return await proceed(call)
+        program = self._runtime.get(outer.name, self.agent)
+        if not (program and program.exempt):
+            return await proceed(call)
+        self._detours[call.id] = detour = Detour(call, proceed)
+        try:
+            return await take_detour(framework, detour)
+        finally:
+            del self._detours[call.id]
 
 
-def _records(metadata: Iterable[Any]) -> Iterable[_Record]:
-    for each in metadata:
-        if isinstance(each, Mapping) and "palette" in each:
-            try:
-                yield _Record.model_validate(each["palette"])
-            except ValidationError:
-                continue  # it is someone else's key
+class _Withheld(Restriction):
+    def __init__(self) -> None:
+        self.names: frozenset[str] = frozenset()
+
+    def access(self, name: str) -> Access:
+        return Access.PASSED_THROUGH if name in self.names else Access.DECLARED
+
+    def cache_key(self) -> Hashable:
+        return self.names
+
+
+def _is_record(record: Any) -> bool:
+    """Someone else may use the same key in a framework's metadata."""
+    if not (isinstance(record, Mapping) and isinstance(record.get("revision"), int)):
+        return False
+    return "version" in record or isinstance(record.get("unlocked"), list)

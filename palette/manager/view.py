@@ -12,7 +12,7 @@ from palette.runtime import Access, Tool, ToolRuntime
 
 
 class View:
-    """Asks the runtime what the agent would have without the palette, to tell hidden from forbidden.
+    """Tells hidden from forbidden, by asking what the agent would have without the palette.
 
     Its answers hold while the runtime's lock is held. After that they are only a hint.
     """

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
 from typing import Any
 from uuid import uuid4
 
@@ -16,14 +17,14 @@ from mcp.server.stdio import stdio_server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from palette.manager import TOOL_SEARCH, Palette, PaletteConfig, SearchResult
+from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
 from palette.mcp.config import McpConfig
 from palette.mcp.menu import Menu
 from palette.mcp.results import to_mcp
 from palette.mcp.servers import Servers, connect
-from palette.runtime import Agent, ToolResult, ToolRuntime
+from palette.runtime import Agent, Proceed, ToolCall, ToolResult, ToolRuntime
+from palette.session import SearchReply
 from palette.version import __version__
-from palette.wire import Bridge, found_tools, search_text, unwrap, wire_name, with_schema
 
 logger = logging.getLogger("palette")
 
@@ -31,6 +32,8 @@ Context = ServerRequestContext[Any, Any]
 
 _HOLD_SECONDS = 2
 _MAX_NAMES_CHARS = 1500
+
+_request: ContextVar[Context] = ContextVar("request")
 
 
 async def serve(
@@ -76,9 +79,11 @@ class _Gateway:
     ) -> None:
         self._palette, self._runtime, self._agent = palette, palette.runtime, agent
         self._servers, self._started, self._grow = servers, started, grow
-        self._menu = Menu(Bridge(palette, agent))
+        self._menu = Menu(palette, agent)
         self._changes = InMemorySubscriptionBus()
         self._client_is_current = asyncio.Event()
+        if grow:
+            self._runtime.around(self._announcing, agent)
 
     async def run(self) -> None:
         names = ", ".join(self._servers.names)[:_MAX_NAMES_CHARS]
@@ -103,29 +108,41 @@ class _Gateway:
     async def _open(self) -> None:
         await asyncio.shield(self._started)
         # With nothing to serve it lists nothing, so a gateway within a gateway stays out of sight.
-        if not self._menu.tools and (
+        if self._menu.is_empty and (
             self._servers.names or not all(tool.exempt for tool in self._runtime.tools())
         ):
             self._menu.update()
+            self._menu.fetch()  # a client may call before it lists
 
     async def _list(self, context: Context, params: object) -> types.ListToolsResult:
         await self._open()
-        if self._grow and self._menu.tools:
+        if self._grow and not self._menu.is_empty:
             self._menu.update()
         self._client_is_current.set()
-        return types.ListToolsResult(tools=self._menu.tools)
+        return types.ListToolsResult(tools=self._menu.fetch())
 
     async def _call(
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         await self._open()
-        try:
-            name, arguments = unwrap(params.name, params.arguments)
-        except ValueError as error:
-            result = ToolResult.error("invalid_arguments", str(error))
-        else:
-            with self._caller() as agent:
-                result = await self._execute(context, Bridge(self._palette, agent), name, arguments)
+        _request.set(context)
+        loop = asyncio.get_running_loop()
+        reports: set[Future[None]] = set()
+
+        def on_progress(done: float, total: float | None, message: str | None) -> None:
+            report = context.session.report_progress(done, total, message)
+            reports.add(sending := asyncio.run_coroutine_threadsafe(report, loop))
+            sending.add_done_callback(reports.discard)
+
+        with self._caller() as agent:
+            session = self._menu.session(agent)
+            result = await session.call(params.name, params.arguments, on_progress=on_progress)
+        await asyncio.gather(*map(asyncio.wrap_future, [*reports]), return_exceptions=True)
+        if result.error_code == "unknown_tool":
+            advice = f" Find the exact name with {TOOL_SEARCH}.{self._absent()}"
+            result = ToolResult.error("unknown_tool", result.text + advice)
+        elif isinstance(result, SearchReply):
+            result = ToolResult(text=result.text + self._absent())
         return to_mcp(result, context.protocol_version not in MODERN_PROTOCOL_VERSIONS)
 
     @contextmanager
@@ -137,35 +154,11 @@ class _Gateway:
             with self._runtime.agents.create(f"call-{uuid4().hex}") as agent:
                 yield agent
 
-    async def _execute(
-        self, context: Context, bridge: Bridge, name: str, arguments: dict[str, Any]
-    ) -> ToolResult:
-        loop = asyncio.get_running_loop()
-        reports: set[Future[None]] = set()
-
-        def on_progress(done: float, total: float | None, message: str | None) -> None:
-            report = context.session.report_progress(done, total, message)
-            reports.add(sending := asyncio.run_coroutine_threadsafe(report, loop))
-            sending.add_done_callback(reports.discard)
-
-        result = await bridge.run(name, arguments, on_progress)
-        await asyncio.gather(*map(asyncio.wrap_future, [*reports]), return_exceptions=True)
-        tool = self._runtime.get(bridge.real_name(name), bridge.agent)
-        if result.error_code == "unknown_tool":
-            advice = f" Find the exact name with {TOOL_SEARCH}.{self._absent()}"
-            return ToolResult.error("unknown_tool", result.text + advice)
-        if result.error_code == "invalid_arguments" and tool and not tool.exempt:
-            return with_schema(result, tool)
-        if self._grow:
-            await self._announce(context)
-        if name == TOOL_SEARCH and not result.is_error:
-            return self._searched(bridge, SearchResult.model_validate(result.value))
-        return result
-
-    async def _announce(self, context: Context) -> None:
+    async def _announcing(self, call: ToolCall, proceed: Proceed) -> ToolResult:
         """A client that lists again only after the result would miss the model's next request."""
-        if self._menu.update():
-            heeded_so_far = self._client_is_current.is_set()
+        result = await proceed(call)
+        if call.parent is None and self._menu.update():
+            heeded_so_far, context = self._client_is_current.is_set(), _request.get()
             self._client_is_current.clear()
             if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 await self._changes.publish(ToolsListChanged())
@@ -173,14 +166,7 @@ class _Gateway:
                 await context.session.send_tool_list_changed()
             with anyio.move_on_after(_HOLD_SECONDS if heeded_so_far else 0):
                 await self._client_is_current.wait()
-
-    def _searched(self, bridge: Bridge, found: SearchResult) -> ToolResult:
-        behind = self._grow and not self._client_is_current.is_set()
-        tools = found_tools(self._palette, bridge.agent, found)
-        direct = {wire_name(t.name) for t in tools if self._menu.carries(t) and not behind}
-        unlisted = [tool for tool in tools if wire_name(tool.name) not in direct]
-        text = search_text(bridge.respell(found, direct), unlisted)
-        return ToolResult(text=text + self._absent())
+        return result
 
     def _absent(self) -> str:
         names = ", ".join(self._servers.problems)[:_MAX_NAMES_CHARS]

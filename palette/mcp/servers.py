@@ -10,7 +10,7 @@ import anyio
 from palette.mcp.config import McpConfig, read_servers
 from palette.mcp.entry import Entry
 from palette.mcp.upstream import STARTING, Upstream
-from palette.runtime import ToolRuntime
+from palette.runtime import Agent, ToolRuntime
 
 logger = logging.getLogger("palette")
 
@@ -44,27 +44,42 @@ class Servers:
 
 @asynccontextmanager
 async def connect(
-    runtime: ToolRuntime, mcp_config: McpConfig, *, wait: float = 30
+    runtime: ToolRuntime,
+    mcp_config: McpConfig,
+    *,
+    wait: float = 30,
+    scope: Agent | str | None = None,
 ) -> AsyncIterator[Servers]:
     """Register the servers' tools as `mcp__<server>__<tool>`, for the length of the block.
 
     `mcp_config` is an MCP client's config file, or its content. A server that fails is logged and
     tried again, and one that takes over `wait` seconds joins later. A bad file raises ValueError.
     """
+    owner = None if scope is None else runtime.agents.require(scope)
     started: dict[str, Upstream | str] = {}
     for name, entry in read_servers(mcp_config).items():
         if isinstance(entry, Entry):
-            started[name] = Upstream(runtime, name, entry)
+            started[name] = Upstream(runtime, name, entry, owner)
         else:
             started[name] = entry
             logger.warning("MCP server %r: %s.", name, entry.rstrip("."))
     upstreams = [server for server in started.values() if isinstance(server, Upstream)]
+    loop = asyncio.get_running_loop()
+
+    def on_disposed(_: object, agent: Agent) -> None:
+        if agent is owner:
+            for upstream in upstreams:
+                loop.call_soon_threadsafe(upstream.stop)
+
     try:
+        if owner:
+            runtime.signals.agent_disposed.connect(on_disposed)
         servers = Servers(started)
         if wait:
             await servers.wait(wait)
         yield servers
     finally:
+        runtime.signals.agent_disposed.disconnect(on_disposed)
         for upstream in upstreams:
             upstream.stop()
         with anyio.CancelScope(shield=True):

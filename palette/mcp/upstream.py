@@ -15,7 +15,7 @@ from palette.mcp.entry import Entry
 from palette.mcp.results import from_mcp
 from palette.mcp.session import LOST, Session
 from palette.mcp.transport import Wire
-from palette.runtime import Tool, ToolCall, ToolResult, ToolRuntime, ToolSource, schema_error
+from palette.runtime import Agent, Tool, ToolCall, ToolResult, ToolRuntime, ToolSource, schema_error
 
 logger = logging.getLogger("palette")
 
@@ -29,13 +29,14 @@ _RESTART_WAIT_SECONDS = 10
 class Upstream:
     """Its tools stay registered while it is down, so that no request changes for a restart."""
 
-    def __init__(self, runtime: ToolRuntime, name: str, entry: Entry) -> None:
+    def __init__(self, runtime: ToolRuntime, name: str, entry: Entry, scope: Agent | None) -> None:
         self.problem: str | None = STARTING
         self.settled = asyncio.Event()
         """Set unless an attempt to reach it is under way."""
         self._runtime, self._name, self._entry = runtime, name, entry
+        self._owner = scope
         self._prefix = f"mcp__{name}__"
-        self._source = ToolSource(runtime)
+        self._source = ToolSource(runtime, scope)
         self._session: Session | None = None
         self._warned: set[str] = set()
         self._scope = anyio.CancelScope()  # the SDK shields its clean-up only from this kind
@@ -83,8 +84,9 @@ class Upstream:
     def _register(self, listed: list[types.Tool]) -> None:
         tools = [tool for each in listed if (tool := self._tool(each))]
         with self._runtime.batch():
-            own = self._source.tools
-            taken = {t.name for t in tools if t.name not in own and self._runtime.get(t.name)}
+            if self._owner and not self._owner.alive:
+                return  # it is about to be stopped
+            taken = {tool.name for tool in tools if self._source.is_taken(tool.name)}
             self._source.update(tool for tool in tools if tool.name not in taken)
         for name in taken:
             self._warn(f"left out {name!r}: another tool has that name")

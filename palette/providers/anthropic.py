@@ -1,106 +1,93 @@
 """Anthropic Messages: hidden tools travel deferred, and a search answers with references."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from palette.manager import TOOL_SEARCH
-from palette.providers.format import Format, Past
-from palette.providers.replies import Json, as_sent, blocks, field, text_of
-from palette.runtime import ImageContent, TextContent, Tool, ToolResult, ToolSchema
-from palette.wire import (
-    TOOL_CALL,
-    Call,
-    Outcome,
-    parts,
-    tool_call_schema,
-    wire_name,
-)
-
-MAX_DEFERRED = 10_000
-
-_CUT_OFF = ToolResult.error("invalid_arguments", "The call was cut off by max_tokens, so not run.")
+from palette.manager import Palette
+from palette.providers.conversation import Approvals, Call, Conversation
+from palette.providers.replies import CUT_OFF, Json, as_sent, blocks, field, text_of
+from palette.runtime import Agent, ImageContent, TextContent, ToolResult, ToolSchema
+from palette.session import Deferred, DeferredSchema, ParsedRequest, SearchReply, parts
 
 
-class _Deferred(ToolSchema):
-    """The model sees it only once a result refers to it."""
+class AnthropicTools:
+    """One conversation in Anthropic's Messages format. Its list of tools never changes.
 
+    A tool that comes or changes later is reached through `tool_call`.
 
-class AnthropicTools(Format):
-    """The list never changes. A tool that comes or changes later is reached through `tool_call`."""
+    Args:
+        palette: The palette.
+        agent: A living agent, or its id.
+        state: What `state()` returned, to go on with a conversation.
+        resume: In place of `state`, the arguments of the conversation's last request.
+    """
 
-    _providers = ("anthropic",)
+    def __init__(
+        self,
+        palette: Palette,
+        agent: Agent | str,
+        *,
+        state: Mapping[str, Any] | None = None,
+        resume: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._conversation = Conversation(palette, agent, Deferred(), state, resume, _parse)
 
-    async def answer(self, reply: Any) -> list[Json]:
+    @property
+    def instructions(self) -> str:
+        """For the system prompt. It never changes."""
+        return self._conversation.session.instructions
+
+    def declare(self, messages: Iterable[Any] = ()) -> list[Json]:
+        """The `tools` of the next request.
+
+        Args:
+            messages: The history. Anthropic rejects a request whose history refers to a tool
+                that it lacks, so each such tool, gone since `state()`, gets a placeholder.
+        """
+        schemas = {schema.name: schema for schema in self._conversation.session.schemas()}
+        for name in _references(messages):
+            empty = {"type": "object", "properties": {}}
+            gone = DeferredSchema(name=name, description="No longer available.", parameters=empty)
+            schemas.setdefault(name, gone)
+        return [*map(_definition, schemas.values())]
+
+    async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:
+        """Run the calls in the message that the API returned.
+
+        Args:
+            reply: The message, as the SDK's object or as a dict.
+            approvals: From the id of each pending call to True, or to the reason for a no.
+
+        Returns:
+            The messages to append: the assistant's turn, and then the results, if any.
+
+        Raises:
+            ApprovalNeeded: Some calls wait for approval.
+        """
         if not isinstance(content := field(reply, "content"), list):
             raise ValueError("answer() takes the message that the Messages API returned.")
         turn = {"role": "assistant", "content": [*map(as_sent, content)]}
-        if not (calls := _calls(content)):
-            return [turn]
+        calls = _calls(content)
         # The input of a call that was cut off is an object all the same, with keys missing.
-        cut = field(reply, "stop_reason") == "max_tokens" and bool(_calls(content[-1:]))
-        outcomes = await self._run_all(calls[:-1] if cut else calls)
-        if cut:
-            outcomes.append(Outcome(_CUT_OFF))
-        return [turn, {"role": "user", "content": [*map(self._result, calls, outcomes)]}]
-
-    def _result(self, call: Call, outcome: Outcome) -> Json:
-        names = [wire_name(tool.name) for tool in outcome.found]
-        content: list[Json] = [
-            {"type": "tool_reference", "tool_name": name}
-            for name in names
-            if isinstance(self._listed().get(name), _Deferred)
-        ]
-        if not content or self._unlisted(outcome.found):
-            content = [*map(_block, parts(outcome.result))]
-        error = {"is_error": True} if outcome.result.is_error else {}
-        return {"type": "tool_result", "tool_use_id": call.id, "content": content, **error}
-
-    def _unlisted(self, found: Sequence[Tool]) -> Sequence[Tool]:
-        # Text beside a reference is rejected, so one tool that needs text takes the rest along.
-        return found if super()._unlisted(found) else ()
-
-    def _first_list(self, requested: list[Tool]) -> dict[str, ToolSchema]:
-        bridge = self._bridge
-        listed = bridge.declare(requested)
-        if TOOL_SEARCH in listed:
-            listed[TOOL_CALL] = tool_call_schema()
-            hidden = bridge.declare(bridge.palette.hidden(bridge.agent)[:MAX_DEFERRED])
-            listed |= {name: _Deferred(**dict(schema)) for name, schema in hidden.items()}
-        return listed
-
-    def _render(self, schema: ToolSchema) -> Json:
-        return {
-            "name": schema.name,
-            "description": schema.description,
-            "input_schema": schema.parameters,
-            **({"defer_loading": True} if isinstance(schema, _Deferred) else {}),
-        }
-
-    def _read(self, request: Mapping[str, Any]) -> Past:
-        listed = [
-            (_Deferred if tool.get("defer_loading") else ToolSchema)(
-                name=tool["name"],
-                description=tool.get("description", ""),
-                parameters=tool["input_schema"],
-            )
-            for tool in request["tools"]
-            if tool.get("type", "custom") == "custom"
-        ]
-        contents = [field(message, "content") for message in request["messages"]]
-        results = [result for content in contents for result in blocks(content, "tool_result")]
-        references = [
-            r for result in results for r in blocks(result.get("content"), "tool_reference")
-        ]
-        return Past(
-            system=text_of(request.get("system")),
-            listed=listed,
-            loaded=[
-                *(schema.name for schema in listed if not isinstance(schema, _Deferred)),
-                *(reference["tool_name"] for reference in references),
-            ],
-            calls=[call for content in contents for call in _calls(content)],
-            results={result["tool_use_id"]: text_of(result.get("content")) for result in results},
+        if field(reply, "stop_reason") == "max_tokens" and _calls(content[-1:]):
+            calls[-1] = calls[-1]._replace(refusal=CUT_OFF)
+        results = await self._conversation.run(
+            calls, lambda at, result: _result(calls[at], result), approvals
         )
+        return [turn, {"role": "user", "content": results}] if results else [turn]
+
+    def state(self) -> Json:
+        """A small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        return self._conversation.state()
+
+
+def _definition(schema: ToolSchema) -> Json:
+    return {
+        "name": schema.name,
+        "description": schema.description,
+        "input_schema": schema.parameters,
+        **({"defer_loading": True} if isinstance(schema, DeferredSchema) else {}),
+    }
 
 
 def _calls(content: Any) -> list[Call]:
@@ -108,8 +95,47 @@ def _calls(content: Any) -> list[Call]:
     return [Call(field(use, "id"), field(use, "name"), field(use, "input")) for use in uses]
 
 
+def _result(call: Call, result: ToolResult) -> Json:
+    attached = result.attached if isinstance(result, SearchReply) else ()
+    references = [{"type": "tool_reference", "tool_name": schema.name} for schema in attached]
+    content = references or [*map(_block, parts(result))]
+    error = {"is_error": True} if result.is_error else {}
+    return {"type": "tool_result", "tool_use_id": call.id, "content": content, **error}
+
+
 def _block(part: TextContent | ImageContent) -> Json:
     if part.type == "text":
         return {"type": "text", "text": part.text}
     source = {"type": "base64", "media_type": part.mime_type, "data": part.data}
     return {"type": "image", "source": source}
+
+
+def _results(messages: Iterable[Any]) -> list[Any]:
+    return [each for m in messages for each in blocks(field(m, "content"), "tool_result")]
+
+
+def _references(messages: Iterable[Any]) -> list[str]:
+    contents = [field(result, "content") for result in _results(messages)]
+    return [field(each, "tool_name") for c in contents for each in blocks(c, "tool_reference")]
+
+
+def _parse(request: Mapping[str, Any]) -> ParsedRequest:
+    listed = [
+        (DeferredSchema if tool.get("defer_loading") else ToolSchema)(
+            name=tool["name"],
+            description=tool.get("description", ""),
+            parameters=tool["input_schema"],
+        )
+        for tool in request["tools"]
+        if tool.get("type", "custom") == "custom"
+    ]
+    messages = request["messages"]
+    texts = {each["tool_use_id"]: text_of(each.get("content")) for each in _results(messages)}
+    calls = [call for message in messages for call in _calls(field(message, "content"))]
+    shown = [schema.name for schema in listed if not isinstance(schema, DeferredSchema)]
+    return ParsedRequest(
+        system=text_of(request.get("system")),
+        listed=listed,
+        loaded=[*shown, *_references(messages)],
+        calls=[(call.name, call.arguments, texts.get(call.id, "")) for call in calls],
+    )

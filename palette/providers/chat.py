@@ -4,19 +4,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from palette.manager import Palette
-from palette.providers.format import Format, Past
+from palette.providers.conversation import Approvals, Call, Conversation
 from palette.providers.replies import Json, as_sent, field, text_of
-from palette.runtime import Agent, ToolSchema
-from palette.wire import Call, FlatList, only_text
+from palette.runtime import Agent, ToolResult, ToolSchema
+from palette.session import Fixed, Growing, ParsedRequest, only_text
 
 
-class ChatTools(FlatList, Format):
-    """An unlock adds to the end of the list. With `fixed`, the list never changes.
+class ChatTools:
+    """One conversation in the chat completions format. An unlock adds to the end of its list.
 
-    Tools beyond the list, fixed or full, are reached through `tool_call`.
+    Args:
+        palette: The palette.
+        agent: A living agent, or its id.
+        fixed: Never change the list, and reach what a search finds through `tool_call`.
+        state: What `state()` returned, to go on with a conversation.
+        resume: In place of `state`, the arguments of the conversation's last request.
     """
-
-    _providers = ("openai",)
 
     def __init__(
         self,
@@ -24,38 +27,49 @@ class ChatTools(FlatList, Format):
         agent: Agent | str,
         *,
         fixed: bool = False,
+        state: Mapping[str, Any] | None = None,
         resume: Mapping[str, Any] | None = None,
     ) -> None:
-        self._fixed = fixed
-        super().__init__(palette, agent, resume=resume)
+        listing = Fixed(("openai",)) if fixed else Growing(("openai",))
+        self._conversation = Conversation(palette, agent, listing, state, resume, _parse)
 
-    async def answer(self, reply: Any) -> list[Json]:
-        """`reply` is a completion, or its message."""
+    @property
+    def instructions(self) -> str:
+        """For the system prompt. It never changes."""
+        return self._conversation.session.instructions
+
+    def declare(self) -> list[Json]:
+        """The `tools` of the next request."""
+        schemas = self._conversation.session.schemas()
+        return [{"type": "function", "function": dict(schema)} for schema in schemas]
+
+    async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:
+        """Run the calls in a completion.
+
+        Args:
+            reply: The completion or its message, as the SDK's object or as a dict.
+            approvals: From the id of each pending call to True, or to the reason for a no.
+
+        Returns:
+            The messages to append: the assistant's, and then one for each call.
+
+        Raises:
+            ApprovalNeeded: Some calls wait for approval.
+        """
         choices = field(reply, "choices")
         message = field(choices[0], "message") if choices else reply
         if field(message, "role") != "assistant":
             raise ValueError("answer() takes a chat completion, or the assistant's message in it.")
         calls = _calls(message)
-        results = [
-            {"role": "tool", "tool_call_id": call.id, "content": only_text(outcome.result)}
-            for call, outcome in zip(calls, await self._run_all(calls), strict=True)
-        ]
-        return [as_sent(message), *results]
 
-    def _render(self, schema: ToolSchema) -> Json:
-        return {"type": "function", "function": dict(schema)}
+        def render(at: int, result: ToolResult) -> Json:
+            return {"role": "tool", "tool_call_id": calls[at].id, "content": only_text(result)}
 
-    def _read(self, request: Mapping[str, Any]) -> Past:
-        messages = request.get("messages", ())
-        listed = [ToolSchema(**{"description": "", **t["function"]}) for t in request["tools"]]
-        texts = [(message, text_of(field(message, "content"))) for message in messages]
-        return Past(
-            system="\n".join(t for m, t in texts if field(m, "role") in ("system", "developer")),
-            listed=listed,
-            loaded=[schema.name for schema in listed],
-            calls=[call for message in messages for call in _calls(message)],
-            results={field(m, "tool_call_id"): t for m, t in texts if field(m, "role") == "tool"},
-        )
+        return [as_sent(message), *await self._conversation.run(calls, render, approvals)]
+
+    def state(self) -> Json:
+        """A small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        return self._conversation.state()
 
 
 def _calls(message: Any) -> list[Call]:
@@ -64,3 +78,17 @@ def _calls(message: Any) -> list[Call]:
         for call in field(message, "tool_calls") or ()
         for function in [field(call, "function")]
     ]
+
+
+def _parse(request: Mapping[str, Any]) -> ParsedRequest:
+    messages = request.get("messages", ())
+    listed = [ToolSchema(**{"description": "", **tool["function"]}) for tool in request["tools"]]
+    texts = [(message, text_of(field(message, "content"))) for message in messages]
+    results = {field(m, "tool_call_id"): text for m, text in texts if field(m, "role") == "tool"}
+    calls = [call for message in messages for call in _calls(message)]
+    return ParsedRequest(
+        system="\n".join(text for m, text in texts if field(m, "role") in ("system", "developer")),
+        listed=listed,
+        loaded=[schema.name for schema in listed],
+        calls=[(call.name, call.arguments, results.get(call.id, "")) for call in calls],
+    )

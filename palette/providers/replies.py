@@ -3,7 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from palette.runtime import ToolResult
+
 Json = dict[str, Any]
+
+CUT_OFF = ToolResult.error("invalid_arguments", "The call was cut off, so it did not run.")
 
 
 def field(owner: Any, name: str) -> Any:

@@ -27,7 +27,7 @@ class Agent:
         self._agents = agents
         self._id = id
         self._parent = parent
-        self._context = parent._context if context is None and parent else context
+        self._context: Any = parent._context if context is None and parent else context
         self._alive = True
         self._children: dict[str, Agent] = {}
         self._tools: dict[str, Tool] = {}

@@ -274,7 +274,7 @@ class ToolRuntime:
             )
 
     def unannounced(self) -> list[str]:
-        """The names of global tools whose change has yet to reach every `tools_changed` receiver."""
+        """The global names whose change has yet to reach every `tools_changed` receiver."""
         with self._lock:
             return [*self._changes.announcing, *self._changes.before]
 

@@ -83,7 +83,8 @@ class Resolver:
         offered = [b.restriction.listing() for b in self.bindings if not b.inherited]
         listings = [listing for listing in offered if listing is not None]
         # Any listing holds all that can be declared, so the shortest spares a scan of the rest.
-        names = set(min(listings, key=len)) if listings else set()
+        shortest = min(listings, key=len, default={})
+        names = set(shortest)
         for scope in self.scopes:
             names.update(scope.exempt if listings else scope.tools)
         placed = []

@@ -33,8 +33,10 @@ def assert_hidden(runtime: ToolRuntime, agent: Agent | str, *names: str) -> None
     agent = runtime.agents.require(agent)
     if leaked := sorted(set(names).intersection(_declared(runtime, agent.id))):
         _fail(runtime, f"{agent.id} should not see {', '.join(leaked)}, but does.")
-    local = {name for each in runtime.agents for name in each.local_tools}
-    if unknown := [name for name in names if name not in local and not runtime.get(name)]:
+    with runtime.batch():
+        resolvers = [runtime.resolver(each) for each in runtime.agents]
+        unknown = [name for name in names if not any(each.resolve(name) for each in resolvers)]
+    if unknown:
         _fail(runtime, f"No tool is named {', '.join(unknown)}, so its absence proves nothing.")
 
 

@@ -79,6 +79,12 @@ def state_machine(
             if name not in self.trial.model.agents[id].local:
                 self.trial.register_local(id, name)
 
+        @rule(pick=_picks, name=_names)
+        def register_scoped(self, pick: int, name: str) -> None:
+            id = self.agent(pick)
+            if name not in self.trial.model.agents[id].scoped:
+                self.trial.register_scoped(id, name)
+
         @rule(name=_names.filter(lambda name: name != BASELINE))
         def register_or_remove(self, name: str) -> None:
             (self.trial.unregister if name in self.trial.model.tools else self.trial.register)(name)

@@ -11,6 +11,7 @@ class Node:
     unlocked: set[str] = field(default_factory=set)
     forbidden: set[str] = field(default_factory=set)
     local: set[str] = field(default_factory=set)
+    scoped: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -25,7 +26,15 @@ class Model:
         return [id] if parent is None else [id, *self.lineage(parent)]
 
     def permitted(self, id: str) -> set[str]:
-        return self.tools.difference(*(self.agents[each].forbidden for each in self.lineage(id)))
+        line = [self.agents[each] for each in self.lineage(id)]
+        tools = self.tools.union(*(node.scoped for node in line))
+        return tools.difference(*(node.forbidden for node in line))
+
+    def owner(self, id: str, name: str) -> str | None:
+        """Whose tool the name means for this agent. None is the global one."""
+        if name in self.agents[id].local:
+            return f"{id} alone"
+        return next((each for each in self.lineage(id) if name in self.agents[each].scoped), None)
 
     def visible(self, id: str) -> set[str]:
         own = self.agents[id]
@@ -41,6 +50,8 @@ class Model:
         if name in self.permitted(id) - self.visible(id):
             for each in self.lineage(id) if self.config.share_with_ancestors else [id]:
                 self.agents[each].unlocked.add(name)
+                if each == self.owner(id, name):
+                    break
 
     def dispose(self, id: str) -> list[str]:
         gone = [each for each in self.agents if id in self.lineage(each)]

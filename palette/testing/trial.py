@@ -24,7 +24,7 @@ class Trial:
         self._agents: dict[str, Agent] = {}
         self._tools: dict[str, Handle] = {}
         self._restrictions: list[Handle] = []
-        self._runs: list[tuple[str, Agent | None]] = []
+        self._runs: list[tuple[str, str | None, Agent | None]] = []
         for name in (BASELINE, *HIDDEN):
             self.register(name)
         self._palette.load()
@@ -68,7 +68,8 @@ class Trial:
     def call(self, id: str, name: str) -> None:
         self._runs.clear()
         self._driver.call(id, name, {})
-        expected = [(name, self._agents[id])] if self.model.can_call(id, name) else []
+        run = (name, self.model.owner(id, name), self._agents[id])
+        expected = [run] if self.model.can_call(id, name) else []
         if self._runs != expected:
             outcome = f"run once as {id}" if expected else "be refused"
             self._fail(
@@ -88,8 +89,13 @@ class Trial:
         self._compare()
 
     def register_local(self, id: str, name: str) -> None:
-        self._runtime.register(self._tool(name), self._agents[id])
+        self._runtime.register(self._tool(name, f"{id} alone"), self._agents[id])
         self.model.agents[id].local.add(name)
+        self._compare()
+
+    def register_scoped(self, id: str, name: str) -> None:
+        self._runtime.register(self._tool(name, id), scope=self._agents[id])
+        self.model.agents[id].scoped.add(name)
         self._compare()
 
     def forbid(self, id: str, name: str) -> None:
@@ -137,9 +143,9 @@ class Trial:
     def _sees(self, id: str) -> set[str]:
         return {*NAMES, TOOL_SEARCH}.intersection(self._driver.sees(id))
 
-    def _tool(self, name: str) -> Tool:
+    def _tool(self, name: str, owner: str | None = None) -> Tool:
         def run(call: ToolCall) -> str:
-            self._runs.append((name, call.agent))
+            self._runs.append((name, owner, call.agent))
             return "done"
 
         return Tool(name=name, description=f"The {name} tool.", handler=run)

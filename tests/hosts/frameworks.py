@@ -36,10 +36,11 @@ class Script:
     async def __call__(self, step):
         self.steps.append(step)
         turn = self.turns.pop(0) if self.turns else []
+        turn = turn(step) if callable(turn) else turn
         return turn if isinstance(turn, list) else [turn]
 
 
-def pydantic_agent(palette, model, plain=(), hidden=(), options=None, **settings):
+def pydantic_model(model):
     async def respond(messages, info):
         # The framework may follow the results with its own notice of new tools.
         answers = [part for part in messages[-1].parts if hasattr(part, "tool_call_id")]
@@ -48,9 +49,13 @@ def pydantic_agent(palette, model, plain=(), hidden=(), options=None, **settings
         parts = [pydantic_ai.ToolCallPart(name, given, next(_ids)) for name, given in calls]
         return pydantic_ai.ModelResponse(parts or [pydantic_ai.TextPart("done")])
 
+    return FunctionModel(respond)
+
+
+def pydantic_agent(palette, model, plain=(), hidden=(), options=None, **settings):
     toolset = PaletteToolset(palette, toolsets=[pydantic_ai.FunctionToolset(hidden)], **settings)
     return pydantic_ai.Agent(
-        FunctionModel(respond), tools=plain, toolsets=[toolset], **options or {}
+        pydantic_model(model), tools=plain, toolsets=[toolset], **options or {}
     )
 
 

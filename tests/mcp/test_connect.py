@@ -208,3 +208,11 @@ async def test_a_call_that_a_restarted_server_refused_unread_is_sent_again(runti
 async def test_a_path_in_an_error_is_no_secret(runtime, tmp_path):
     async with servers(runtime, old=rough(TOKEN=str(tmp_path / "notes.txt"))):
         assert str(tmp_path / "notes.txt") in (await runtime.execute("mcp__old__fail")).text
+
+
+async def test_a_scopes_server_is_its_own_and_ends_with_it(runtime, agent):
+    async with connect(runtime, {"servers": {"old": rough()}}, scope=agent) as servers:
+        assert not (await agent.execute("mcp__old__whoami")).is_error
+        assert runtime.get("mcp__old__whoami") is None
+        agent.dispose()
+        await until(lambda: servers.problems == {"old": "it was disconnected"})

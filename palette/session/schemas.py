@@ -1,10 +1,12 @@
 """Adapts a schema to what a provider accepts. Calls are still checked against the original."""
 
-from collections.abc import Collection, Iterator
+import weakref
+from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
-from palette.runtime import Tool, resolve_ref, schema_error
-from palette.wire.names import wire_key, wire_name
+from palette.runtime import Tool, ToolSchema, resolve_ref, schema_error
+from palette.session.names import wire_key, wire_name
 
 Provider = Literal["anthropic", "openai"]
 PROVIDERS: tuple[Provider, ...] = ("anthropic", "openai")
@@ -30,8 +32,8 @@ class Problem(NamedTuple):
 class Adaptation:
     """A tool as `providers` accept it. If it is not `usable`, the last problem says why."""
 
-    def __init__(self, tool: Tool, providers: Collection[Provider] = PROVIDERS) -> None:
-        self._tool = tool
+    def __init__(self, tool: Tool, providers: tuple[Provider, ...] = PROVIDERS) -> None:
+        self._real_name = tool.name
         self.name = wire_name(tool.name)
         self.parameters = tool.declaration().parameters
         self.problems: list[Problem] = []
@@ -40,6 +42,9 @@ class Adaptation:
             self._note("any", f"its name is illegal or reserved, so it is sent as {self.name}")
         obstacle = self._adapt(providers)
         self.usable = obstacle is None
+        self.schema = ToolSchema(
+            name=self.name, description=tool.description, parameters=self.parameters
+        )
         if obstacle:
             self.problems = [Problem(tool.name, "any", "set aside", obstacle)]
 
@@ -51,7 +56,7 @@ class Adaptation:
             return [*map(self.restore, arguments)]
         return arguments
 
-    def _adapt(self, providers: Collection[Provider]) -> str | None:
+    def _adapt(self, providers: tuple[Provider, ...]) -> str | None:
         root = self.parameters
         if broken := schema_error(root):
             return f"its schema is broken: {broken}"
@@ -60,7 +65,7 @@ class Adaptation:
         if found := [keyword for keyword in _NOT_AT_ROOT if keyword in root]:
             self._note("any", f"its schema has {' and '.join(found)} at the root")
             try:
-                root.update(_Merger(self._tool.declaration().parameters).merge(root))
+                root.update(_Merger(deepcopy(root)).merge(root))
             except (AttributeError, TypeError, RecursionError):  # a $ref leads to no schema
                 return f"the {' and '.join(found)} at its root cannot be merged into one object"
             for keyword in found:
@@ -92,8 +97,22 @@ class Adaptation:
             node["required"] = [wire.get(key, key) for key in node["required"]]
 
     def _note(self, provider: Provider | Literal["any"], reason: str) -> None:
-        if (problem := Problem(self._tool.name, provider, "adapted", reason)) not in self.problems:
+        if (problem := Problem(self._real_name, provider, "adapted", reason)) not in self.problems:
             self.problems.append(problem)
+
+
+_adapted: dict[int, dict[tuple[Provider, ...], Adaptation]] = {}
+
+
+def adapt(tool: Tool, providers: tuple[Provider, ...]) -> Adaptation:
+    """The adaptation, made once for as long as the tool exists. Do not change it."""
+    if id(tool) not in _adapted:  # a Tool holds dicts, and so cannot be a key itself
+        _adapted[id(tool)] = {}
+        weakref.finalize(tool, _adapted.pop, id(tool), None)
+    known = _adapted[id(tool)]
+    if providers not in known:
+        known[providers] = Adaptation(tool, providers)
+    return known[providers]
 
 
 class _Merger:

@@ -8,6 +8,7 @@ from palette.runtime import ImageContent, TextContent, ToolResult
 T = TypeVar("T")
 
 IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
+NO_OUTPUT = TextContent(text="(No output.)")
 
 
 def parts(
@@ -21,7 +22,7 @@ def parts(
         for part in result.content
         if part.type == "image" or part.text.strip()
     ]
-    return kept or [TextContent(text="(No output.)")]
+    return kept or [NO_OUTPUT]
 
 
 def only_text(result: ToolResult) -> str:

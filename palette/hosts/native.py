@@ -1,0 +1,107 @@
+"""The way from the runtime back into a framework: for its own tools, and for its policy."""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import Field
+from pydantic_core import to_jsonable_python
+
+from palette.runtime import Agent, Proceed, ToolCall, ToolResult
+
+
+class NativeResult(ToolResult):
+    """The result of one of the framework's own tools.
+
+    Attributes:
+        native: What the tool returned, to be handed back to the framework as it is.
+    """
+
+    native: Any = Field(default=None, exclude=True, repr=False)
+
+    def unwrap(self) -> Any:
+        """Return `native`, or raise what the tool raised: frameworks steer by exceptions."""
+        if self.exception:
+            raise self.exception
+        return self.native
+
+
+@dataclass(frozen=True)
+class Framework:
+    """What an adapter can do for the runtime during one call.
+
+    Attributes:
+        run_tool: Runs one of the framework's own tools, and returns what that returns.
+        dispatch: Sends a program's call through the framework as if the model had made it, so
+            that it comes back to `Run.call` with the same id. It raises, or returns an error
+            result, if the framework refuses or would pause.
+        value_of: Gives the value, or an error result, in what either of those returns.
+    """
+
+    run_tool: Callable[[ToolCall], Awaitable[Any]]
+    dispatch: Callable[[ToolCall], Awaitable[Any]]
+    value_of: Callable[[Any], Any]
+
+
+@dataclass
+class Detour:
+    """A program's call on its way through the framework."""
+
+    call: ToolCall
+    proceed: Proceed
+    result: ToolResult | None = field(default=None, init=False)
+
+    async def finish(self, name: str, arguments: Any) -> ToolResult:
+        if name != self.call.name:
+            return ToolResult.error("denied", "A program's call cannot go to another tool.")
+        self.result = await self.proceed(replace(self.call, arguments=arguments))
+        return self.result
+
+
+calling: ContextVar[tuple[Agent, Framework]] = ContextVar("calling")
+"""The run whose call is under way in this task."""
+
+
+def framework_of(call: ToolCall) -> Framework | None:
+    agent, framework = calling.get((None, None))
+    return framework if agent is call.agent else None
+
+
+async def run_native(call: ToolCall) -> ToolResult:
+    """The handler of every tool that belongs to a framework."""
+    if (framework := framework_of(call)) is None:
+        text = f"{call.name!r} belongs to an agent framework, and runs only in that agent's run."
+        return ToolResult.error("failed", text)
+    try:
+        native = await framework.run_tool(call)
+    except Exception as error:
+        text = f"Tool {call.name!r} failed: {type(error).__name__}: {error}"
+        return NativeResult(error_code="failed", text=text, exception=error)
+    return NativeResult(**dict(_as_result(framework, native)), native=native)
+
+
+async def take_detour(framework: Framework, detour: Detour) -> ToolResult:
+    """The result of a program's call, once the framework's policy has had its say."""
+    try:
+        returned = await framework.dispatch(detour.call)
+    except Exception as error:
+        if detour.result and detour.result.is_error and not isinstance(detour.result, NativeResult):
+            return detour.result
+        text = (
+            f"{detour.call.name!r} did not finish in the program ({type(error).__name__}: "
+            f"{error!s:.300}). If it needs approval, call the tool directly."
+        )
+        return ToolResult.error("denied", text)
+    final, ours = _as_result(framework, returned), detour.result
+    # Ours has the structured value, but the framework's hooks may have reworded or redacted it.
+    if ours and (ours.text == final.text or ours.pending or not (ours.text or final.is_error)):
+        return ours
+    return final
+
+
+def _as_result(framework: Framework, native: Any) -> ToolResult:
+    value = framework.value_of(native)
+    if isinstance(value, ToolResult):
+        return value
+    return ToolResult(value=to_jsonable_python(value, fallback=str, bytes_mode="base64"))

@@ -1,0 +1,147 @@
+"""What the providers' classes share: a session, and the turn that waits for approval."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from palette.files import problems
+from palette.manager import TOOL_SEARCH, Palette
+from palette.providers.replies import Json
+from palette.runtime import Agent, Pending, ToolResult
+from palette.session import Listing, ParsedRequest, Session, resume_request
+
+Approvals = Mapping[str, bool | str]
+
+
+class ApprovalNeeded(Exception):
+    """Some calls of a turn wait for approval. The others have run, and will not run again.
+
+    Store `state()` and the reply. Then, in any process, call `answer(reply, approvals=...)`.
+
+    Attributes:
+        pending: The calls that wait, each with `id`, `name`, `arguments` and `reason`.
+    """
+
+    def __init__(self, pending: list[Pending]) -> None:
+        super().__init__(pending)
+        self.pending = pending
+
+    def __str__(self) -> str:
+        calls = ", ".join(f"{call.name} ({call.id})" for call in self.pending)
+        return f"Waiting for approval: {calls}. Call answer(reply, approvals={{id: True}})."
+
+
+class Call(NamedTuple):
+    id: str
+    name: str
+    arguments: Any
+    refusal: ToolResult | None = None
+    """Set for a call that must not run, as its reply was cut off."""
+
+
+class _Turn(BaseModel):
+    """An unfinished turn. Each call is known by a digest of its place, id, tool and arguments."""
+
+    results: dict[str, Json] = {}
+    asked: list[str] = []
+
+
+class Conversation:
+    def __init__(
+        self,
+        palette: Palette,
+        agent: Agent | str,
+        listing: Listing,
+        state: Mapping[str, Any] | None,
+        resume: Mapping[str, Any] | None,
+        parse: Callable[[Mapping[str, Any]], ParsedRequest],
+    ) -> None:
+        if state is not None and resume is not None:
+            raise ValueError("Pass state= or resume=, not both. state= is the smaller.")
+        try:
+            self._turn = _Turn.model_validate(
+                state.get("turn", {}) if isinstance(state, Mapping) else {}
+            )
+        except ValidationError as error:
+            raise ValueError(f"This state's turn is damaged: {problems(error)}.") from None
+        if resume is None:
+            self.session = Session(palette, agent, state=state, listing=listing)
+            return
+        try:
+            request = parse(resume)
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            raise ValueError(
+                f"Cannot resume from this ({error!r}). Pass the arguments of the conversation's "
+                "last request, as this class made them. What state() returned goes in state=."
+            ) from error
+        self.session = resume_request(palette, agent, listing, request)
+
+    def state(self) -> Json:
+        turn = self._turn.model_dump(exclude_defaults=True)
+        return self.session.state() | ({"turn": turn} if turn else {})
+
+    async def run(
+        self,
+        calls: Sequence[Call],
+        render: Callable[[int, ToolResult], Json],
+        approvals: Approvals | None,
+    ) -> list[Json]:
+        """The results of one turn, each as `render(place, result)` gives it."""
+        turn, answers = self._turn, self._checked(approvals or {})
+        names = [self.session.resolve(call.name, call.arguments)[0] for call in calls]
+        keys = [_digest(at, call.id, call.name, call.arguments) for at, call in enumerate(calls)]
+        pending: dict[int, Pending] = {}
+
+        async def settle(at: int) -> None:
+            call, key, answer = calls[at], keys[at], None
+            if key in turn.asked:
+                turn.asked.remove(key)  # at once, so that one yes never runs a call twice
+                answer = answers.get(call.id)
+            result = call.refusal or _declined(names[at], answer)
+            result = result or await self.session.call(
+                call.name, call.arguments, id=call.id, approved=answer is True
+            )
+            if result.pending:
+                turn.asked.append(key)
+                pending[at] = result.pending
+            else:
+                turn.results[key] = render(at, result)
+
+        # Searches go first, so that a turn may call what it finds. The rest run side by side.
+        open_calls = [at for at, key in enumerate(keys) if key not in turn.results]
+        for at in open_calls:
+            if names[at] == TOOL_SEARCH:
+                await settle(at)
+        await asyncio.gather(*(settle(at) for at in open_calls if names[at] != TOOL_SEARCH))
+        if pending:
+            raise ApprovalNeeded([pending[at] for at in sorted(pending)])
+        self._turn = _Turn()
+        return [turn.results[key] for key in keys]
+
+    def _checked(self, approvals: Approvals) -> Approvals:
+        if not isinstance(approvals, Mapping) or not all(
+            isinstance(answer, bool | str) for answer in approvals.values()
+        ):
+            raise TypeError("approvals maps each call's id to True, or to the reason for a no.")
+        if approvals and not self._turn.asked:
+            raise ValueError(
+                "No call waits for approval, so nothing was run. Pass state= as state() gave it "
+                "after ApprovalNeeded, and answer each turn once."
+            )
+        return approvals
+
+
+def _declined(name: str, answer: bool | str | None) -> ToolResult | None:
+    if answer is None or answer is True:
+        return None
+    return ToolResult.error(
+        "denied", f"The call to {name!r} was denied: {answer or 'not approved'}"
+    )
+
+
+def _digest(*call: Any) -> str:
+    return hashlib.sha256(json.dumps(call, sort_keys=True, default=str).encode()).hexdigest()[:32]

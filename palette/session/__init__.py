@@ -1,0 +1,43 @@
+"""One conversation: what it declares, its calls, and its stored state.
+
+`Session` is public. The other names are for the formats and adapters of this library.
+"""
+
+from palette.session.content import only_text, parts, text_or_blocks
+from palette.session.dispatch import tool_call_schema
+from palette.session.legacy import ParsedRequest, resume_request, state_of_record
+from palette.session.listing import (
+    ClientSearch,
+    Deferred,
+    DeferredSchema,
+    Fixed,
+    Growing,
+    Listing,
+    PromptPrefix,
+)
+from palette.session.names import TOOL_CALL, wire_name
+from palette.session.schemas import Adaptation
+from palette.session.session import Session
+from palette.session.text import SearchReply
+
+__all__ = [
+    "TOOL_CALL",
+    "Adaptation",
+    "ClientSearch",
+    "Deferred",
+    "DeferredSchema",
+    "Fixed",
+    "Growing",
+    "Listing",
+    "ParsedRequest",
+    "PromptPrefix",
+    "SearchReply",
+    "Session",
+    "only_text",
+    "parts",
+    "resume_request",
+    "state_of_record",
+    "text_or_blocks",
+    "tool_call_schema",
+    "wire_name",
+]

@@ -1,0 +1,154 @@
+"""The strategies by which tools reach a model: fixed, growing, deferred, and client search."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from palette.manager import TOOL_SEARCH
+from palette.runtime import ToolSchema
+from palette.session.dispatch import tool_call_schema
+from palette.session.names import TOOL_CALL, wire_name
+from palette.session.schemas import PROVIDERS, Provider
+from palette.session.wire import Listed, Wire
+
+MAX_TOOLS = 128
+MAX_DEFERRED = 10_000
+
+
+class DeferredSchema(ToolSchema):
+    """A definition that is uploaded, but that the model sees only once a result refers to it."""
+
+
+class PromptPrefix(NamedTuple):
+    """What the first request of a conversation says of its tools."""
+
+    instructions: str
+    listed: Listed
+
+
+class Delivery(NamedTuple):
+    """How the tools of one search reach the model. The others are in its list already."""
+
+    attached: Listed
+    """In the provider's own form, with the search result."""
+    as_text: Listed
+    """As text, to be called through `tool_call`."""
+
+
+class Listing(Protocol):
+    @property
+    def providers(self) -> tuple[Provider, ...]:
+        """Whose rules for names and schemas apply."""
+
+    def first(self, wire: Wire) -> Listed:
+        """The list of the first request."""
+
+    def next(self, wire: Wire, order: Iterable[str]) -> Listed | None:
+        """The list that follows one of this order, or None if the first one always stays."""
+
+    def deliver(self, found: Listed, listed: Listed) -> Delivery: ...
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """The list never changes. Found tools come as text."""
+
+    providers: tuple[Provider, ...] = PROVIDERS
+    limit: float = MAX_TOOLS
+
+    def first(self, wire: Wire) -> Listed:
+        listed = _flat_list(wire, (), self.limit)
+        return listed | {TOOL_CALL: tool_call_schema()} if TOOL_SEARCH in listed else listed
+
+    def next(self, wire: Wire, order: Iterable[str]) -> None:
+        return None
+
+    def deliver(self, found: Listed, listed: Listed) -> Delivery:
+        return Delivery({}, undeclared(found, listed))
+
+
+@dataclass(frozen=True)
+class Growing:
+    """An unlock adds to the end of the list. Once that is full, found tools come as text."""
+
+    providers: tuple[Provider, ...] = PROVIDERS
+
+    def first(self, wire: Wire) -> Listed:
+        return self.next(wire, ())
+
+    def next(self, wire: Wire, order: Iterable[str]) -> Listed:
+        return _flat_list(wire, order, MAX_TOOLS)
+
+    def deliver(self, found: Listed, listed: Listed) -> Delivery:
+        return Delivery({}, undeclared(found, listed))
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Anthropic's form: hidden tools are uploaded too, and a search refers to them."""
+
+    providers: tuple[Provider, ...] = ("anthropic",)
+
+    def first(self, wire: Wire) -> Listed:
+        listed = wire.declare(wire.requested())
+        if TOOL_SEARCH in listed:
+            listed[TOOL_CALL] = tool_call_schema()
+            hidden = wire.declare(wire.hidden()[:MAX_DEFERRED])
+            listed |= {name: DeferredSchema(**dict(schema)) for name, schema in hidden.items()}
+        return listed
+
+    def next(self, wire: Wire, order: Iterable[str]) -> None:
+        return None
+
+    def deliver(self, found: Listed, listed: Listed) -> Delivery:
+        # Text beside a reference is rejected, so one tool that needs text takes the rest along.
+        if undeclared(found, listed):
+            return Delivery({}, found)
+        return Delivery(
+            {n: s for n, s in found.items() if isinstance(listed[n], DeferredSchema)}, {}
+        )
+
+
+@dataclass(frozen=True)
+class ClientSearch:
+    """The form of OpenAI's Responses: a search's output holds the definitions."""
+
+    providers: tuple[Provider, ...] = ("openai",)
+
+    def first(self, wire: Wire) -> Listed:
+        listed = wire.declare(wire.requested())
+        if TOOL_SEARCH in listed:
+            # The output has no place for text, so a preview could show nothing.
+            listed[TOOL_SEARCH] = search = listed[TOOL_SEARCH].model_copy(deep=True)
+            search.parameters["properties"].pop("unlock", None)
+        return listed
+
+    def next(self, wire: Wire, order: Iterable[str]) -> None:
+        return None
+
+    def deliver(self, found: Listed, listed: Listed) -> Delivery:
+        others = {name: schema for name, schema in found.items() if name != TOOL_SEARCH}
+        return Delivery(undeclared(others, listed), {})
+
+
+def undeclared(schemas: Listed, listed: Listed) -> Listed:
+    """Those of `schemas` that the list lacks, or holds in an older form."""
+    return {
+        name: schema
+        for name, schema in schemas.items()
+        if name not in listed or vars(listed[name]) != vars(schema)
+    }
+
+
+def _flat_list(wire: Wire, order: Iterable[str], limit: float) -> Listed:
+    """What was listed keeps its place. In a full list, the last place is `tool_call`'s."""
+    requested = wire.requested()
+    schemas = wire.declare(requested)
+    listed = {name: schemas[name] for name in (*order, *schemas) if name in schemas}
+    if len(listed) >= limit:
+        exempt = {wire_name(tool.name) for tool in requested if tool.exempt}
+        others = [name for name in listed if name not in exempt]
+        for name in others[int(limit) - 1 - len(exempt) :]:
+            del listed[name]
+        listed[TOOL_CALL] = tool_call_schema()
+    return listed

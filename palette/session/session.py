@@ -1,0 +1,235 @@
+"""One conversation of one agent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from palette.manager import TOOL_SEARCH, Palette, SearchResult
+from palette.runtime import Agent, OnProgress, Tool, ToolResult, ToolSchema
+from palette.session import text
+from palette.session.content import NO_OUTPUT
+from palette.session.dispatch import parse_arguments, unwrap
+from palette.session.listing import (
+    DeferredSchema,
+    Fixed,
+    Growing,
+    Listing,
+    PromptPrefix,
+    undeclared,
+)
+from palette.session.names import TOOL_CALL, is_respelt, wire_name
+from palette.session.state import State, read_state, write_state
+from palette.session.wire import Listed, Wire
+
+
+class Session:
+    """One conversation: what its requests declare, its calls, and the state to store.
+
+    Args:
+        palette: The palette.
+        agent: A living agent, or its id. The session does not dispose it.
+        fixed: Never change the list of tools. What a search finds comes as text, and is called
+            through `tool_call`. This keeps the prompt cache.
+        state: What `state()` returned, to go on with a conversation from anywhere.
+        listing: Internal: a provider's own way of listing tools, in place of `fixed`.
+        prefix: Internal: the first request, where someone else has made it.
+
+    Attributes:
+        agent: The agent.
+
+    Raises:
+        ValueError: The agent is not alive, or the state is damaged or of an unknown version.
+    """
+
+    def __init__(
+        self,
+        palette: Palette,
+        agent: Agent | str,
+        fixed: bool = False,
+        state: Mapping[str, Any] | None = None,
+        *,
+        listing: Listing | None = None,
+        prefix: PromptPrefix | None = None,
+    ) -> None:
+        self.agent = palette.runtime.agents.require(agent)
+        self._palette, self._runtime = palette, palette.runtime
+        self._listing: Listing = listing or (Fixed() if fixed else Growing())
+        self._wire = Wire(palette, self.agent, self._listing.providers)
+        self._prefix = prefix
+        self._unlocked_at_start: list[str] | None = None
+        self._order: list[str] = []
+        self._awaited: list[str] = []
+        """Respelt names of an older history, which can be unlocked once their tools are known."""
+        if state is not None:
+            self._restore(read_state(state))
+
+    @property
+    def instructions(self) -> str:
+        """For the system prompt: the catalog, and the SDK in Code Mode. It never changes."""
+        return self._open().instructions
+
+    def schemas(self) -> list[ToolSchema]:
+        """The tools of the next request, in names and schemas that any provider takes."""
+        return [schema.model_copy(deep=True) for schema in self._listed().values()]
+
+    def resolve(self, name: str, arguments: Any) -> tuple[str, Any]:
+        """The real name and arguments behind `tool_call` or a respelt name. It runs nothing.
+
+        Use it to apply your own policy to a call. A call that is malformed, and that `call`
+        therefore refuses, comes back as it is.
+        """
+        try:
+            return self._resolve(name, arguments)
+        except ValueError:
+            return name, arguments
+
+    async def call(
+        self,
+        name: str,
+        arguments: Any = None,
+        id: str | None = None,
+        approved: bool = False,
+        on_progress: OnProgress | None = None,
+    ) -> ToolResult:
+        """Run a call as the model made it.
+
+        Args:
+            name: As the model gave it.
+            arguments: A JSON object, or JSON text that holds one.
+            id: The provider's id for the call.
+            approved: True once someone has approved the `pending` of this very call.
+            on_progress: Called with `done`, `total` and `message`, on the handler's thread.
+
+        Returns:
+            A result whose `text` and `content` are ready for the model, unless it is `pending`.
+            Only the caller's cancellation raises.
+        """
+        self._open()  # before the call can unlock anything
+        try:
+            real, given = self._resolve(name, arguments)
+        except _NotDeclared as error:
+            return ToolResult.error("unknown_tool", str(error))
+        except ValueError as error:
+            return ToolResult.error("invalid_arguments", str(error))
+        tool = self._runtime.get(real, self.agent)
+        before = set(self._palette.unlocked(self.agent))
+        result = await self.agent.execute(
+            real, given, id=id, approved=approved, on_progress=on_progress
+        )
+        if real == TOOL_SEARCH:
+            return self._search_reply(result)
+        if tool and result.error_code == "invalid_arguments":
+            listed = self._listed()
+            unseen = name == TOOL_CALL or undeclared(self._wire.declare([tool]), listed)
+            if unseen and TOOL_CALL in listed:
+                return text.with_line(result, text.schema_lines([tool]))
+        if tool and tool.exempt and not result.pending:  # a program may have searched
+            new = [each for each in self._palette.unlocked(self.agent) if each not in before]
+            if new:
+                return text.with_line(result, text.loaded_line(new))
+        if all(part.type == "text" and not part.text.strip() for part in result.content):
+            return result.model_copy(update={"text": NO_OUTPUT.text, "content": (NO_OUTPUT,)})
+        return result
+
+    def state(self) -> dict[str, Any]:
+        """A small, versioned JSON dict, with which a new session goes on with this conversation.
+
+        That session has the same unlocks, except those that its agent is forbidden. While the
+        tools and settings are unchanged, it also makes the same request to the byte.
+
+        Raises:
+            ValueError: The agent is disposed, and its unlocks with it.
+        """
+        if not self.agent.alive:
+            raise ValueError(f"Agent {self.agent.id!r} is disposed. Call state() before that.")
+        with self._runtime.batch():
+            listed = self._listed()
+            unlocked = self._palette.unlocked(self.agent)
+            at_start = self._unlocked_at_start
+            if at_start is None:  # someone else made the first request
+                shown = {n for n, s in listed.items() if not isinstance(s, DeferredSchema)}
+                at_start = [name for name in unlocked if wire_name(name) in shown]
+            return write_state(
+                [*unlocked, *self._awaited], unlocked_at_start=at_start, order=self._order
+            )
+
+    def _open(self) -> PromptPrefix:
+        """The first request is made when it is first needed, and then stays."""
+        with self._runtime.batch():
+            if self._prefix is None:
+                listed = self._listing.first(self._wire)
+                requested = self._wire.declare(self._wire.requested())
+                guide = self._runtime.instructions(self.agent) if self.agent.alive else ""
+                left_out = [name for name in requested if name not in listed]
+                self._prefix = PromptPrefix(text.tool_guide(guide, left_out), listed)
+                self._unlocked_at_start = self._palette.unlocked(self.agent)
+            if self._awaited:
+                self._unlock(self._awaited)
+            return self._prefix
+
+    def _listed(self) -> Listed:
+        with self._runtime.batch():
+            first = self._open().listed
+            grown = self._listing.next(self._wire, self._order or first)
+            if grown is None:
+                return first
+            self._order = [*grown]
+            return grown
+
+    def _resolve(self, name: str, arguments: Any) -> tuple[str, dict[str, Any]]:
+        if name != TOOL_CALL:
+            return self._wire.real_call(name, parse_arguments(arguments))
+        if TOOL_CALL not in self._listed():
+            raise _NotDeclared(f"Unknown tool {TOOL_CALL!r}. Call the tools in your list directly.")
+        return self._wire.real_call(*unwrap(arguments))
+
+    def _search_reply(self, result: ToolResult) -> ToolResult:
+        try:
+            found = SearchResult.model_validate(result.value)
+        except ValidationError:
+            return result  # a refusal, or what a wrapper has made of the search
+        tools = self._callable(found)
+        schemas = self._wire.declare(tools)
+        attached, as_text = self._listing.deliver(schemas, self._listed())
+        wording = text.search_text(
+            found,
+            direct=schemas.keys() - as_text,
+            as_text=[tool for tool in tools if wire_name(tool.name) in as_text],
+            broken=sorted(tool.name for tool in tools if wire_name(tool.name) not in schemas),
+        )
+        return text.SearchReply(value=result.value, text=wording, attached=(*attached.values(),))
+
+    def _callable(self, found: SearchResult) -> list[Tool]:
+        """What a search lets the agent call. Old finds count too: the model may have lost them."""
+        again = found.already_loaded[: self._palette.config.max_results]
+        names = [*again, *(match.name for match in found.matches if match.enabled)]
+        return [tool for name in names if (tool := self._runtime.get(name, self.agent))]
+
+    def _restore(self, state: State) -> None:
+        with self._runtime.batch():
+            present = self._palette.unlocked(self.agent)
+            at_start = present if state.unlocked_at_start is None else state.unlocked_at_start
+            self._replace_unlocks(at_start)
+            self._open()
+            equipped = [name for name in present if name not in (state.unlocked_at_start or ())]
+            self._replace_unlocks([*dict.fromkeys([*state.unlocked, *equipped])])
+            self._order = state.order
+
+    def _replace_unlocks(self, names: list[str]) -> None:
+        present = self._palette.unlocked(self.agent)
+        if present != names[: len(present)]:
+            self._palette.release(self.agent, present)
+        self._unlock(names)
+
+    def _unlock(self, names: list[str]) -> None:
+        real = self._wire.real_names(names)
+        if self._palette.loaded and self.agent.alive:
+            resolver = self._runtime.resolver(self.agent)
+            self._awaited = [n for n in real if is_respelt(n) and not resolver.resolve(n)]
+            known = [name for name in real if name not in self._awaited]
+            self._palette.resume(self.agent, [TOOL_SEARCH, *known])
+
+
+class _NotDeclared(ValueError):
+    """The model called `tool_call`, which its list lacks."""

@@ -1,0 +1,70 @@
+"""Words results for the model. `legacy.py` reads two kinds of line back, which it names."""
+
+import json
+from collections.abc import Collection, Sequence
+
+from pydantic import Field
+
+from palette.manager import SearchResult
+from palette.runtime import Tool, ToolResult, ToolSchema
+from palette.session.names import TOOL_CALL, wire_name
+
+LOADED = "Now loaded: "
+
+
+class SearchReply(ToolResult):
+    """The result of a search in a session."""
+
+    attached: tuple[ToolSchema, ...] = Field(default=(), exclude=True)
+    """The definitions that the format is to deliver in its own way, in place of the text."""
+
+
+def tool_guide(instructions: str, left_out: Sequence[str]) -> str:
+    if left_out:
+        instructions += (
+            f"\nYour list is full, and leaves out {len(left_out)} loaded tools, such as "
+            f"{', '.join(left_out[:10])}. Search for them too."
+        )
+    # The tags let `resume=` find our part of the system prompt again.
+    return instructions and f"<tool_guide>\n{instructions}\n</tool_guide>"
+
+
+def search_text(
+    found: SearchResult, direct: Collection[str], as_text: Sequence[Tool], broken: Sequence[str]
+) -> str:
+    """`direct` holds the wire names that the model can call. The `as_text` tools are spelt out."""
+    shown = {tool.name for tool in as_text}
+
+    def spell(name: str) -> str:
+        return wire_name(name) if wire_name(name) in direct else name
+
+    rest = found.model_copy(
+        update={
+            "matches": [
+                match.model_copy(update={"name": spell(match.name)})
+                for match in found.matches
+                if match.name not in shown
+            ],
+            "already_loaded": [spell(name) for name in found.already_loaded if name not in shown],
+        }
+    )
+    lines = [schema_lines(as_text), *rest.lines()] if as_text else [rest.text]
+    if broken:
+        lines.append(f"But these have faulty schemas and do not work: {', '.join(broken)}.")
+    return "\n".join(lines)
+
+
+def schema_lines(tools: Sequence[Tool]) -> str:
+    lines = [tool.declaration().model_dump_json() for tool in tools]
+    return "\n".join([f"Call through {TOOL_CALL}:", *lines])
+
+
+def loaded_line(names: Sequence[str]) -> str:
+    return LOADED + json.dumps(names)
+
+
+def with_line(result: ToolResult, line: str) -> ToolResult:
+    text = f"{result.text}\n{line}"
+    return ToolResult(
+        value=result.value, text=text, error_code=result.error_code, exception=result.exception
+    )

@@ -1,0 +1,61 @@
+"""One agent's tools in names and schemas that providers take, and the way back."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from palette.manager import TOOL_SEARCH, Palette
+from palette.runtime import Agent, Tool, ToolSchema
+from palette.session.names import is_respelt, wire_name
+from palette.session.schemas import Provider, adapt
+
+logger = logging.getLogger("palette")
+
+Listed = dict[str, ToolSchema]
+"""Definitions by their wire names, in request order."""
+
+
+class Wire:
+    def __init__(self, palette: Palette, agent: Agent, providers: tuple[Provider, ...]) -> None:
+        self._palette = palette
+        self._agent = agent
+        self._providers = providers
+        self._real_names: dict[str, str] = {}
+        self._set_aside: set[str] = set()
+
+    def requested(self) -> list[Tool]:
+        return self._palette.runtime.requested(self._agent)
+
+    def hidden(self) -> list[Tool]:
+        usable = self._palette.loaded and self._agent.alive
+        return self._palette.hidden(self._agent) if usable else []
+
+    def declare(self, tools: Iterable[Tool]) -> Listed:
+        """The definitions of `tools`. One that cannot be adapted is left out, and logged."""
+        schemas = {}
+        for tool in tools:
+            adapted = adapt(tool, self._providers)
+            if adapted.name != tool.name:
+                self._real_names[adapted.name] = tool.name
+            if adapted.usable:
+                schemas[adapted.name] = adapted.schema
+            elif tool.name not in self._set_aside:
+                self._set_aside.add(tool.name)
+                logger.warning("Tool %r is set aside: %s", tool.name, adapted.problems[-1].reason)
+        return schemas
+
+    def real_names(self, names: list[Any]) -> list[str]:
+        """What is no string stays as it is, for validation to refuse."""
+        known = self._real_names
+        if any(is_respelt(name) for name in map(str, names) if name not in known):
+            tools = [*self._palette.runtime.tools(self._agent), *self.hidden()]
+            known |= {wire: t.name for t in tools if (wire := wire_name(t.name)) != t.name}
+        return [known.get(str(name), name) for name in names]
+
+    def real_call(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """A call under the name and keys that the tool knows. Real ones pass unchanged."""
+        [name] = self.real_names([name])
+        if name == TOOL_SEARCH and isinstance(asked := arguments.get("names"), list):
+            return name, arguments | {"names": self.real_names(asked)}
+        tool = self._palette.runtime.get(name, self._agent)
+        return name, adapt(tool, self._providers).restore(arguments) if tool else arguments

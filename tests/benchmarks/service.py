@@ -1,0 +1,160 @@
+"""What scopes, framework runs and stored state cost."""
+
+import asyncio
+import json
+from functools import partial
+from statistics import median
+
+import pydantic_ai
+from langchain.agents import create_agent
+from langchain_core.tools import StructuredTool
+
+from palette import Palette, ToolRuntime
+from palette.hosts.langchain import PaletteMiddleware
+from palette.hosts.pydantic_ai import PaletteToolset
+from tests.benchmarks.common import as_tool, awaited_seconds, indexed, ms, table
+from tests.benchmarks.memory import tracing
+from tests.benchmarks.speed import search_times
+from tests.hosts.frameworks import (
+    Script,
+    ScriptedChat,
+    pydantic_model,
+    run_langchain,
+    run_pydantic_ai,
+)
+from tests.providers.formats import FORMATS
+
+
+def run(data):
+    queries = [each["query"] for each in data.queries("mcp")]
+    in_a_scope(data, queries)
+    asyncio.run(a_run(data.tools("mcp")[:600]))
+    many_scopes(data, queries)
+    asyncio.run(states(data))
+
+
+def add_scope(runtime, id, entries):
+    agent = runtime.agents.create(id)
+    for entry in entries:
+        runtime.register(as_tool({**entry, "name": f"{id}_{entry['name']}"}), scope=agent)
+    return agent
+
+
+def in_a_scope(data, queries):
+    def double(number: int) -> int:
+        """Multiply by two."""
+
+    with indexed(data.scaled(10_000)) as (palette, plain):
+
+        def compare(label, agent):
+            searches = {a: partial(palette.search, a, unlock=False) for a in (plain, agent)}
+            times = search_times(searches, queries)
+            rows.append([label, ms(times[agent]), f"{times[agent] / times[plain]:.2f}"])
+
+        rows = []
+        compare("in a scope of 20", add_scope(palette.runtime, "acme", data.tools("mcp")[:20]))
+        for label, framework in (("Pydantic AI", run_pydantic_ai), ("LangChain", run_langchain)):
+
+            def step(_, label=label):
+                compare(f"in a {label} run", [*palette.runtime.agents][-1])
+                return []
+
+            asyncio.run(framework(palette, Script(step), hidden=[double]))
+    table(["a search at 10,000 tools", "median", "to a plain one"], rows)
+
+
+async def a_run(entries):
+    """One search and the answer. The same run with one tool is the framework's own cost."""
+
+    def pydantic(palette, entries, model):
+        tools = [
+            pydantic_ai.Tool.from_schema(print, e["name"], e.get("description"), e["inputSchema"])
+            for e in entries
+        ]
+        own = pydantic_ai.FunctionToolset(tools)
+        agent = pydantic_ai.Agent(
+            pydantic_model(model), toolsets=[PaletteToolset(palette, toolsets=[own])]
+        )
+        return partial(agent.run, "Go.")
+
+    def langchain(palette, entries, model):
+        tools = [
+            StructuredTool(
+                name=e["name"],
+                description=e.get("description") or "",
+                args_schema=e["inputSchema"],
+                func=print,
+            )
+            for e in entries
+        ]
+        graph = create_agent(
+            ScriptedChat(script=model), middleware=[PaletteMiddleware(palette, tools=tools)]
+        )
+        return partial(graph.ainvoke, {"messages": "Go."})
+
+    rows = []
+    for label, build in (("Pydantic AI", pydantic), ("LangChain", langchain)):
+        medians = []
+        for some in (entries[:1], entries):
+            with Palette(ToolRuntime()) as palette:
+                model, times = Script(), []
+                start = build(palette, some, model)
+                for _ in range(30):
+                    model.turns = [("tool_search", {"query": "create an issue"})]
+                    times.append(await awaited_seconds(start()))
+            medians.append(median(times[1:]))
+        rows.append([label, *map(ms, medians), ms(medians[1] - medians[0])])
+    table(["a run of two steps", "1 tool", "600 tools", "added"], rows)
+
+
+def many_scopes(data, queries):
+    entries = data.tools("bfcl")
+    with indexed(data.tools("mcp")) as (palette, agent), indexed(data.tools("mcp")) as alone:
+
+        def crowd(label):
+            tenants = [
+                add_scope(palette.runtime, f"{label}{n}", entries[n : n + 20]) for n in range(1000)
+            ]
+            for tenant in tenants:
+                palette.search(tenant, "weather")
+            return tenants
+
+        def leave(tenants):
+            while tenants:
+                tenants.pop().dispose()
+
+        tenants = crowd("a")
+        times = search_times(
+            {
+                "crowded": partial(palette.search, agent, unlock=False),
+                "alone": partial(alone[0].search, alone[1], unlock=False),
+            },
+            queries,
+        )
+        leave(tenants)
+        with tracing() as held:
+            marks = []
+            for _ in range(2):
+                leave(crowd("a"))
+                marks.append(held())
+    table(
+        ["1,000 scopes of 20 tools", "value"],
+        [
+            [
+                "another agent's search, to one without them",
+                f"{times['crowded'] / times['alone']:.2f}",
+            ],
+            ["bytes that a second thousand leaves behind", f"{marks[1] - marks[0]:,}"],
+        ],
+    )
+
+
+async def states(data):
+    rows = []
+    with indexed(data.tools("mcp")) as (palette, _):
+        for format in FORMATS:
+            talk = format(palette, palette.runtime.agents.create(format.__name__))
+            await talk.search(query="create an issue")
+            sizes = [len(json.dumps(each)) for each in (talk.tools.state(), talk.request())]
+            rows.append([format.__name__, *(f"{size:,}" for size in sizes)])
+    table(["bytes after a search", "`state()`", "the last request"], rows)

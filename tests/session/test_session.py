@@ -1,0 +1,94 @@
+import json
+
+import pytest
+
+from palette import Ask, Session
+from palette.code_mode import CodeMode
+from tests.helpers import tool
+
+EITHER = pytest.mark.parametrize("fixed", [False, True])
+
+
+def request(session):
+    return json.dumps([session.instructions, [dict(schema) for schema in session.schemas()]])
+
+
+def stored(session):
+    return json.loads(json.dumps(session.state(), sort_keys=True))
+
+
+async def test_a_pending_call_has_its_real_name_and_runs_elsewhere_once_approved(runtime, load):
+    palette, call = load(), {"name": "bash", "arguments": {"line": "ls"}}
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "bash" else None)
+    first = Session(palette, runtime.agents.create("first"), fixed=True)
+    await first.call("tool_search", {"query": "shell"})
+    pending = (await first.call("tool_call", call, id="c1")).pending
+    assert (pending.id, pending.name, pending.arguments) == ("c1", "bash", {"line": "ls"})
+    second = Session(palette, runtime.agents.create("second"), fixed=True, state=stored(first))
+    assert (await second.call("tool_call", call, approved=True)).text == "ran bash"
+
+
+def test_resolve_gives_the_real_call_and_runs_nothing(runtime, load, agent):
+    runtime.register(tool("crm.find", handler=lambda call: pytest.fail("it ran")))
+    session = Session(load(keep=["crm.*"]), agent, fixed=True)
+    assert session.resolve(session.schemas()[0].name, "{}") == ("crm.find", {})
+    assert session.resolve("tool_call", {"name": "bash", "arguments": '{"a": 1}'}) == (
+        "bash",
+        {"a": 1},
+    )
+    assert session.resolve("tool_call", {"tool": "bash"}) == ("tool_call", {"tool": "bash"})
+
+
+async def test_a_tool_call_that_was_not_declared_does_not_run(load, agent):
+    session = Session(load(), agent)
+    assert session.resolve("tool_call", {"name": "read"})[0] == "tool_call"
+    assert (await session.call("tool_call", {"name": "read"})).error_code == "unknown_tool"
+
+
+@EITHER
+@pytest.mark.parametrize("same_agent", [False, True])
+async def test_a_state_gives_the_same_unlocks_and_request(runtime, load, agent, fixed, same_agent):
+    palette = load()
+    with CodeMode(runtime):
+        palette.unlock(agent, ["resize", "book_room"])
+        session = Session(palette, agent, fixed)
+        await session.call("tool_search", {"names": ["send_mail"]})
+        palette.release(agent, ["resize"])
+        session.schemas()
+        await session.call("tool_search", {"names": ["bash", "resize"]})
+        before = request(session), stored(session), palette.unlocked(agent)
+        other = agent if same_agent else runtime.agents.create("other")
+        again = Session(palette, other, fixed, stored(session))
+        assert (request(again), stored(again), palette.unlocked(other)) == before
+
+
+@EITHER
+async def test_a_state_neither_grants_nor_names_what_is_forbidden(runtime, load, family, fixed):
+    palette, (_, a, b) = load(), family
+    runtime.register(tool("payroll", group="hr"), scope=a)
+    palette.unlock(a, ["bash", "payroll"])
+    runtime.restrict(b, deny=["bash"])
+    session = Session(palette, b, fixed, stored(Session(palette, a, fixed)))
+    assert not any(word in request(session) for word in ("bash", "payroll", "hr ("))
+    assert {(await session.call(name)).error_code for name in ("bash", "payroll")} == {
+        "unknown_tool"
+    }
+
+
+@pytest.mark.parametrize(
+    ("state", "advice"),
+    [({"version": 99}, "Upgrade"), ("{}", "Decode"), ({"version": 2, "unlocked": 1}, "damaged")],
+)
+def test_a_bad_state_is_a_clear_error(load, agent, state, advice):
+    with pytest.raises(ValueError, match=advice):
+        Session(load(), agent, state=state)
+
+
+async def test_a_gone_agent_runs_nothing_and_has_no_state(runtime, load, agent):
+    session = Session(palette := load(), agent)
+    agent.dispose()
+    assert (await session.call("read")).error_code == "unknown_tool"
+    with pytest.raises(ValueError, match="before that"):
+        session.state()
+    with pytest.raises(ValueError, match="not a living agent"):
+        Session(palette, runtime.agents.get("agent"))
