@@ -44,21 +44,18 @@ class Adapter:
     setup: Setup | None = None
     parent: Parent | None = None
     pauses: tuple[type[Exception], ...] = ()
-    _tools: dict[str, Tool] = field(default_factory=dict, init=False, repr=False)
+    _last: dict[str, tuple[ToolSchema, Tool]] = field(default_factory=dict, init=False, repr=False)
 
     def _as_tools(self, schemas: Iterable[ToolSchema]) -> dict[str, Tool]:
         """Making a `Tool` checks its schema, so those of the last step are used again."""
-        last, tools = self._tools, {}
+        last, made = self._last, {}
         for schema in schemas:
-            tool = last.get(schema.name)
-            if not tool or (tool.description, tool.parameters) != (
-                schema.description,
-                schema.parameters,
-            ):
+            source, tool = last.get(schema.name, (None, None))
+            if not tool or (source is not schema and not _declares(tool, schema)):
                 tool = Tool(**dict(schema), handler=run_native)
-            tools[schema.name] = tool
-        self._tools = tools
-        return tools
+            made[schema.name] = schema, tool
+        self._last = made
+        return {name: tool for name, (_, tool) in made.items()}
 
 
 class Run:
@@ -221,6 +218,10 @@ class _Withheld(Restriction):
 
     def cache_key(self) -> Hashable:
         return self.names
+
+
+def _declares(tool: Tool, schema: ToolSchema) -> bool:
+    return tool.description == schema.description and tool.parameters == schema.parameters
 
 
 def _is_record(record: Any) -> bool:

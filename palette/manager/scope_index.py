@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from palette.manager.search_index import SearchIndex
-from palette.runtime import Scope, Tool
+from palette.runtime import Scope, Tool, split_name
 
 _CACHED_TALLIES = 64
 
@@ -39,14 +40,14 @@ class ScopeIndex:
                 self.groups.setdefault(tool.group, set()).add(tool.name)
             else:
                 self.baseline.add(tool.name)
-            for alias in _aliases(tool):
+            for alias in _aliases(tool.name):
                 self.aliases.setdefault(alias, set()).add(tool.name)
 
     def remove(self, tool: Tool) -> None:
         self._tallies.clear()
         self.baseline.discard(tool.name)
         _discard(self.groups, tool.group, tool.name)
-        for alias in _aliases(tool):
+        for alias in _aliases(tool.name):
             _discard(self.aliases, alias, tool.name)
 
     def tally(self, admits: Callable[[str], bool] | None, key: Hashable | None) -> Tally:
@@ -63,8 +64,9 @@ class ScopeIndex:
         return tally
 
 
-def _aliases(tool: Tool) -> set[str]:
-    return {tool.name.casefold(), tool.short_name.casefold()}
+@lru_cache(maxsize=4096)  # each run of a framework registers the same names again
+def _aliases(name: str) -> tuple[str, str]:
+    return name.casefold(), split_name(name)[1].casefold()
 
 
 def _discard(table: dict[Any, set[str]], key: str | None, name: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 class Patterns:
     """A set of names, given as exact names and `*` patterns. Ask with `name in patterns`."""
 
-    __slots__ = ("_exact", "_wild")
+    __slots__ = ("_exact", "_is_all", "_wild")
 
     def __init__(self, patterns: Iterable[str]) -> None:
         if isinstance(patterns, str):
@@ -16,6 +16,7 @@ class Patterns:
             raise ValueError("Each name or pattern must be a non-empty string; '*' matches all.")
         self._exact = frozenset(pattern for pattern in unique if "*" not in pattern)
         self._wild = frozenset(tuple(pattern.split("*")) for pattern in unique - self._exact)
+        self._is_all = "*" in unique
 
     @property
     def finite(self) -> frozenset[str] | None:
@@ -23,7 +24,9 @@ class Patterns:
         return None if self._wild else self._exact
 
     def __contains__(self, name: str) -> bool:
-        return name in self._exact or any(_matches(parts, name) for parts in self._wild)
+        if self._is_all or name in self._exact:
+            return True
+        return bool(self._wild) and any(_matches(parts, name) for parts in self._wild)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Patterns) and (

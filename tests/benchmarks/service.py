@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from functools import partial
 from statistics import median
 
@@ -64,14 +65,22 @@ def in_a_scope(data, queries):
 
 
 async def a_run(entries):
-    """One search and the answer. The same run with one tool is the framework's own cost."""
+    """One search and the answer, less the time that the framework's own toolset takes to list."""
+    listing = []
+
+    class Timed(pydantic_ai.FunctionToolset):
+        async def get_tools(self, ctx):
+            start = time.perf_counter()
+            tools = await super().get_tools(ctx)
+            listing.append(time.perf_counter() - start)
+            return tools
 
     def pydantic(palette, entries, model):
         tools = [
             pydantic_ai.Tool.from_schema(print, e["name"], e.get("description"), e["inputSchema"])
             for e in entries
         ]
-        own = pydantic_ai.FunctionToolset(tools)
+        own = Timed(tools)
         agent = pydantic_ai.Agent(
             pydantic_model(model), toolsets=[PaletteToolset(palette, toolsets=[own])]
         )
@@ -101,7 +110,8 @@ async def a_run(entries):
                 start = build(palette, some, model)
                 for _ in range(30):
                     model.turns = [("tool_search", {"query": "create an issue"})]
-                    times.append(await awaited_seconds(start()))
+                    listing.clear()
+                    times.append(await awaited_seconds(start()) - sum(listing))
             medians.append(median(times[1:]))
         rows.append([label, *map(ms, medians), ms(medians[1] - medians[0])])
     table(["a run of two steps", "1 tool", "600 tools", "added"], rows)

@@ -49,7 +49,7 @@ class PaletteToolset(AbstractToolset[Any]):
         parent: Parent | None = None,
     ) -> None:
         self._adapter = Adapter(palette, fixed, setup, parent, pauses=(ApprovalRequired,))
-        self._own = CombinedToolset([*toolsets])
+        self._own = toolsets[0] if len(toolsets) == 1 else CombinedToolset([*toolsets])
 
     @property
     def id(self) -> str:
@@ -173,7 +173,7 @@ class _RunToolset(AbstractToolset[Any]):
         is_first = self._own_tools is None
         self._own_tools = await self._own.get_tools(ctx)
         own = [
-            ToolSchema.model_construct(
+            ToolSchema(
                 name=name, description=d.description or "", parameters=d.parameters_json_schema
             )
             for name, tool in self._own_tools.items()
