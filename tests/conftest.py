@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 from hypothesis import settings
@@ -14,6 +15,11 @@ pytest_plugins = ["pytester"]
 
 # Subprocesses test this checkout too, not a copy that is installed.
 os.environ["PYTHONPATH"] = str(ROOT)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("offline") and [n for _, n in socket.if_nameindex()] != ["lo"]:
+        pytest.skip("Run it in a network namespace of its own, as .ci/run does.")
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from palette.code_mode import CodeMode
 from tests.helpers import ROOT, tool
 from tests.hosts.frameworks import Script, run_langchain, run_pydantic_ai
-from tests.providers.formats import FORMATS
+from tests.providers.formats import Anthropic, Chat, FixedChat, Responses
 
 UNLOCKED = ["send_mail", "crm.find", "bash"]
 
@@ -22,7 +22,7 @@ def palette(runtime, load):
     return load()
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [Chat, FixedChat, Anthropic, Responses])
 async def test_a_request_resumes_and_goes_on_as_a_state(runtime, palette, agent, format):
     request = json.loads(stored(f"request-{format.__name__.lower()}"))
     with CodeMode(runtime):

@@ -1,6 +1,8 @@
 """One run of a framework's agent, as an agent of the runtime with a session."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -24,6 +26,8 @@ from palette.session import Session, state_of_record
 
 Setup = Callable[[Agent], object]
 Parent = Agent | str | Callable[[Any], Agent | str]
+
+_entered: ContextVar["Run | None"] = ContextVar("entered", default=None)
 
 
 @dataclass
@@ -67,7 +71,8 @@ class Run:
         context: The framework's own dependencies, which become `call.context`.
         tools: The framework's own tools. They are hidden and searched, for this run alone.
         records: What `record()` gave in earlier runs of this conversation. The latest counts.
-        enclosing: The run in whose tool this one starts, if the framework alone knows of it.
+        enclosing: The run in whose tool this one starts, if that run cannot `enter()` there.
+        beside: The run that has handed over to this one. They get the same parent.
 
     Attributes:
         agent: The run's agent.
@@ -85,6 +90,7 @@ class Run:
         tools: Iterable[ToolSchema] = (),
         records: Iterable[Any] = (),
         enclosing: "Run | None" = None,
+        beside: "Run | None" = None,
     ) -> None:
         self._adapter, self._runtime = adapter, adapter.palette.runtime
         self._started_in = self._runtime.current_call
@@ -103,7 +109,7 @@ class Run:
                 self._runtime.pause_on(pause, agent)
 
         id = f"{name or 'run'}:{uuid4().hex[:12]}"
-        parent = self._parent(enclosing, context)
+        parent = (beside.agent.parent if beside else self._caller(enclosing)) or self._home(context)
         self._runtime.agents.create(id, parent, context=context, setup=prepare)
         try:
             if adapter.setup:
@@ -117,6 +123,18 @@ class Run:
         """Made at first use, so that its first request heeds `offer` and `withhold`."""
         state = state_of_record(self._last) if self._last else None
         return Session(self._adapter.palette, self.agent, self._adapter.fixed, state)
+
+    def schema(self, name: str) -> ToolSchema:
+        """The definition under a real name, for the framework's policy. It is not for the model.
+
+        A hidden tool has one too, as a search in the same turn may yet unlock it. That of an
+        unknown name is empty.
+        """
+        with self._runtime.batch():
+            found = self._runtime.resolver(self.agent).resolve(name) if self.agent.alive else None
+        if found is None:
+            return ToolSchema(name=name, description="", parameters={})
+        return found.tool.declaration()
 
     def offer(self, tools: Iterable[ToolSchema]) -> None:
         """From now on, the framework's own tools are these and no others."""
@@ -160,6 +178,25 @@ class Run:
         finally:
             calling.reset(token)
 
+    def enter(self) -> ExitStack:
+        """Make the runs that start from here on, in this task, children of this one.
+
+        Use it around a call of one of the framework's other tools, which the runtime never sees.
+
+        Returns:
+            A context manager that undoes it. A task that ends with the call need not use it.
+        """
+        undo = self.nesting()
+        _entered.set(self)
+        return undo
+
+    @staticmethod
+    def nesting() -> ExitStack:
+        """A context manager that undoes every `enter()` within it."""
+        undo = ExitStack()
+        undo.callback(_entered.set, _entered.get())
+        return undo
+
     def record(self) -> dict[str, Any]:
         """The session's state with a `revision`, to be stored with the framework's history."""
         if self.agent.alive:
@@ -171,15 +208,19 @@ class Run:
         """Dispose the agent, and with it the framework's tools."""
         self.agent.dispose()
 
-    def _parent(self, enclosing: "Run | None", context: Any) -> Agent | None:
+    def _caller(self, enclosing: "Run | None") -> Agent | None:
         caller = self._started_in.agent if self._started_in else None
-        # Of a call through the runtime and one through the framework, the inner one counts.
-        if enclosing and enclosing._started_in is self._started_in:  # noqa: SLF001
-            caller = enclosing.agent
-        if caller and (
-            caller in self._runtime.agents or not caller.alive
-        ):  # else another runtime's
-            return caller
+        # Of a call through the runtime and those through frameworks, the innermost counts.
+        inside = [
+            run.agent
+            for run in (enclosing, _entered.get())
+            if run and run._started_in is self._started_in  # noqa: SLF001
+        ]
+        caller = max(inside, key=lambda agent: len([*agent.lineage()]), default=caller)
+        is_foreign = caller and caller.alive and caller not in self._runtime.agents
+        return None if is_foreign else caller
+
+    def _home(self, context: Any) -> Agent | None:
         if (parent := self._adapter.parent) is None:
             return None
         return self._runtime.agents.require(parent(context) if callable(parent) else parent)

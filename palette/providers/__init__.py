@@ -3,6 +3,7 @@
 from palette.providers.anthropic import AnthropicTools
 from palette.providers.chat import ChatTools
 from palette.providers.conversation import ApprovalNeeded
+from palette.providers.gemini import GeminiTools
 from palette.providers.responses import ResponsesTools
 
-__all__ = ["AnthropicTools", "ApprovalNeeded", "ChatTools", "ResponsesTools"]
+__all__ = ["AnthropicTools", "ApprovalNeeded", "ChatTools", "GeminiTools", "ResponsesTools"]

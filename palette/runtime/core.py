@@ -329,6 +329,25 @@ class ToolRuntime:
             self.execute(name, arguments, agent, on_progress=on_progress, id=id, approved=approved)
         )
 
+    async def check(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None,
+        agent: Agent | str,
+        *,
+        id: str | None = None,
+    ) -> ToolResult | None:
+        """Look a call up, validate it and ask the guards, but run no wrapper and no handler.
+
+        This is for a host that must know of an `Ask` beforehand. `execute` asks the guards again.
+
+        Returns:
+            The refusal that `execute` would give, or None.
+        """
+        if self._lock.held_here:
+            return _under_lock(name)
+        return await Execution(self, agent, name, arguments, id, False, None).check()
+
     def _attach(self, attached: dict[Any, T], item: T, key: str | None = None) -> Handle:
         slot = key or next(self._keys)
         attached[slot] = item

@@ -102,7 +102,24 @@ class Execution:
             return self._failure("failed", f"A wrapper of {call.name!r} failed", error)
         return result if any(result is each for each in inner) else _rebuilt(result, inner)
 
+    async def check(self) -> ToolResult | None:
+        admitted = await self._admit(self._call)
+        return admitted if isinstance(admitted, ToolResult) else None
+
     async def _attempt(self, call: ToolCall) -> ToolResult:
+        tool = await self._admit(call)
+        if isinstance(tool, ToolResult):
+            return tool
+        if not self._hooks.wrappers:
+            return await self._run_handler(tool, call)
+        validated = to_json(call.arguments)
+        try:
+            return await self._run_handler(tool, call)
+        finally:
+            _restore_arguments(call, validated)  # a wrapper may try again
+
+    async def _admit(self, call: ToolCall) -> Tool | ToolResult:
+        """The tool, if lookup, validation and the guards let the call through."""
         tool = self._look_up(call)
         if isinstance(tool, ToolResult):
             return tool
@@ -110,19 +127,13 @@ class Execution:
             call.name, tool.parameters, call.arguments
         ):
             return invalid
-        validated = to_json(call.arguments)
-        if self._hooks.guards:
-            if refusal := await self._ask_guards(call, validated):
-                return refusal
-            # A guard can take minutes, in which the agent may have lost the tool.
-            now = self._look_up(call)
-            if isinstance(now, ToolResult):
-                return now
-        try:
-            return await self._run_handler(tool, call)
-        finally:
-            if self._hooks.wrappers:  # one of them may try again
-                _restore_arguments(call, validated)
+        if not self._hooks.guards:
+            return tool
+        if refusal := await self._ask_guards(call):
+            return refusal
+        # A guard can take minutes, in which the agent may have lost the tool.
+        now = self._look_up(call)
+        return now if isinstance(now, ToolResult) else tool
 
     def _look_up(self, call: ToolCall) -> Tool | ToolResult:
         """The tool to run, or the refusal."""
@@ -147,8 +158,9 @@ class Execution:
         except Exception as error:
             return self._failure("denied", "A restriction failed", error)
 
-    async def _ask_guards(self, call: ToolCall, validated: bytes) -> ToolResult | None:
+    async def _ask_guards(self, call: ToolCall) -> ToolResult | None:
         """The first denial, or else the open questions as one, or else None."""
+        validated = to_json(call.arguments)
         reasons: list[str] = []
         pause: Exception | None = None
         for guard in self._hooks.guards:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from palette.manager import TOOL_SEARCH, Palette, SearchResult
-from palette.runtime import Agent, OnProgress, Tool, ToolResult, ToolSchema
+from palette.runtime import Agent, OnProgress, Pending, Tool, ToolResult, ToolSchema
 from palette.session import text
 from palette.session.content import NO_OUTPUT
 from palette.session.dispatch import parse_arguments, unwrap
@@ -60,7 +60,7 @@ class Session:
         self._unlocked_at_start: list[str] | None = None
         self._order: list[str] = []
         self._awaited: list[str] = []
-        """Respelt names of an older history, which can be unlocked once their tools are known."""
+        """Unlocks that wait for the palette to be loaded, or for a respelt name's tool."""
         if state is not None:
             self._restore(read_state(state))
 
@@ -131,6 +131,18 @@ class Session:
         if all(part.type == "text" and not part.text.strip() for part in result.content):
             return result.model_copy(update={"text": NO_OUTPUT.text, "content": (NO_OUTPUT,)})
         return result
+
+    async def pending(self, name: str, arguments: Any, id: str | None = None) -> Pending | None:
+        """What `call` would ask approval for, if anything. It asks the guards, and runs nothing.
+
+        This is for a framework that must know of a pause before it starts a call.
+        """
+        try:
+            real, given = self._resolve(name, arguments)
+        except ValueError:
+            return None
+        refusal = await self._runtime.check(real, given, self.agent, id=id)
+        return refusal.pending if refusal else None
 
     def state(self) -> dict[str, Any]:
         """A small, versioned JSON dict, with which a new session goes on with this conversation.
@@ -223,7 +235,7 @@ class Session:
         self._unlock(names)
 
     def _unlock(self, names: list[str]) -> None:
-        real = self._wire.real_names(names)
+        self._awaited = real = self._wire.real_names(names)
         if self._palette.loaded and self.agent.alive:
             resolver = self._runtime.resolver(self.agent)
             self._awaited = [n for n in real if is_respelt(n) and not resolver.resolve(n)]

@@ -1,7 +1,7 @@
 """How the isolation suite operates a host."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from palette.manager import Palette
@@ -9,32 +9,56 @@ from palette.runtime import Agent
 
 
 class Driver(ABC):
-    """Made for each test with a loaded palette, to which it connects a fresh host."""
+    """Operates your host for one test. Any of its methods may be async.
+
+    Args:
+        palette: A loaded palette, to which the driver connects a fresh host.
+
+    Attributes:
+        fixed: Set it if your host's list does not follow the unlocks. That is assumed of a host
+            that declares `tool_call`.
+        sub_agents: Set it to False if your host has none. Then every agent is a root.
+        undeclared_calls: Set it to False if your host itself refuses a tool that a request did
+            not declare, whatever `enforce` says.
+    """
+
+    fixed: bool = False
+    sub_agents: bool = True
+    undeclared_calls: bool = True
 
     def __init__(self, palette: Palette) -> None:
         self.palette = palette
 
     @abstractmethod
-    def create(self, agent_id: str, parent_id: str | None) -> None:
-        """Start an agent, the way your host does."""
+    def create(self, agent_id: str, parent_id: str | None) -> Awaitable[None] | None:
+        """Start an agent or a stored conversation, the way your host does."""
 
     @abstractmethod
-    def dispose(self, agent_id: str) -> None:
+    def dispose(self, agent_id: str) -> Awaitable[None] | None:
         """End an agent, which may still have children."""
 
     @abstractmethod
-    def sees(self, agent_id: str) -> Iterable[str]:
-        """The names that the agent's next request declares. Your host's own tools are ignored."""
+    def sees(self, agent_id: str) -> Iterable[str] | Awaitable[Iterable[str]]:
+        """The names that the agent's next request shows the model, without deferred ones."""
 
     @abstractmethod
     def call(self, agent_id: str, name: str, arguments: dict[str, Any]) -> object:
         """Make a call as the agent's model would. The suite sees for itself whether it ran."""
 
+    def call_and_decide(
+        self, agent_id: str, name: str, arguments: dict[str, Any], approve: bool
+    ) -> object:
+        """Make a call that pauses for approval, and answer it. Without this, no test asks."""
+        raise NotImplementedError
+
     def agent(self, agent_id: str) -> Agent | None:
-        """The runtime's agent. Override this if your host gives it another id."""
+        """The runtime's agent. Override this if your host gives it another id.
+
+        None is right for a host that makes an agent for each request, and disposes it after.
+        """
         return self.palette.runtime.agents.get(agent_id)
 
-    def close(self) -> None:  # noqa: B027 - optional
+    def close(self) -> Awaitable[None] | None:  # noqa: B027 - optional
         """Shut the host down, and detach it from the runtime."""
 
 

@@ -26,6 +26,8 @@ def state_machine(
 ) -> type[RuleBasedStateMachine]:
     """A Hypothesis machine for `driver`. Its `TestCase` attribute is a test that pytest runs."""
     when_loaded = precondition(lambda machine: machine.trial.model.loaded)
+    # Unlocks that a host has stored are out of the palette's reach.
+    when_live = precondition(lambda machine: not machine.trial.per_request)
 
     class Hierarchy(RuleBasedStateMachine):
         @initialize(config=st.sampled_from(configs))
@@ -47,6 +49,8 @@ def state_machine(
 
         @rule(pick=st.none() | _picks)
         def create(self, pick: int | None) -> None:
+            if self.trial.fixed and not self.trial.model.loaded:
+                self.trial.set_loaded(True)  # a fixed list from before the palette can never search
             if len(self.trial.model.agents) < _MAX_AGENTS:
                 self.trial.create(next(self.ids), None if pick is None else self.agent(pick))
 
@@ -65,6 +69,7 @@ def state_machine(
             self.trial.call(self.agent(pick), name)
 
         @when_loaded
+        @when_live
         @rule(pick=_picks, name=_names)
         def release(self, pick: int, name: str) -> None:
             self.trial.release(self.agent(pick), name)
@@ -90,11 +95,13 @@ def state_machine(
             (self.trial.unregister if name in self.trial.model.tools else self.trial.register)(name)
 
         @when_loaded
+        @when_live
         @rule(config=st.sampled_from(configs), baseline=st.booleans(), keep_unlocks=st.booleans())
         def reload(self, config: PaletteConfig, baseline: bool, keep_unlocks: bool) -> None:
             settings = dict(config) | {"always_visible": [BASELINE] if baseline else []}
             self.trial.reload(keep_unlocks, **settings)
 
+        @when_live
         @rule()
         def load_or_unload(self) -> None:
             self.trial.set_loaded(not self.trial.model.loaded)

@@ -12,6 +12,7 @@ class Node:
     forbidden: set[str] = field(default_factory=set)
     local: set[str] = field(default_factory=set)
     scoped: set[str] = field(default_factory=set)
+    ever_visible: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -43,8 +44,9 @@ class Model:
         admitted = own.unlocked.union(self.config.always_visible)
         return own.local | (self.permitted(id) & admitted) | {TOOL_SEARCH}
 
-    def can_call(self, id: str, name: str) -> bool:
-        return name in self.visible(id) or (not self.config.enforce and name in self.permitted(id))
+    def can_call(self, id: str, name: str, undeclared_calls: bool) -> bool:
+        guessed = undeclared_calls and not self.config.enforce and name in self.permitted(id)
+        return name in self.visible(id) or guessed
 
     def search(self, id: str, name: str) -> None:
         if name in self.permitted(id) - self.visible(id):

@@ -66,9 +66,12 @@ class IsolationSuite:
 
     def test_ancestors_stay_wide_enough_for_a_descendant(self, trial: Trial) -> None:
         trial.search("a1", "alpha")
-        trial.release("a", "alpha")
-        trial.release("root", "alpha")
-        trial.expect("alpha", seen_by="a1")
+        if trial.per_request:
+            trial.expect("alpha", seen_by=_shared(trial, "a1", "a root"))
+        else:
+            trial.release("a", "alpha")
+            trial.release("root", "alpha")
+            trial.expect("alpha", seen_by="a1")
 
     def test_a_local_tool_stays_with_its_agent(self, trial: Trial) -> None:
         trial.register_local("a", LATE)
@@ -77,7 +80,7 @@ class IsolationSuite:
 
     def test_no_search_unlocks_a_forbidden_tool(self, trial: Trial) -> None:
         trial.forbid("a", "alpha")
-        trial.search("a1", "alpha")
+        trial.search("a1" if trial.sub_agents else "a", "alpha")
         trial.expect("alpha", seen_by="")
         trial.search("b", "alpha")
         trial.expect("alpha", seen_by=_shared(trial, "b", "root"))
@@ -99,7 +102,7 @@ class IsolationSuite:
 
     def test_disposing_a_parent_ends_its_descendants(self, trial: Trial) -> None:
         trial.dispose("root")
-        trial.expect(BASELINE, seen_by="other")
+        trial.expect(BASELINE, seen_by="other" if trial.sub_agents else "a b a1 b1 other")
 
     def test_a_reload_keeps_or_drops_unlocks_as_asked(self, trial: Trial) -> None:
         trial.search("other", "alpha")
@@ -107,13 +110,33 @@ class IsolationSuite:
         trial.expect("alpha", seen_by="other")
         trial.expect("bravo", seen_by=_EVERYONE)
         trial.reload(keep_unlocks=False)
-        trial.expect("alpha", seen_by="")
+        trial.expect("alpha", seen_by="other" if trial.per_request else "")
 
     def test_unloading_lifts_the_palette_but_not_the_hosts_rules(self, trial: Trial) -> None:
         trial.forbid("a", "alpha")
         trial.set_loaded(False)
         trial.expect("bravo", seen_by=_EVERYONE)
-        trial.expect("alpha", seen_by="root b b1 other")
+        trial.expect("alpha", seen_by="root b b1 other" + ("" if trial.sub_agents else " a1"))
+
+    def test_a_scoped_tool_stays_below_its_scope(self, trial: Trial) -> None:
+        trial.register_scoped("a", LATE)
+        for id in ("a1", "a", "b", "other"):
+            trial.search(id, LATE)
+        trial.expect(LATE, seen_by="a a1" if trial.sub_agents else "a")
+
+    def test_scopes_keep_their_namesakes_apart(self, trial: Trial) -> None:
+        for id in ("a", "b"):
+            trial.register_scoped(id, "alpha")
+        for id in ("a", "b", "other"):
+            trial.search(id, "alpha")
+        trial.expect("alpha", seen_by="a b other")
+
+    def test_an_approval_runs_its_own_call_once_and_no_other(self, trial: Trial) -> None:
+        if self.driver.call_and_decide is Driver.call_and_decide:
+            pytest.skip("The driver has no call_and_decide().")
+        trial.search("other", "alpha")
+        for approve in (False, True, False):
+            trial.call_and_decide("other", "alpha", approve)
 
     def test_random_histories_agree_with_the_model(self) -> None:
         seeded = settings(
@@ -128,4 +151,5 @@ class IsolationSuite:
 
 
 def _shared(trial: Trial, own: str, ancestors: str) -> str:
-    return f"{own} {ancestors}" if trial.model.config.share_with_ancestors else own
+    shares = trial.sub_agents and trial.model.config.share_with_ancestors
+    return f"{own} {ancestors}" if shares else own

@@ -1,14 +1,15 @@
 """Takes each step on a host and on the model, and fails as soon as they differ."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
-from palette.runtime import Agent, Handle, Tool, ToolCall, ToolRuntime
+from palette.runtime import Agent, Ask, Handle, Tool, ToolCall, ToolRuntime
+from palette.session import TOOL_CALL
 from palette.testing.assertions import assert_no_leaks, draw_tree
 from palette.testing.driver import Driver
 from palette.testing.model import Model, Node
+from palette.testing.stepper import Stepper
 
 BASELINE = "read"
 HIDDEN = ("alpha", "bravo", "charlie")
@@ -17,6 +18,13 @@ NAMES = (BASELINE, *HIDDEN, LATE)
 
 
 class Trial:
+    """One test's runtime, host and model.
+
+    Attributes:
+        fixed: Whether the host's lists stay as they began.
+        per_request: Whether the host makes an agent for each request.
+    """
+
     def __init__(self, driver: Callable[[Palette], Driver], config: PaletteConfig) -> None:
         self.model = Model(config.model_copy(update={"always_visible": [BASELINE]}))
         self._runtime = ToolRuntime()
@@ -29,12 +37,13 @@ class Trial:
             self.register(name)
         self._palette.load()
         self._driver = driver(self._palette)
-        for step in ("create", "dispose", "sees", "call", "close"):
-            if inspect.iscoroutinefunction(getattr(self._driver, step)):
-                raise TypeError(f"A driver's {step}() cannot be async. Run your loop in a thread.")
+        self._stepper = Stepper()
+        self.fixed, self.sub_agents = self._driver.fixed, self._driver.sub_agents
+        self.per_request = False
 
     def close(self) -> None:
-        self._driver.close()
+        with self._stepper:
+            self._stepper.run(self._driver.close)
         self._palette.unload()
         for restriction in self._restrictions:
             restriction.dispose()
@@ -43,38 +52,84 @@ class Trial:
     # Through the host
 
     def create(self, id: str, parent: str | None = None) -> None:
-        self._driver.create(id, parent)
-        agent = self._driver.agent(id)
-        if agent is None or agent in self._agents.values():
+        parent = parent if self.sub_agents else None
+        living = len(self._runtime.agents)
+        self._stepper.run(self._driver.create, id, parent)
+        agent = self._stepper.run(self._driver.agent, id)
+        if agent is None and not self._agents and len(self._runtime.agents) == living:
+            self.per_request = True
+        elif agent is None or agent in self._agents.values():
             self._fail(f"{id} has no agent of its own in the runtime.")
-        if agent.parent is not self._agents.get(parent or ""):
+        elif agent.parent is not self._agents.get(parent or ""):
             self._fail(f"{id} should have the parent {parent}, but has {agent.parent}.")
-        self._agents[id] = agent
+        else:
+            self._agents[id] = agent
         self.model.agents[id] = Node(parent)
-        self._compare()
+        self._compare(just_created=id)
 
     def dispose(self, id: str) -> None:
-        self._driver.dispose(id)
+        self._stepper.run(self._driver.dispose, id)
         for each in self.model.dispose(id):
-            if self._agents.pop(each).alive:
+            if not self.per_request and self._agents.pop(each).alive:
                 self._fail(f"{each} has ended, but the runtime was not told.")
         self._compare()
 
     def search(self, id: str, name: str) -> None:
-        self._driver.call(id, TOOL_SEARCH, {"names": [name]})
+        self._request(self._driver.call, id, TOOL_SEARCH, {"names": [name]})
         self.model.search(id, name)
         self._compare()
 
     def call(self, id: str, name: str) -> None:
         self._runs.clear()
-        self._driver.call(id, name, {})
-        run = (name, self.model.owner(id, name), self._agents[id])
-        expected = [run] if self.model.can_call(id, name) else []
-        if self._runs != expected:
-            outcome = f"run once as {id}" if expected else "be refused"
+        self._request(self._driver.call, id, name, {})
+        guesses = self._driver.undeclared_calls or self.fixed
+        self._expect_run(id, name, self.model.can_call(id, name, guesses))
+
+    def call_and_decide(self, id: str, name: str, approve: bool) -> None:
+        asked: list[bool] = []
+
+        def ask(call: ToolCall) -> Ask | None:
+            if call.name != name:
+                return None
+            asked.append(call.approved)
+            return Ask("The suite asks.")
+
+        self._runs.clear()
+        with self._runtime.guard(ask):
+            self._request(self._driver.call_and_decide, id, name, {}, approve)
+        if not self.per_request:  # a framework goes on in a new run
+            self._agents[id] = self._stepper.run(self._driver.agent, id)
+        if asked[:1] != [False]:
+            self._fail(f"The call of {name} by {id} should first wait for approval, but did not.")
+        self._expect_run(id, name, approve)
+
+    def _expect_run(self, id: str, name: str, should_run: bool) -> None:
+        run = (name, self.model.owner(id, name), self._agents.get(id))
+        if self._runs != ([run] if should_run else []):
+            outcome = f"run once as {id}" if should_run else "be refused"
             self._fail(
                 f"The call of {name} by {id} should {outcome}, but the runs were {self._runs}."
             )
+
+    def _request(self, step: Callable[..., Any], id: str, *arguments: Any) -> Any:
+        """Take a step for `id`. Agents made for it get what the test has attached to its line."""
+        if not self.per_request:
+            return self._stepper.run(step, id, *arguments)
+        line, made = self.model.lineage(id)[::-1], []
+
+        def equip(_: object, agent: Agent) -> None:
+            made.append(agent)
+            if (depth := len([*agent.lineage()])) <= len(line):
+                self._agents[line[depth - 1]] = agent
+                self._equip(line[depth - 1], self.model.agents[line[depth - 1]])
+
+        with self._runtime.signals.agent_created.connected_to(equip):
+            outcome = self._stepper.run(step, id, *arguments)
+        if left := [agent.id for agent in made if agent.alive]:
+            raise AssertionError(f"A request of {id} has ended, but left {left} in the runtime.")
+        if made and len([*made[-1].lineage()]) != len(line):
+            raise AssertionError(f"A request of {id} should run below {line[:-1]}, but does not.")
+        return outcome
 
     # Behind the host's back
 
@@ -89,19 +144,28 @@ class Trial:
         self._compare()
 
     def register_local(self, id: str, name: str) -> None:
-        self._runtime.register(self._tool(name, f"{id} alone"), self._agents[id])
         self.model.agents[id].local.add(name)
+        self._equip(id, Node(None, local={name}))
         self._compare()
 
     def register_scoped(self, id: str, name: str) -> None:
-        self._runtime.register(self._tool(name, id), scope=self._agents[id])
         self.model.agents[id].scoped.add(name)
+        self._equip(id, Node(None, scoped={name}))
         self._compare()
 
     def forbid(self, id: str, name: str) -> None:
-        self._restrictions.append(self._runtime.restrict(self._agents[id], deny=[name]))
         self.model.agents[id].forbidden.add(name)
+        self._equip(id, Node(None, forbidden={name}))
         self._compare()
+
+    def _equip(self, id: str, node: Node) -> None:
+        if (agent := self._agents.get(id)) and agent.alive:
+            for name in node.local:
+                self._runtime.register(self._tool(name, f"{id} alone"), agent)
+            for name in node.scoped:
+                self._runtime.register(self._tool(name, id), scope=agent)
+            if node.forbidden:
+                self._restrictions.append(self._runtime.restrict(agent, deny=node.forbidden))
 
     def release(self, id: str, name: str) -> None:
         self._palette.release(self._agents[id], [name])
@@ -111,7 +175,7 @@ class Trial:
     def reload(self, keep_unlocks: bool, **settings: Any) -> None:
         self.model.config = self.model.config.model_copy(update=settings)
         self._palette.reload(self.model.config, keep_unlocks)
-        if not keep_unlocks:
+        if not keep_unlocks and not self.per_request:
             self.model.forget_unlocks()
         self._compare()
 
@@ -127,21 +191,28 @@ class Trial:
     # Checks
 
     def expect(self, name: str, seen_by: str) -> None:
-        """Exactly the agents in `seen_by` see the tool, and every agent's call goes accordingly."""
-        seeing = [id for id in self.model.agents if name in self._sees(id)]
-        if set(seeing) != set(seen_by.split()):
-            self._fail(f"{name} should be seen by [{seen_by}], but is by [{' '.join(seeing)}].")
+        """Exactly the agents in `seen_by` have the tool, and each one's call goes accordingly."""
+        having = [id for id in self.model.agents if name in self.model.visible(id)]
+        if set(having) != set(seen_by.split()):  # the host has been compared with the model
+            self._fail(f"{name} should be seen by [{seen_by}], but is by [{' '.join(having)}].")
         for id in self.model.agents:
             self.call(id, name)
 
-    def _compare(self) -> None:
-        for id in self.model.agents:
+    def _compare(self, just_created: str | None = None) -> None:
+        for id, node in self.model.agents.items():
             seen, expected = self._sees(id), self.model.visible(id)
-            if seen != expected:
+            node.ever_visible |= expected
+            if self.fixed and id != just_created:
+                # Such a list may lag behind, but must show nothing that was never the agent's.
+                if leaked := seen - node.ever_visible:
+                    self._fail(f"{id} should see none of {sorted(leaked)}, but sees them.")
+            elif seen != expected:
                 self._fail(f"{id} should see {sorted(expected)}, but sees {sorted(seen)}.")
 
     def _sees(self, id: str) -> set[str]:
-        return {*NAMES, TOOL_SEARCH}.intersection(self._driver.sees(id))
+        names = set(self._request(self._driver.sees, id))
+        self.fixed |= TOOL_CALL in names
+        return names & {*NAMES, TOOL_SEARCH}
 
     def _tool(self, name: str, owner: str | None = None) -> Tool:
         def run(call: ToolCall) -> str:

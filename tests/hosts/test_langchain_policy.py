@@ -21,7 +21,7 @@ from palette.code_mode import CodeMode
 from palette.hosts.langchain import PaletteMiddleware
 from tests.helpers import tool
 from tests.hosts.frameworks import Script, ScriptedChat, search
-from tests.hosts.test_pydantic_ai_policy import ROUTES
+from tests.hosts.script import ROUTES
 
 GO = {"messages": [("user", "Go.")]}
 THREAD = {"configurable": {"thread_id": "1"}}

@@ -12,12 +12,7 @@ from palette.code_mode import CodeMode
 from palette.hosts.pydantic_ai import PaletteToolset
 from tests.helpers import tool
 from tests.hosts.frameworks import Script, pydantic_model, search
-
-ROUTES = {
-    "direct": lambda name, **given: (name, given),
-    "tool_call": lambda name, **given: ("tool_call", {"name": name, "arguments": given}),
-    "program": lambda name, **given: ("run_code", {"code": f"await tools[{name!r}](**{given})"}),
-}
+from tests.hosts.script import ROUTES
 
 
 class Bench:

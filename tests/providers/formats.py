@@ -6,8 +6,9 @@ from itertools import count
 
 import anthropic
 import openai
+from google import genai
 
-from palette.providers import AnthropicTools, ChatTools, ResponsesTools
+from palette.providers import AnthropicTools, ChatTools, GeminiTools, ResponsesTools
 
 _ids = (f"call_{number}" for number in count())
 
@@ -121,4 +122,34 @@ class Responses(Talk):
         return {"call_id": next(_ids), **item}
 
 
-FORMATS = [Chat, FixedChat, Anthropic, Responses]
+class Gemini(Talk):
+    tools_class, key = GeminiTools, "contents"
+
+    def __init__(self, palette, agent, provider=None, resume=None):
+        super().__init__(palette, agent, provider, resume)
+        if not resume:
+            self.history = [{"role": "user", "parts": [{"text": "Go."}]}]
+
+    def client_class(self, base_url, api_key):
+        return genai.Client(api_key=api_key, http_options={"base_url": base_url})
+
+    def request(self):
+        config = {"system_instruction": self.tools.instructions, "tools": self.tools.declare()}
+        return {"config": config, "contents": self.history}
+
+    def send(self, **request):
+        return self.client.models.generate_content(**request)
+
+    def reply(self, calls):
+        parts = [{"functionCall": {"id": next(_ids), "name": n, "args": a}} for n, a in calls]
+        parts = [{"text": "Hm.", "thoughtSignature": "c2ln-_-_"}, *parts]
+        return {"candidates": [{"content": {"role": "model", "parts": parts}}]}
+
+    def listed(self):
+        return [each["name"] for each in self.tools.declare()[0]["function_declarations"]]
+
+    def results(self, added, calls):
+        return added[1]["parts"] if calls else []
+
+
+FORMATS = [Chat, FixedChat, Anthropic, Responses, Gemini]

@@ -70,7 +70,27 @@ def check_responses(body, before):
     assert all("namespace" in item for item in items if item.get("type") == "function_call")
 
 
-CHECKS = {"messages": check_anthropic, "completions": check_chat, "responses": check_responses}
+def check_gemini(body, before):
+    [functions] = [tool["functionDeclarations"] for tool in body["tools"]]
+    assert len(functions) <= 512, "too many tools"
+    check_distinct([each["name"] for each in functions])
+    for each in functions:
+        schema = each.get("parametersJsonSchema") or each["parameters_json_schema"]
+        check_tool(each["name"], schema, items=True)
+    asked = []
+    for content in body["contents"]:
+        parts = content["parts"]
+        assert [p["functionResponse"]["name"] for p in parts if "functionResponse" in p] == asked
+        asked = [p["functionCall"]["name"] for p in parts if "functionCall" in p]
+        assert not asked or "thoughtSignature" in parts[0], "the signature is lost"
+
+
+CHECKS = {
+    "scripted:generateContent": check_gemini,
+    "messages": check_anthropic,
+    "completions": check_chat,
+    "responses": check_responses,
+}
 
 
 class Provider(ThreadingHTTPServer):

@@ -66,6 +66,9 @@ async def test_the_assistants_turn_comes_back_untouched(start, provider):
     provider.replies.append(reply := talk.reply([("read", {})]))
     added = await talk.tools.answer(talk.send(model="scripted", **talk.request()))
     assert added == await talk.tools.answer(reply)
+    if "candidates" in reply:
+        assert added[0] == reply["candidates"][0]["content"]
+        return
     sent = reply.get("output") or reply.get("content") or [reply["choices"][0]["message"]]
     assert (added[0]["content"] if "content" in reply else added[:-1]) == sent
 

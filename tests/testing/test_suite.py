@@ -1,8 +1,13 @@
+from contextlib import contextmanager, nullcontext
+from uuid import uuid4
+
 import pytest
 from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from palette.testing import IsolationSuite, RuntimeDriver, state_machine
+from palette import Session
+from palette.testing import Driver, IsolationSuite, RuntimeDriver, state_machine
+from palette.testing.drivers import SessionDriver
 
 
 class TestOurRuntime(IsolationSuite):
@@ -64,3 +69,121 @@ def test_the_machine_fails_on_a_leaky_host(driver):
     unshrunk = settings(phases=[Phase.generate], report_multiple_bugs=False)
     with pytest.raises(AssertionError, match=LEAKS[driver]):
         run_state_machine_as_test(state_machine(driver), settings=unshrunk)
+
+
+class PerRequest(Driver):
+    """An async host that stores states, and makes a request's line of agents anew each time."""
+
+    def __init__(self, palette):
+        super().__init__(palette)
+        self.parents, self.states = {}, {}
+
+    @contextmanager
+    def request(self, id):
+        with self.request(self.parents[id]) if self.parents[id] else nullcontext() as above:
+            agent = self.palette.runtime.agents.create(uuid4().hex, above and above.agent)
+            yield (
+                session := Session(self.palette, agent, self.fixed, self.states.get(self.key(id)))
+            )
+            self.states[self.key(id)] = session.state()
+            self.end(agent)
+
+    def key(self, id):
+        return id
+
+    def end(self, agent):
+        agent.dispose()
+
+    async def create(self, agent_id, parent_id):
+        self.parents[agent_id] = parent_id
+
+    async def dispose(self, agent_id):
+        self.states.pop(agent_id, None)
+
+    async def sees(self, agent_id):
+        with self.request(agent_id) as session:
+            return [schema.name for schema in session.schemas()]
+
+    async def call(self, agent_id, name, arguments):
+        with self.request(agent_id) as session:
+            return await session.call(name, arguments)
+
+    async def call_and_decide(self, agent_id, name, arguments, approve):
+        if (await self.call(agent_id, name, arguments)).pending and approve:
+            with self.request(agent_id) as session:
+                await session.call(name, arguments, approved=True)
+
+
+class TestPerRequest(IsolationSuite):
+    driver = PerRequest
+
+
+class TestPerRequestFlatAndFixed(IsolationSuite):
+    driver = type("Flat", (PerRequest,), {"sub_agents": False, "fixed": True})
+
+
+class OneStateForSiblings(PerRequest):
+    def key(self, id):
+        return f"child of {self.parents[id]}"
+
+
+class NeverDisposed(PerRequest):
+    def end(self, agent):
+        pass
+
+
+class FixedAndSharingState(OneStateForSiblings):
+    fixed = True
+
+
+class FixedListOfEverything(SessionDriver):
+    fixed = True
+
+    def sees(self, agent_id):
+        return [*super().sees(agent_id), *(each.name for each in self.palette.runtime.tools())]
+
+
+class LastAgentsScope(SessionDriver):
+    """Finds tools by name in whichever agent has one."""
+
+    def sees(self, agent_id):
+        names = super().sees(agent_id)
+        self.owner = (
+            agent_id if "alpha" in names and agent_id == "a" else getattr(self, "owner", None)
+        )
+        return names
+
+    async def call(self, agent_id, name, arguments):
+        await super().call((name == "alpha" and self.owner) or agent_id, name, arguments)
+
+
+class StandingApproval(SessionDriver):
+    approved = False
+
+    async def call_and_decide(self, agent_id, name, arguments, approve):
+        self.approved |= approve
+        await super().call_and_decide(agent_id, name, arguments, self.approved)
+
+
+@pytest.mark.parametrize(
+    ("driver", "test", "failure"),
+    [
+        (OneStateForSiblings, "sibling", "should see"),
+        (FixedAndSharingState, "sibling", "should be refused"),
+        (NeverDisposed, "baseline", "in the runtime"),
+        (FixedListOfEverything, "baseline", "should see"),
+        (LastAgentsScope, "namesakes_apart", "but the runs were"),
+        (StandingApproval, "approval", "should be refused"),
+    ],
+)
+def test_the_suite_fails_on_a_leak_in_any_kind_of_host(pytester, driver, test, failure):
+    pytester.makepyfile(f"""
+        from palette.testing import IsolationSuite
+        from {__name__} import {driver.__name__}
+
+        class TestLeaky(IsolationSuite):
+            driver = {driver.__name__}
+    """)
+    result = pytester.runpytest_subprocess("-x", "--tb=short", "-k", test)
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines([f"E *{failure}*"])

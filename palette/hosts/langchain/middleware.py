@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 from uuid import UUID
@@ -15,14 +14,12 @@ from langchain_core.tools import BaseTool, tool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.errors import GraphBubbleUp
 
+from palette.hosts import Adapter, Parent, Run, Setup
 from palette.hosts.langchain.graph_runs import at_end, current_graph_run
 from palette.hosts.langchain.messages import as_sent, with_instructions, with_real_calls
 from palette.hosts.langchain.proxy import Proxy
-from palette.hosts.run import Adapter, Parent, Run, Setup
 from palette.manager import TOOL_SEARCH, Palette
 from palette.runtime import ToolSchema
-
-_enclosing: ContextVar[Run | None] = ContextVar("enclosing", default=None)
 
 # A refusal of a `return_direct` tool is given in the name of this one, which is never declared.
 _STAND_IN = tool(TOOL_SEARCH, description=TOOL_SEARCH)(lambda: None)
@@ -89,7 +86,6 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
                     context=context,
                     tools=self._schemas.values(),
                     records=[each.response_metadata.get("palette") for each in state["messages"]],
-                    enclosing=_enclosing.get(),
                 )
                 at_end(graph_run, lambda: self._runs.pop(graph_run).close())
                 self._update(run, tools)
@@ -126,11 +122,8 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         run = self._run(request.state, request.runtime.context, request.runtime.tools)
         if request.tool is None or self._is_ours(request.tool.name):
             request = Proxy.standing_in(request, run, self._own)
-        token = _enclosing.set(run)
-        try:
+        with run.enter():
             yield run, request
-        finally:
-            _enclosing.reset(token)
 
 
 def _schema(own: BaseTool) -> ToolSchema:

@@ -12,9 +12,8 @@ from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import interrupt
 
+from palette.hosts import Framework, NativeResult, Run
 from palette.hosts.langchain.programs import dispatch
-from palette.hosts.native import Framework, NativeResult
-from palette.hosts.run import Run
 from palette.manager import TOOL_SEARCH
 from palette.runtime import ImageContent, Pending, TextContent, ToolCall, ToolResult, run_blocking
 from palette.session import text_or_blocks

@@ -17,10 +17,9 @@ from pydantic_ai.exceptions import (
 )
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ToolsetTool
 
-from palette.hosts.native import Framework, NativeResult
+from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
 from palette.hosts.pydantic_ai.definitions import Validator, as_json, declare, run_own
 from palette.hosts.pydantic_ai.policy import Policy, Tools, may_filter
-from palette.hosts.run import Adapter, Parent, Run, Setup
 from palette.manager import TOOL_SEARCH, Palette
 from palette.runtime import ImageContent, TextContent, ToolCall, ToolSchema
 from palette.session import TOOL_CALL, text_or_blocks
@@ -132,7 +131,7 @@ class _RunToolset(AbstractToolset[Any]):
             )
 
         async def dispatch(call: ToolCall) -> Any:
-            nested = self._declare(self._schema(call.name), ctx)
+            nested = self._declare(self._run.schema(call.name), ctx)
             return await self._policy.dispatch(ctx, nested, call.arguments, call.id, False)
 
         framework = Framework(run_tool, dispatch, _value)
@@ -153,7 +152,7 @@ class _RunToolset(AbstractToolset[Any]):
         """Make the call behind `tool_call` or a respelt name again, under its real name."""
         # An inline handler that left the real call open may say yes to the `tool_call` around it.
         approved = ctx.tool_call_approved and ctx.tool_call_id not in self._paused
-        tool = self._declare(self._schema(name), ctx)
+        tool = self._declare(self._run.schema(name), ctx)
         try:
             return await self._policy.dispatch(
                 ctx, tool, arguments, ctx.tool_call_id or "", approved
@@ -198,7 +197,7 @@ class _RunToolset(AbstractToolset[Any]):
     async def _withhold(self, ctx: RunContext[Any]) -> None:
         """Withhold the namesakes of the agent's other tools, and what its filters drop."""
         filtering, listed = may_filter(ctx, self), ctx.tool_manager and ctx.tool_manager.tools
-        search = {TOOL_SEARCH: self._declare(self._schema(TOOL_SEARCH), ctx)}
+        search = {TOOL_SEARCH: self._declare(self._run.schema(TOOL_SEARCH), ctx)}
         if listed and not filtering:
             ours, others = self._policy.split(listed)
         else:
@@ -210,19 +209,9 @@ class _RunToolset(AbstractToolset[Any]):
             with self._runtime.batch():
                 scopes = self._runtime.resolver(self._run.agent).scopes
                 names = {name for scope in scopes for name in scope.tools} - taken
-                offered = {name: self._declare(self._schema(name), ctx) for name in names}
+                offered = {name: self._declare(self._run.schema(name), ctx) for name in names}
             if probed := await self._policy.probe(ctx, offered):
                 self._run.withhold(taken | (names - probed[0].keys()))
-
-    def _schema(self, name: str) -> ToolSchema:
-        """Hidden tools count too, as a search in the same turn may yet unlock one."""
-        with self._runtime.batch():
-            agent = self._run.agent
-            found = self._runtime.resolver(agent).resolve(name) if agent.alive else None
-        description, parameters = (
-            (found.tool.description, found.tool.parameters) if found else ("", {})
-        )
-        return ToolSchema(name=name, description=description, parameters=parameters)
 
     def _declare(self, schema: ToolSchema, ctx: RunContext[Any]) -> ToolsetTool[Any]:
         own = (self._own_tools or {}).get(schema.name)

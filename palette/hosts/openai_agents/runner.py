@@ -1,0 +1,98 @@
+"""The SDK tells no hook of a run that fails, so the palette's runs begin and end out here."""
+
+from collections.abc import Iterable
+from contextvars import ContextVar, copy_context
+from dataclasses import replace
+from typing import Any
+
+from agents import Agent, RunConfig, RunHooks, Runner, RunResult, RunResultStreaming, RunState
+
+from palette.hosts import Run
+from palette.runtime import run_blocking
+
+current: ContextVar["Runs"] = ContextVar("runs")
+
+
+class Runs(RunHooks[Any]):
+    """The palette's runs within one call of the runner. It passes all hooks on to the user's."""
+
+    def __init__(self, input: Any, options: dict[str, Any]) -> None:
+        self.hooks: RunHooks[Any] = options.get("hooks") or RunHooks()
+        for name in dir(RunHooks):
+            if name.startswith("on_") and name != "on_llm_end":
+                setattr(self, name, getattr(self.hooks, name))
+        config = options.get("run_config") or RunConfig()
+        config = RunConfig(**config) if isinstance(config, dict) else config
+        config = replace(config, tool_not_found_behavior="return_error_to_model")
+        self.options = {**options, "hooks": self, "run_config": config}
+        self.open: dict[tuple[Any, str], Run] = {}
+        """By the SDK's context, which is new for an agent called as a tool, and by name."""
+        self.real_tools: dict[str, Any] = {}
+        """The tool behind each call of `tool_call`, by the call's id."""
+        paused = input.get_interruptions() if isinstance(input, RunState) else []
+        self._paused = [each.raw_item for each in paused]
+
+    def records(self, name: str, history: Iterable[Any]) -> list[Any]:
+        stamps = [_provider_data(item).get("palette") for item in (*history, *self._paused)]
+        return [stamp.get(name) for stamp in stamps if isinstance(stamp, dict)]
+
+    async def on_llm_end(self, context: Any, agent: Any, response: Any) -> None:
+        self._stamp(item for item in response.output if item.type in ("message", "function_call"))
+        await self.hooks.on_llm_end(context, agent, response)
+
+    def close(self, result: RunResult | RunResultStreaming | None) -> None:
+        self._stamp(each.raw_item for each in (result.interruptions if result else ()))
+        for run in self.open.values():
+            run.close()
+
+    def _stamp(self, items: Iterable[Any]) -> None:
+        """The SDK stores an item's `provider_data` with the history, and sends it to no model."""
+        stamp = {name: run.record() for (_, name), run in self.open.items()}
+        for item in items:
+            if stamp and not isinstance(item, dict):
+                item.provider_data = {**_provider_data(item), "palette": stamp}
+
+
+class PaletteRunner:
+    """The SDK's `Runner`, for runs in which any agent is a `PaletteAgent`.
+
+    Its methods take the same arguments. A call of an unknown tool is answered with an error, and
+    does not end the run.
+    """
+
+    @staticmethod
+    async def run(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        """As `Runner.run`."""
+        runs, result = Runs(input, options), None
+        token = current.set(runs)
+        try:
+            with Run.nesting():
+                result = await Runner.run(starting_agent, input, **runs.options)
+            return result
+        finally:
+            current.reset(token)
+            runs.close(result)
+
+    @staticmethod
+    def run_sync(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
+        """As `Runner.run_sync`."""
+        return run_blocking(PaletteRunner.run(starting_agent, input, **options))
+
+    @staticmethod
+    def run_streamed(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:
+        """As `Runner.run_streamed`."""
+        runs, context = Runs(input, options), copy_context()
+        context.run(current.set, runs)
+        result = context.run(lambda: Runner.run_streamed(starting_agent, input, **runs.options))
+        if result.run_loop_task:
+            result.run_loop_task.add_done_callback(lambda _: runs.close(result))
+        return result
+
+
+def _provider_data(item: Any) -> dict[str, Any]:
+    data = (
+        item.get("provider_data")
+        if isinstance(item, dict)
+        else getattr(item, "provider_data", None)
+    )
+    return data or {}

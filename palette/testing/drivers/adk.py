@@ -1,0 +1,82 @@
+"""Google's ADK with a scripted model."""
+
+from typing import Any
+
+from palette.hosts.adk import PaletteToolset  # first, as it names a missing extra
+
+# isort: split
+from google.adk.agents import LlmAgent
+from google.adk.agents.run_config import RunConfig, StreamingMode
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.runners import Runner
+from google.adk.sessions import InMemorySessionService, Session
+from google.adk.tools import FunctionTool
+from google.genai import types
+
+from palette.testing.drivers.live import Ending, LiveDriver, Scene, Step, calls_of
+
+__all__ = ["AdkDriver"]
+
+_CONFIRMATION = "adk_request_confirmation"
+
+
+class ScriptedLlm(BaseLlm):
+    model: str = "scripted"
+    script: Any
+
+    async def generate_content_async(self, llm_request: Any, stream: bool = False) -> Any:
+        config, last = llm_request.config, llm_request.contents[-1].parts[-1].function_response
+        names = [each.name for tool in config.tools or () for each in tool.function_declarations]
+        result = "".join(map(str, last.response.values())) + str(last.parts or "") if last else ""
+        calls = await calls_of(self.script, Step(names, config.system_instruction, result))
+        parts = [
+            types.Part(function_call=types.FunctionCall(id=i, name=n, args=a)) for i, n, a in calls
+        ]
+        yield LlmResponse(
+            content=types.Content(role="model", parts=parts or [types.Part(text="done")])
+        )
+
+
+async def play(scene: Scene) -> Ending:
+    own = [FunctionTool(f, require_confirmation=f.__name__ in scene.gated) for f in scene.hidden]
+    tools: list[Any] = [*scene.plain, PaletteToolset(scene.palette, tools=own, **scene.settings)]
+    agent = LlmAgent(name="agent", model=ScriptedLlm(script=scene.model), tools=tools)
+    return await play_agent(agent, scene)
+
+
+async def play_agent(agent: Any, scene: Scene, **options: Any) -> Ending:
+    sessions, user = InMemorySessionService(), scene.user or "user"
+    session = await sessions.create_session(app_name="app", user_id=user, session_id="1")
+    for event in Session.model_validate_json(scene.history).events if scene.history else ():
+        await sessions.append_event(session, event)
+    parts = [types.Part(text="Go.")]
+    if scene.approve is not None:
+        answer = {"confirmed": scene.approve}
+        response = types.FunctionResponse(
+            id=_asked(session.events)[-1], name=_CONFIRMATION, response=answer
+        )
+        parts = [types.Part(function_response=response)]
+    runner = Runner(app_name="app", agent=agent, session_service=sessions, **options)
+    mode = StreamingMode.SSE if scene.stream else StreamingMode.NONE
+    run = runner.run_async(
+        user_id=user,
+        session_id="1",
+        new_message=types.Content(role="user", parts=parts),
+        run_config=RunConfig(streaming_mode=mode),
+    )
+    events = [event async for event in run]
+    stored: Any = await sessions.get_session(app_name="app", user_id=user, session_id="1")
+    return Ending(stored.model_dump_json(), bool(_asked(events)))
+
+
+def _asked(events: Any) -> list[str]:
+    return [
+        call.id for e in events for call in e.get_function_calls() if call.name == _CONFIRMATION
+    ]
+
+
+class AdkDriver(LiveDriver):
+    """Drives `palette.hosts.adk`. Set `fixed` in a subclass for a fixed list."""
+
+    play = staticmethod(play)
+    undeclared_calls = False

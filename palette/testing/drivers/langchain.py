@@ -1,0 +1,76 @@
+"""LangChain with a scripted model."""
+
+import pickle
+from typing import Any
+
+from palette.hosts.langchain import PaletteMiddleware  # first, as it names a missing extra
+
+# isort: split
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from palette.runtime import run_blocking
+from palette.testing.drivers.live import Ending, LiveDriver, Scene, Step, calls_of
+
+__all__ = ["LangChainDriver"]
+
+
+class ScriptedChat(BaseChatModel):
+    script: Any
+    names: tuple[str, ...] = ()
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, tools: Any, **options: Any) -> Any:
+        names = [
+            tool["function"]["name"] if isinstance(tool, dict) else tool.name for tool in tools
+        ]
+        return self.model_copy(update={"names": names})
+
+    def _generate(self, messages: Any, *arguments: Any, **options: Any) -> ChatResult:
+        return run_blocking(self._agenerate(messages))
+
+    async def _agenerate(self, messages: Any, *arguments: Any, **options: Any) -> ChatResult:
+        step = Step([*self.names], messages[0].text, str(messages[-1].content))
+        calls = [{"id": id, "name": n, "args": a} for id, n, a in await calls_of(self.script, step)]
+        message = AIMessage("" if calls else "done", tool_calls=calls)
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+async def play(scene: Scene) -> Ending:
+    middleware: list[Any] = [PaletteMiddleware(scene.palette, tools=scene.hidden, **scene.settings)]
+    if scene.gated:
+        middleware.append(HumanInTheLoopMiddleware(dict.fromkeys(scene.gated, True)))
+    saver = InMemorySaver()
+    if scene.history:
+        threads, writes, blobs = pickle.loads(scene.history)
+        saver.storage["1"].update(threads)
+        saver.writes.update(writes)
+        saver.blobs.update(blobs)
+    model = ScriptedChat(script=scene.model)
+    graph: Any = create_agent(model, scene.plain, middleware=middleware, checkpointer=saver)
+    input: Any = {"messages": [("user", "Go.")]}
+    if scene.approve is not None:
+        input = Command(resume={"decisions": [{"type": "approve" if scene.approve else "reject"}]})
+    thread = {"configurable": {"thread_id": "1"}}
+    options = {"context": scene.user, "durability": "exit"}
+    if scene.stream:
+        async for _ in graph.astream(input, thread, stream_mode="messages", **options):
+            pass
+    else:
+        await graph.ainvoke(input, thread, **options)
+    stored = pickle.dumps([dict(saver.storage["1"]), dict(saver.writes), dict(saver.blobs)])
+    return Ending(stored, bool((await graph.aget_state(thread)).interrupts))
+
+
+class LangChainDriver(LiveDriver):
+    """Drives `palette.hosts.langchain`. Set `fixed` in a subclass for a fixed list."""
+
+    play = staticmethod(play)

@@ -1,0 +1,94 @@
+"""The OpenAI Agents SDK with a scripted model."""
+
+import json
+from typing import Any
+
+from palette.hosts.openai_agents import PaletteAgent, PaletteRunner  # it names a missing extra
+
+# isort: split
+import agents
+from openai.types import responses
+
+from palette.testing.drivers.live import Ending, LiveDriver, Model, Scene, Step, calls_of
+
+__all__ = ["OpenAiAgentsDriver"]
+
+
+class ScriptedModel(agents.Model):
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    async def get_response(self, *arguments: Any, **options: Any) -> agents.ModelResponse:
+        keys = (
+            "system_instructions",
+            "input",
+            "model_settings",
+            "tools",
+            "output_schema",
+            "handoffs",
+        )
+        asked = dict(zip(keys, arguments, strict=False)) | options
+        names = [t.name for t in asked["tools"]] + [each.tool_name for each in asked["handoffs"]]
+        step = Step(names, asked["system_instructions"], str(asked["input"][-1].get("output", "")))
+        output: list[Any] = [
+            responses.ResponseFunctionToolCall(
+                type="function_call", call_id=id, name=name, arguments=json.dumps(given)
+            )
+            for id, name, given in await calls_of(self._model, step)
+        ]
+        text = responses.ResponseOutputText(type="output_text", text="done", annotations=[])
+        done = responses.ResponseOutputMessage(
+            id="message", type="message", role="assistant", status="completed", content=[text]
+        )
+        return agents.ModelResponse(output or [done], agents.Usage(), None)
+
+    async def stream_response(self, *arguments: Any, **options: Any) -> Any:
+        output = (await self.get_response(*arguments, **options)).output
+        response = responses.Response.model_construct(id="response", output=output, usage=None)
+        yield responses.ResponseCompletedEvent(
+            type="response.completed", response=response, sequence_number=0
+        )
+
+
+async def play(scene: Scene) -> Ending:
+    agent = PaletteAgent(
+        name="agent",
+        model=ScriptedModel(scene.model),
+        tools=[*map(agents.function_tool, scene.plain)],
+        palette=scene.palette,
+        hidden_tools=[
+            agents.function_tool(f, needs_approval=f.__name__ in scene.gated) for f in scene.hidden
+        ],
+        **scene.settings,
+    )
+    options: dict[str, Any] = {
+        "max_turns": None,
+        "run_config": agents.RunConfig(tracing_disabled=True),
+    }
+    context = {"user": scene.user}
+    input: Any
+    if scene.approve is None:
+        input = [*json.loads(scene.history or "[]"), {"role": "user", "content": "Go."}]
+        options["context"] = context
+    else:
+        input = await agents.RunState.from_string(agent, scene.history, context_override=context)
+        for call in input.get_interruptions():
+            (input.approve if scene.approve else input.reject)(call)
+    result: Any
+    if scene.stream:
+        async for _ in (
+            result := PaletteRunner.run_streamed(agent, input, **options)
+        ).stream_events():
+            pass
+    else:
+        result = await PaletteRunner.run(agent, input, **options)
+    if result.interruptions:
+        return Ending(result.to_state().to_string(), paused=True)
+    return Ending(json.dumps(result.to_input_list()), paused=False)
+
+
+class OpenAiAgentsDriver(LiveDriver):
+    """Drives `palette.hosts.openai_agents`. Set `fixed` in a subclass for a fixed list."""
+
+    play = staticmethod(play)
+    undeclared_calls = False

@@ -1,0 +1,77 @@
+"""Pydantic AI with a scripted model."""
+
+import json
+from typing import Any
+
+from palette.hosts.pydantic_ai import PaletteToolset  # first, as it names a missing extra
+
+# isort: split
+import pydantic_ai
+from pydantic_ai.messages import ModelMessagesTypeAdapter
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+from palette.testing.drivers.live import Ending, LiveDriver, Model, Scene, Step, calls_of
+
+__all__ = ["PydanticAiDriver"]
+
+
+def scripted(model: Model) -> FunctionModel:
+    async def ask(messages: Any, info: Any) -> list[tuple[str, str, Any]]:
+        # The framework may follow the results with its own notice of new tools.
+        results = [
+            str(part.content) for part in messages[-1].parts if hasattr(part, "tool_call_id")
+        ]
+        names = [tool.name for tool in info.function_tools]
+        return await calls_of(model, Step(names, info.instructions, "".join(results[-1:])))
+
+    async def respond(messages: Any, info: Any) -> pydantic_ai.ModelResponse:
+        calls = await ask(messages, info)
+        parts: list[Any] = [pydantic_ai.ToolCallPart(name, given, id) for id, name, given in calls]
+        return pydantic_ai.ModelResponse(parts or [pydantic_ai.TextPart("done")])
+
+    async def stream(messages: Any, info: Any) -> Any:
+        calls = await ask(messages, info)
+        deltas = [
+            DeltaToolCall(name, json.dumps(given), tool_call_id=id) for id, name, given in calls
+        ]
+        yield dict(enumerate(deltas)) or "done"
+
+    return FunctionModel(respond, stream_function=stream)
+
+
+async def play(scene: Scene) -> Ending:
+    own = [pydantic_ai.Tool(f, requires_approval=f.__name__ in scene.gated) for f in scene.hidden]
+    toolset = PaletteToolset(
+        scene.palette, toolsets=[pydantic_ai.FunctionToolset(own)], **scene.settings
+    )
+    agent: Any = pydantic_ai.Agent(
+        scripted(scene.model),
+        tools=scene.plain,
+        toolsets=[toolset],
+        output_type=[str, pydantic_ai.DeferredToolRequests],
+    )
+    stored, waiting = scene.history or ("[]", [])
+    options: dict[str, Any] = {
+        "message_history": ModelMessagesTypeAdapter.validate_json(stored),
+        "deps": scene.user,
+        "usage_limits": pydantic_ai.UsageLimits(request_limit=None),
+    }
+    if scene.approve is None:
+        options["user_prompt"] = "Go."
+    else:
+        approvals: Any = dict.fromkeys(waiting, scene.approve)
+        options["deferred_tool_results"] = pydantic_ai.DeferredToolResults(approvals=approvals)
+    if scene.stream:
+        async with agent.run_stream(**options) as result:
+            output = await result.get_output()
+    else:
+        output = (result := await agent.run(**options)).output
+    waiting = [call.tool_call_id for call in getattr(output, "approvals", ())]
+    return Ending((result.all_messages_json(), waiting), bool(waiting))
+
+
+class PydanticAiDriver(LiveDriver):
+    """Drives `palette.hosts.pydantic_ai`. Set `fixed` in a subclass for a fixed list."""
+
+    play = staticmethod(play)
+    undeclared_calls = False

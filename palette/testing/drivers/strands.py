@@ -1,0 +1,81 @@
+"""Strands Agents with a scripted model."""
+
+import json
+import pickle
+from typing import Any
+
+from palette.hosts.strands import PalettePlugin  # first, as it names a missing extra
+
+# isort: split
+import strands
+from strands.agent.conversation_manager import NullConversationManager
+from strands.hooks import BeforeToolCallEvent
+
+from palette.testing.drivers.live import Ending, LiveDriver, Model, Scene, Step, calls_of
+
+__all__ = ["StrandsDriver"]
+
+
+class ScriptedModel(strands.models.Model):
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def update_config(self, **config: Any) -> None:
+        """It has no settings."""
+
+    def get_config(self) -> Any:
+        return {}
+
+    def structured_output(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError("A scripted model gives no structured output.")
+
+    async def stream(
+        self, messages: Any, tool_specs: Any = None, system_prompt: Any = None, **options: Any
+    ) -> Any:
+        last = messages[-1]["content"][-1].get("toolResult", {}).get("content", ())
+        result = "".join(str(value) for block in last for value in block.values())
+        step = Step([spec["name"] for spec in tool_specs or ()], system_prompt, result)
+        calls = await calls_of(self._model, step)
+        yield {"messageStart": {"role": "assistant"}}
+        for id, name, given in calls:
+            yield {"contentBlockStart": {"start": {"toolUse": {"toolUseId": id, "name": name}}}}
+            yield {"contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(given)}}}}
+            yield {"contentBlockStop": {}}
+        if not calls:
+            yield {"contentBlockDelta": {"delta": {"text": "done"}}}
+            yield {"contentBlockStop": {}}
+        yield {"messageStop": {"stopReason": "tool_use" if calls else "end_turn"}}
+
+
+async def play(scene: Scene) -> Ending:
+    def gate(event: Any) -> None:
+        if event.tool_use["name"] in scene.gated and event.interrupt("gate") is not True:
+            event.cancel_tool = "It was not approved."
+
+    agent: Any = strands.Agent(
+        model=ScriptedModel(scene.model),
+        tools=[*map(strands.tool, scene.plain)],
+        plugins=[PalettePlugin(scene.palette, tools=scene.hidden, **scene.settings)],
+        conversation_manager=NullConversationManager(),
+        callback_handler=None,
+    )
+    agent.hooks.add_callback(BeforeToolCallEvent, gate)
+    prompt: Any = "Go."
+    if scene.history:
+        snapshot, waiting = pickle.loads(scene.history)
+        agent.load_snapshot(snapshot)
+        answers = [{"interruptId": id, "response": scene.approve} for id in waiting]
+        prompt = [{"interruptResponse": answer} for answer in answers] or prompt
+    state = {"user": scene.user}
+    if scene.stream:
+        result = [e async for e in agent.stream_async(prompt, invocation_state=state)][-1]["result"]
+    else:
+        result = await agent.invoke_async(prompt, invocation_state=state)
+    waiting = [interrupt.id for interrupt in result.interrupts or ()]
+    return Ending(pickle.dumps((agent.take_snapshot(preset="session"), waiting)), bool(waiting))
+
+
+class StrandsDriver(LiveDriver):
+    """Drives `palette.hosts.strands`. Set `fixed` in a subclass for a fixed list."""
+
+    play = staticmethod(play)

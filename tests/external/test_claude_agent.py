@@ -1,0 +1,84 @@
+"""What only the Claude Agent SDK has. `tests/hosts/test_every_adapter.py` has the rest."""
+
+import json
+
+import claude_agent_sdk as sdk
+import pytest
+
+from palette import Ask
+from palette.code_mode import CodeMode
+from palette.hosts.claude_agent import PaletteServer
+from palette.testing.drivers.live import Scene
+from tests.external.claude_agent import PREFIX, play
+from tests.hosts.script import ROUTES, Script, search
+
+pytestmark = [pytest.mark.external, pytest.mark.offline]
+
+
+async def test_sub_agents_are_children_and_stay_apart(runtime, load):
+    def delegate(kind):
+        given = {"description": kind, "prompt": "Go.", "subagent_type": kind}
+        return "Agent", {**given, "run_in_background": False}
+
+    scripts = {
+        "You find.": Script(search("bash"), ("bash", {})),
+        "You guess.": Script(("bash", {}), search("resize")),
+        "": Script(delegate("finder"), delegate("guesser"), ("bash", {})),
+    }
+    parents = []
+    runtime.signals.agent_created.connect(lambda _, agent: parents.append(agent.parent))
+
+    async def model(step):
+        return await next(each for key, each in scripts.items() if key in step.system)(step)
+
+    agents = {
+        "finder": sdk.AgentDefinition("Finds.", "You find.", tools=[PREFIX + "bash"]),
+        "guesser": sdk.AgentDefinition(
+            "Guesses.", "You guess.", disallowedTools=[PREFIX + "resize"]
+        ),
+    }
+    await play(
+        Scene(load(), model),
+        agents=agents,
+        tools=["Agent"],
+        allowed_tools=["Agent", "mcp__palette"],
+    )
+    finder, guesser, lead = ([step.result for step in each.steps] for each in scripts.values())
+    assert finder[-1] == lead[-1] == "ran bash"
+    assert "not loaded" in guesser[1] and "No tool is named: resize" in guesser[2]
+    assert parents[0] is None and parents[1] is parents[2] is not None
+
+
+@pytest.mark.parametrize("route", ["tool_call", "program"])
+async def test_allowed_and_disallowed_tools_go_by_the_real_name(runtime, load, route):
+    names = ("bash", "resize", "send_mail")
+    model = Script(search(*names), *map(ROUTES[route], names))
+    allowed = [PREFIX + name for name in ("bash", "send_mail", "run_code")]
+    with CodeMode(runtime):
+        await play(
+            Scene(load(), model), allowed_tools=allowed, disallowed_tools=[PREFIX + "send_*"]
+        )
+    assert "No tool is named: send_mail" in model.steps[1].result
+    assert ["ran " in step.result for step in model.steps[2:]] == [True, False, False]
+
+
+async def test_can_use_tool_is_asked_under_the_real_name_also_for_an_ask(runtime, load):
+    asked = []
+
+    async def can_use(name, arguments, context):
+        asked.append((name, arguments))
+        return (
+            sdk.PermissionResultDeny() if name.endswith("resize") else sdk.PermissionResultAllow()
+        )
+
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "bash" else None)
+    model = Script(search("bash", "resize"), ("resize", {"by": 2}), ("bash", {}))
+    await play(Scene(load(), model), allowed_tools=[PREFIX + "bash"], can_use_tool=can_use)
+    assert asked == [(PREFIX + "resize", {"by": 2}), (PREFIX + "bash", {})]
+    assert ["ran " in step.result for step in model.steps[2:]] == [False, True]
+
+
+def test_a_rule_in_a_settings_file_is_refused_with_the_fix(load):
+    settings = json.dumps({"permissions": {"deny": [PREFIX + "bash"]}})
+    with pytest.raises(ValueError, match="disallowed_tools"):
+        PaletteServer(load(), sdk.ClaudeAgentOptions(settings=settings, setting_sources=[]))

@@ -1,0 +1,296 @@
+"""What every adapter does, with the real framework and a scripted model."""
+
+import asyncio
+import pickle
+
+import pytest
+
+from palette import Ask, ImageContent, Palette, Tool, ToolResult
+from palette.code_mode import CodeMode
+from palette.testing.drivers.live import Scene
+from tests.helpers import python, runtime_with, tool
+from tests.hosts.script import FRAMEWORKS, ROUTES, Script, search, stack
+
+EVERY_ROUTE = pytest.mark.parametrize("route", ROUTES)
+MODELS_OWN = pytest.mark.parametrize("route", ["direct", "tool_call"])
+
+
+CLAUDE = pytest.param("claude_agent", marks=[pytest.mark.external, pytest.mark.offline])
+# Claude's list is always fixed, its other tools are Claude Code's, and it runs its own sub-agents.
+IN_PROCESS = pytest.mark.parametrize("framework", FRAMEWORKS)
+
+
+@pytest.fixture(params=FRAMEWORKS if FRAMEWORKS == ["strands"] else [*FRAMEWORKS, CLAUDE])
+def framework(request):
+    return request.param
+
+
+@pytest.fixture
+async def play(framework, runtime):
+    def play(palette, model, route="direct", settings=None, **scene):
+        settings = {"fixed": route != "direct", **(settings or {})}
+        return stack(framework).play(Scene(palette, model, settings=settings, **scene))
+
+    yield play
+    assert [agent.id for agent in runtime.agents if ":" in agent.id] == []
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay(paid):
+    def pay(cents: int) -> str:
+        """Pay a customer back."""
+        paid.append(cents)
+        return f"paid {cents}"
+
+    return pay
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_run_searches_and_calls_what_it_found(play, load, stream):
+    model = Script(("tool_search", {"query": "email"}), ("send_mail", {}))
+    await play(load(), model, stream=stream)
+    first, second, third = model.steps
+    assert "send_mail" not in first.tools
+    assert {"send_mail", "tool_call"} & {*second.tools}
+    assert third.result == "ran send_mail"
+    assert "other (5)" in first.system and first.system == third.system
+
+
+@pytest.mark.parametrize("name", ["wipe", "no_such_tool"])
+async def test_guesses_neither_run_nor_end_the_run(runtime, play, load, name):
+    ran = []
+    runtime.register(tool("wipe", handler=ran.append))
+    guess = (name, {})
+    await play(load(), model := Script(*[guess] * 4, search("wipe"), ("wipe", {})))
+    assert len(ran) == 1 and len(model.steps) == 7
+
+
+@IN_PROCESS
+async def test_a_tool_call_that_was_not_declared_does_not_run(play, load):
+    await play(load(), model := Script(ROUTES["tool_call"]("read")))
+    assert "ran read" not in model.steps[1].result
+
+
+async def test_a_failing_tool_does_not_end_the_run(runtime, play, load):
+    runtime.register(tool("fail", handler=lambda call: 1 / 0))
+    await play(load(keep=["fail"]), model := Script(*[("fail", {})] * 3))
+    assert "ZeroDivisionError" in model.steps[-1].result
+
+
+async def test_unlocks_survive_into_a_follow_up_run_and_no_strangers(play, load):
+    palette = load()
+    ending = await play(palette, Script([search("bash"), search("resize")], search("book_room")))
+    await play(palette, follow_up := Script(("bash", {}), ("resize", {})), history=ending.history)
+    await play(palette, stranger := Script(("bash", {})))
+    assert [step.result for step in follow_up.steps[1:]] == ["ran bash", "ran resize"]
+    assert "ran bash" not in stranger.steps[1].result
+
+
+async def test_a_fixed_list_never_changes_over_steps_and_runs(play, load, pay):
+    palette, model = load(), Script(search("bash", "pay"), [], ROUTES["tool_call"]("pay", cents=4))
+    ending = await play(palette, model, "tool_call", hidden=[pay])
+    await play(palette, model, "tool_call", hidden=[pay], history=ending.history)
+    assert sorted(model.steps[0].tools) == ["read", "tool_call", "tool_search"]
+    assert len({(*step.tools, step.system) for step in model.steps}) == 1
+    assert model.steps[-1].result == "paid 4"
+
+
+@EVERY_ROUTE
+async def test_own_tools_are_hidden_found_and_guarded(runtime, play, load, pay, paid, route):
+    runtime.guard(lambda call: "too much" if call.arguments.get("cents") == 9 else None)
+    calls = [ROUTES[route]("pay", cents=cents) for cents in (4, 9, "many")]
+    model = Script(calls[0], ("tool_search", {"query": "customer"}), *calls)
+    with CodeMode(runtime):
+        await play(load(), model, route, hidden=[pay])
+    ran, denied, invalid = (step.result for step in model.steps[3:])
+    assert "pay" not in model.steps[0].tools and paid == [4]
+    assert ran == "paid 4" and "too much" in denied and "Invalid arguments" in invalid
+
+
+async def test_a_runs_own_tools_are_no_other_agents(runtime, play, load, pay, agent):
+    palette, child, seen = load(keep=["delegate"]), Script(search("pay")), []
+
+    async def delegate(call):
+        seen.extend([palette.search(agent, names=["pay"]).unknown, runtime.get("pay")])
+        await play(palette, child)
+
+    runtime.register(tool("delegate", handler=delegate))
+    await play(palette, Script(("delegate", {})), hidden=[pay])
+    assert seen == [["pay"], None] and "No tool is named: pay" in child.steps[1].result
+
+
+@IN_PROCESS
+@pytest.mark.parametrize("side", ["plain", "hidden"])
+@pytest.mark.parametrize("kept", [[], ["pay"]])
+async def test_a_frameworks_tool_wins_over_a_global_namesake(runtime, play, load, pay, side, kept):
+    runtime.register(tool("pay", "The global one."))
+    await play(
+        load(keep=kept), model := Script(search("pay"), ("pay", {"cents": 1})), **{side: [pay]}
+    )
+    assert model.steps[-1].result == "paid 1" and model.steps[-1].tools.count("pay") == 1
+
+
+async def test_always_visible_may_name_an_own_tool(play, load, pay):
+    await play(load(always_visible=["pay"]), model := Script(), hidden=[pay])
+    assert {*model.steps[0].tools} - {"tool_call"} == {"pay", "tool_search"}
+
+
+@IN_PROCESS
+@pytest.mark.parametrize("owner", ["runtime", "plain", "hidden"])
+async def test_parallel_sub_agents_become_children_and_stay_apart(runtime, play, load, owner):
+    palette, parents = load(keep=["delegate"]), []
+    children = {name: Script(search(name), ("read", {})) for name in ("bash", "resize")}
+    runtime.signals.agent_created.connect(lambda _, agent: parents.append(agent.parent))
+
+    async def delegate(name: str) -> str:
+        """Start a sub-agent."""
+        await play(palette, children[name])
+        return "done"
+
+    if owner == "runtime":
+        runtime.register(Tool.from_function(delegate))
+    model = Script([("delegate", {"name": name}) for name in children])
+    await play(palette, model, **({} if owner == "runtime" else {owner: [delegate]}))
+    await play(palette, Script())
+    assert parents[0] is parents[3] is None and parents[1] is parents[2] is not None
+    for name, child in children.items():
+        assert set(child.steps[-1].tools) - {"delegate"} == {"read", "tool_search", name}
+    assert {"bash", "resize"} <= set(model.steps[-1].tools)
+
+
+async def test_a_run_goes_under_its_tenant_with_the_frameworks_context(runtime, play, load):
+    def user(context):
+        return (
+            context["user"] if isinstance(context, dict) else getattr(context, "user_id", context)
+        )
+
+    for name in ("ann", "bob"):
+        whose = tool("whose", handler=lambda call, name=name: f"{name}'s, for {user(call.context)}")
+        runtime.register(whose, scope=runtime.agents.create(name))
+    model = Script(search("whose"), ("whose", {}))
+    await play(load(), model, user="bob", settings={"parent": user})
+    assert model.steps[-1].result == "bob's, for bob"
+
+
+async def test_setup_equips_and_restricts_a_run(runtime, play, load):
+    def setup(agent):
+        runtime.restrict(agent, deny=["read"])
+        palette.unlock(agent, ["bash"])
+
+    await play(palette := load(), model := Script(), settings={"setup": setup})
+    assert {*model.steps[0].tools} - {"tool_call"} == {"tool_search", "bash"}
+
+
+@MODELS_OWN
+@pytest.mark.parametrize("asker", ["guard", "framework"])
+@pytest.mark.parametrize(("approve", "stream"), [(True, False), (False, False), (True, True)])
+async def test_a_call_waits_for_approval_and_resumes_in_a_new_runtime(
+    play, pay, paid, route, asker, approve, stream
+):
+    model = Script(search("pay"), ROUTES[route]("pay", cents=5))
+    scene = {"hidden": [pay], "gated": ["pay"] * (asker == "framework"), "stream": stream}
+
+    async def worker(**resuming):
+        runtime = runtime_with()
+        runtime.guard(lambda call: Ask("Sure?") if (asker, call.name) == ("guard", "pay") else None)
+        with Palette(runtime) as palette:
+            return await play(palette, model, route, **scene, **resuming)
+
+    ending = await worker()
+    assert ending.paused and not paid
+    assert not (await worker(history=ending.history, approve=approve)).paused
+    assert paid == [5] * approve and len(model.steps) == 3
+
+
+RESUME = """
+import asyncio, pickle, sys
+from palette import Ask, Palette
+from palette.testing.drivers.live import Scene
+from tests.helpers import runtime_with, tool
+from tests.hosts.script import Script, stack
+runtime = runtime_with(tool("pay", handler=lambda call: print("paid", call.approved)))
+runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
+with Palette(runtime) as palette:
+    history = pickle.loads(bytes.fromhex(sys.stdin.read()))
+    scene = Scene(palette, Script(), settings={"fixed": True}, history=history, approve=True)
+    asyncio.run(stack(sys.argv[1]).play(scene))
+"""
+
+
+async def test_an_ask_resumes_in_another_process(runtime, framework, play, load):
+    runtime.register(tool("pay"))
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
+    ending = await play(load(), Script(search("pay"), ROUTES["tool_call"]("pay")), "tool_call")
+    resumed = python("-c", RESUME, framework, input=pickle.dumps(ending.history).hex())
+    assert resumed.stdout == "paid True\n", resumed.stderr
+
+
+@pytest.mark.parametrize("asker", ["guard", "framework"])
+async def test_a_program_cannot_pass_an_approval(runtime, play, load, pay, paid, asker):
+    runtime.guard(lambda call: Ask("Sure?") if (asker, call.name) == ("guard", "pay") else None)
+    model = Script(search("pay"), ROUTES["program"]("pay", cents=5), ROUTES["program"]("read"))
+    with CodeMode(runtime):
+        ending = await play(load(), model, hidden=[pay], gated=["pay"] * (asker == "framework"))
+    assert "all the tool directly" in model.steps[2].result and model.steps[3].result == "ran read"
+    assert not (paid or ending.paused)
+
+
+async def test_a_program_gets_structured_values_and_is_seen_once(runtime, play, load):
+    called = []
+    runtime.signals.tool_called.connect(lambda _, call, result: called.append(call.name))
+    code = "(await tools.tool_search(query='shell'))['newlyUnlocked'][0].upper()"
+    with CodeMode(runtime):
+        await play(load(), model := Script(("run_code", {"code": code})))
+    assert model.steps[1].result.startswith("BASH") and called == ["tool_search", "run_code"]
+
+
+async def test_a_wrapper_can_redact_an_own_tools_result(runtime, play, load, pay):
+    async def redact(call, proceed):
+        return (await proceed(call)).model_copy(update={"text": "hidden"})
+
+    runtime.around(redact)
+    await play(load(keep=["pay"]), model := Script(("pay", {"cents": 1})), hidden=[pay])
+    assert model.steps[-1].result == "hidden"
+
+
+@MODELS_OWN
+async def test_an_image_reaches_the_model(runtime, play, load, route):
+    image = ImageContent(data="AAAA", mime_type="image/png")
+    runtime.register(tool("shot", handler=lambda call: ToolResult(content=[image])))
+    await play(load(), model := Script(search("shot"), ROUTES[route]("shot")), route)
+    assert "png" in model.steps[-1].result
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_run_that_fails_is_disposed(runtime, play, load, stream):
+    async def model(step):
+        assert len(runtime.agents) == 1
+        raise ConnectionError("no model")
+
+    with pytest.raises(Exception, match="no model"):
+        await play(load(), model, stream=stream)
+    assert not [*runtime.agents]
+
+
+@pytest.mark.parametrize("during", ["model", "tool"])
+async def test_a_run_that_is_cancelled_is_disposed(runtime, play, load, during):
+    waiting = asyncio.Event()
+
+    async def wait(_):
+        waiting.set()
+        await asyncio.sleep(60)
+
+    runtime.register(tool("wait", handler=wait))
+    task = asyncio.create_task(
+        play(load(keep=["wait"]), wait if during == "model" else Script(("wait", {})))
+    )
+    await waiting.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert not [*runtime.agents]

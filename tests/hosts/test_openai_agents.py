@@ -1,0 +1,106 @@
+import agents
+import pytest
+
+from palette import Ask
+from palette.code_mode import CodeMode
+from palette.hosts.openai_agents import PaletteAgent, PaletteRunner
+from palette.testing.drivers.openai_agents import ScriptedModel
+from tests.hosts.script import ROUTES, Script, search
+
+QUIET = {"run_config": agents.RunConfig(tracing_disabled=True)}
+
+
+def make(palette, model, name="agent", **options):
+    return PaletteAgent(name=name, model=ScriptedModel(model), palette=palette, **options)
+
+
+def paying(paid, **options):
+    def pay() -> str:
+        paid.append(True)
+        return "paid"
+
+    return agents.function_tool(pay, **options)
+
+
+@pytest.fixture
+def parents(runtime):
+    parents = []
+    runtime.signals.agent_created.connect(lambda _, agent: parents.append(agent.parent))
+    yield parents
+    assert not [*runtime.agents]
+
+
+async def test_after_a_handoff_the_new_agent_is_a_sibling_with_the_baseline(load, parents):
+    palette, second = load(), Script(("bash", {}))
+    first = Script(search("bash"), ("transfer_to_second", {}))
+    await PaletteRunner.run(
+        make(palette, first, handoffs=[make(palette, second, "second")]), "Go.", **QUIET
+    )
+    assert parents == [None, None] and "ran bash" not in second.steps[-1].result
+
+
+async def test_an_agent_as_a_tool_is_a_child_and_its_approval_outlives_the_run(
+    runtime, load, parents
+):
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "bash" else None)
+    palette, inner = load(), Script(search("bash"), ("bash", {}))
+    helper = make(palette, inner, "helper").as_tool("helper", "Helps.")
+    lead = make(palette, outer := Script(("helper", {"input": "Go."})), tools=[helper])
+    paused = await PaletteRunner.run(lead, "Go.", **QUIET)
+    state = await agents.RunState.from_string(lead, paused.to_state().to_string())
+    state.approve(*state.get_interruptions())
+    await PaletteRunner.run(lead, state, **QUIET)
+    assert inner.steps[-1].result == "ran bash" and "bash" in outer.steps[-1].tools
+    assert [parent is None for parent in parents] == [True, False] * 2
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_guardrails_and_hooks_see_the_real_tool(runtime, load, route):
+    @agents.tool_input_guardrail
+    def only_once(data):
+        verdict = agents.ToolGuardrailFunctionOutput
+        return verdict.reject_content("Once is enough.") if paid else verdict.allow()
+
+    class Hooks(agents.RunHooks):
+        async def on_tool_start(self, context, agent, tool):
+            started.append(tool.name)
+
+    paid, started, model = [], [], Script(search("pay"), *[ROUTES[route]("pay")] * 2)
+    own = [paying(paid, tool_input_guardrails=[only_once])]
+    with CodeMode(runtime):
+        agent = make(load(), model, hidden_tools=own, fixed=route != "direct")
+        await PaletteRunner.run(agent, "Go.", hooks=Hooks(), **QUIET)
+    assert len(paid) == started.count("pay") == 1 and model.steps[-1].result == "Once is enough."
+
+
+async def test_always_approving_one_tool_does_not_approve_all_behind_tool_call(runtime, load):
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "bash" else None)
+    paid, call = [], ROUTES["tool_call"]
+    model = Script(search("bash", "pay"), call("bash"), call("pay"))
+    agent = make(load(), model, hidden_tools=[paying(paid, needs_approval=True)], fixed=True)
+    state = (await PaletteRunner.run(agent, "Go.", **QUIET)).to_state()
+    state.approve(*state.get_interruptions(), always_approve=True)
+    await PaletteRunner.run(agent, state, **QUIET)
+    assert not paid and "of this very call" in model.steps[-1].result
+
+
+async def test_stop_at_tools_and_is_enabled_hold_through_tool_call(load):
+    off = paying([], name_override="off", is_enabled=False)
+    model = Script(search("pay", "off"), ROUTES["tool_call"]("pay"))
+    options = {"tool_use_behavior": {"stop_at_tool_names": ["pay"]}, "fixed": True}
+    agent = make(load(), model, hidden_tools=[paying([]), off], **options)
+    assert (await PaletteRunner.run(agent, "Go.", **QUIET)).final_output == "paid"
+    assert "No tool is named: off" in model.steps[1].result
+
+
+def test_a_session_keeps_the_unlocks(load):
+    model, session = Script(search("bash"), [], ("bash", {})), agents.SQLiteSession("1")
+    agent = make(load(), model)
+    for _ in range(2):
+        PaletteRunner.run_sync(agent, "Go.", session=session, **QUIET)
+    assert model.steps[-1].result == "ran bash"
+
+
+async def test_the_plain_runner_is_refused_with_the_fix(load, parents):
+    with pytest.raises(agents.UserError, match="PaletteRunner"):
+        await agents.Runner.run(make(load(), Script()), "Go.", **QUIET)

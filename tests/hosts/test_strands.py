@@ -1,0 +1,37 @@
+import pytest
+
+from palette.code_mode import CodeMode
+from tests.hosts.script import ROUTES, Script, search
+
+strands = pytest.importorskip("strands", reason="Strands has an environment of its own.")
+
+
+def make(palette, model, fixed=True, **options):
+    from palette.hosts.strands import PalettePlugin
+    from palette.testing.drivers.strands import ScriptedModel
+
+    plugins = [PalettePlugin(palette, fixed=fixed)]
+    return strands.Agent(ScriptedModel(model), plugins=plugins, callback_handler=None, **options)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_hook_on_the_whole_batch_sees_real_names_and_the_model_its_own(runtime, load, route):
+    def deny(event):
+        names = [block["toolUse"]["name"] for block in event.message["content"]]
+        event.cancel = "bash" in names and "Not today."
+
+    model = Script(search("bash"), call := ROUTES[route]("bash"))
+    with CodeMode(runtime):
+        agent = make(load(), model, fixed=route != "direct")
+        agent.hooks.add_callback(strands.hooks.BeforeToolsEvent, deny)
+        agent("Go.")
+    assert ("a hook judges" if route == "program" else "Not today.") in model.steps[-1].result
+    assert agent.messages[3]["content"][0]["toolUse"]["name"] == call[0]
+
+
+def test_an_agent_as_a_tool_is_a_child(runtime, load):
+    palette, parents = load(), []
+    runtime.signals.agent_created.connect(lambda _, agent: parents.append(agent.parent))
+    helper = make(palette, Script(), name="helper", description="Helps.").as_tool()
+    make(palette, Script(("helper", {"input": "Go."})), tools=[helper])("Go.")
+    assert [parent is None for parent in parents] == [True, False]
