@@ -17,15 +17,15 @@ from pydantic_ai import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from palette.files import read_document
+from palette.testing.drivers.adk import ScriptedLlm, play_agent
+from palette.testing.drivers.live import Scene
+from palette.testing.drivers.openai_agents import ScriptedModel
 from tests.demo_picture import PICTURE, draw
 from tests.helpers import ROOT, cli, python
 from tests.hosts.frameworks import Script, ScriptedChat, search
-from tests.providers.formats import Anthropic, FixedChat, Responses
+from tests.pages import LINK, PAGES, definitions, unpack
+from tests.providers.formats import Anthropic, FixedChat, Gemini, Responses
 from tests.providers.server import Provider
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
-LINK = re.compile(r"\]\((?!http|\.\.\.)([\w./-]*)#?([\w-]*)\)")
 
 
 @pytest.fixture(autouse=True)
@@ -33,22 +33,6 @@ def new_user(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-
-
-def unpack(page):
-    """Saves the titled blocks, and returns the others of each language."""
-    untitled = {"python": "", "sh": ""}
-    for language, title, text in BLOCK.findall(page.read_text("utf-8")):
-        if title:
-            Path(title).write_text(text, "utf-8")
-        elif language in untitled:
-            untitled[language] += text
-    return untitled
-
-
-def definitions(name):
-    exec(unpack(ROOT / "docs" / name)["python"], names := {})
-    return names
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -75,14 +59,20 @@ def test_the_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     ("loop", "format"),
-    [("ask_anthropic", Anthropic), ("ask_chat", FixedChat), ("ask_responses", Responses)],
+    [
+        ("ask_anthropic", Anthropic),
+        ("ask_chat", FixedChat),
+        ("ask_responses", Responses),
+        ("ask_gemini", Gemini),
+    ],
 )
 async def test_each_providers_loop_searches_calls_and_ends(load, agent, monkeypatch, loop, format):
     palette = load()
     with Provider() as provider:
-        for vendor in ("ANTHROPIC", "OPENAI"):
+        for vendor in ("ANTHROPIC", "OPENAI", "GOOGLE_GEMINI"):
             monkeypatch.setenv(f"{vendor}_BASE_URL", provider.url)
             monkeypatch.setenv(f"{vendor}_API_KEY", "none")
+        monkeypatch.setenv("GEMINI_API_KEY", "none")
         reply = format(palette, agent).reply
         provider.replies += [reply([search("bash")]), reply([("bash", {})]), reply([])]
         await definitions("providers.md")[loop](palette, agent, "scripted", "Go.")
@@ -97,6 +87,12 @@ async def test_each_frameworks_agent_searches_and_calls():
     assert result.all_messages()[-2].parts[0].content == 42
     agent = page["with_langchain"](ScriptedChat(script=Script(*calls)))
     assert (await agent.ainvoke({"messages": "Go."}))["messages"][-2].content == "42"
+    await page["with_openai_agents"](ScriptedModel(model := Script(*calls)), tracing_disabled=True)
+    assert model.steps[-1].result == "42"
+    await play_agent(
+        page["with_adk"](ScriptedLlm(script=(model := Script(*calls)))), Scene(None, None)
+    )
+    assert model.steps[-1].result == "42"
 
 
 async def test_each_clients_snippet_starts_the_gateway():

@@ -7,32 +7,48 @@ import pytest
 from tests.helpers import python
 
 EXPORTS = {
-    "palette": """Access Agent Binding Explanation Handle ImageContent Match Palette
-        PaletteConfig Ranker Restriction SearchResult TextContent Tool
+    "palette": """Access Agent Ask Binding Explanation Handle ImageContent Match Palette
+        PaletteConfig Ranker Restriction SearchResult Session TextContent Tool
         ToolCall ToolResult ToolRuntime ToolSchema""",
     "palette.code_mode": "CodeMode Limits",
+    "palette.hosts": "Adapter Framework NativeResult Parent Run Setup",
+    "palette.hosts.adk": "PaletteToolset",
+    "palette.hosts.claude_agent": "PaletteServer",
     "palette.hosts.langchain": "PaletteMiddleware",
+    "palette.hosts.openai_agents": "PaletteAgent PaletteRunner",
     "palette.hosts.pydantic_ai": "PaletteToolset",
     "palette.mcp": "connect serve",
-    "palette.providers": "AnthropicTools ChatTools ResponsesTools",
+    "palette.otel": "instrument",
+    "palette.providers": "AnthropicTools ApprovalNeeded ChatTools GeminiTools ResponsesTools",
     "palette.reload": "Reload Watcher load_tools",
     "palette.search.semantic": "SemanticRanker",
     "palette.testing": """Driver IsolationSuite RuntimeDriver assert_hidden assert_no_leaks
         assert_sees build_tree state_machine""",
+    "palette.testing.drivers": "AnthropicDriver ChatDriver GeminiDriver ResponsesDriver SessionDriver",
 }
 METHODS = {
-    "palette.ToolRuntime": """batch current_call execute execute_sync filter_requests get guard
-        instructions register restrict restrictions schemas tool tools unannounced""",
+    "palette.ToolRuntime": """around batch check current_call execute execute_sync filter_requests
+        get guard instructions pause_on register requested resolver restrict restrictions schemas
+        tool tools unannounced""",
     "palette.Palette": """catalog config explain hidden load loaded release reload resume search
         unload unlock unlocked""",
-    "palette.Agent": "alive dispose id lineage local_tools parent",
+    "palette.Agent": "alive context dispose execute execute_sync id lineage local_tools parent",
+    "palette.Session": "call instructions pending resolve schemas state",
+    "palette.hosts.Run": "call close enter nesting offer record schema session withhold",
     "palette.code_mode.CodeMode": "load sdk set_mode unload",
-    "palette.providers.AnthropicTools": "answer declare instructions",
-    "palette.providers.ChatTools": "answer declare instructions",
-    "palette.providers.ResponsesTools": "answer declare instructions",
-    "palette.testing.Driver": "agent call close create dispose sees",
+    "palette.providers.AnthropicTools": "answer declare instructions state",
+    "palette.providers.ChatTools": "answer declare instructions state",
+    "palette.providers.GeminiTools": "answer declare instructions state",
+    "palette.providers.ResponsesTools": "answer declare instructions state",
+    "palette.testing.Driver": """agent call call_and_decide close create dispose fixed sees
+        sub_agents undeclared_calls""",
 }
 EXTRAS = {
+    "adk": ("palette.hosts.adk", "google.adk"),
+    "claude-agent": ("palette.hosts.claude_agent", "claude_agent_sdk"),
+    "openai-agents": ("palette.hosts.openai_agents", "agents"),
+    "otel": ("palette.otel", "opentelemetry"),
+    "strands": ("palette.hosts.strands", "strands"),
     "code": ("palette.code_mode", "pydantic_monty"),
     "langchain": ("palette.hosts.langchain", "langchain"),
     "mcp": ("palette.mcp", "mcp"),

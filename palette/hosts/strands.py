@@ -144,7 +144,10 @@ class _Proxy(AgentTool):
             batch = hooks.BeforeToolsEvent(
                 agent=agent, message=agent.messages[-1], invocation_state={}
             )
-            if len([*agent.hooks.get_callbacks_for(batch)]) > 2:  # beside our own two
+            makers = [
+                getattr(each, "__module__", "") for each in agent.hooks.get_callbacks_for(batch)
+            ]
+            if not all(each.startswith((__name__, "strands.agent.")) for each in makers):
                 raise PermissionError("a hook judges only calls that the model makes itself")
             if call.name in agent.tool_names:
                 raise LookupError("it is not one of the palette's tools")

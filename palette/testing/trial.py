@@ -56,7 +56,8 @@ class Trial:
         living = len(self._runtime.agents)
         self._stepper.run(self._driver.create, id, parent)
         agent = self._stepper.run(self._driver.agent, id)
-        if agent is None and not self._agents and len(self._runtime.agents) == living:
+        may_be_stored = self.per_request or not self._agents
+        if agent is None and may_be_stored and len(self._runtime.agents) == living:
             self.per_request = True
         elif agent is None or agent in self._agents.values():
             self._fail(f"{id} has no agent of its own in the runtime.")

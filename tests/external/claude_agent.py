@@ -17,6 +17,11 @@ from tests.external.messages_api import ScriptedApi, claude_environment, last_re
 PREFIX = "mcp__palette__"
 
 
+def only_path():
+    """Claude Code inherits the environment, which must not lead it to a real account."""
+    return mock.patch.dict(os.environ, {"PATH": os.environ["PATH"]}, clear=True)
+
+
 def own_tool(function):
     async def handler(arguments):
         return {"content": [{"type": "text", "text": function(**arguments)}]}
@@ -30,7 +35,11 @@ async def play(scene, **options):
     home, session, state, waiting = scene.history or (tempfile.mkdtemp(), None, None, None)
 
     def respond(body):
-        names = [each["name"].removeprefix(PREFIX) for each in body["tools"]]
+        names = [
+            each["name"].removeprefix(PREFIX)
+            for each in body["tools"]
+            if not each.get("defer_loading")
+        ]
         system = "\n".join(block["text"] for block in body["system"][1:])
         asked = asyncio.run_coroutine_threadsafe(
             scene.model(Step(names, system, last_result(body))), loop
@@ -63,7 +72,7 @@ async def play(scene, **options):
             approvals={waiting: scene.approve} if waiting and not scene.gated else None,
             **{key: value for key, value in scene.settings.items() if key != "fixed"},
         )
-        with server, mock.patch.dict(os.environ, {"PATH": os.environ["PATH"]}, clear=True):
+        with server, only_path():
             prompt = _nothing() if waiting else "Go."
             async with aclosing(sdk.query(prompt=prompt, options=server.options)) as messages:
                 async for message in messages:

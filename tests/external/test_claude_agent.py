@@ -9,8 +9,10 @@ from palette import Ask
 from palette.code_mode import CodeMode
 from palette.hosts.claude_agent import PaletteServer
 from palette.testing.drivers.live import Scene
-from tests.external.claude_agent import PREFIX, play
+from tests.external.claude_agent import PREFIX, only_path, play
+from tests.external.messages_api import ScriptedApi, claude_environment, last_result
 from tests.hosts.script import ROUTES, Script, search
+from tests.pages import definitions
 
 pytestmark = [pytest.mark.external, pytest.mark.offline]
 
@@ -82,3 +84,17 @@ def test_a_rule_in_a_settings_file_is_refused_with_the_fix(load):
     settings = json.dumps({"permissions": {"deny": [PREFIX + "bash"]}})
     with pytest.raises(ValueError, match="disallowed_tools"):
         PaletteServer(load(), sdk.ClaudeAgentOptions(settings=settings, setting_sources=[]))
+
+
+async def test_the_example_in_the_docs_searches_and_calls(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    calls = [search("double"), ROUTES["tool_call"]("double", number=21)]
+    results = []
+
+    def respond(body):
+        results.append(last_result(body))
+        return [(PREFIX + name, given) for name, given in calls[len(results) - 1 :][:1]]
+
+    with ScriptedApi(respond) as api, only_path():
+        await definitions("frameworks.md")["with_claude"](env=claude_environment(tmp_path, api))
+    assert results[-1] == "42"

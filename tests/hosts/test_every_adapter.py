@@ -11,6 +11,10 @@ from palette.testing.drivers.live import Scene
 from tests.helpers import python, runtime_with, tool
 from tests.hosts.script import FRAMEWORKS, ROUTES, Script, search, stack
 
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAE"
+    "hQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 EVERY_ROUTE = pytest.mark.parametrize("route", ROUTES)
 MODELS_OWN = pytest.mark.parametrize("route", ["direct", "tool_call"])
 
@@ -260,7 +264,7 @@ async def test_a_wrapper_can_redact_an_own_tools_result(runtime, play, load, pay
 
 @MODELS_OWN
 async def test_an_image_reaches_the_model(runtime, play, load, route):
-    image = ImageContent(data="AAAA", mime_type="image/png")
+    image = ImageContent(data=PIXEL, mime_type="image/png")
     runtime.register(tool("shot", handler=lambda call: ToolResult(content=[image])))
     await play(load(), model := Script(search("shot"), ROUTES[route]("shot")), route)
     assert "png" in model.steps[-1].result

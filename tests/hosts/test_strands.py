@@ -2,6 +2,7 @@ import pytest
 
 from palette.code_mode import CodeMode
 from tests.hosts.script import ROUTES, Script, search
+from tests.pages import definitions
 
 strands = pytest.importorskip("strands", reason="Strands has an environment of its own.")
 
@@ -35,3 +36,12 @@ def test_an_agent_as_a_tool_is_a_child(runtime, load):
     helper = make(palette, Script(), name="helper", description="Helps.").as_tool()
     make(palette, Script(("helper", {"input": "Go."})), tools=[helper])("Go.")
     assert [parent is None for parent in parents] == [True, False]
+
+
+def test_the_example_in_the_docs_searches_and_calls(tmp_path, monkeypatch):
+    from palette.testing.drivers.strands import ScriptedModel
+
+    monkeypatch.chdir(tmp_path)
+    model = Script(search("double"), ("double", {"number": 21}))
+    definitions("frameworks.md")["with_strands"](ScriptedModel(model))("Go.")
+    assert model.steps[-1].result == "42"

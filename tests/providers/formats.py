@@ -138,7 +138,9 @@ class Gemini(Talk):
         return {"config": config, "contents": self.history}
 
     def send(self, **request):
-        return self.client.models.generate_content(**request)
+        reply = self.client.models.generate_content(**request)
+        self.provider.requests[-1] = json.loads(json.dumps(request))  # what a user would store
+        return reply
 
     def reply(self, calls):
         parts = [{"functionCall": {"id": next(_ids), "name": n, "args": a}} for n, a in calls]

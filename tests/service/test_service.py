@@ -13,9 +13,9 @@ import httpx2
 import pytest
 
 from tests.helpers import ROOT
+from tests.pages import unpack
 from tests.providers.formats import Chat
 from tests.providers.server import Provider
-from tests.test_docs import unpack
 
 PAGE = ROOT / "docs" / "service.md"
 
