@@ -24,7 +24,8 @@ EXPORTS = {
     "palette.search.semantic": "SemanticRanker",
     "palette.testing": """Driver IsolationSuite RuntimeDriver assert_hidden assert_no_leaks
         assert_sees build_tree state_machine""",
-    "palette.testing.drivers": "AnthropicDriver ChatDriver GeminiDriver ResponsesDriver SessionDriver",
+    "palette.testing.drivers": """AnthropicDriver ChatDriver GeminiDriver ResponsesDriver
+        SessionDriver""",
 }
 METHODS = {
     "palette.ToolRuntime": """around batch check current_call execute execute_sync filter_requests
