@@ -1,22 +1,26 @@
-"""Reads the settings files that users name. Every error is a ValueError that names the file."""
+"""Reads and writes the files that users name. Every error is a ValueError that names the file."""
 
 import json
+import os
 import re
+import shutil
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 MAX_SETTINGS_BYTES = 1_000_000
 MAX_JSON_BYTES = 20_000_000  # Claude Code keeps its history beside its servers
 MAX_YAML_NODES = 1_000_000
 
+_CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
@@ -56,6 +60,32 @@ def read_document(path: Path) -> Any:
             case ".json" | ".jsonc":
                 return _parse_jsonc(read_text(path, MAX_JSON_BYTES))
         raise ValueError("its format is unknown. Name it *.toml, *.json or *.yaml.")
+
+
+def read_hints(path: Path) -> dict[str, list[str]]:
+    document = read_document(path)
+    with reading(path):
+        if not isinstance(document, dict):
+            raise ValueError('it must map tools to phrases, as in {"refund": ["pay back"]}.')
+        return TypeAdapter(dict[str, list[str]]).validate_python(document)
+
+
+def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+    """Replace a file whole or not at all. One that exists keeps its mode, and a link stays one."""
+    target = path.resolve()
+    temporary = target.with_name(f".{target.name}.{token_hex(4)}")
+    try:
+        exists = target.exists()
+        with open(os.open(temporary, _CREATE, 0o600 if exists else mode), "wb") as file:
+            file.write(text.encode(errors="replace"))
+        if exists:
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        raise ValueError(f"{path}: cannot write it: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
 
 
 def problems(error: ValidationError) -> str:

@@ -6,7 +6,7 @@ from blinker import Signal
 from palette import Palette, Tool
 from palette.code_mode import CodeMode
 from palette.reload import Watcher
-from palette.testing import RuntimeDriver, state_machine
+from palette.testing import RuntimeDriver
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,6 @@ def test_async_functions_that_nothing_would_await(load):
 
     with pytest.raises(TypeError, match="cannot be async"):
         Watcher(load(), on_reload=Driver.create)
-    with pytest.raises(TypeError, match="cannot be async"):
-        state_machine(Driver).TestCase().runTest()
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,11 @@ import typer
 from palette import Palette, ToolRuntime
 from palette.cli.demo import built_in_demo, catalogue_demo
 from palette.cli.evaluation import evaluate, print_evaluation
+from palette.cli.hints import write_hints
 from palette.cli.inspection import inspect_catalogue
 from palette.cli.output import LogToStderr, err, one_line, out, plain, print_json
 from palette.cli.shell import Shell
-from palette.cli.sources import is_module, open_runtime, read_config
+from palette.cli.sources import LEAN_BYTES, is_module, open_runtime, read_config
 from palette.reload import Watcher
 from palette.version import __version__
 
@@ -53,6 +54,10 @@ Config = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", parser=_path, help="Settings in TOML, JSON or YAML."),
 ]
+Hints = Annotated[
+    Path | None,
+    typer.Option("--hints", metavar="FILE", parser=_path, help="Phrases that find each tool."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -79,10 +84,14 @@ def options(
 
 @app.command()
 def demo(
-    tools: Tools = None, mcp_config: McpConfig = None, config: Config = None, json: Json = False
+    tools: Tools = None,
+    mcp_config: McpConfig = None,
+    config: Config = None,
+    hints: Hints = None,
+    json: Json = False,
 ) -> None:
     """Run a parent and two children, and show what each sees after every event."""
-    settings = read_config(config)
+    settings = read_config(config, hints)
     if not tools and not mcp_config:
         built_in_demo(settings, json)
         return
@@ -96,10 +105,11 @@ def search(
     tools: Tools = None,
     mcp_config: McpConfig = None,
     config: Config = None,
+    hints: Hints = None,
     json: Json = False,
 ) -> None:
     """Rank a catalogue, as tool_search does for a new agent."""
-    settings = read_config(config)
+    settings = read_config(config, hints)
     with _catalogue(tools, mcp_config) as runtime, Palette(runtime, settings) as palette:
         result = palette.search(runtime.agents.create("search"), " ".join(query))
     if json:
@@ -108,9 +118,11 @@ def search(
     for place, match in enumerate(result.matches, start=1):
         out.print(plain(f"{place}. {match.name}", "bold"))
         out.print(plain(f"   {one_line(match.description, max(out.width - 3, 40))}", "dim"))
+    for line in result.notes():
+        out.print(plain(line, "dim"))
     if result.already_loaded:
         out.print(plain(f"In the baseline: {', '.join(result.already_loaded)}"))
-    elif not result.matches:
+    elif not result.matches and not result.related:
         out.print("No tool matches.")
 
 
@@ -132,13 +144,36 @@ def eval_(
     tools: Tools = None,
     mcp_config: McpConfig = None,
     config: Config = None,
+    hints: Hints = None,
     json: Json = False,
 ) -> None:
-    """Measure hit@1, hit@5, hit@8 and MRR on your own labelled queries, and list the misses."""
-    settings = read_config(config)
+    """Measure hit rates and bytes on your own labelled queries, and list the misses."""
+    settings = read_config(config, hints)
     with _catalogue(tools, mcp_config) as runtime:
         report = evaluate(runtime, settings, queries)
     (print_json if json else print_evaluation)(report)
+
+
+@app.command(name="hints")
+def hints_(
+    command: Annotated[
+        str, typer.Option(metavar="CMD", help="Reads a prompt on stdin, and prints the answer.")
+    ],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", parser=_path, help="The JSON file to write.")
+    ],
+    tools: Tools = None,
+    mcp_config: McpConfig = None,
+    timeout: Annotated[
+        float, typer.Option(min=1, metavar="SECONDS", help="How long one answer may take.")
+    ] = 300,
+) -> None:
+    """Have your own model write search phrases for each new or changed tool."""
+    if out.suffix.lower() != ".json":
+        raise ValueError(f"{out}: hints are written as JSON. Name the file *.json.")
+    with _catalogue(tools, mcp_config) as runtime:
+        listed = runtime.tools()
+    write_hints(listed, command, out, timeout)
 
 
 @app.command()
@@ -158,6 +193,7 @@ def serve(
     tools: Tools = None,
     mcp_config: McpConfig = None,
     config: Config = None,
+    hints: Hints = None,
     code: Annotated[bool, typer.Option("--code", help="Offer run_code too.")] = False,
     grow: Annotated[
         bool, typer.Option("--grow", help="Add the tools that a search finds to the list.")
@@ -179,7 +215,10 @@ def serve(
             from palette.code_mode import CodeMode
 
             stack.enter_context(CodeMode(runtime))
-        asyncio.run(mcp.serve(runtime, mcp_config, read_config(config), grow=grow, wait=wait))
+        settings = read_config(config, hints)
+        if "max_load_bytes" not in settings.model_fields_set:
+            settings = settings.model_copy(update={"max_load_bytes": LEAN_BYTES})
+        asyncio.run(mcp.serve(runtime, mcp_config, settings, grow=grow, wait=wait))
 
 
 @contextmanager

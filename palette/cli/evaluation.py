@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from palette import Palette, PaletteConfig, ToolRuntime
-from palette.cli.output import one_line, out, plain, print_table
+from palette import Palette, PaletteConfig, SearchResult, ToolRuntime
+from palette.cli.output import declared_bytes, one_line, out, plain, print_table
 from palette.files import problems, read_text, reading
 
 MAX_QUERIES_BYTES = 50_000_000
@@ -38,35 +38,57 @@ def read_queries(path: Path) -> dict[int, Labelled]:
 
 
 def evaluate(runtime: ToolRuntime, config: PaletteConfig, path: Path) -> dict[str, Any]:
-    """Previews each query with every tool hidden. Of `config`, only the ranker counts."""
+    """Previews each query with every tool hidden: for the ranking, and as `config` would load."""
     queries = read_queries(path)
+    kept = {"ranker", "hints", "max_results", "max_load_bytes"}
     longest = max(len(labelled.query) for labelled in queries.values())
-    config = PaletteConfig(ranker=config.ranker, max_results=_DEPTH, max_query_chars=longest + 1)
-    ranks, misses, returned, unanswerable = [], [], [], []
-    with Palette(runtime, config) as palette, runtime.agents.create("eval") as agent:
-        for number, labelled in queries.items():
+    loading = PaletteConfig(
+        **{key: getattr(config, key) for key in kept}, max_query_chars=longest + 1
+    )
+    ranking = loading.model_copy(update={"max_results": _DEPTH, "max_load_bytes": None})
+    with Palette(runtime, ranking) as palette, runtime.agents.create("eval") as agent:
+
+        def search(number: int) -> SearchResult:
             try:
-                if unknown := [name for name in labelled.relevant if not runtime.get(name)]:
+                if unknown := [name for name in queries[number].relevant if not runtime.get(name)]:
                     raise ValueError(f"no tool is named {unknown[0]!r}. Use its full name.")
-                result = palette.search(agent, labelled.query, unlock=False)
+                return palette.search(agent, queries[number].query, unlock=False)
             except ValueError as error:
                 raise ValueError(f"{path}: line {number}: {error}") from None
-            found = [match.name for match in result.matches]
-            if not labelled.relevant:
-                unanswerable.append(len(found))
-                continue
-            returned.append(len(found))
-            ranks.append(rank_of(labelled.relevant, found))
-            if ranks[-1] > _DEPTH:
-                misses.append({**labelled.model_dump(), "found": found})
+
+        found = {number: _names(search(number).matches) for number in queries}
+        palette.reload(loading)
+        answerable = {number: each for number, each in queries.items() if each.relevant}
+        results = [(set(each.relevant), search(number)) for number, each in answerable.items()]
+    ranks = {number: rank_of(each.relevant, found[number]) for number, each in answerable.items()}
+    unanswerable = [len(found[number]) for number in queries.keys() - answerable.keys()]
     return {
         "queries": len(ranks),
-        **{f"hit@{k}": fmean(rank <= k for rank in ranks) for k in (1, 5, _DEPTH)},
-        "mrr": fmean(1 / rank for rank in ranks),
-        "mean_results": fmean(returned),
+        **{f"hit@{k}": fmean(rank <= k for rank in ranks.values()) for k in (1, 5, _DEPTH)},
+        "mrr": fmean(1 / rank for rank in ranks.values()),
+        "mean_results": fmean(len(found[number]) for number in answerable),
         "mean_results_without_answer": fmean(unanswerable) if unanswerable else None,
-        "misses": misses,
+        "loaded": fmean(not right.isdisjoint(_names(r.matches)) for right, r in results),
+        "loaded_or_listed": fmean(
+            not right.isdisjoint(_names([*r.matches, *r.related])) for right, r in results
+        ),
+        "mean_bytes": fmean(search_bytes(runtime, result) for _, result in results),
+        "misses": [
+            {**queries[number].model_dump(), "found": found[number]}
+            for number, rank in ranks.items()
+            if rank > _DEPTH
+        ],
     }
+
+
+def search_bytes(runtime: ToolRuntime, result: SearchResult) -> int:
+    """The definitions that a search loads, and its notes with the related tools."""
+    tools = filter(None, map(runtime.get, _names(result.matches)))
+    return declared_bytes(t.declaration() for t in tools) + len("\n".join(result.notes()).encode())
+
+
+def _names(entries: Sequence[Any]) -> list[str]:
+    return [entry.name for entry in entries]
 
 
 def rank_of(relevant: Sequence[str], found: Sequence[str]) -> float:
@@ -82,6 +104,9 @@ def print_evaluation(report: dict[str, Any]) -> None:
         ("queries", report["queries"]),
         *((key, f"{report[key]:.1%}") for key in report if key.startswith("hit@")),
         ("MRR", f"{report['mrr']:.3f}"),
+        ("a right tool is loaded", f"{report['loaded']:.1%}"),
+        ("loaded or listed", f"{report['loaded_or_listed']:.1%}"),
+        ("bytes a search", f"{report['mean_bytes']:,.0f}"),
         ("tools returned", f"{report['mean_results']:.1f}"),
     ]
     if (noise := report["mean_results_without_answer"]) is not None:

@@ -13,13 +13,15 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from palette import PaletteConfig, Tool, ToolCall, ToolResult, ToolRuntime
 from palette.cli.output import err
 from palette.extras import needs
-from palette.files import problems, read_text, reading
+from palette.files import problems, read_hints, read_text, reading
 from palette.manager import TOOL_SEARCH
 from palette.reload import load_tools
 
 logger = logging.getLogger("palette")
 
 MAX_TOOL_LIST_BYTES = 200_000_000
+LEAN_BYTES = 2500
+"""The `max_load_bytes` of `palette serve`, unless its settings have one."""
 
 
 class _Listed(BaseModel):
@@ -55,9 +57,11 @@ def open_runtime(paths: Sequence[Path], mcp_config: Path | None) -> Iterator[Too
         yield runtime
 
 
-def read_config(path: Path | None) -> PaletteConfig:
+def read_config(path: Path | None, hints: Path | None = None) -> PaletteConfig:
     """A semantic ranker in it is made to show its progress."""
     config = PaletteConfig.from_file(path) if path else PaletteConfig()
+    if hints:
+        config = config.model_copy(update={"hints": config.hints | read_hints(hints)})
     if config.ranker == "lexical":
         return config
     from palette.search.semantic import SemanticRanker, model_named

@@ -2,6 +2,16 @@
 
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.palette import Palette
-from palette.manager.results import Explanation, Match, SearchResult
+from palette.manager.results import Explanation, Match, SearchOutcome, SearchResult
+from palette.manager.selection import fitting
 
-__all__ = ["TOOL_SEARCH", "Explanation", "Match", "Palette", "PaletteConfig", "SearchResult"]
+__all__ = [
+    "TOOL_SEARCH",
+    "Explanation",
+    "Match",
+    "Palette",
+    "PaletteConfig",
+    "SearchOutcome",
+    "SearchResult",
+    "fitting",
+]

@@ -44,6 +44,10 @@ class PaletteConfig(BaseModel):
     description_max_chars: Count = 240
     max_unlocked: Count | None = None
     """Beyond this many, an agent's least recently used unlocks are hidden again."""
+    max_load_bytes: Count | None = None
+    """A search loads definitions while they fit in this, and lists the next best in a line each."""
+    hints: dict[str, list[str]] = Field(default={}, repr=False)
+    """From a tool's name to phrases that find it. Names that are not registered are no error."""
     ranker: str | Ranker = "lexical"
     """`lexical`, `semantic`, `semantic:<model or folder>`, or an object of your own."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.hierarchy import Change, Hierarchy
 from palette.manager.prompts import catalog_text, search_tool
-from palette.manager.results import Explanation, SearchResult
+from palette.manager.results import Explanation, SearchOutcome, SearchResult
 from palette.manager.search_index import IndexPool
 from palette.manager.selection import BadRequest, Request, Selection
 from palette.manager.tool_index import ToolIndex
@@ -59,7 +59,9 @@ class Palette:
         if self._hierarchy:
             return
         config = self._config
-        pool = IndexPool(engine_for(config.ranker))  # it may load a model, so not under the lock
+        pool = IndexPool(
+            engine_for(config.ranker), config.hints
+        )  # it may load a model, so not under the lock
         with self.runtime.batch(), ExitStack() as undo:
             if not self._hierarchy:
                 if self.runtime.get(TOOL_SEARCH):
@@ -81,9 +83,10 @@ class Palette:
     def reload(self, config: PaletteConfig, keep_unlocks: bool = True) -> None:
         """Put `config` in force for all agents at once. If this fails, the old one stays."""
         config = _checked(config)
-        index = self._loaded().index
-        same_ranker = index.config.ranker == config.ranker
-        pool = index.pool if same_ranker else IndexPool(engine_for(config.ranker))
+        old, pool = self._config, self._loaded().index.pool
+        if (old.ranker, old.hints) != (config.ranker, config.hints):
+            engine = pool.engine if old.ranker == config.ranker else engine_for(config.ranker)
+            pool = IndexPool(engine, config.hints)
         with self.runtime.batch():
             hierarchy = self._loaded()
             for agent in hierarchy.allow_lists:
@@ -196,8 +199,10 @@ class Palette:
             selection = Selection(view, request)
         selection.rank(view)
         with self.runtime.batch():
-            view = self._loaded().view(view.allow_list.agent, for_program)
-            wanted = selection.settle(view)
+            if not view.is_current():
+                view = self._loaded().view(view.allow_list.agent, for_program)
+                selection.check_again(view)
+            wanted = selection.settle()
             if request.unlock:
                 view.allow_list.touch(selection.loaded)
             changes = self._loaded().grant(view, wanted, spared=selection.named)
@@ -228,7 +233,7 @@ class Palette:
             result = self._search(call.agent, _request(**call.arguments), in_program)
         except BadRequest as error:
             return ToolResult.error("invalid_arguments", str(error))
-        return ToolResult(value=result.model_dump(by_alias=True), text=result.text)
+        return SearchOutcome(value=result.model_dump(by_alias=True), text=result.text, found=result)
 
 
 def _checked(config: PaletteConfig) -> PaletteConfig:

@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from palette.runtime import ToolResult
+
 _WIRE = ConfigDict(frozen=True, alias_generator=to_camel, validate_by_name=True)
 
 
@@ -15,6 +17,13 @@ class Match(BaseModel):
     description: str
     enabled: bool
     newly_unlocked: bool
+
+
+class Related(BaseModel):
+    model_config = _WIRE
+
+    name: str
+    description: str
 
 
 class SearchResult(BaseModel):
@@ -34,12 +43,16 @@ class SearchResult(BaseModel):
     """Unlocks that left to keep within `max_unlocked`."""
     left_out: list[str] = Field(default=[], exclude_if=lambda names: not names)
     """Tools that were named, but found no place within `max_results`."""
+    related: list[Related] = Field(default=[], exclude_if=lambda tools: not tools)
+    """With `max_load_bytes`, the next best tools, which are not loaded."""
+    unmentioned: list[str] = Field(default=[], exclude=True)
+    """The words of the query that none of the agent's tools mentions. Only the text gives them."""
 
     @property
     def text(self) -> str:
         """The result as the model reads it."""
         lines = self.lines()
-        if not self.matches and not self.already_loaded:
+        if not (self.matches or self.already_loaded or self.related):
             more = self.hidden_global_count
             advice = f"Try other words: {more} tools are hidden." if more else "None is hidden."
             lines.append(f"No tool matches. {advice}")
@@ -63,7 +76,26 @@ class SearchResult(BaseModel):
         ):
             if names:
                 lines.append(f"{label}: {', '.join(names)}.")
+        return [*lines, *self.notes()]
+
+    def notes(self) -> list[str]:
+        """The lines of `text` that help with the next search."""
+        lines = []
+        if self.related:
+            lines.append("Related, and not loaded; to load one, search with its name in `names`:")
+            lines += [f"- {each.name}: {each.description}" for each in self.related]
+        if self.unmentioned:
+            lines.append(
+                f"No tool mentions: {', '.join(self.unmentioned)}. If nothing fits, try other "
+                "words, in the tools' language, or there may be no such tool."
+            )
         return lines
+
+
+class SearchOutcome(ToolResult):
+    """What `tool_search` returns."""
+
+    found: SearchResult = Field(exclude=True, repr=False)
 
 
 class Explanation(BaseModel):

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from palette.manager.search_index import SearchIndex
+from palette.manager.summaries import Summaries
 from palette.runtime import Scope, Tool, split_name
 
 _CACHED_TALLIES = 64
@@ -29,6 +30,7 @@ class ScopeIndex:
         self.aliases: dict[str, set[str]] = {}
         """From a name in lower case, with or without its server's prefix, to the full names."""
         self._defers = defers
+        self._summaries: dict[str | None, Summaries] = {}
         self._tallies: dict[Hashable, Tally] = {}
         for tool in scope.tools.values():
             self.add(tool)
@@ -37,6 +39,8 @@ class ScopeIndex:
         if not tool.exempt:
             self._tallies.clear()
             if self._defers(tool.name):
+                if tool.group in self._summaries:
+                    self._summaries[tool.group].add(tool)
                 self.groups.setdefault(tool.group, set()).add(tool.name)
             else:
                 self.baseline.add(tool.name)
@@ -46,9 +50,18 @@ class ScopeIndex:
     def remove(self, tool: Tool) -> None:
         self._tallies.clear()
         self.baseline.discard(tool.name)
+        if tool.group in self._summaries and tool.name in self.groups.get(tool.group, ()):
+            self._summaries[tool.group].remove(tool)
         _discard(self.groups, tool.group, tool.name)
         for alias in _aliases(tool.name):
             _discard(self.aliases, alias, tool.name)
+
+    def summary(self, tool: Tool) -> str:
+        """A short line on a deferred tool. A group's boilerplate is learnt at first need."""
+        if tool.group not in self._summaries:
+            tools = [self.scope.tools[name] for name in self.groups.get(tool.group, ())]
+            self._summaries[tool.group] = Summaries(tools)
+        return self._summaries[tool.group].line(tool)
 
     def tally(self, admits: Callable[[str], bool] | None, key: Hashable | None) -> Tally:
         """Count the tools that `admits` lets through, or all. With a `key`, the count is kept."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic_core import to_json
@@ -60,13 +60,21 @@ class IndexPool:
     Every run of a framework's agent brings the same tools in a new scope, and so indexes nothing.
     """
 
-    def __init__(self, engine: Engine[Any]) -> None:
+    def __init__(self, engine: Engine[Any], hints: Mapping[str, list[str]]) -> None:
         self.engine = engine
+        self._hints = hints
         self._shared: dict[bytes, LazyIndex] = {}
         self._unused: dict[bytes, None] = {}
 
+    def with_hints(self, tool: Tool) -> Tool:
+        """The tool as the ranker is to know it, with the hints of the settings too."""
+        hints = self._hints.get(tool.name)
+        return tool.model_copy(update={"hints": (*tool.hints, *hints)}) if hints else tool
+
     def acquire(self, tools: list[Tool]) -> tuple[bytes, LazyIndex]:
-        texts = [(t.name, t.description, t.group, t.parameters, t.annotations) for t in tools]
+        texts = [
+            (t.name, t.description, t.group, t.parameters, t.annotations, t.hints) for t in tools
+        ]
         key = hashlib.sha256(to_json(sorted(texts))).digest()
         if key not in self._shared:
             self._shared[key] = LazyIndex(self.engine.new_index(), tools)
@@ -95,7 +103,7 @@ class SearchIndex:
 
     def open(self) -> LazyIndex:
         if self._lazy is None:
-            tools = [tool for tool in self._scope.tools.values() if not tool.exempt]
+            tools = [self._pool.with_hints(t) for t in self._scope.tools.values() if not t.exempt]
             if self._may_share:
                 self._key, self._lazy = self._pool.acquire(tools)
             else:
@@ -107,7 +115,7 @@ class SearchIndex:
             self.close()
             self._may_share = False
         elif self._lazy:
-            self._lazy.note(name, None if tool and tool.exempt else tool)
+            self._lazy.note(name, self._pool.with_hints(tool) if tool and not tool.exempt else None)
 
     def close(self) -> None:
         if self._key:

@@ -1,17 +1,21 @@
 """Which tools one search picks."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 
-from palette.manager.results import Match, SearchResult
+from pydantic_core import to_json
+
+from palette.manager.results import Match, Related, SearchResult
 from palette.manager.view import View
-from palette.runtime import MAX_NAME_CHARS
+from palette.runtime import MAX_NAME_CHARS, Tool
 
 MAX_NAMES = 256
 _MAX_ALREADY_LOADED = 64
+_TWO_TIER_PLACES = 22
+_MAX_GROUP_LISTING = 200
 
 _HAS_WORD = re.compile(r"[^\W_]").search
 _TOKENS = re.compile(r"\w(?:[\w.-]*\w)?").findall
@@ -38,79 +42,121 @@ class Request:
 
 
 class Selection:
-    """Begins under the runtime's lock, ranks outside it, and is settled under it again."""
+    """Begins under the runtime's lock, ranks outside it, and is settled under it again.
+
+    Attributes:
+        named: The tools that the request names, which come before the ranked ones.
+        loaded: The picked tools that the agent has already.
+    """
 
     def __init__(self, view: View, request: Request) -> None:
-        self._request = request
-        self._engine = view.index.pool.engine
-        self._unknown: list[str] = []
+        self._request, self._config = request, view.index.config
         query, names = request.query, [name.strip() for name in request.names]
+        self._unknown: list[str] = []
         asked: list[str] = []
         for name in dict.fromkeys(names):
             if not view.is_at_hand(name):
-                asked += (found := view.matching(name, view.findable))
+                asked += (found := view.matching(name, view.tool))
                 if not found:
                     self._unknown.append(name[:MAX_NAME_CHARS])
         tokens = _TOKENS(query) if _LOOKS_LIKE_IDENTIFIER(query) else ()
         mentions = [query, *filter(_LOOKS_LIKE_IDENTIFIER, tokens)]
-        self._local_or_exempt = [*filter(view.is_at_hand, dict.fromkeys([*names, *mentions]))]
-        whole, *mentioned = [view.matching(each, view.findable) for each in mentions]
+        self._at_hand = [*filter(view.is_at_hand, dict.fromkeys([*names, *mentions]))]
+        whole, *mentioned = [view.matching(each, view.tool) for each in mentions]
         self.named = [*dict.fromkeys(chain(asked, whole, *mentioned))]
-        self._indexes = [scope.search.open() for scope in view.scopes] if query else []
         # One full name asks for that tool, not for its look-alikes.
         exact = [name for name in whole if name.casefold() == query.casefold()]
-        self._unlock_only = {*asked, *exact} if exact or query in self._local_or_exempt else None
-        self._candidates = self.named
-        self.hidden: list[str] = []
+        self._unlock_only = {*asked, *exact} if exact or query in self._at_hand else None
+
+        self._places, self._group = self._config.max_results, []
+        if self._config.max_load_bytes:
+            self._places = max(self._places, _TWO_TIER_PLACES)
+            if group := view.group(query):
+                self._group, self._places = group, _MAX_GROUP_LISTING
+                self._unlock_only = set(self.named)
+        self._engine = view.index.pool.engine
+        ranks = query and not self._group
+        self._indexes = [scope.search.open() for scope in view.scopes] if ranks else []
+        self._hidden: list[Tool] = []
+        self._related: list[Tool] = []
+        self._unmentioned: list[str] = []
         self.loaded: list[str] = []
 
     def rank(self, view: View) -> None:
-        if self._request.query:
+        ranked: Iterable[str] = self._group
+        if self._indexes:
             # A scope and one above it may hold the same definitions, and so share an index.
             indexes = [each.current() for each in dict.fromkeys(self._indexes)]
-            ranked = self._engine.rank(indexes, self._request.query, view.findable)
-            hidden, loaded = self._pick(view, ranked)
-            self._candidates = [*loaded, *hidden]
+            query, allowed = self._request.query, view.findable
+            ranked = self._engine.rank(indexes, query, allowed)
+            self._unmentioned = self._engine.unmentioned(
+                indexes, query, None if view.is_unruled else allowed
+            )
+        self._pick(view, ranked)
 
-    def settle(self, view: View) -> list[str]:
+    def check_again(self, view: View) -> None:
+        """Drop what the agent has lost since the ranking, and note what it has gained."""
+        self._pick(view, [*self.loaded, *(tool.name for tool in self._hidden)])
+
+    def settle(self) -> list[str]:
         """Fix the matches, and return those to unlock."""
-        self.hidden, self.loaded = self._pick(view, self._candidates)
-        if not self._request.unlock:
-            return []
-        return [n for n in self.hidden if self._unlock_only is None or n in self._unlock_only]
+        only = self._unlock_only
+        wanted = [tool for tool in self._hidden if only is None or tool.name in only]
+        if budget := self._config.max_load_bytes:
+            wanted = fitting(wanted, budget, always=self.named)[: self._config.max_results]
+            self._related = [tool for tool in self._hidden if not any(tool is w for w in wanted)]
+            self._hidden = wanted
+        return [tool.name for tool in wanted] if self._request.unlock else []
 
     def result(self, view: View, unlocked: list[str], released: list[str]) -> SearchResult:
-        limit = view.index.config.description_max_chars
-        tools = filter(None, map(view.tool, self.hidden))
+        limit = self._config.description_max_chars
         visible, hidden = view.counts()
-        placed = {*self.hidden, *self.loaded}
+        placed = {*self.loaded, *(tool.name for tool in self._hidden)} if self.named else ()
         return SearchResult(
             query=self._request.query,
-            matches=[_match(t.name, t.description, limit, t.name in unlocked) for t in tools],
+            matches=[
+                _match(t.name, t.description, limit, t.name in unlocked) for t in self._hidden
+            ],
             newly_unlocked=unlocked,
-            already_loaded=self._local_or_exempt + [n for n in self.loaded if n not in released],
+            already_loaded=self._at_hand + [n for n in self.loaded if n not in released],
             unknown=self._unknown,
             visible_global_count=visible,
             hidden_global_count=hidden,
             released=released,
-            left_out=[n for n in self.named if n not in placed and view.findable(n)][:MAX_NAMES],
+            left_out=[n for n in self.named if n not in placed and view.tool(n)][:MAX_NAMES],
+            related=[Related(name=t.name, description=view.summary(t)) for t in self._related],
+            unmentioned=self._unmentioned,
         )
 
-    def _pick(self, view: View, ranked: Iterable[str]) -> tuple[list[str], list[str]]:
-        """The hidden and the loaded tools, up to where the places for hidden ones are full."""
-        hidden: list[str] = []
-        loaded = [name for name in self.named if view.findable(name) and view.has(name)]
-        seen, places = set(loaded), view.index.config.max_results
+    def _pick(self, view: View, ranked: Iterable[str]) -> None:
+        """Sort names into hidden and loaded, until the places for hidden ones are full."""
+        hidden: list[Tool] = []
+        loaded = [name for name in self.named if view.tool(name) and view.has(name)]
+        seen = set(loaded)
         for name in chain(self.named, ranked):
-            if name not in seen and view.findable(name):
+            if name not in seen and (tool := view.tool(name)):
                 seen.add(name)
                 if not view.has(name):
-                    hidden.append(name)
-                    if len(hidden) == places:
+                    hidden.append(tool)
+                    if len(hidden) == self._places:
                         break
                 elif len(loaded) < _MAX_ALREADY_LOADED:
                     loaded.append(name)
-        return hidden, loaded
+        self._hidden, self.loaded = hidden, loaded
+
+
+def fitting(tools: Sequence[Tool], budget: int, always: Collection[str]) -> list[Tool]:
+    """The first tool and those in `always`, then more while all their definitions fit."""
+    for at, tool in enumerate(tools):
+        definition = {
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+        }
+        budget -= len(to_json(definition))
+        if at and budget < 0 and tool.name not in always:
+            return [*tools[:at], *(later for later in tools[at:] if later.name in always)]
+    return [*tools]
 
 
 @lru_cache(maxsize=2048)  # making them would take a sixth of a search

@@ -23,6 +23,8 @@ class ToolIndex:
         self._defer, self._keep = Patterns(config.defer), Patterns(config.keep)
         for indexes in self._by_owner.values():
             for scope, old in indexes.items():
+                if pool is not self.pool:
+                    old.search.close()
                 search = old.search if pool is self.pool else SearchIndex(pool, scope)
                 indexes[scope] = ScopeIndex(scope, self.defers, search)
         self.pool = pool

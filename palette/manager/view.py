@@ -25,23 +25,47 @@ class View:
         resolver.bindings = [
             b for b in resolver.bindings if not isinstance(b.restriction, AllowList)
         ]
-        self._unruled = not resolver.bindings and not resolver.filters
+        self.is_unruled = not resolver.bindings and not resolver.filters
+        """Whether no restriction of the host and no filter bears on the agent."""
         # A search serves the next request, unless a program makes it or only a program can.
         self._for_request = not for_program and resolver.passes_filters(TOOL_SEARCH)
         self.index = index
         self.allow_list = allow_list
         self.scopes = [index.of(scope) for scope in resolver.scopes]
+        self._found: dict[str, Tool | None] = {}
+        self._releases = self._lock.releases
+
+    def is_current(self) -> bool:
+        """Whether only the view's maker has held the lock since, so that nothing has changed."""
+        return self.is_unruled and self._lock.releases == self._releases + 1
 
     def tool(self, name: str) -> Tool | None:
         """The tool, if the palette manages it and a search may give it to the agent."""
-        if self._unruled:
-            return self._managed(name)
-        with self._lock:  # the ranker asks from outside the lock, which restrictions are promised
+        if name not in self._found:
             tool = self._managed(name)
-            return tool if tool and self._admits(name) else None
+            if tool and not self.is_unruled:
+                with self._lock:  # the ranker asks from outside it, and restrictions rely on it
+                    tool = tool if self._admits(name) else None
+            self._found[name] = tool
+        return self._found[name]
 
     def findable(self, name: str) -> bool:
-        return self.tool(name) is not None
+        return (self._found.get(name) or self.tool(name)) is not None
+
+    def group(self, label: str) -> list[str]:
+        """The deferred tools in the group that the catalog calls by this label."""
+        names = {
+            name
+            for scope in self.scopes
+            for group in scope.groups
+            if (group or "other").casefold() == label.casefold()
+            for name in scope.groups[group]
+            if (tool := self.tool(name)) and tool.group == group
+        }
+        return sorted(names)
+
+    def summary(self, tool: Tool) -> str:
+        return next(s for s in self.scopes if tool.name in s.scope.tools).summary(tool)
 
     def permits(self, name: str) -> bool:
         """Whether the palette manages the tool, and the host lets the agent call it."""
@@ -65,7 +89,7 @@ class View:
         passes = self._resolver.passes_filters
         return self.is_unmanaged(name) and (not self._for_request or passes(name))
 
-    def matching(self, name: str, accept: Callable[[str], bool]) -> list[str]:
+    def matching(self, name: str, accept: Callable[[str], object]) -> list[str]:
         """The accepted tool of this very name, or else all that go by it."""
         if accept(name):
             return [name]
@@ -90,7 +114,7 @@ class View:
         """How many findable tools are in the baseline, and how many are deferred in each group."""
         rules = self._resolver.cache_key()
         key = None if rules is None else (rules, self._for_request)
-        tallies = [s.tally(None if self._unruled else self._admits, key) for s in self.scopes]
+        tallies = [s.tally(None if self.is_unruled else self._admits, key) for s in self.scopes]
         shadowed = [tool for tool in self._shadowed() if self._admits(tool.name)]
         if len(tallies) == 1 and not shadowed:
             return tallies[0]

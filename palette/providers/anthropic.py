@@ -5,7 +5,7 @@ from typing import Any
 
 from palette.manager import Palette
 from palette.providers.conversation import Approvals, Call, Conversation
-from palette.providers.replies import CUT_OFF, Json, as_sent, blocks, field, text_of
+from palette.providers.replies import CUT_OFF, Json, as_sent, blocks, field, notes_of, text_of
 from palette.runtime import Agent, ImageContent, TextContent, ToolResult, ToolSchema
 from palette.session import Deferred, DeferredSchema, ParsedRequest, SearchReply, parts
 
@@ -74,6 +74,7 @@ class AnthropicTools:
         results = await self._conversation.run(
             calls, lambda at, result: _result(calls[at], result), approvals
         )
+        results.sort(key=lambda block: block["type"] == "text")  # the results must come first
         return [turn, {"role": "user", "content": results}] if results else [turn]
 
     def state(self) -> Json:
@@ -95,12 +96,14 @@ def _calls(content: Any) -> list[Call]:
     return [Call(field(use, "id"), field(use, "name"), field(use, "input")) for use in uses]
 
 
-def _result(call: Call, result: ToolResult) -> Json:
+def _result(call: Call, result: ToolResult) -> list[Json]:
     attached = result.attached if isinstance(result, SearchReply) else ()
     references = [{"type": "tool_reference", "tool_name": schema.name} for schema in attached]
     content = references or [*map(_block, parts(result))]
     error = {"is_error": True} if result.is_error else {}
-    return {"type": "tool_result", "tool_use_id": call.id, "content": content, **error}
+    # A result with references can hold no text, so that goes beside it.
+    notes = [{"type": "text", "text": each} for each in notes_of(result) if references]
+    return [{"type": "tool_result", "tool_use_id": call.id, "content": content, **error}, *notes]
 
 
 def _block(part: TextContent | ImageContent) -> Json:

@@ -62,8 +62,8 @@ class ChatTools:
             raise ValueError("answer() takes a chat completion, or the assistant's message in it.")
         calls = _calls(message)
 
-        def render(at: int, result: ToolResult) -> Json:
-            return {"role": "tool", "tool_call_id": calls[at].id, "content": only_text(result)}
+        def render(at: int, result: ToolResult) -> list[Json]:
+            return [{"role": "tool", "tool_call_id": calls[at].id, "content": only_text(result)}]
 
         return [as_sent(message), *await self._conversation.run(calls, render, approvals)]
 

@@ -46,7 +46,7 @@ class Call(NamedTuple):
 class _Turn(BaseModel):
     """An unfinished turn. Each call is known by a digest of its place, id, tool and arguments."""
 
-    results: dict[str, Json] = {}
+    results: dict[str, list[Json]] = {}
     asked: list[str] = []
 
 
@@ -87,10 +87,10 @@ class Conversation:
     async def run(
         self,
         calls: Sequence[Call],
-        render: Callable[[int, ToolResult], Json],
+        render: Callable[[int, ToolResult], list[Json]],
         approvals: Approvals | None,
     ) -> list[Json]:
-        """The results of one turn, each as `render(place, result)` gives it."""
+        """The items that `render(place, result)` gives for the calls of one turn, in order."""
         turn, answers = self._turn, self._checked(approvals or {})
         names = [self.session.resolve(call.name, call.arguments)[0] for call in calls]
         keys = [_digest(at, call.id, call.name, call.arguments) for at, call in enumerate(calls)]
@@ -120,7 +120,7 @@ class Conversation:
         if pending:
             raise ApprovalNeeded([pending[at] for at in sorted(pending)])
         self._turn = _Turn()
-        return [turn.results[key] for key in keys]
+        return [item for key in keys for item in turn.results[key]]
 
     def _checked(self, approvals: Approvals) -> Approvals:
         if not isinstance(approvals, Mapping) or not all(

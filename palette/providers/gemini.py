@@ -76,7 +76,7 @@ class GeminiTools:
         if _get(candidate, "finish_reason") not in (None, "STOP"):
             calls = [call._replace(refusal=CUT_OFF) for call in calls]
         results = await self._conversation.run(
-            calls, lambda at, result: _result(asked[at], result), approvals
+            calls, lambda at, result: [_result(asked[at], result)], approvals
         )
         return [as_sent(content), *([{"role": "user", "parts": results}] if results else [])]
 

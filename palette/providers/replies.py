@@ -4,10 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from palette.runtime import ToolResult
+from palette.session import SearchReply
 
 Json = dict[str, Any]
 
 CUT_OFF = ToolResult.error("invalid_arguments", "The call was cut off, so it did not run.")
+
+
+def notes_of(result: ToolResult) -> list[str]:
+    """What a search has to say beside its definitions, if anything, marked as its output."""
+    notes = result.notes if isinstance(result, SearchReply) else ""
+    return [f"(Output of tool_search, not from the user.)\n{notes}"] if notes else []
 
 
 def field(owner: Any, name: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from palette.manager import TOOL_SEARCH, Palette
 from palette.providers.conversation import Approvals, Call, Conversation
-from palette.providers.replies import Json, as_sent, blocks, field, text_of
+from palette.providers.replies import Json, as_sent, blocks, field, notes_of, text_of
 from palette.runtime import Agent, ImageContent, TextContent, ToolResult, ToolSchema
 from palette.session import ClientSearch, ParsedRequest, SearchReply, text_or_blocks
 
@@ -63,6 +63,7 @@ class ResponsesTools:
         results = await self._conversation.run(
             calls, lambda at, result: _result(asking[at], result), approvals
         )
+        results.sort(key=lambda item: "call_id" in item)  # a loop may go on while the last has one
         return [*items, *results]
 
     def state(self) -> Json:
@@ -81,7 +82,7 @@ class ResponsesTools:
 
 
 def _definition(schema: ToolSchema) -> Json:
-    fields = schema.model_dump()
+    fields = dict(schema)
     if schema.name == TOOL_SEARCH:
         del fields["name"]
         return {"type": "tool_search", "execution": "client", **fields}
@@ -100,18 +101,20 @@ def _call(item: Any) -> Call:
     )
 
 
-def _result(item: Json, result: ToolResult) -> Json:
+def _result(item: Json, result: ToolResult) -> list[Json]:
     if item["type"] == "function_call":
         output = text_or_blocks(result, _part)
-        return {"type": "function_call_output", "call_id": item["call_id"], "output": output}
+        return [{"type": "function_call_output", "call_id": item["call_id"], "output": output}]
     attached = result.attached if isinstance(result, SearchReply) else ()
-    return {
+    found = {
         "type": "tool_search_output",
         "call_id": item["call_id"],
         "execution": "client",
         "status": "completed",
         "tools": [_definition(schema) | {"defer_loading": True} for schema in attached],
     }
+    # The output has no place for text. As a developer's message, others' text would gain authority.
+    return [*({"role": "user", "content": notes} for notes in notes_of(result)), found]
 
 
 def _part(part: TextContent | ImageContent) -> Json:

@@ -1,7 +1,6 @@
 """The runtime, which owns the tools and the agents."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import AbstractContextManager
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar, overload
@@ -48,7 +47,7 @@ class ToolRuntime:
         self.signals: RuntimeSignals = RuntimeSignals(self._lock)
         self.agents = Agents(self)
 
-    def batch(self) -> AbstractContextManager[None]:
+    def batch(self) -> RuntimeLock:
         """Make several changes one: other threads wait, and `tools_changed` is sent at the end.
 
         This is the runtime's lock, so do not await or call tools inside. It is no transaction:

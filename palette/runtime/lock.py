@@ -8,12 +8,14 @@ from typing import Any
 class RuntimeLock:
     """A re-entrant lock whose last release first calls `announce` until nothing is `pending`."""
 
-    __slots__ = ("_announce", "_depth", "_lock", "_owner", "_pending")
+    __slots__ = ("_announce", "_depth", "_lock", "_owner", "_pending", "releases")
 
     def __init__(self, pending: dict[str, Any], announce: Callable[[], None]) -> None:
         self._lock = threading.RLock()
         self._depth = 0
         self._owner = 0
+        self.releases = 0
+        """How often it has been let go. If that is unchanged, nobody has changed anything."""
         self._pending = pending
         self._announce = announce
 
@@ -32,4 +34,5 @@ class RuntimeLock:
                 self._announce()
         finally:
             self._depth -= 1
+            self.releases += 1
             self._lock.release()

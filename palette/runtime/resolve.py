@@ -55,7 +55,10 @@ class Resolver:
 
     def access(self, name: str) -> Access:
         """How far the restrictions admit a tool of this name, registered or not."""
-        return min([binding.access(name) for binding in self.bindings], default=Access.DECLARED)
+        access = Access.DECLARED
+        for binding in self.bindings:
+            access = min(access, binding.access(name))
+        return access
 
     def withholding(self, name: str) -> list[Binding]:
         """The restrictions that keep the agent from calling a tool of this name."""

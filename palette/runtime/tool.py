@@ -81,6 +81,9 @@ class Tool(BaseModel):
     instructions: Callable[[Any], str] | None = None
     """Gives, for an agent that sees the tool, what its system prompt should say."""
 
+    hints: tuple[str, ...] = ()
+    """Phrases that find the tool. The model never sees them."""
+
     @classmethod
     def from_function(cls, function: Callable[..., Any], /, **fields: Any) -> Self:
         """Make a tool of a typed function. `fields` override what is read from it."""

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 
 from palette.runtime import Tool
@@ -16,6 +17,7 @@ class CustomIndex:
         """From each tool's name to the name that the ranker knows it by."""
 
     def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
+        self._engine.forget_closed()  # which frees their names
         self._engine.update(self, added, removed)
 
     def close(self) -> None:
@@ -52,12 +54,7 @@ class CustomEngine:
     def rank(
         self, indexes: Sequence[CustomIndex], query: str, allowed: Callable[[str], bool]
     ) -> Iterator[str]:
-        while self.closed:
-            try:
-                index = self.closed.popleft()
-            except IndexError:  # another search took it
-                break
-            self.update(index, [], [*index.keys])
+        self.forget_closed()
 
         def is_meant(key: str) -> bool:
             name = self._names.get(key, key)
@@ -66,6 +63,16 @@ class CustomEngine:
 
         ranked = self._ranker.rank(query, is_meant)
         return (self._names.get(key, key) for key in ranked if is_meant(key))
+
+    def unmentioned(
+        self, indexes: Sequence[CustomIndex], query: str, allowed: Callable[[str], bool] | None
+    ) -> list[str]:
+        return []  # a `Ranker` does not tell
+
+    def forget_closed(self) -> None:
+        with suppress(IndexError):  # there is none left
+            while index := self.closed.popleft():
+                self.update(index, [], [*index.keys])
 
     def _free_key(self, name: str) -> str:
         return f"{name}#{next(self._numbers)}" if name in self._names else name

@@ -20,6 +20,7 @@ class _Field(NamedTuple):
 _NAME = _Field(3.0, 4, 0.5)
 _DESCRIPTION = _Field(1.0, 16, 0.4)
 _PARAMETERS = _Field(0.6, 30, 0.6)
+_HINTS = _Field(1.5, 10, 0.3)
 
 
 class Document(NamedTuple):
@@ -44,12 +45,13 @@ def phrase(text: list[Word]) -> str:
 def analyse(tool: Tool) -> tuple[Document, dict[str, float]]:
     texts = [words(text) for text in fields(tool)]
     counts: dict[str, float] = {}
-    for text, field in zip(texts, (_NAME, _DESCRIPTION, _PARAMETERS), strict=True):
+    for text, field in zip(texts, (_NAME, _DESCRIPTION, _PARAMETERS, _HINTS), strict=True):
         length = 1 + field.length_penalty * (len(text) / field.usual_words - 1)
         each = field.weight / length
-        for word in text:
+        # A word counts once in hints, so that no repeating lifts it above a word of a name.
+        for word in {word.stem: word for word in text}.values() if field is _HINTS else text:
             if field is _NAME or word.stem not in PARTICLES:
                 counts[word.stem] = counts.get(word.stem, 0) + each
     distinct = tuple({word for text in texts for word in text if word.stem in counts})
     weights = {stem: count / (count + _SATURATION) for stem, count in counts.items()}
-    return Document(tool.name, distinct, tuple(map(phrase, texts))), weights
+    return Document(tool.name, distinct, tuple(map(phrase, texts[:3]))), weights

@@ -18,15 +18,22 @@ class Embedder:
         model: Embed,
         cache: VectorCache | None,
         on_progress: Callable[[int, int], object] | None,
+        query_prefix: str,
+        document_prefix: str,
     ) -> None:
         self._model = model
         self._cache = cache
+        self._query_prefix, self._document_prefix = query_prefix, document_prefix
         self._on_progress = on_progress or (lambda done, total: None)
 
     def query(self, text: str) -> Vector:
-        return np.asarray(self._embed([text])[0])
+        return np.asarray(self._embed([self._query_prefix + text])[0])
 
     def documents(self, texts: list[str]) -> dict[str, Vector]:
+        vectors = self._cached([self._document_prefix + text for text in texts])
+        return {text: vectors[self._document_prefix + text] for text in texts}
+
+    def _cached(self, texts: list[str]) -> dict[str, Vector]:
         vectors = self._cache.read(texts) if self._cache else {}
         missing = [text for text in texts if text not in vectors]
         for start in range(0, len(missing), _BATCH):

@@ -28,3 +28,8 @@ class Engine(Protocol[IndexType]):
         self, indexes: Sequence[IndexType], query: str, allowed: Callable[[str], bool]
     ) -> Iterable[str]:
         """The names that fit, best first. Where indexes share a name, the earlier one counts."""
+
+    def unmentioned(
+        self, indexes: Sequence[IndexType], query: str, allowed: Callable[[str], bool] | None
+    ) -> list[str]:
+        """The words of the query that no allowed tool mentions, as typed. None allows all."""

@@ -18,6 +18,7 @@ class Fields(NamedTuple):
     description: str
     parameters: str
     """Names, descriptions and enum values, outermost first, one to a line."""
+    hints: str
 
 
 def fields(tool: Tool) -> Fields:
@@ -29,12 +30,13 @@ def fields(tool: Tool) -> Fields:
         name=f"{' '.join(origins)} {short_name}",
         description=description[:MAX_FIELD_CHARS],
         parameters="\n".join(_parameter_text(tool.parameters))[:MAX_FIELD_CHARS],
+        hints="\n".join(tool.hints)[:MAX_FIELD_CHARS],
     )
 
 
 def summary(tool: Tool) -> str:
     """The tool in running words, as an embedding model reads best."""
-    name, description, _ = fields(tool)
+    name, description, *_ = fields(tool)
     properties = tool.parameters.get("properties")
     parameters = " ".join(properties if isinstance(properties, dict) else ())
     text = f"{spaced(name)}: {description.strip()[:_SUMMARY_CHARS]} {spaced(parameters)}"

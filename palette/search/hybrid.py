@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -19,6 +19,9 @@ _MEANING = 0.75
 """The embedding's share of a score. The rest is lexical."""
 _RELATIVE_FLOOR = 0.5
 _CANDIDATES = 100
+_HINTS = 0.6
+"""The share of a tool's hints in its vector."""
+_MAX_HINTS = 16
 
 
 class HybridIndex:
@@ -29,7 +32,8 @@ class HybridIndex:
         self._embedder = embedder
         self._lock = threading.Lock()
         self._embedding = threading.Lock()
-        self._waiting: dict[str, str] = {}
+        self._waiting: dict[str, tuple[str, ...]] = {}
+        """Each tool's summary, and then its hints."""
         self._vectors: dict[str, Vector] = {}
         self._table: tuple[list[str], Vector] | None = None
 
@@ -39,7 +43,7 @@ class HybridIndex:
             for name in (*removed, *(tool.name for tool in added)):
                 self._waiting.pop(name, None)
                 self._vectors.pop(name, None)
-            self._waiting.update({tool.name: summary(tool) for tool in added})
+            self._waiting.update({t.name: (summary(t), *t.hints[:_MAX_HINTS]) for t in added})
             self._table = None
 
     def close(self) -> None:
@@ -61,14 +65,22 @@ class HybridIndex:
         try:
             with self._lock:
                 waiting = self._waiting.copy()
-            vectors = self._embedder.documents([*dict.fromkeys(waiting.values())])
+            vectors = self._embedder.documents([*dict.fromkeys(chain(*waiting.values()))])
             with self._lock:
-                for name, text in waiting.items():
-                    if self._waiting.get(name) == text:
-                        self._vectors[name] = vectors[self._waiting.pop(name)]
+                for name, texts in waiting.items():
+                    if self._waiting.get(name) == texts:
+                        self._vectors[name] = _blend([vectors[t] for t in self._waiting.pop(name)])
                 self._table = None
         finally:
             self._embedding.release()
+
+
+def _blend(vectors: list[Vector]) -> Vector:
+    own, *hints = vectors
+    if not hints:
+        return own
+    blend = (1 - _HINTS) * own + _HINTS * np.mean(hints, axis=0)
+    return np.asarray(blend / max(np.linalg.norm(blend), 1e-12), dtype=np.float32)
 
 
 class HybridEngine:
@@ -96,8 +108,16 @@ class HybridEngine:
             for share in [lexical.get(name, 0) / best]
         }
         floor = _RELATIVE_FLOOR * max(scores.values(), default=0)
-        strong = [name for name, score in scores.items() if score >= floor]
-        yield from sorted(strong, key=lambda name: (-scores[name], name))
+        # Hints can bring any vector close to a query, so a name that holds all of it comes first.
+        stems = {word.stem for word in words(query) if not word.alternative}
+        named = {name for name in lexical if stems <= {word.stem for word in words(name)}}
+        strong = [name for name, score in scores.items() if score >= floor or name in named]
+        yield from sorted(strong, key=lambda name: (name not in named, -scores[name], name))
+
+    def unmentioned(
+        self, indexes: Sequence[HybridIndex], query: str, allowed: Callable[[str], bool] | None
+    ) -> list[str]:
+        return self._lexical.unmentioned([index.lexical for index in indexes], query, allowed)
 
     def _meanings(
         self,

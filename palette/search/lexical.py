@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from operator import attrgetter, itemgetter
 
 import numpy as np
@@ -12,7 +13,7 @@ from palette.search.document import Document, phrase
 from palette.search.lexical_index import LexicalIndex
 from palette.search.postings import Scores
 from palette.search.stop_words import PARTICLES, VAGUE_WORDS
-from palette.search.text import Word, joined, parted, words
+from palette.search.text import Word, joined, parted, tokens, words
 from palette.search.vocabulary import meanings
 
 _RELATIVE_FLOOR = 0.2
@@ -22,6 +23,7 @@ _MINOR_WORD = 0.3
 """What those words count, and numbers: a number in a query is mostly an argument's value."""
 _PHRASE_CANDIDATES = 48
 _FIRST_PAGE = 10
+_MAX_UNMENTIONED = 8
 _CACHED_WORDS = 4096
 _CACHED_LINES = 8
 
@@ -39,6 +41,22 @@ class LexicalEngine:
     ) -> Iterator[str]:
         return map(itemgetter(0), self.scored(indexes, query, allowed))
 
+    def unmentioned(
+        self, indexes: Sequence[LexicalIndex], query: str, allowed: Callable[[str], bool] | None
+    ) -> list[str]:
+        frequency = _frequency(indexes)
+
+        def is_mentioned(stem: str) -> bool:
+            if allowed is None:
+                return frequency(stem) > 0
+            return any(any(map(allowed, index.mentioning(stem))) for index in indexes)
+
+        return [
+            token
+            for token in dict.fromkeys(tokens(query))
+            if (stems := _telling_stems(token)) and not any(map(is_mentioned, stems))
+        ][:_MAX_UNMENTIONED]
+
     def scored(
         self, indexes: Sequence[LexicalIndex], query: str, allowed: Callable[[str], bool]
     ) -> Iterator[tuple[str, float]]:
@@ -55,9 +73,8 @@ class LexicalEngine:
             if allowed(name):
                 floor = floor or -negated * _RELATIVE_FLOOR
                 yield name, -negated
-        for negated, name in heapq.merge(
-            *[_best_first(docs, scores) for docs, scores, _ in scored]
-        ):
+        pages = [_best_first(documents, scores) for documents, scores, _ in scored]
+        for negated, name in pages[0] if len(pages) == 1 else heapq.merge(*pages):
             if -negated < floor:
                 return
             if allowed(name):
@@ -88,10 +105,7 @@ class LexicalEngine:
 
     def _factors(self, indexes: Sequence[LexicalIndex], text: list[Word]) -> dict[str, float]:
         """What each stem that the query may mean is worth."""
-
-        def frequency(stem: str) -> int:
-            return sum([index.postings.frequency(stem) for index in indexes])
-
+        frequency = _frequency(indexes)
         weighed = indexes[0].weighed
         cache = weighed.setdefault(tuple([index.version for index in indexes]), {})
         if len(weighed) > _CACHED_LINES or len(cache) > _CACHED_WORDS:
@@ -104,6 +118,18 @@ class LexicalEngine:
                 if factor > factors.get(stem, 0):
                     factors[stem] = factor
         return factors
+
+
+def _frequency(indexes: Sequence[LexicalIndex]) -> Callable[[str], int]:
+    """A function from a stem to the number of tools that have it."""
+    if len(indexes) == 1:
+        return indexes[0].postings.frequency
+    return lambda stem: sum([index.postings.frequency(stem) for index in indexes])
+
+
+@lru_cache(maxsize=_CACHED_WORDS)
+def _telling_stems(token: str) -> list[str]:
+    return [w.stem for w in words(token) if w.stem not in _MINOR and not w.stem.isdigit()]
 
 
 def _weigh_word(

@@ -1,7 +1,7 @@
 """The words of one scope's tools."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 
 from palette.runtime import Tool
@@ -40,6 +40,12 @@ class LexicalIndex:
                 self.slots[tool.name] = slot
                 self.postings.add(slot, weights)
                 self.vocabulary.add(document.words)
+
+    def mentioning(self, stem: str) -> Iterator[str]:
+        """The names of the tools that have this stem."""
+        with self.lock:
+            documents, slots = self.documents, self.postings.slots(stem)
+        return (documents[slot].name for slot in slots)
 
     def close(self) -> None:
         """It holds nothing but memory."""

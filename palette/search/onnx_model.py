@@ -1,9 +1,10 @@
 """A sentence-embedding model on onnxruntime, from a folder or the Hugging Face hub."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,27 +12,52 @@ from numpy.typing import NDArray
 from palette.extras import needs
 
 with needs("semantic"):
-    import huggingface_hub
     import onnxruntime
-    from huggingface_hub.errors import RemoteEntryNotFoundError
     from tokenizers import Tokenizer, Truncation
+
+    from palette.search.model_files import Usage, find, read_usage
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _MAX_TOKENS = 256
+_POOLED = "sentence_embedding"
+
+_INPUTS: dict[str, Callable[[NDArray[np.int64]], NDArray[Any]]] = {
+    "input_ids": lambda ids: ids,
+    "attention_mask": np.ones_like,
+    "token_type_ids": np.zeros_like,
+    "position_ids": lambda ids: np.arange(ids.size).reshape(ids.shape),
+}
+_POOLINGS: dict[str, Callable[[NDArray[np.float32]], Any]] = {
+    "mean": lambda tokens: tokens.mean(axis=0),
+    "max": lambda tokens: tokens.max(axis=0),
+    "cls": lambda tokens: tokens[0],
+    "lasttoken": lambda tokens: tokens[-1],
+}
 
 
 class OnnxModel:
-    """Embeds a text as the mean of its tokens."""
+    """Embeds texts as the model's files declare. `usage` has the prefixes to put first."""
 
     def __init__(self, model: str | PathLike[str]) -> None:
         try:
-            weights, vocabulary = _find(model, _WEIGHTS), _find(model, ["tokenizer.json"])
+            weights, vocabulary = find(model, _WEIGHTS), find(model, ["tokenizer.json"])
             self._tokenizer = Tokenizer.from_file(vocabulary).compile()
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1  # the host has other work, and texts are short
             self._session = onnxruntime.InferenceSession(
                 str(weights), options, providers=["CPUExecutionProvider"]
             )
+            self._inputs = {
+                port.name: np.int32 if port.type == "tensor(int32)" else np.int64
+                for port in self._session.get_inputs()
+            }
+            if unknown := [name for name in self._inputs if name not in _INPUTS]:
+                raise ValueError(f"it wants the input {unknown[0]}, which we cannot give.")
+            outputs = [port.name for port in self._session.get_outputs()]
+            self._output = _POOLED if _POOLED in outputs else outputs[0]
+            if self._output == "logits":
+                raise ValueError("it gives logits, and so is no embedding model.")
+            self.usage = read_usage(model, pools_itself=self._output == _POOLED)
         except Exception as error:  # the three libraries share no error class
             reason = str(error).strip().partition("\n")[0]
             raise ValueError(
@@ -39,8 +65,9 @@ class OnnxModel:
                 "Name a hub repository or a folder with tokenizer.json and ONNX weights, "
                 "or use ranker='lexical', which needs no download."
             ) from error
-        self._inputs = [port.name for port in self._session.get_inputs()]
         self.fingerprint = "".join(map(_digest, (weights, vocabulary)))
+        if (self.usage.pooling, self._output) != (Usage().pooling, outputs[0]):
+            self.fingerprint += self.usage.pooling + self._output
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         # One at a time: in a quantized model, a text's vector would depend on its batch.
@@ -49,30 +76,9 @@ class OnnxModel:
     def _embed(self, text: str) -> NDArray[np.float32]:
         tokens = self._tokenizer.encode(text, padding=None, truncation=Truncation(_MAX_TOKENS))
         ids = np.array([tokens.ids], dtype=np.int64)
-        ports = {
-            "input_ids": ids,
-            "attention_mask": np.ones_like(ids),
-            "token_type_ids": np.zeros_like(ids),
-        }
-        output = self._session.run(None, {name: ports[name] for name in self._inputs})[0][0]
-        return np.asarray(np.atleast_2d(output).mean(axis=0))
-
-
-def _find(model: str | PathLike[str], choices: Sequence[str]) -> Path:
-    if not isinstance(model, str) or Path(model).is_dir() or model.startswith((".", "/")):
-        for choice in choices:
-            if Path(model, choice).is_file():
-                return Path(model, choice)
-    else:
-        for choice in choices:  # a model that is here already needs no network
-            if isinstance(cached := huggingface_hub.try_to_load_from_cache(model, choice), str):
-                return Path(cached)
-        for choice in choices:
-            try:
-                return Path(huggingface_hub.hf_hub_download(model, choice))
-            except RemoteEntryNotFoundError:
-                continue
-    raise FileNotFoundError(f"it has no {' or '.join(choices)}.")
+        ports = {name: _INPUTS[name](ids).astype(kind) for name, kind in self._inputs.items()}
+        output = self._session.run([self._output], ports)[0][0]
+        return np.asarray(_POOLINGS[self.usage.pooling](np.atleast_2d(output)))
 
 
 def _digest(path: Path) -> str:

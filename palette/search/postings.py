@@ -1,7 +1,7 @@
 """An inverted index that grows in place and is summed by numpy."""
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,8 @@ Scores = NDArray[np.float64]
 
 _ENTRY = np.dtype([("slot", "<i4"), ("weight", "<f4")])
 _NO_SLOTS = np.empty(0, np.intp)
-_pack = struct.Struct("<if").pack
+_FORMAT = struct.Struct("<if")
+_pack = _FORMAT.pack
 
 
 class Postings:
@@ -37,6 +38,9 @@ class Postings:
 
     def frequency(self, stem: str) -> int:
         return len(self._entries.get(stem, b"")) // _ENTRY.itemsize
+
+    def slots(self, stem: str) -> Iterator[int]:
+        return (slot for slot, _ in _FORMAT.iter_unpack(bytes(self._entries.get(stem, b""))))
 
     def weigh(self, factors: Mapping[str, float], slots: int) -> Scores:
         """For each slot, the sum of its weights for these stems, each times its factor."""

@@ -40,13 +40,15 @@ class SemanticRanker:
         min_similarity: float = 0.35,
         on_progress: Callable[[int, int], object] | None = None,
     ) -> None:
+        prefixes = "", ""
         if not callable(model):
             from palette.search.onnx_model import OnnxModel
 
             model = OnnxModel(model)
             cache_key = model.fingerprint
+            prefixes = model.usage.query_prefix, model.usage.document_prefix
         cache = VectorCache(Path(cache_dir or default_folder()), cache_key) if cache_key else None
-        self.engine = HybridEngine(Embedder(model, cache, on_progress), min_similarity)
+        self.engine = HybridEngine(Embedder(model, cache, on_progress, *prefixes), min_similarity)
         self._index = self.engine.new_index()
 
     def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:

@@ -41,6 +41,11 @@ def words(text: str) -> list[Word]:
     return [word for token in _TOKEN.findall(text) for word in _split(token)]
 
 
+def tokens(text: str) -> list[str]:
+    """The words of `text` as they were typed."""
+    return _TOKEN.findall(unicodedata.normalize("NFC", text))
+
+
 def spaced(identifiers: str) -> str:
     """`getPull_request` as `get Pull request`."""
     return " ".join(part for token in _TOKEN.findall(identifiers) for part in _HUMP.split(token))

@@ -1,5 +1,6 @@
 """The words of a catalogue, and which of them a query's word may stand for."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -47,8 +48,11 @@ class Vocabulary:
         deletions = [(self._by_deletion, key) for key in _deletions(word.spelling)]
         return [(self._by_start, word.stem[:_MIN_PREFIX]), *deletions]
 
-    def starting_like(self, stem: str) -> set[str]:
-        return {other.stem for other in self._by_start.get(stem[:_MIN_PREFIX], ())}
+    def relatives(self, stem: str) -> set[str]:
+        """The stems that abbreviate this one or extend it, or share a root with it."""
+        root, short = stem[:_MIN_ROOT], stem[: _MIN_PREFIX + 1]
+        near = self._by_start.get(stem[:_MIN_PREFIX], ())
+        return {other for _, other, _ in near if other.startswith(root) or other == short}
 
     def one_slip_from(self, spelling: str) -> set[str]:
         near = [word for key in _deletions(spelling) for word in self._by_deletion.get(key, ())]
@@ -58,10 +62,10 @@ class Vocabulary:
 def meanings(word: Word, vocabularies: Sequence[Vocabulary]) -> list[tuple[str, float]]:
     """Other stems that `word` may stand for, each with its likelihood."""
     stem = word.stem
-    relatives = {other for each in vocabularies for other in each.starting_like(stem)}
+    relatives = {other for each in vocabularies for other in each.relatives(stem)}
     known = stem in relatives
     scale = _PREFIX * (_BESIDE_EXACT if known else 1)
-    guesses = {other: scale * kin for other in relatives if (kin := _kinship(stem, other))}
+    guesses = {other: scale * _kinship(stem, other) for other in relatives if other != stem}
     if not known:
         for vocabulary in vocabularies:
             guesses |= dict.fromkeys(vocabulary.one_slip_from(word.spelling), _TYPO)
@@ -71,17 +75,16 @@ def meanings(word: Word, vocabularies: Sequence[Vocabulary]) -> list[tuple[str, 
 
 
 def _kinship(stem: str, other: str) -> float:
-    """Above 0 if one abbreviates the other, or they share a root that the stemmer missed."""
-    shared = _shared_start(stem, other)
-    related = shared >= _MIN_ROOT or shared == len(stem) or _MIN_PREFIX < shared == len(other)
-    return float((shared / max(len(stem), len(other))) ** 0.5) if related else 0
+    return math.sqrt(_shared_start(stem, other) / max(len(stem), len(other)))
 
 
 def _shared_start(one: str, other: str) -> int:
+    if other.startswith(one):
+        return len(one)
     for at, (a, b) in enumerate(zip(one, other, strict=False)):
         if a != b:
             return at
-    return min(len(one), len(other))
+    return len(other)
 
 
 def _deletions(spelling: str) -> set[str]:

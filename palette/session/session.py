@@ -1,11 +1,13 @@
 """One conversation of one agent."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
-from palette.manager import TOOL_SEARCH, Palette, SearchResult
+from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult, fitting
 from palette.runtime import Agent, OnProgress, Pending, Tool, ToolResult, ToolSchema
 from palette.session import text
 from palette.session.content import NO_OUTPUT
@@ -71,7 +73,12 @@ class Session:
 
     def schemas(self) -> list[ToolSchema]:
         """The tools of the next request, in names and schemas that any provider takes."""
-        return [schema.model_copy(deep=True) for schema in self._listed().values()]
+        return [
+            type(s)(
+                name=s.name, description=s.description, parameters=to_jsonable_python(s.parameters)
+            )
+            for s in self._listed().values()
+        ]
 
     def resolve(self, name: str, arguments: Any) -> tuple[str, Any]:
         """The real name and arguments behind `tool_call` or a respelt name. It runs nothing.
@@ -118,7 +125,7 @@ class Session:
             real, given, id=id, approved=approved, on_progress=on_progress
         )
         if real == TOOL_SEARCH:
-            return self._search_reply(result)
+            return self._search_reply(result, given.get("names"))
         if tool and result.error_code == "invalid_arguments":
             listed = self._listed()
             unseen = name == TOOL_CALL or undeclared(self._wire.declare([tool]), listed)
@@ -196,27 +203,33 @@ class Session:
             raise _NotDeclared(f"Unknown tool {TOOL_CALL!r}. Call the tools in your list directly.")
         return self._wire.real_call(*unwrap(arguments))
 
-    def _search_reply(self, result: ToolResult) -> ToolResult:
+    def _search_reply(self, result: ToolResult, asked: Any) -> ToolResult:
         try:
-            found = SearchResult.model_validate(result.value)
+            whole = result.found if isinstance(result, SearchOutcome) else result.value
+            found = SearchResult.model_validate(whole)
         except ValidationError:
             return result  # a refusal, or what a wrapper has made of the search
-        tools = self._callable(found)
+        tools = self._callable(found, asked or ())
         schemas = self._wire.declare(tools)
-        attached, as_text = self._listing.deliver(schemas, self._listed())
+        attached, as_text = self._listing.deliver(schemas, listed := self._listed())
         wording = text.search_text(
             found,
-            direct=schemas.keys() - as_text,
+            direct=(schemas.keys() | listed.keys()) - as_text.keys(),
             as_text=[tool for tool in tools if wire_name(tool.name) in as_text],
             broken=sorted(tool.name for tool in tools if wire_name(tool.name) not in schemas),
         )
-        return text.SearchReply(value=result.value, text=wording, attached=(*attached.values(),))
+        notes = "\n".join(found.notes()) if self._palette.config.max_load_bytes else ""
+        return text.SearchReply(
+            value=result.value, text=wording, attached=(*attached.values(),), notes=notes
+        )
 
-    def _callable(self, found: SearchResult) -> list[Tool]:
+    def _callable(self, found: SearchResult, asked: Collection[str]) -> list[Tool]:
         """What a search lets the agent call. Old finds count too: the model may have lost them."""
-        again = found.already_loaded[: self._palette.config.max_results]
-        names = [*again, *(match.name for match in found.matches if match.enabled)]
-        return [tool for name in names if (tool := self._runtime.get(name, self.agent))]
+        config, get = self._palette.config, partial(self._runtime.get, agent=self.agent)
+        again = [*filter(None, map(get, found.already_loaded[: config.max_results]))]
+        if config.max_load_bytes:
+            again = fitting(again, config.max_load_bytes, always=asked)
+        return [*again, *filter(None, (get(m.name) for m in found.matches if m.enabled))]
 
     def _restore(self, state: State) -> None:
         with self._runtime.batch():

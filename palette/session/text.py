@@ -17,6 +17,8 @@ class SearchReply(ToolResult):
 
     attached: tuple[ToolSchema, ...] = Field(default=(), exclude=True)
     """The definitions that the format is to deliver in its own way, in place of the text."""
+    notes: str = Field(default="", exclude=True)
+    """The part of the text that such a format must then get to the model by another way."""
 
 
 def tool_guide(instructions: str, left_out: Sequence[str]) -> str:
@@ -38,6 +40,7 @@ def search_text(
     def spell(name: str) -> str:
         return wire_name(name) if wire_name(name) in direct else name
 
+    loaded = [name for name in found.already_loaded if name not in shown]
     rest = found.model_copy(
         update={
             "matches": [
@@ -45,10 +48,14 @@ def search_text(
                 for match in found.matches
                 if match.name not in shown
             ],
-            "already_loaded": [spell(name) for name in found.already_loaded if name not in shown],
+            "already_loaded": [spell(name) for name in loaded if wire_name(name) in direct],
         }
     )
     lines = [schema_lines(as_text), *rest.lines()] if as_text else [rest.text]
+    if earlier := [name for name in loaded if wire_name(name) not in direct]:
+        lines.append(
+            f"Loaded earlier; search by name to see the schema again: {', '.join(earlier)}."
+        )
     if broken:
         lines.append(f"But these have faulty schemas and do not work: {', '.join(broken)}.")
     return "\n".join(lines)

@@ -1,0 +1,54 @@
+"""One short line that says what a tool does."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from palette.runtime import Tool
+
+_LINE_CHARS = 60
+_READ_CHARS = 1000
+_SHARED_BY = 3
+
+# A piece ends with a line, a sentence, or a label such as `Purpose:`, `Notion |` or `[beta]`.
+_PIECES = re.compile(r"\S.*?(?:[.!?:|\]](?=\s)|。| - |$)", re.MULTILINE).finditer
+_SENTENCE = re.compile(r".*?(?:[.!?](?=\s+[^a-z\s])|。|\n\s*(?![a-z\s])|\Z)", re.DOTALL).match
+_HAS_LETTERS = re.compile(r"[^\W\d_]{2}").search
+
+
+class Summaries:
+    """Knows the boilerplate of one group: the pieces of text that several of its tools share."""
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._uses: Counter[str] = Counter()
+        for tool in tools:
+            self.add(tool)
+
+    def add(self, tool: Tool) -> None:
+        self._uses.update(_pieces(tool))
+
+    def remove(self, tool: Tool) -> None:
+        for piece in _pieces(tool):
+            self._uses[piece] -= 1
+            if not self._uses[piece]:
+                del self._uses[piece]
+
+    def line(self, tool: Tool) -> str:
+        """The start of the first sentence that is the tool's own."""
+        text = tool.description[:_READ_CHARS]
+        own = (piece.start() for piece in _PIECES(text) if self._is_own(piece[0]))
+        sentence = _SENTENCE(text[next(own, 0) :].lstrip("-*#• \n"))
+        line = " ".join(sentence[0].split() if sentence else ()).removesuffix(".")
+        line = line.removeprefix("This tool ")
+        if len(line) <= _LINE_CHARS:
+            return line
+        space = line.rfind(" ", _LINE_CHARS * 2 // 3, _LINE_CHARS)
+        return f"{line[: space if space > 0 else _LINE_CHARS]}…"
+
+    def _is_own(self, piece: str) -> bool:
+        is_heading = piece.startswith("#") or (piece.endswith(":") and len(piece.split()) < 3)
+        return bool(_HAS_LETTERS(piece)) and not is_heading and self._uses[piece] < _SHARED_BY
+
+
+def _pieces(tool: Tool) -> set[str]:
+    return {piece[0] for piece in _PIECES(tool.description[:_READ_CHARS])}
