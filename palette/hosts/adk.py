@@ -163,19 +163,22 @@ class _Proxy(BaseTool):
     async def _dispatch(self, outer: ToolContext, name: str, arguments: Any, id: Any) -> Any:
         """Have ADK make this call under its real name, with its plugins and callbacks."""
         is_outer, answer = id == outer.function_call_id, outer.tool_confirmation
-        event = await handle_function_call_list_async(
+        if name in self._part.own and self._part.own[name].is_long_running:
+            advice = "It must be in the list: name it in `keep`, or do not use `fixed`."
+            return {
+                "error": f"{name!r} is long-running, so only a direct call reaches it. {advice}"
+            }
+        event: Any = await handle_function_call_list_async(
             outer.get_invocation_context(),
             [types.FunctionCall(id=id, name=name, args=arguments)],
             {name: _Proxy(self._part, self._part.run.schema(name))},
             tool_confirmation_dict={id: answer} if answer and is_outer else None,
         )
-        if event is None:  # a long-running tool has not answered yet
-            return {"result": "It is running."}
         actions = event.actions
         if not is_outer and (
             actions.requested_tool_confirmations or actions.requested_auth_configs
         ):
-            raise PermissionError("it needs a confirmation")
+            return {"error": f"{name!r} needs a confirmation. Call the tool directly."}
         for key, value in actions:
             if isinstance(value, dict):
                 getattr(outer.actions, key).update(value)

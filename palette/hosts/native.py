@@ -37,11 +37,15 @@ class Framework:
             that it comes back to `Run.call` with the same id. It raises, or returns an error
             result, if the framework refuses or would pause.
         value_of: Gives the value, or an error result, in what either of those returns.
+        fatal: The exceptions from `dispatch` that end the run. They are raised after the program.
+        pauses: The exceptions by which one of its tools pauses the run.
     """
 
     run_tool: Callable[[ToolCall], Awaitable[Any]]
     dispatch: Callable[[ToolCall], Awaitable[Any]]
     value_of: Callable[[Any], Any]
+    fatal: tuple[type[Exception], ...] = ()
+    pauses: tuple[type[Exception], ...] = ()
 
 
 @dataclass
@@ -77,6 +81,8 @@ async def run_native(call: ToolCall) -> ToolResult:
         native = await framework.run_tool(call)
     except Exception as error:
         text = f"Tool {call.name!r} failed: {type(error).__name__}: {error}"
+        if isinstance(error, framework.pauses):
+            text += " It would pause the run, which a nested call cannot. Call the tool directly."
         return NativeResult(error_code="failed", text=text, exception=error)
     return NativeResult(**dict(_as_result(framework, native)), native=native)
 
@@ -85,13 +91,17 @@ async def take_detour(framework: Framework, detour: Detour) -> ToolResult:
     """The result of a program's call, once the framework's policy has had its say."""
     try:
         returned = await framework.dispatch(detour.call)
+    except framework.fatal:
+        raise
     except Exception as error:
-        if detour.result and detour.result.is_error and not isinstance(detour.result, NativeResult):
+        if detour.result and detour.result.is_error:
             return detour.result
         text = (
-            f"{detour.call.name!r} did not finish in the program ({type(error).__name__}: "
+            f"{detour.call.name!r} was refused in the program ({type(error).__name__}: "
             f"{error!s:.300}). If it needs approval, call the tool directly."
         )
+        if detour.result:
+            return ToolResult.error("failed", f"{detour.call.name!r} ran, but then: {error!s:.300}")
         return ToolResult.error("denied", text)
     final, ours = _as_result(framework, returned), detour.result
     # Ours has the structured value, but the framework's hooks may have reworded or redacted it.

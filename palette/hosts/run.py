@@ -15,6 +15,7 @@ from palette.runtime import (
     Agent,
     Handle,
     OnProgress,
+    Pending,
     Proceed,
     Restriction,
     Tool,
@@ -38,8 +39,8 @@ class Adapter:
         palette: The palette.
         fixed: Never change the tool list, and reach what a search finds through `tool_call`.
         setup: Called with each run's agent before its first step, to restrict or equip it.
-        parent: The agent, such as a tenant's, under which a run that no other run has started
-            goes. It may be a function of the run's context.
+        parent: The agent, such as a tenant's, to put runs under. It may be a function of the
+            run's context. A run that another starts goes under that one, which must be below it.
         pauses: The exceptions by which the framework pauses a run. See `ToolRuntime.pause_on`.
     """
 
@@ -78,7 +79,7 @@ class Run:
         agent: The run's agent.
 
     Raises:
-        ValueError: The parent is not alive, or a record is of an unknown version.
+        ValueError: The parent is not alive, or the run starts below another than its parent.
     """
 
     def __init__(
@@ -96,6 +97,7 @@ class Run:
         self._started_in = self._runtime.current_call
         self._offered: dict[str, tuple[Tool, Handle]] = {}
         self._withheld = _Withheld()
+        self._fatal: Exception | None = None
         self._detours: dict[str, Detour] = {}
         self._last = max(filter(_is_record, records), key=lambda r: r["revision"], default=None)
         self._revision: int = self._last["revision"] if self._last else 0
@@ -109,7 +111,7 @@ class Run:
                 self._runtime.pause_on(pause, agent)
 
         id = f"{name or 'run'}:{uuid4().hex[:12]}"
-        parent = (beside.agent.parent if beside else self._caller(enclosing)) or self._home(context)
+        parent = self._parent(beside.agent.parent if beside else self._caller(enclosing), context)
         self._runtime.agents.create(id, parent, context=context, setup=prepare)
         try:
             if adapter.setup:
@@ -130,11 +132,12 @@ class Run:
         A hidden tool has one too, as a search in the same turn may yet unlock it. That of an
         unknown name is empty.
         """
-        with self._runtime.batch():
-            found = self._runtime.resolver(self.agent).resolve(name) if self.agent.alive else None
-        if found is None:
-            return ToolSchema(name=name, description="", parameters={})
-        return found.tool.declaration()
+        tool = self._tool(name)
+        return tool.declaration() if tool else ToolSchema(name=name, description="", parameters={})
+
+    def knows(self, name: str) -> bool:
+        """Whether the runtime has a tool of this name in the run's scopes, hidden or not."""
+        return self._tool(name) is not None
 
     def offer(self, tools: Iterable[ToolSchema]) -> None:
         """From now on, the framework's own tools are these and no others."""
@@ -162,7 +165,7 @@ class Run:
         arguments: Any,
         framework: Framework,
         id: str | None = None,
-        approved: bool = False,
+        approved: bool | Pending = False,
         on_progress: OnProgress | None = None,
     ) -> ToolResult:
         """`Session.call`, with the way back into the framework.
@@ -174,9 +177,12 @@ class Run:
         try:
             if detour := self._detours.get(id or ""):
                 return await detour.finish(name, arguments)
-            return await self.session.call(name, arguments, id, approved, on_progress)
+            result = await self.session.call(name, arguments, id, approved, on_progress)
         finally:
             calling.reset(token)
+        if self._fatal:
+            raise self._fatal
+        return result
 
     def enter(self) -> ExitStack:
         """Make the runs that start from here on, in this task, children of this one.
@@ -208,6 +214,11 @@ class Run:
         """Dispose the agent, and with it the framework's tools."""
         self.agent.dispose()
 
+    def _tool(self, name: str) -> Tool | None:
+        with self._runtime.batch():
+            found = self._runtime.resolver(self.agent).resolve(name) if self.agent.alive else None
+        return found.tool if found else None
+
     def _caller(self, enclosing: "Run | None") -> Agent | None:
         caller = self._started_in.agent if self._started_in else None
         # Of a call through the runtime and those through frameworks, the innermost counts.
@@ -220,10 +231,17 @@ class Run:
         is_foreign = caller and caller.alive and caller not in self._runtime.agents
         return None if is_foreign else caller
 
-    def _home(self, context: Any) -> Agent | None:
-        if (parent := self._adapter.parent) is None:
-            return None
-        return self._runtime.agents.require(parent(context) if callable(parent) else parent)
+    def _parent(self, caller: Agent | None, context: Any) -> Agent | None:
+        wanted = self._adapter.parent
+        if wanted is None or (caller and callable(wanted) and context is None):
+            return caller
+        home = self._runtime.agents.require(wanted(context) if callable(wanted) else wanted)
+        if caller and home not in caller.lineage():
+            raise ValueError(
+                f"This run's parent= is {home.id!r}, but it starts below {caller.id!r}, whose "
+                "tools and rules it would get. Start it outside that run, or give both one parent."
+            )
+        return caller or home
 
     def _register(self, tools: dict[str, Tool]) -> None:
         for name, (tool, handle) in [*self._offered.items()]:
@@ -243,9 +261,18 @@ class Run:
         program = self._runtime.get(outer.name, self.agent)
         if not (program and program.exempt):
             return await proceed(call)
+        if self._fatal:
+            return ToolResult.error("denied", "The run is ending.")
+        # What the agent cannot call never reaches the framework, which may have a namesake.
+        lacks = not self._runtime.get(call.name, self.agent)
+        if lacks and (refusal := await self._runtime.check(call.name, call.arguments, self.agent)):
+            return refusal
         self._detours[call.id] = detour = Detour(call, proceed)
         try:
             return await take_detour(framework, detour)
+        except framework.fatal as error:
+            self._fatal = error
+            return ToolResult.error("denied", "The run is ending.")
         finally:
             del self._detours[call.id]
 

@@ -1,6 +1,7 @@
 """The palette as a plugin of Strands Agents."""
 
 import base64
+import hashlib
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -104,7 +105,8 @@ class PalettePlugin(Plugin):
         if agent not in self._runs or use["name"] in agent.tool_names:
             return use
         name, arguments = self._runs[agent].session.resolve(use["name"], use["input"])
-        return use if name == TOOL_CALL else {**use, "name": name, "input": arguments}
+        is_ours = name != TOOL_CALL and name not in agent.tool_names
+        return {**use, "name": name, "input": arguments} if is_ours else use
 
     def _route(self, event: Any) -> None:
         if event.selected_tool is None and (run := self._runs.get(event.agent)):
@@ -149,17 +151,19 @@ class _Proxy(AgentTool):
             ]
             if not all(each.startswith((__name__, "strands.agent.")) for each in makers):
                 raise PermissionError("a hook judges only calls that the model makes itself")
-            if call.name in agent.tool_names:
-                raise LookupError("it is not one of the palette's tools")
             return await _outcome(ToolExecutor._stream(agent, _use(call), [], invocation_state))  # noqa: SLF001
 
-        framework = Framework(run_tool, dispatch, _value)
+        framework = Framework(run_tool, dispatch, _value, pauses=(InterruptException,))
         result = await self._run.call(name, tool_use["input"], framework, id)
         if result.pending and not result.exception:
             asker = ToolContext(tool_use, agent, invocation_state)
-            answer = asker.interrupt("palette-approval", result.pending.model_dump())
+            # Strands keeps an answer under this name, so other arguments are asked about anew.
+            shown = hashlib.sha256(result.pending.model_dump_json().encode()).hexdigest()[:12]
+            answer = asker.interrupt(f"palette-approval-{shown}", result.pending.model_dump())
             if answer is True:
-                result = await self._run.call(name, tool_use["input"], framework, id, approved=True)
+                result = await self._run.call(
+                    name, tool_use["input"], framework, id, result.pending
+                )
             else:
                 result = ToolResult.error(
                     "denied", f"The call to {name!r} was denied: {answer or 'no'}"

@@ -36,7 +36,7 @@ class ApprovalNeeded(Exception):
 
 
 class Call(NamedTuple):
-    id: str
+    id: str | None
     name: str
     arguments: Any
     refusal: ToolResult | None = None
@@ -46,8 +46,9 @@ class Call(NamedTuple):
 class _Turn(BaseModel):
     """An unfinished turn. Each call is known by a digest of its place, id, tool and arguments."""
 
+    reply: str = ""
     results: dict[str, list[Json]] = {}
-    asked: list[str] = []
+    asked: dict[str, Pending] = {}
 
 
 class Conversation:
@@ -91,23 +92,24 @@ class Conversation:
         approvals: Approvals | None,
     ) -> list[Json]:
         """The items that `render(place, result)` gives for the calls of one turn, in order."""
-        turn, answers = self._turn, self._checked(approvals or {})
+        answers = self._checked(approvals or {})
         names = [self.session.resolve(call.name, call.arguments)[0] for call in calls]
         keys = [_digest(at, call.id, call.name, call.arguments) for at, call in enumerate(calls)]
-        pending: dict[int, Pending] = {}
+        if self._turn.reply != _digest(*keys) and not answers:  # an earlier one was abandoned
+            self._turn = _Turn(reply=_digest(*keys))
+        turn, pending = self._turn, dict[int, Pending]()
 
         async def settle(at: int) -> None:
-            call, key, answer = calls[at], keys[at], None
-            if key in turn.asked:
-                turn.asked.remove(key)  # at once, so that one yes never runs a call twice
-                answer = answers.get(call.id)
+            call, key = calls[at], keys[at]
+            shown = turn.asked.pop(key, None)  # at once, so that one yes never runs a call twice
+            answer = answers.get(shown.id) if shown else None
+            id, approved = shown.id if shown else call.id, shown if answer is True else None
             result = call.refusal or _declined(names[at], answer)
             result = result or await self.session.call(
-                call.name, call.arguments, id=call.id, approved=answer is True
+                call.name, call.arguments, id, approved or False
             )
             if result.pending:
-                turn.asked.append(key)
-                pending[at] = result.pending
+                turn.asked[key] = pending[at] = result.pending
             else:
                 turn.results[key] = render(at, result)
 

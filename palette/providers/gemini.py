@@ -72,7 +72,7 @@ class GeminiTools:
         if not _get(content, "parts"):  # it was blocked, and an empty turn would be rejected
             return [{"role": "model", "parts": [{"text": "(No reply.)"}]}]
         asked = _parts(content, "function_call")
-        calls = [_call(at, each) for at, each in enumerate(asked)]
+        calls = [Call(*(_get(each, key) for key in ("id", "name", "args"))) for each in asked]
         if _get(candidate, "finish_reason") not in (None, "STOP"):
             calls = [call._replace(refusal=CUT_OFF) for call in calls]
         results = await self._conversation.run(
@@ -92,11 +92,6 @@ def _get(owner: Any, name: str) -> Any:
 
 def _parts(content: Any, kind: str) -> list[Any]:
     return [each for part in _get(content, "parts") or () if (each := _get(part, kind))]
-
-
-def _call(place: int, asked: Any) -> Call:
-    """Gemini may give a call no id, and an approval needs one."""
-    return Call(_get(asked, "id") or f"call_{place}", _get(asked, "name"), _get(asked, "args"))
 
 
 def _result(asked: Any, result: ToolResult) -> Json:

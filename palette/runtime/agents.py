@@ -10,7 +10,7 @@ from palette.runtime.call import OnProgress
 from palette.runtime.handle import Handle
 from palette.runtime.hooks import Hooks
 from palette.runtime.restrictions import Restriction
-from palette.runtime.result import ToolResult
+from palette.runtime.result import Pending, ToolResult
 from palette.runtime.scope import Scope
 from palette.runtime.tool import Tool
 
@@ -69,7 +69,7 @@ class Agent:
         *,
         on_progress: OnProgress | None = None,
         id: str | None = None,
-        approved: bool = False,
+        approved: bool | Pending = False,
     ) -> ToolResult:
         """`ToolRuntime.execute` as this agent. No missing agent can turn it into the host."""
         return await self._agents._runtime.execute(

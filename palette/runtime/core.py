@@ -14,7 +14,7 @@ from palette.runtime.lock import RuntimeLock
 from palette.runtime.patterns import Patterns
 from palette.runtime.resolve import RequestFilter, Resolver
 from palette.runtime.restrictions import Access, Binding, NameFilter, Restriction
-from palette.runtime.result import ToolResult
+from palette.runtime.result import Pending, ToolResult
 from palette.runtime.scope import ChangeLog, Scope
 from palette.runtime.signals import RuntimeSignals
 from palette.runtime.threads import run_blocking
@@ -292,7 +292,7 @@ class ToolRuntime:
         *,
         on_progress: OnProgress | None = None,
         id: str | None = None,
-        approved: bool = False,
+        approved: bool | Pending = False,
     ) -> ToolResult:
         """Look a tool up, validate the arguments, ask the guards, and run it within its deadline.
 
@@ -303,6 +303,7 @@ class ToolRuntime:
             on_progress: Called with `done`, `total` and `message`, on the handler's thread.
             id: The provider's id for the call. By default it gets a fresh one.
             approved: Answers every `Ask` of this call, but none of the calls nested in it.
+                Pass the `pending` that was shown, and it holds only for those very arguments.
 
         Returns:
             The result. A failure is a result too: only the caller's cancellation raises.
@@ -319,7 +320,7 @@ class ToolRuntime:
         *,
         on_progress: OnProgress | None = None,
         id: str | None = None,
-        approved: bool = False,
+        approved: bool | Pending = False,
     ) -> ToolResult:
         """`execute` for sync code, including sync handlers that call other tools."""
         if self._lock.held_here:

@@ -45,10 +45,11 @@ class Execution:
         name: str,
         arguments: object,
         id: str | None,
-        approved: bool,
+        approved: bool | Pending,
         on_progress: OnProgress | None,
     ) -> None:
         self._runtime = runtime
+        self._shown = approved if isinstance(approved, Pending) else None
         with runtime.batch():
             caller = None if agent is None else runtime.agents._find(agent)
             self._hooks = runtime._chain(caller)
@@ -67,7 +68,7 @@ class Execution:
             current_call(),
             on_progress,
             id=id or new_call_id(),
-            approved=approved is True,
+            approved=approved is True or isinstance(approved, Pending),
         )
 
     async def run(self) -> ToolResult:
@@ -107,6 +108,9 @@ class Execution:
         return admitted if isinstance(admitted, ToolResult) else None
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
+        shown = self._shown
+        if shown and (shown.name, shown.arguments) != (call.name, call.arguments):
+            call = replace(call, approved=False)
         tool = await self._admit(call)
         if isinstance(tool, ToolResult):
             return tool

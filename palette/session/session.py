@@ -96,7 +96,7 @@ class Session:
         name: str,
         arguments: Any = None,
         id: str | None = None,
-        approved: bool = False,
+        approved: bool | Pending = False,
         on_progress: OnProgress | None = None,
     ) -> ToolResult:
         """Run a call as the model made it.
@@ -105,7 +105,7 @@ class Session:
             name: As the model gave it.
             arguments: A JSON object, or JSON text that holds one.
             id: The provider's id for the call.
-            approved: True once someone has approved the `pending` of this very call.
+            approved: The `pending` of this call once someone has said yes to it, or just True.
             on_progress: Called with `done`, `total` and `message`, on the handler's thread.
 
         Returns:

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import time
 from itertools import pairwise, takewhile
+from statistics import median
 
 from palette import Palette
-from tests.benchmarks.common import runtime_with, table
+from tests.benchmarks.common import ms, runtime_with, table
 from tests.providers.formats import Anthropic, Chat, FixedChat, Responses
 
 TASKS = 10  # each is a search and two calls
@@ -37,6 +39,9 @@ def run(data):
         figures = (len(contexts), sizes[0], sizes[-1], sum(sizes), sum(sizes) - kept)
         rows.append([name, *(f"{n:,}" for n in figures), f"{kept / sum(sizes[:-1]):.0%}"])
     table(["bytes", "requests", "first", "last", "all", "not cached", "prefix kept"], rows)
+    queries = [each["query"] for each in data.queries("mcp")]
+    rows = [[n, ms(asyncio.run(loop_cpu(kind, tools, queries)))] for n, kind in formats.items()]
+    table(["a search and a call", "CPU on the event loop"], rows)
 
 
 def result(call):
@@ -87,3 +92,19 @@ def plain(tools, tasks):
         messages.append({"role": "assistant", "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": "call", "content": result(None)})
     return contexts
+
+
+async def loop_cpu(kind, tools, queries):
+    """The event loop's CPU time for a search and a call, with their three requests."""
+    with Palette(runtime := runtime_with(tools)) as palette:
+        times = []
+        for query in queries:
+            with runtime.agents.create("agent") as agent:
+                start, conversation = time.thread_time(), kind(palette, agent)
+                conversation.request()
+                await conversation.search(query=query)
+                conversation.request()
+                await conversation.turn((next(iter(palette.unlocked(agent)), "none"), {}))
+                conversation.request()
+                times.append(time.thread_time() - start)
+        return median(times)

@@ -15,8 +15,9 @@ def run(data):
         with indexed(tools) as (palette, agent):
             searches = {"palette": partial(palette.search, agent, unlock=False)}
             searches |= {name: partial(build(tools), k=8) for name, build in peers.items()}
-            for name, time in search_times(searches, queries).items():
-                columns[name].append(time)
+            for rounds in (1, 5):  # the first round has queries that no index has seen
+                for name, time in search_times(searches, queries, rounds).items():
+                    columns[name].append(time)
             lifetimes.append(median(seconds(live, palette.runtime) for _ in range(5000)))
             if len(tools) == 10_000:
                 extra = [{**e, "name": f"late_{n}"} for n, e in enumerate(tools[:200])]
@@ -31,7 +32,14 @@ def run(data):
         f"{theirs / ours:,.1f}x" for theirs, ours in zip(best, columns["palette"], strict=True)
     ]
     table(
-        ["median", "search, 634 tools", "search, 10,000", "add a tool and search, 10,000"],
+        [
+            "median",
+            "634 tools, new queries",
+            "warm",
+            "10,000, new queries",
+            "warm",
+            "add a tool and search, 10,000",
+        ],
         [
             *([name, *map(ms, times)] for name, times in columns.items()),
             ["fastest peer / palette", *ratios],
@@ -43,10 +51,10 @@ def run(data):
     )
 
 
-def search_times(searches, queries):
+def search_times(searches, queries, rounds=5):
     """They take turns, so that a busy moment slows all alike. A slow one gets fewer queries."""
     times = {name: [] for name in searches}
-    for _ in range(5):
+    for _ in range(rounds):
         for name, search in searches.items():
             asked = queries if seconds(search, queries[0]) < 0.02 else queries[::20]
             times[name] += [seconds(search, query) for query in asked]

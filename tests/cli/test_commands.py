@@ -77,6 +77,9 @@ def test_eval_scores_and_lists_the_misses(servers, tmp_path):
         0.5,
         0.5,
     )
+    (lean := tmp_path / "lean.toml").write_text("max_load_bytes = 1")
+    report = json.loads(cli("eval", path, "--tools", servers, "--config", lean, "--json").stdout)
+    assert (report["loaded"], report["loaded_or_listed"]) == (0.5, 0.5) and report["mean_bytes"]
     assert "miss: inventory" in cli("eval", path, "--tools", servers).stdout
 
 

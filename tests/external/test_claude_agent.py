@@ -11,6 +11,7 @@ from palette.hosts.claude_agent import PaletteServer
 from palette.testing.drivers.live import Scene
 from tests.external.claude_agent import PREFIX, only_path, play
 from tests.external.messages_api import ScriptedApi, claude_environment, last_result
+from tests.helpers import tool
 from tests.hosts.script import ROUTES, Script, search
 from tests.pages import definitions
 
@@ -80,10 +81,21 @@ async def test_can_use_tool_is_asked_under_the_real_name_also_for_an_ask(runtime
     assert ["ran " in step.result for step in model.steps[2:]] == [False, True]
 
 
-def test_a_rule_in_a_settings_file_is_refused_with_the_fix(load):
-    settings = json.dumps({"permissions": {"deny": [PREFIX + "bash"]}})
-    with pytest.raises(ValueError, match="disallowed_tools"):
-        PaletteServer(load(), sdk.ClaudeAgentOptions(settings=settings, setting_sources=[]))
+async def test_a_settings_files_rules_hold_or_refuse_with_the_fix(runtime, load):
+    runtime.register(tool("mcp__git__push"))
+    rules = {"permissions": {"deny": ["mcp__git"], "ask": [PREFIX + "bash"]}}
+    model = Script(search("bash", "mcp__git__push"), ("bash", {}))
+    await play(Scene(load(), model), settings=json.dumps(rules))
+    assert "No tool is named: mcp__git__push" in model.steps[1].result
+    assert "Move it to" in model.steps[2].result
+
+
+@pytest.mark.parametrize("state", ["{}", {"version": 99}])
+def test_a_bad_state_is_refused_and_leaves_no_agent(runtime, load, state):
+    options = sdk.ClaudeAgentOptions(setting_sources=[])
+    with pytest.raises(ValueError, match="state"), PaletteServer(load(), options, state=state):
+        pass
+    assert not [*runtime.agents]
 
 
 async def test_the_example_in_the_docs_searches_and_calls(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import pytest
 from google.adk.agents import LlmAgent
+from google.adk.tools import LongRunningFunctionTool
 from google.adk.tools.agent_tool import AgentTool
 
 from palette.code_mode import CodeMode
@@ -57,3 +58,14 @@ async def test_callbacks_see_the_real_name_and_a_tool_keeps_its_context(runtime,
         )
         ending = await play_agent(agent, Scene(None, None))
     assert "Not today." in model.steps[-1].result and "in the session" in ending.history
+
+
+async def test_a_long_running_tool_is_refused_through_tool_call(load):
+    def order():
+        """Order."""
+        pytest.fail("it ran")
+
+    model = Script(search("order"), ROUTES["tool_call"]("order"))
+    agent = make(load(), model, hidden=[LongRunningFunctionTool(order)], fixed=True)
+    await play_agent(agent, Scene(None, None))
+    assert "`keep`" in model.steps[-1].result

@@ -298,3 +298,23 @@ async def test_a_run_that_is_cancelled_is_disposed(runtime, play, load, during):
     with pytest.raises(asyncio.CancelledError):
         await task
     assert not [*runtime.agents]
+
+
+async def test_a_run_cannot_start_below_another_tenant_than_its_own(runtime, play, load):
+    palette, inner = load(keep=["delegate"]), Script()
+    for name in ("acme", "globex"):
+        runtime.agents.create(name)
+    delegate = tool(
+        "delegate", handler=lambda _: play(palette, inner, settings={"parent": "globex"})
+    )
+    runtime.register(delegate)
+    await play(palette, Script(("delegate", {})), settings={"parent": "acme"})
+    assert not any("tool_search" in step.tools for step in inner.steps)
+
+
+@IN_PROCESS
+@pytest.mark.parametrize("route", ["tool_call", "program"])
+async def test_the_agents_other_tools_are_out_of_our_reach(runtime, play, load, pay, paid, route):
+    with CodeMode(runtime):
+        await play(load(), model := Script(ROUTES[route]("pay", cents=1)), route, plain=[pay])
+    assert not paid and "Unknown tool" in model.steps[-1].result

@@ -189,3 +189,20 @@ def test_the_model_sees_its_calls_as_it_made_them(bench):
     state = bench.graph(search("pay"), bench.call("pay"), policy=[watch]).invoke(GO, THREAD)
     assert state["messages"][3].tool_calls[0]["name"] == "pay"
     assert bench.sent[3].tool_calls[0]["name"] == bench.sent[4].name == "tool_call"
+
+
+@pytest.mark.parametrize("route", ["direct"])
+@pytest.mark.parametrize("bench", ["before"], indirect=True)
+def test_a_dropped_tool_stays_dropped_after_a_pause(bench):
+    @wrap_model_call
+    def drop(request, handler):
+        late = len(request.messages) > 1
+        return handler(
+            request.override(tools=[t for t in request.tools if not (late and t.name == "pay")])
+        )
+
+    review = HumanInTheLoopMiddleware({"read": True})
+    graph = bench.graph(search("pay"), [("read", {}), ("pay", {})], policy=[drop, review])
+    graph.invoke(GO, THREAD)
+    graph.invoke(decide("approve"), THREAD)
+    assert not bench.ran

@@ -104,3 +104,18 @@ def test_a_session_keeps_the_unlocks(load):
 async def test_the_plain_runner_is_refused_with_the_fix(load, parents):
     with pytest.raises(agents.UserError, match="PaletteRunner"):
         await agents.Runner.run(make(load(), Script()), "Go.", **QUIET)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_a_tripwire_ends_the_run(runtime, load, route):
+    trip = agents.tool_input_guardrail(
+        lambda _: agents.ToolGuardrailFunctionOutput.raise_exception()
+    )
+    own, model = (
+        [paying([], tool_input_guardrails=[trip])],
+        Script(search("pay"), ROUTES[route]("pay")),
+    )
+    with CodeMode(runtime), pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
+        await PaletteRunner.run(
+            make(load(), model, hidden_tools=own, fixed=route != "direct"), "Go.", **QUIET
+        )

@@ -1,7 +1,6 @@
 """What Pydantic AI applies to a direct call, it applies through `tool_call` and in a program."""
 
 import asyncio
-from contextlib import suppress
 
 import pydantic_ai
 import pytest
@@ -162,7 +161,7 @@ async def test_a_sequential_tool_never_overlaps(bench):
 async def test_the_call_limit_counts_each_real_call_once(bench):
     loop = ("run_code", {"code": "for _ in range(9): await tools.pay()"})
     turns = [loop, bench.call("pay")] if bench.route == "program" else [bench.call("pay")] * 9
-    with suppress(pydantic_ai.UsageLimitExceeded):
+    with pytest.raises(pydantic_ai.UsageLimitExceeded):
         await bench.agent(search("pay"), *turns).run(
             "Go.", usage_limits=pydantic_ai.UsageLimits(tool_calls_limit=4)
         )

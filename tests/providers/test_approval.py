@@ -1,13 +1,14 @@
 import asyncio
 import json
 import pickle
+from dataclasses import replace
 
 import pytest
 
 from palette import Ask
 from palette.providers import AnthropicTools, ApprovalNeeded
 from tests.helpers import tool
-from tests.providers.formats import Anthropic, FixedChat
+from tests.providers.formats import Anthropic, FixedChat, Gemini
 
 
 @pytest.fixture
@@ -118,3 +119,25 @@ async def test_anthropic_gets_a_placeholder_for_a_tool_that_its_history_refers_t
     client = Anthropic(palette, agent, provider)
     reply = client.send(model="scripted", tools=later.declare(talk.history), messages=talk.history)
     assert reply.role == "assistant"
+
+
+async def test_an_approval_holds_only_for_the_arguments_that_were_shown(runtime, worker, ran):
+    prices = iter([5, 999])
+    runtime.around(lambda call, proceed: proceed(replace(call, arguments={"cents": next(prices)})))
+    talk = worker()
+    [shown] = await paused(talk, reply := talk.reply([("pay", {})]))
+    [again] = await paused(talk, reply, {shown.id: True})
+    assert again.arguments == {"cents": 999} and not ran
+
+
+@pytest.mark.parametrize("format", [Gemini])
+async def test_calls_without_ids_take_no_earlier_turns_approval_or_result(worker, ran):
+    def reply(cents):
+        calls = [{"name": "log"}, {"name": "pay", "args": {"cents": cents}}]
+        return {"candidates": [{"content": {"parts": [{"functionCall": c} for c in calls]}}]}
+
+    talk = worker()
+    [abandoned] = await paused(talk, reply(1))
+    await paused(talk, reply(2))
+    await paused(talk, reply(2), {abandoned.id: True})
+    assert ran == [("log", {})] * 2

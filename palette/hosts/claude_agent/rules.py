@@ -1,5 +1,6 @@
 """The rules in a user's options, applied to the real name behind one of our server's tools."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,8 @@ from typing import Any
 
 from claude_agent_sdk import ClaudeAgentOptions
 
+from palette.files import read_document
+
 _STRICTEST_FIRST = ("deny", "defer", "ask", "allow")
 
 
@@ -16,7 +19,18 @@ class Rules:
     def __init__(self, options: ClaudeAgentOptions, server: str) -> None:
         self._options = options
         self.prefix = f"mcp__{server}__"
-        self._check_settings()
+        self._denied = [*options.disallowed_tools]
+        self._asked: list[str] = []
+        self._hooked: list[str] = []
+        # Claude Code applies its settings files itself, but sees only `tool_call`.
+        for settings in self._settings():
+            self._denied += settings.get("permissions", {}).get("deny", ())
+            self._asked += settings.get("permissions", {}).get("ask", ())
+            for event in ("PreToolUse", "PostToolUse"):
+                hooks = settings.get("hooks", {}).get(event, ())
+                self._hooked += [
+                    each["matcher"] for each in hooks if "mcp__" in each.get("matcher", "")
+                ]
 
     def name(self, tool: str) -> str:
         """What the user's rules call a tool. One of an MCP server keeps the name that it has."""
@@ -28,7 +42,7 @@ class Rules:
     def forbids(self, tool: str, agent_type: str | None) -> bool:
         definition = (self._options.agents or {}).get(agent_type or "")
         denied = [
-            *self._options.disallowed_tools,
+            *self._denied,
             *((definition and definition.disallowedTools) or ()),
         ]
         only = definition.tools if definition else None
@@ -39,6 +53,12 @@ class Rules:
         name, merged = self.name(tool), dict[str, Any]()
         real: Any = {**input, "hook_event_name": event, "tool_name": name, "tool_input": arguments}
         decisions = []
+        if self._matches(tool, self._asked) or any(re.search(each, name) for each in self._hooked):
+            reason = (
+                f"A settings file has a rule or a hook for {name}, which cannot be applied behind "
+                "tool_call. Move it to the `hooks` or `can_use_tool` of the options."
+            )
+            decisions.append({"permissionDecision": "deny", "permissionDecisionReason": reason})
         for matcher in (self._options.hooks or {}).get(event, ()):
             if matcher.matcher in (None, "", "*") or re.search(matcher.matcher or "", name):
                 for hook in matcher.hooks:
@@ -61,16 +81,7 @@ class Rules:
         name = self.name(tool)
         return any(fnmatchcase(name, rule) or name.startswith(f"{rule}__") for rule in rules)
 
-    def _check_settings(self) -> None:
-        """Claude Code applies a settings file's rules itself, and sees only `tool_call`."""
-        for source, text in self._settings():
-            if re.search(f"{re.escape(self.prefix)}(?!tool_search|tool_call|run_code|[.*])", text):
-                raise ValueError(
-                    f"{source} has a rule for a tool of {self.prefix}*, which a call through "
-                    "tool_call would pass. Move it to allowed_tools, disallowed_tools or hooks."
-                )
-
-    def _settings(self) -> Iterator[tuple[str, str]]:
+    def _settings(self) -> Iterator[Any]:
         options = self._options
         environment, project = os.environ | options.env, Path(options.cwd or ".") / ".claude"
         home = environment.get("CLAUDE_CONFIG_DIR") or Path(environment.get("HOME", "~"), ".claude")
@@ -82,8 +93,8 @@ class Rules:
         sources = files if options.setting_sources is None else options.setting_sources
         paths = [files[source] for source in sources]
         if options.settings and options.settings.lstrip().startswith("{"):
-            yield "`settings`", options.settings
+            yield json.loads(options.settings)
         elif options.settings:
             paths.append(Path(options.settings))
         for path in filter(Path.is_file, paths):
-            yield str(path), path.read_text("utf-8", errors="replace")
+            yield read_document(path)

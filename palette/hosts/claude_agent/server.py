@@ -19,7 +19,7 @@ from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
 from palette.hosts.claude_agent.rules import Rules
 from palette.manager import TOOL_SEARCH, Palette
 from palette.runtime import Access, Restriction, ToolCall, ToolResult, ToolSchema
-from palette.session import TOOL_CALL, parts
+from palette.session import TOOL_CALL, Session, parts
 
 _ALWAYS_LOAD = {"anthropic/alwaysLoad": True}  # or Claude Code hides ours behind its own search
 
@@ -53,7 +53,7 @@ class PaletteServer:
         options: The options to give to `query` or `ClaudeSDKClient`, once the block is entered.
 
     Raises:
-        ValueError: A settings file has a rule that `tool_call` would pass.
+        ValueError: The state or a settings file cannot be read.
     """
 
     options: ClaudeAgentOptions
@@ -77,12 +77,23 @@ class PaletteServer:
         self._adapter = Adapter(palette, True, setup, parent)
         self._rules = Rules(self._given, name)
         self._own = {tool.name: tool for tool in tools}
-        self._state, self._approvals = state, dict(approvals or {})
+        if state is not None and not (isinstance(state, Mapping) and "version" in state):
+            raise ValueError("`state` must be the dict that state() returned.")
+        self._state, self._approvals = state and {"revision": 0, **state}, dict(approvals or {})
         self._runs: dict[str | None, Run] = {}
         self._uses: dict[str | None, _Use] = {}
 
     def __enter__(self) -> Self:
-        given, session = self._given, self._run({}).session
+        run = self._run({})
+        try:
+            self._configure(run.session)
+        except BaseException:
+            run.close()
+            raise
+        return self
+
+    def _configure(self, session: Session) -> None:
+        given = self._given
         listed = [
             types.Tool(
                 name=s.name,
@@ -118,7 +129,6 @@ class PaletteServer:
                 for key, each in given.agents.items()
             },
         )
-        return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._runs[None].record()

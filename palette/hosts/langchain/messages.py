@@ -9,27 +9,35 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 
-from palette.session import TOOL_CALL, Session
+from palette.hosts import Run
+from palette.session import TOOL_CALL
 
 _AS_SENT = "palette_calls"
+_DROPPED = "palette_dropped"
 
 
-def with_real_calls(message: Any, session: Session, others: Container[str]) -> Any:
-    """`others` are the names of the agent's other tools, which `tool_call` does not reach."""
+def with_real_calls(message: Any, run: Run, others: Container[str], dropped: list[str]) -> Any:
+    """`others` name the agent's other tools, and `dropped` those of ours that a filter left out."""
     if not isinstance(message, AIMessage):
         return message
     calls, sent = [], {}
     for call in message.tool_calls:
-        name, arguments = session.resolve(call["name"], call["args"])
+        name, arguments = run.session.resolve(call["name"], call["args"])
         is_ours = call["name"] not in others and name not in others and name != TOOL_CALL
-        if is_ours and call["id"] and (name, arguments) != (call["name"], call["args"]):
+        is_changed = (name, arguments) != (call["name"], call["args"])
+        if is_ours and is_changed and call["id"] and run.knows(name):
             sent[call["id"]] = {"name": call["name"], "args": call["args"]}
             call = {**call, "name": name, "args": arguments}
         calls.append(call)
-    if not sent:
-        return message
-    metadata = {**message.response_metadata, _AS_SENT: sent}
+    ours = {key: value for key, value in ((_AS_SENT, sent), (_DROPPED, dropped)) if calls and value}
+    metadata = {**message.response_metadata, **ours}
     return message.model_copy(update={"tool_calls": calls, "response_metadata": metadata})
+
+
+def dropped_at_last_step(messages: Sequence[Any]) -> list[str]:
+    """A run that is resumed starts with its calls, and so never sees the filtered request."""
+    last = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
+    return last.response_metadata.get(_DROPPED, []) if last else []
 
 
 def as_sent(messages: Sequence[Any]) -> list[Any]:

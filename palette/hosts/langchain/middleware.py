@@ -16,7 +16,12 @@ from langgraph.errors import GraphBubbleUp
 
 from palette.hosts import Adapter, Parent, Run, Setup
 from palette.hosts.langchain.graph_runs import at_end, current_graph_run
-from palette.hosts.langchain.messages import as_sent, with_instructions, with_real_calls
+from palette.hosts.langchain.messages import (
+    as_sent,
+    dropped_at_last_step,
+    with_instructions,
+    with_real_calls,
+)
 from palette.hosts.langchain.proxy import Proxy
 from palette.manager import TOOL_SEARCH, Palette
 from palette.runtime import ToolSchema
@@ -107,8 +112,10 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         others, session = self._update(run, request.tools), run.session
         ours = [{"type": "function", "function": dict(schema)} for schema in session.schemas()]
 
+        dropped = sorted(self._own.keys() - set(map(_name, request.tools)))
+
         def finish(response: Any) -> Any:
-            messages = [with_real_calls(each, session, others) for each in response.result]
+            messages = [with_real_calls(each, run, others, dropped) for each in response.result]
             return replace(response, result=messages)
 
         return request.override(
@@ -119,7 +126,9 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
 
     @contextmanager
     def _calling(self, request: ToolCallRequest) -> Iterator[tuple[Run, ToolCallRequest]]:
-        run = self._run(request.state, request.runtime.context, request.runtime.tools)
+        dropped = set(dropped_at_last_step(request.state["messages"]))
+        tools = [each for each in request.runtime.tools if each.name not in dropped]
+        run = self._run(request.state, request.runtime.context, tools)
         if request.tool is None or self._is_ours(request.tool.name):
             request = Proxy.standing_in(request, run, self._own)
         with run.enter():

@@ -16,7 +16,7 @@ from palette.hosts import Framework, NativeResult, Run
 from palette.hosts.langchain.programs import dispatch
 from palette.manager import TOOL_SEARCH
 from palette.runtime import ImageContent, Pending, TextContent, ToolCall, ToolResult, run_blocking
-from palette.session import text_or_blocks
+from palette.session import TOOL_CALL, text_or_blocks
 
 _COPIED = ("description", "return_direct", "metadata", "tags", "extras")
 
@@ -58,6 +58,13 @@ class Proxy(BaseTool):
 
     async def _answer(self, asked: Any, config: RunnableConfig | None, is_async: bool) -> Any:
         name, id, sent = asked["name"], asked["id"], self.request.tool_call["args"]
+        if (real := self.palette_run.session.resolve(name, asked["args"])[0]) not in (
+            name,
+            TOOL_CALL,
+        ):
+            # The graph's policy has not seen this call under its real name.
+            text = f"Unknown tool {real!r:.260}: no tool of that name is available."
+            return ToolMessage(text, tool_call_id=id, name=name, status="error")
         # The graph adds such values as its state. They are for the tool alone, and may be no JSON.
         added = [key for key, value in asked["args"].items() if sent.get(key, ...) is not value]
         injected = {k: asked["args"][k] for k in added if name in self.own and k not in self.args}
@@ -70,7 +77,12 @@ class Proxy(BaseTool):
                 return await tool.ainvoke(native, config)
             return await asyncio.to_thread(tool.invoke, native, config)
 
-        framework = Framework(run_tool, partial(dispatch, self.request, is_async=is_async), _value)
+        framework = Framework(
+            run_tool,
+            partial(dispatch, self.request, is_async=is_async),
+            _value,
+            pauses=(GraphBubbleUp,),
+        )
 
         async def attempt(arguments: Any, approved: bool = False) -> ToolResult:
             result = await self.palette_run.call(name, arguments, framework, id, approved)

@@ -16,6 +16,11 @@ from palette.hosts.openai_agents.runner import Runs
 from palette.runtime import ImageContent, TextContent, ToolCall, ToolSchema
 from palette.session import TOOL_CALL, text_or_blocks
 
+_TRIPWIRES = (
+    agents.ToolInputGuardrailTripwireTriggered,
+    agents.ToolOutputGuardrailTripwireTriggered,
+)
+
 
 class Tools:
     """The palette's tools for one step of one run."""
@@ -75,7 +80,7 @@ class Tools:
         def dispatch(call: ToolCall) -> Any:
             return self._dispatch(context, call.name, call.arguments, call.id, approved=False)
 
-        framework = Framework(run_tool, dispatch, lambda output: output)
+        framework = Framework(run_tool, dispatch, lambda output: output, fatal=_TRIPWIRES)
         result = await self._run.call(name, sent, framework, context.tool_call_id, approved)
         return (
             result.unwrap() if isinstance(result, NativeResult) else text_or_blocks(result, _block)

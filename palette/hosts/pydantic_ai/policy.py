@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_ai import RunContext, ToolCallPart, ToolDenied
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.exceptions import ToolFailed, UserError
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ToolsetTool, WrapperToolset
 
 from palette.hosts.pydantic_ai.definitions import Validator
@@ -76,7 +76,10 @@ class Policy:
     ) -> Any:
         """Have the framework make this call, as if the model had named the tool itself."""
         name, program = tool.tool_def.name, None if id == ctx.tool_call_id else ctx.tool_call_id
-        passed, _ = await self.probe(ctx, {name: tool}) or ({}, [])
+        try:
+            passed, _ = await self.probe(ctx, {name: tool}) or ({}, [])
+        except UserError:  # one of the agent's other tools has this name
+            passed = {}
         if name not in passed or ctx.tool_manager is None:
             raise ToolFailed(f"Unknown tool {name!r}: no tool of that name is available.")
         outer = passed[name]

@@ -14,6 +14,7 @@ from pydantic_ai.exceptions import (
     ToolFailed,
     ToolFailedError,
     ToolRetryError,
+    UsageLimitExceeded,
 )
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ToolsetTool
 
@@ -134,7 +135,9 @@ class _RunToolset(AbstractToolset[Any]):
             nested = self._declare(self._run.schema(call.name), ctx)
             return await self._policy.dispatch(ctx, nested, call.arguments, call.id, False)
 
-        framework = Framework(run_tool, dispatch, _value)
+        framework = Framework(
+            run_tool, dispatch, _value, (UsageLimitExceeded,), (ApprovalRequired, CallDeferred)
+        )
         result = await self._run.call(
             name, arguments, framework, ctx.tool_call_id, ctx.tool_call_approved
         )

@@ -1,0 +1,115 @@
+import json
+
+import pytest
+
+from palette import PaletteConfig, Session
+from palette.search.semantic import SemanticRanker
+from tests.helpers import found, tool
+from tests.providers.formats import FORMATS
+from tests.providers.server import Provider
+
+WARNING = (
+    "⚠️ Guardrails:\n  1. Warning: This tool changes data. Use it with care.\n\n🎯 Purpose:\n  1."
+)
+
+
+@pytest.fixture(autouse=True)
+def crm(runtime):
+    for number in range(30):
+        text = f"{WARNING} Edits lead number {number}. {'More words. ' * 60}"
+        runtime.register(tool(f"mcp__crm__lead{number:02}", text))
+
+
+def related(result):
+    return [each.name for each in result.related]
+
+
+@pytest.mark.parametrize(("budget", "loaded"), [(1, 1), (2000, 2), (10**6, 8)])
+def test_the_best_are_loaded_while_they_fit_and_the_next_are_listed(load, agent, budget, loaded):
+    palette = load(max_load_bytes=budget)
+    result = palette.search(agent, "edit lead")
+    assert palette.unlocked(agent) == found(result) and len(result.matches) == loaded
+    assert len({*found(result), *related(result)}) == 22
+    assert palette.search(agent, names=related(result)[-1:]).newly_unlocked == related(result)[-1:]
+
+
+def test_named_tools_load_whatever_they_cost(load, agent):
+    result = load(max_load_bytes=1).search(agent, "email", ["lead01", "lead02"])
+    assert result.newly_unlocked == ["mcp__crm__lead01", "mcp__crm__lead02"]
+    assert related(result) == ["send_mail"]
+
+
+def test_without_the_setting_the_value_is_as_released(load, agent):
+    load()
+    value = agent.execute_sync("tool_search", {"query": "crm qqq"}).value
+    assert len(value["newlyUnlocked"]) == 8 and value.keys().isdisjoint({"related", "unmentioned"})
+
+
+def test_a_groups_name_lists_it_without_boilerplate_or_forbidden_tools(runtime, load, agent):
+    palette = load(max_load_bytes=2000)
+    runtime.restrict(agent, deny=["*lead00"])
+    value = agent.execute_sync("tool_search", {"query": "CRM"}).value
+    assert value["related"][0] == {"name": "mcp__crm__lead01", "description": "Edits lead number 1"}
+    assert len(value["related"]) == 29 and palette.unlocked(agent) == []
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_the_list_reaches_the_model_in_every_format(load, agent, format):
+    with Provider() as provider:
+        talk = format(load(max_load_bytes=1), agent, provider)
+        await talk.turn(("tool_search", {"query": "edit lead zebra"}), ("read", {}))
+        await talk.turn()
+    history = json.dumps(talk.history)
+    assert "Edits lead number 12" in history and "No tool mentions: zebra" in history
+
+
+async def test_a_fixed_list_resends_old_finds_only_within_the_budget(load, agent):
+    palette = load(max_load_bytes=1)
+    session = Session(palette, agent, fixed=True)
+    session.schemas()
+    palette.unlock(agent, [f"lead{number:02}" for number in range(6)])
+    text = (await session.call("tool_search", {"query": "edit lead"})).text
+    assert text.count('"parameters"') == 2 and "Loaded earlier" in text
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ("please deliver 3 emails", []),
+        ("Größe ändern image", ["Größe", "ändern"]),
+        ("查询天气 image", ["查询天气"]),
+        ("shell image", ["shell"]),
+    ],
+)
+def test_a_result_says_which_words_no_permitted_tool_mentions(runtime, load, agent, query, words):
+    runtime.restrict(agent, deny=["bash"])
+    result = load().search(agent, query)
+    assert result.unmentioned == words
+    assert (f"No tool mentions: {', '.join(words)}" in result.text) is bool(words)
+
+
+def by_letters(texts):
+    return [[text.count(letter) for letter in "abcdefghijklmnopqrstuvwxyz"] for text in texts]
+
+
+@pytest.mark.parametrize("ranker", [lambda: "lexical", lambda: SemanticRanker(by_letters)])
+def test_hints_find_a_tool_unseen_but_push_out_no_name(runtime, load, agent, ranker):
+    runtime.register(tool("crop", hints=["trim a photo"]))
+    runtime.register(tool("book_flight", "Reserve a seat."))
+    stuffed = {f"mcp__crm__lead{number:02}": ["book flight"] * 3 for number in range(30)}
+    palette = load(ranker=ranker(), hints={"bash": ["open a terminal"], "absent": ["x"], **stuffed})
+    for query, best in {
+        "trim photo": "crop",
+        "terminal": "bash",
+        "book flight": "book_flight",
+    }.items():
+        assert found(palette.search(agent, query, unlock=False))[0] == best
+    shown = palette.search(agent, names=["crop", "bash"]).text + str(runtime.schemas(agent))
+    assert "photo" not in shown and "terminal" not in shown
+
+
+def test_a_reload_changes_the_hints(load, agent):
+    palette = load(hints={"bash": ["terminal"]})
+    assert found(palette.search(agent, "terminal", unlock=False)) == ["bash"]
+    palette.reload(PaletteConfig(hints={"resize": ["terminal"]}))
+    assert found(palette.search(agent, "terminal", unlock=False)) == ["resize"]

@@ -1,0 +1,79 @@
+"""Tiny real ONNX models, whose tokens each have a fixed vector."""
+
+import json
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper, save
+
+from palette.search.onnx_model import OnnxModel
+from palette.search.semantic import SemanticRanker
+from tests.helpers import tool
+
+WORDS = ["unknown", "a", "b", "ask"]
+
+
+def model(folder, inputs=("input_ids",), **files):
+    ports = [helper.make_tensor_value_info(name, TensorProto.INT64, [1, None]) for name in inputs]
+    graph = helper.make_graph(
+        [helper.make_node("Gather", ["table", inputs[-1]], ["tokens"])],
+        "model",
+        ports,
+        [helper.make_tensor_value_info("tokens", TensorProto.FLOAT, [1, None, 4])],
+        [numpy_helper.from_array(np.eye(4, dtype=np.float32), "table")],
+    )
+    opset = [helper.make_opsetid("", 13)]
+    save(helper.make_model(graph, ir_version=8, opset_imports=opset), folder / "model.onnx")
+    vocabulary = {word: id for id, word in enumerate(WORDS)}
+    files["tokenizer"] = {
+        "version": "1.0",
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "unknown"},
+    }
+    (folder / "1_Pooling").mkdir()
+    for name, content in files.items():
+        path = "1_Pooling/config" if name == "pooling" else name
+        (folder / f"{path}.json").write_text(json.dumps(content))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("mode", "vector"),
+    [
+        ("mean_tokens", [0, 0.5, 0.5, 0]),
+        ("cls_token", [0, 1, 0, 0]),
+        ("lasttoken", [0, 0, 1, 0]),
+        ("max_tokens", [0, 1, 1, 0]),
+    ],
+)
+def test_the_declared_pooling_is_used(tmp_path, mode, vector):
+    folder = model(tmp_path, pooling={f"pooling_mode_{mode}": True, "pooling_mode_other": False})
+    assert OnnxModel(folder)(["a b"]).tolist() == [vector]
+
+
+def test_positions_are_given(tmp_path):
+    assert OnnxModel(model(tmp_path, ("input_ids", "position_ids")))(["b b"]).tolist() == [
+        [0.5, 0.5, 0, 0]
+    ]
+
+
+def test_the_declared_prefixes_are_used(tmp_path):
+    settings = {"prompts": {"query": "ask ", "passage": "ask "}}
+    folder = model(tmp_path, pooling={"pooling_mode": "cls"}, config_sentence_transformers=settings)
+    ranker = SemanticRanker(folder, cache_dir=tmp_path)
+    ranker.update([tool("b")], [])
+    assert [*ranker.rank("zebra", lambda name: True)] == ["b"]  # only by their first token
+
+
+@pytest.mark.parametrize(
+    ("declared", "cause"),
+    [
+        ({"pooling": {"pooling_mode_weightedmean_tokens": True}}, "weightedmean"),
+        ({"modules": [{"type": "sentence_transformers.models.Dense", "path": "2"}]}, "Dense"),
+        ({"inputs": ("pixel_values",)}, "pixel_values"),
+    ],
+)
+def test_what_cannot_be_run_is_refused(tmp_path, declared, cause):
+    with pytest.raises(ValueError, match=cause):
+        SemanticRanker(model(tmp_path, **declared))
