@@ -58,7 +58,7 @@ def read_document(path: Path) -> Any:
             case ".yaml" | ".yml":
                 return yaml.load(read_text(path, MAX_SETTINGS_BYTES), _Loader)
             case ".json" | ".jsonc":
-                return _parse_jsonc(read_text(path, MAX_JSON_BYTES))
+                return parse_jsonc(read_text(path, MAX_JSON_BYTES))
         raise ValueError("its format is unknown. Name it *.toml, *.json or *.yaml.")
 
 
@@ -101,11 +101,22 @@ def problems(error: ValidationError) -> str:
     )
 
 
-def _parse_jsonc(text: str) -> Any:
-    # Not a JSON5 parser, which would take "C:\Programs" for "C:Programs". Blanks keep positions.
+def without_comments(text: str) -> str:
+    """JSON with blanks in place of its comments and trailing commas, so that positions hold."""
+    # Not a JSON5 parser, which would take "C:\Programs" for "C:Programs".
     for extra in (_COMMENT, _TRAILING_COMMA):
         text = extra.sub(lambda found: re.sub(".", " ", found[1]) if found[1] else found[0], text)
-    return json.loads(text, object_pairs_hook=_without_repeats)
+    return text
+
+
+def comments_in(text: str) -> list[str]:
+    return [found[1] for found in _COMMENT.finditer(text) if found[1]]
+
+
+def parse_jsonc(text: str) -> Any:
+    if not (plain := without_comments(text)).strip():
+        raise ValueError("it is empty.")
+    return json.loads(plain, object_pairs_hook=_without_repeats)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

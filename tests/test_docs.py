@@ -111,7 +111,7 @@ async def test_each_clients_snippet_starts_the_gateway():
 
     unpack(ROOT / "docs" / "gateway.md")
     lists = await asyncio.gather(*map(tools, Path().glob("client*")))
-    assert lists == [["tool_search", "tool_call"]] * 4
+    assert lists == [["tool_search", "tool_call", "tool_read"]] * 4
 
 
 def test_the_picture_shows_todays_demo():

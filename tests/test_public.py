@@ -17,7 +17,7 @@ EXPORTS = {
     "palette.hosts.langchain": "PaletteMiddleware",
     "palette.hosts.openai_agents": "PaletteAgent PaletteRunner",
     "palette.hosts.pydantic_ai": "PaletteToolset",
-    "palette.mcp": "connect serve",
+    "palette.mcp": "asgi_app connect serve",
     "palette.otel": "instrument",
     "palette.providers": "AnthropicTools ApprovalNeeded ChatTools GeminiTools ResponsesTools",
     "palette.reload": "Reload Watcher load_tools",

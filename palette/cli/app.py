@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import asyncio
+import importlib
 import io
 import logging
 import os
@@ -9,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,6 +22,7 @@ from palette.cli.inspection import inspect_catalogue
 from palette.cli.output import LogToStderr, err, one_line, out, plain, print_json
 from palette.cli.shell import Shell
 from palette.cli.sources import LEAN_BYTES, is_module, open_runtime, read_config
+from palette.extras import needs
 from palette.reload import Watcher
 from palette.version import __version__
 
@@ -202,13 +204,25 @@ def serve(
         float,
         typer.Option(min=0, metavar="SECONDS", help="How long to wait for servers that start."),
     ] = 8,
+    lazy: Annotated[
+        bool,
+        typer.Option("--lazy", help="List from a cache, and start a server when it is called."),
+    ] = False,
+    idle: Annotated[
+        float, typer.Option(min=0.1, metavar="SECONDS", help="With --lazy, when to stop a server.")
+    ] = 600,
+    http: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serve at /mcp, with PALETTE_TOKEN as its token."),
+    ] = None,
 ) -> None:
-    """Serve the tools to an MCP client on stdio, behind tool_search and tool_call."""
+    """Serve the tools to MCP clients, behind tool_search, tool_call and tool_read."""
     _require_source(tools, mcp_config)
+    if http and grow:
+        raise ValueError("Over HTTP all clients share one list, so it cannot --grow. Drop one.")
     from palette import mcp
 
     logging.getLogger("palette").setLevel(logging.INFO)  # a client keeps stderr as our log
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the thread that reads stdin cannot be cancelled
     with ExitStack() as stack:
         runtime = stack.enter_context(open_runtime(tools or [], None))
         if code:
@@ -218,7 +232,47 @@ def serve(
         settings = read_config(config, hints)
         if "max_load_bytes" not in settings.model_fields_set:
             settings = settings.model_copy(update={"max_load_bytes": LEAN_BYTES})
-        asyncio.run(mcp.serve(runtime, mcp_config, settings, grow=grow, wait=wait))
+        options: dict[str, Any] = {"wait": wait, "lazy": lazy, "idle": idle}
+        if http:
+            _gateway().serve_http(http, runtime, mcp_config, settings, **options)
+            return
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # the reader of stdin cannot be cancelled
+        asyncio.run(mcp.serve(runtime, mcp_config, settings, grow=grow, **options))
+
+
+@app.command()
+def setup(
+    client: Annotated[
+        str,
+        typer.Argument(
+            help="claude-code, claude-desktop, codex, cursor, vscode, gemini or opencode."
+        ),
+    ],
+    file: Annotated[
+        Path | None, typer.Option(metavar="PATH", parser=_path, help="The client's config.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the change.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Move the servers back.")] = False,
+) -> None:
+    """Move a client's MCP servers behind the gateway."""
+    _gateway().setup(client, file, dry_run, undo)
+
+
+@app.command()
+def login(server: str, mcp_config: McpConfig = None) -> None:
+    """Sign in to a remote server, in the browser."""
+    _gateway().sign("in", server, mcp_config)
+
+
+@app.command()
+def logout(server: str, mcp_config: McpConfig = None) -> None:
+    """Revoke and forget the tokens of a remote server."""
+    _gateway().sign("out", server, mcp_config)
+
+
+def _gateway() -> Any:
+    with needs("mcp"):
+        return importlib.import_module("palette.cli.gateway")
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from palette.extras import needs
 
 with needs("mcp"):
-    from palette.mcp.gateway import serve
-    from palette.mcp.servers import connect
+    from palette.mcp.client.servers import connect
+    from palette.mcp.server.transports import asgi_app, serve
 
-__all__ = ["connect", "serve"]
+__all__ = ["asgi_app", "connect", "serve"]

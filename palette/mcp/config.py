@@ -6,12 +6,14 @@ import os
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from palette.files import problems, read_document, reading
-from palette.mcp.entry import Entry, Variables
+from palette.mcp.entry import CHAIN, Entry
+from palette.mcp.rules import rules_for
+from palette.mcp.variables import Variables
 
 logger = logging.getLogger("palette")
 
@@ -19,8 +21,37 @@ McpConfig = str | PathLike[str] | Mapping[str, Any]
 
 MAX_SERVERS = 500
 
-_CHAIN = "PALETTE_MCP_CHAIN"
-"""Tells a server's process which configs the gateways above it have open."""
+_KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")
+_FOLDERS = {".vscode": "vscode", ".cursor": "cursor", ".codex": "codex", ".gemini": "gemini"}
+_FOLDERS |= {".zed": "zed", ".roo": "cline", ".opencode": "opencode"}
+_FILES = {".mcp.json": "claude-code", ".claude.json": "claude-code", "settings.json": "gemini"}
+_FILES |= {"cline_mcp_settings.json": "cline", "mcp_settings.json": "cline"}
+
+
+class Origin(BaseModel):
+    """Under `palette` in a file that `palette setup` wrote: where its servers came from."""
+
+    version: Literal[1]
+    client: str
+    file: Path
+
+
+class Source(NamedTuple):
+    """The client whose dialect and rules apply, and its config."""
+
+    client: str
+    document: Any
+    path: Path | None
+
+    def read(self, name: str, fields: Any) -> Entry | None:
+        """None for a server that is switched off. Raises ValidationError."""
+        rules = rules_for(name, self.client, self.document, self.path)
+        is_off = isinstance(fields, Mapping) and (
+            fields.get("disabled") is True or fields.get("enabled") is False
+        )
+        if is_off or rules.disabled:
+            return None
+        return Entry.read(fields, Variables(_project(self.path), self.client), rules)
 
 
 def read_servers(config: McpConfig) -> dict[str, Entry | str]:
@@ -28,53 +59,73 @@ def read_servers(config: McpConfig) -> dict[str, Entry | str]:
     path = None if isinstance(config, Mapping) else Path(os.path.expanduser(config))
     document: Any = read_document(path) if path else config
     with reading(path or Path("The MCP config")):
-        entries = _entries(document)
-    chain = os.environ.get(_CHAIN, "").split()
+        if path and not document:
+            raise ValueError("it is empty. It needs servers by name, under `mcpServers`.")
+        entries, source = _entries(document), _source(document, path)
+    chain = os.environ.get(CHAIN, "").split()
     mark = hashlib.sha256(ascii(entries).encode()).hexdigest()[:16]
     if mark in chain:
         logger.warning("A gateway above this one has the same servers, so this one starts none.")
         return {}
-    project = _project(path)
-    inline = "mcp_servers" not in document  # Codex leaves `${...}` to the server's shell
     servers: dict[str, Entry | str] = {}
     for name, fields in entries.items():
-        if isinstance(fields, Mapping) and (
-            fields.get("disabled") is True or fields.get("enabled") is False
-        ):
-            continue
         try:
-            entry = Entry.read(fields, Variables(project, inline))
+            entry = source.read(name, fields)
         except ValidationError as error:
             servers[name] = problems(error).removeprefix("top level: ")
-        else:
-            entry.env[_CHAIN] = " ".join([*chain, mark])
-            if not (path and _serves(entry, path)):
-                servers[name] = entry
+            continue
+        if entry and not (path and _serves(entry, path)):
+            entry.env[CHAIN] = " ".join([*chain, mark])
+            entry.inherits = "palette" in document and source.client in ("claude-code", "opencode")
+            servers[name] = entry
+            if entry.unhonoured:
+                logger.warning("MCP server %r: cannot apply %s.", name, "; ".join(entry.unhonoured))
     return servers
 
 
 def _entries(document: Any) -> dict[str, Any]:
     match document:
         case {"projects": {**projects}} if "mcp_servers" not in document:  # ~/.claude.json
-            here = projects.get(os.getcwd())
-            scopes = [document, here] if isinstance(here, Mapping) else [document]
-            found = [scope.get("mcpServers", {}) for scope in scopes]
-            if isinstance(names := scopes[-1].get("disabledMcpServers"), list):
-                found.append({str(name): {"disabled": True} for name in names})
-        case {"mcp": {"servers": servers}}:  # VS Code's settings.json
+            scopes = [document, projects.get(os.getcwd())]
+            found = [each.get("mcpServers", {}) for each in scopes if isinstance(each, Mapping)]
+        case {"mcp": {"servers": servers}}:  # VS Code's settings.json, and opencode 2
             found = [servers]
-        case {**top}:
-            found = [top[key] for key in ("mcpServers", "servers", "mcp_servers") if key in top]
+        case {**top} if any(key in top for key in _KEYS):
+            found = [top[key] for key in _KEYS if key in top]
+        case {"mcp": servers}:  # opencode
+            found = [servers]
+        case {**top} if any(map(_is_entry, top.values())):
+            found = [{name: fields for name, fields in top.items() if isinstance(fields, Mapping)}]
         case _:
             found = []
     if not found or not all(isinstance(servers, Mapping) for servers in found):
         raise ValueError(
-            "it needs servers by name, under `mcpServers`, `servers` or `mcp_servers`."
+            "it needs servers by name, under `mcpServers`, `servers`, `mcp_servers`, "
+            "`context_servers` or `mcp`."
         )
     entries = {str(name): fields for servers in found for name, fields in servers.items()}
     if len(entries) > MAX_SERVERS:
         raise ValueError(f"it has over {MAX_SERVERS} servers. Split it.")
     return entries
+
+
+def _is_entry(fields: Any) -> bool:
+    return isinstance(fields, Mapping) and ("command" in fields or "url" in fields)
+
+
+def _source(document: Any, path: Path | None) -> Source:
+    if "servers" in document and "version" in document.get("palette", ()):
+        origin = Origin.model_validate(document["palette"])
+        # The client's rules stayed in its own file, where the user goes on editing them.
+        original = read_document(origin.file) if origin.file.is_file() else {}
+        return Source(origin.client, original, origin.file)
+    by_key = {"mcp_servers": "codex", "context_servers": "zed", "projects": "claude-code"}
+    client = next((by_key[key] for key in by_key if key in document), "")
+    if not client and path and "mcpServers" in document:
+        client = _FOLDERS.get(path.absolute().parent.name) or _FILES.get(path.name, "")
+    elif not client and path:
+        client = _FILES[path.name] if path.name == ".mcp.json" else ""
+    return Source(client, document, path)
 
 
 def _project(path: Path | None) -> Path:
@@ -83,7 +134,7 @@ def _project(path: Path | None) -> Path:
         folder = path.absolute().parent
         if path.name == ".mcp.json":
             return folder
-        if folder.name in (".vscode", ".cursor", ".codex") and folder.parent != Path.home():
+        if folder.name in _FOLDERS and folder.parent != Path.home():
             return folder.parent
     return Path.cwd()
 

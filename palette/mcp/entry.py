@@ -11,42 +11,23 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, 
 
 from palette.files import MAX_SETTINGS_BYTES, read_text, reading
 from palette.mcp.redaction import Secrets
+from palette.mcp.rules import Rules
+from palette.mcp.variables import Variables
+from palette.runtime import Patterns
 
-_VARIABLE = re.compile(r"\$\{(?:(env|input|config|command):)?([A-Za-z_/][\w.-]*)(?::-([^{}]*))?\}")
+CHAIN = "PALETTE_MCP_CHAIN"
+"""Tells a server's process which configs the gateways above it have open."""
+DEFAULT_CALL_SECONDS = 600
+
 _HEADER_VALUE = re.compile(r"[ -~]*")
-
-
-class Variables:
-    """Fills in variables, and remembers the values that came from the environment."""
-
-    def __init__(self, project: Path, inline: bool) -> None:
-        self.project = project
-        self.used: list[str] = []
-        self._inline = inline
-        self._built_in = {
-            "workspaceFolder": str(project),
-            "workspaceFolderBasename": project.name,
-            "userHome": os.path.expanduser("~"),
-            "pathSeparator": os.sep,
-            "/": os.sep,
-        }
-
-    def fill(self, text: str) -> str:
-        return _VARIABLE.sub(self._replace, text) if self._inline else text
-
-    def require(self, name: str) -> str:
-        if name not in os.environ:
-            raise ValueError(f"it needs the variable {name}, which is not set")
-        self.used.append(os.environ[name])
-        return os.environ[name]
-
-    def _replace(self, variable: re.Match[str]) -> str:
-        kind, name, default = variable.groups()
-        if kind not in (None, "env"):
-            raise ValueError(f"only an editor can fill in ${{{kind}:{name}}}; use ${{env:NAME}}")
-        if kind is None and name in self._built_in:
-            return self._built_in[name]
-        return default if default is not None and not os.environ.get(name) else self.require(name)
+_TYPES = {"local": "stdio", "remote": ""}
+# These limit nothing. Any other key that we do not know is reported.
+_HARMLESS = """
+    description name source icon gallery version dev settings note comment $comment alwaysLoad
+    required startup_timeout_sec startup_timeout_ms omit_tools_from supports_parallel_tool_calls
+    trust alwaysAllow autoApprove watchPaths
+"""
+_HARMLESS_KEYS = frozenset(_HARMLESS.split())
 
 
 def _spelt(*names: str, default: Any) -> Any:
@@ -54,50 +35,109 @@ def _spelt(*names: str, default: Any) -> Any:
 
 
 class Entry(BaseModel):
-    """Keys that only the client needs are ignored."""
+    """`unhonoured` says in words what the config asks of this server that we do not apply."""
 
-    model_config = ConfigDict(coerce_numbers_to_str=True, hide_input_in_errors=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True, hide_input_in_errors=True, extra="allow")
 
-    type: str = ""
+    type: str = _spelt("type", "transportType", default="")
     command: str = ""
     args: list[str] = []
     cwd: Path = Path()
-    env: dict[str, str] = {}
+    env: dict[str, str] = _spelt("env", "environment", default={})
     env_file: str = _spelt("envFile", default="")
     env_vars: list[str] = []
-    url: str = _spelt("url", "serverUrl", "baseUrl", "httpUrl", default="")
+    url: str = _spelt("httpUrl", "url", "serverUrl", "baseUrl", default="")
     headers: dict[str, str] = _spelt("headers", "http_headers", default={})
     env_http_headers: dict[str, str] = {}
     bearer_token_env_var: str = ""
-    enabled_tools: set[str] | None = _spelt("enabled_tools", "enabledTools", default=None)
-    disabled_tools: set[str] = _spelt("disabled_tools", "disabledTools", default=set())
+    enabled_tools: set[str] | None = _spelt(
+        "enabled_tools", "enabledTools", "includeTools", "allowedTools", default=None
+    )
+    disabled_tools: set[str] = _spelt(
+        "disabled_tools", "disabledTools", "excludeTools", default=set()
+    )
     tool_timeout_sec: PositiveFloat | None = None
+    timeout: PositiveFloat | None = None
     # The reader has left out what is switched off, so another value here is a mistake.
     enabled: bool = Field(default=True, strict=True)
     disabled: bool = Field(default=False, strict=True)
 
     _secrets: Secrets
+    _rules: Rules
+    _variables: Variables
+    _may_be_sse: bool
+    _inherits: bool = False
 
     @classmethod
-    def read(cls, fields: Any, variables: Variables) -> Self:
+    def read(cls, fields: Any, variables: Variables, rules: Rules) -> Self:
         """Raises ValidationError."""
         if isinstance(fields, dict):
             fields = {key: value for key, value in fields.items() if value is not None}
-        return cls.model_validate(fields, context=variables)
+            match fields.get("command"):
+                case [program, *arguments]:  # opencode
+                    fields |= {"command": program, "args": arguments}
+                case {"path": program, **more}:  # Zed's older form
+                    fields |= {**{k: v for k, v in more.items() if v}, "command": program}
+            if isinstance(fields.get("tools"), list) and "*" not in (only := fields.pop("tools")):
+                fields["enabled_tools"] = only  # GitHub Copilot
+            if isinstance(fields.get("timeout"), dict):
+                fields["timeout by phase"] = fields.pop("timeout")
+        return cls.model_validate(fields, context=(variables, rules))
 
-    def model_post_init(self, variables: Variables) -> None:
+    def model_post_init(self, context: tuple[Variables, Rules]) -> None:
+        self._variables, self._rules = variables, _ = context
         self._fill(variables)
         self._check()
         values = [*self.args, *self.env.values(), *self.headers.values(), self.url]
         self._secrets = Secrets([*values, *self.command.split()[1:], *variables.used])
+        self.tool_timeout_sec = self.tool_timeout_sec or _seconds(self.timeout, variables.client)
 
     @property
     def secrets(self) -> Secrets:
         return self._secrets
 
+    @property
+    def may_be_sse(self) -> bool:
+        """Whether it has a `url` and no `type`, so that the older transport is worth a try."""
+        return self._may_be_sse
+
+    @property
+    def has_own_token(self) -> bool:
+        return any(name.lower() == "authorization" for name in self.headers)
+
+    @property
+    def inherits(self) -> bool:
+        """Whether the server gets our whole environment, as its client would have given it."""
+        return self._inherits
+
+    @inherits.setter
+    def inherits(self, inherits: bool) -> None:
+        self._inherits = inherits
+
+    @property
+    def variable_names(self) -> list[str]:
+        return self._variables.names
+
+    @property
+    def unknown_keys(self) -> list[str]:
+        extra = self.model_extra or {}
+        return [
+            key for key in extra if key not in _HARMLESS_KEYS and extra[key] not in (False, [], {})
+        ]
+
+    @property
+    def unhonoured(self) -> list[str]:
+        return [*(f"the key `{key:.60}`" for key in self.unknown_keys), *self._rules.unhonoured]
+
     def offers(self, tool: str) -> bool:
-        enabled = self.enabled_tools is None or tool in self.enabled_tools
-        return enabled and tool not in self.disabled_tools
+        # Gemini CLI lets an entry of `includeTools` have arguments, as in `name(...)`.
+        only = self.enabled_tools and {each.partition("(")[0] for each in self.enabled_tools}
+        rules = [denies for each, denies in self._rules.denied if each and tool in Patterns([each])]
+        return (
+            (only is None or tool in only)
+            and tool not in self.disabled_tools
+            and not any(rules[-1:])
+        )
 
     @field_validator("env", mode="before")
     @classmethod
@@ -114,10 +154,10 @@ class Entry(BaseModel):
         self.cwd = variables.project / os.path.expanduser(fill(str(self.cwd)))
         self.env = {
             **(_read_env(variables.project / fill(self.env_file)) if self.env_file else {}),
-            **{name: variables.require(name) for name in self.env_vars},
-            **{name: fill(value) for name, value in self.env.items()},
+            **{name: value for name in self.env_vars if (value := variables.get(name)) is not None},
+            **{name: fill(value, is_setting=True) for name, value in self.env.items()},
         }
-        headers = {name: fill(value) for name, value in self.headers.items()}
+        headers = {name: fill(value, is_setting=True) for name, value in self.headers.items()}
         headers |= {name: variables.require(each) for name, each in self.env_http_headers.items()}
         if self.bearer_token_env_var:
             headers["Authorization"] = f"Bearer {variables.require(self.bearer_token_env_var)}"
@@ -125,6 +165,8 @@ class Entry(BaseModel):
 
     def _check(self) -> None:
         kind = re.sub("[-_]|streamable", "", self.type.lower())
+        kind = _TYPES.get(kind, kind)
+        self._may_be_sse = not kind and not self.command
         self.type = kind or ("stdio" if self.command else "http")
         if self.type not in ("stdio", "http", "sse"):
             raise ValueError("its `type` is none of stdio, http and sse")
@@ -137,6 +179,14 @@ class Entry(BaseModel):
         for name, value in self.headers.items():
             if not _HEADER_VALUE.fullmatch(value):
                 raise ValueError(f"its header {name} must be one line of ASCII")
+
+
+def _seconds(timeout: float | None, client: str) -> float:
+    """`timeout` is in seconds for some clients, and in milliseconds for others."""
+    if timeout is None:
+        return DEFAULT_CALL_SECONDS
+    in_seconds = client in ("cline", "zed") or (timeout < 1000 and client != "gemini")
+    return timeout if in_seconds else timeout / 1000
 
 
 def _read_env(path: Path) -> dict[str, str]:

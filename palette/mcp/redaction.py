@@ -1,5 +1,6 @@
 """Keeps the values in a server's entry out of messages. Any of them may be a secret."""
 
+import json
 import logging
 import os
 import re
@@ -20,14 +21,27 @@ class Secrets(logging.Filter):
         super().__init__()
         parts = {part for value in values if not _is_public(value) for part in _parts(value)}
         spellings = {*parts, *map(unquote, parts), *(quote(p, errors="replace") for p in parts)}
-        self._texts = sorted((s for s in spellings if len(s) >= _MIN_CHARS), key=len, reverse=True)
+        long_enough = [each for each in spellings if len(each) >= _MIN_CHARS]
+        self._texts = sorted(long_enough, key=lambda each: (-len(each), each))
 
     def hide(self, text: str) -> str:
         for secret in self._texts:
             text = text.replace(secret, "***")
         return text
 
+    def number(self, text: str) -> str:
+        """JSON text with a number in place of each secret, which `restore` puts back."""
+        spelt = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._texts]
+        pattern = "|".join(map(re.escape, spelt)) or "(?!)"
+        return re.sub(pattern, lambda found: f"\ue000{spelt.index(found[0])}\ue000", text)
+
+    def restore(self, text: str) -> str:
+        spelt = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._texts]
+        return re.sub(r"\ue000(\d+)\ue000", lambda found: spelt[int(found[1])], text)
+
     def filter(self, record: logging.LogRecord) -> bool:
+        if record.name == "mcp.client.stdio" and "parse" in str(record.msg):
+            return False  # the transport reports a few such lines, with the server's name
         record.msg, record.args = self.hide(record.getMessage()), ()
         record.exc_info = None  # it quotes URLs, and scraps of the server's output
         return True

@@ -220,7 +220,11 @@ class Session:
         )
         notes = "\n".join(found.notes()) if self._palette.config.max_load_bytes else ""
         return text.SearchReply(
-            value=result.value, text=wording, attached=(*attached.values(),), notes=notes
+            value=result.value,
+            text=wording,
+            tools=(*tools,),
+            attached=(*attached.values(),),
+            notes=notes,
         )
 
     def _callable(self, found: SearchResult, asked: Collection[str]) -> list[Tool]:

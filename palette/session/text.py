@@ -17,6 +17,8 @@ class SearchReply(ToolResult):
 
     attached: tuple[ToolSchema, ...] = Field(default=(), exclude=True)
     """The definitions that the format is to deliver in its own way, in place of the text."""
+    tools: tuple[Tool, ...] = Field(default=(), exclude=True)
+    """The tools that the search lets the agent call."""
     notes: str = Field(default="", exclude=True)
     """The part of the text that such a format must then get to the model by another way."""
 

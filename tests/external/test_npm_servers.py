@@ -32,7 +32,7 @@ async def test_the_official_client_finds_and_calls_their_tools(tmp_path, mode):
         reports.append(report)
 
     async with gateway(config, "--wait", "60", mode=mode) as client:
-        assert [*await listed(client)] == ["tool_search", "tool_call"]
+        assert [*await listed(client)] == ["tool_search", "tool_call", "tool_read"]
         assert "mcp__files__read_text_file" in await search(client, "read a text file")
         read = await call(client, "mcp__files__read_text_file", path=str(note))
         assert "mcp__memory__create_entities" in await search(client, "add to knowledge graph")

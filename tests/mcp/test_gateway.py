@@ -40,7 +40,7 @@ async def test_the_list_is_fixed_and_every_search_gives_the_schema(config, mode)
         answers = [await search(client, "count goods") for _ in range(2)]
         assert await listed(client) == first
         assert "shop, old" in client.instructions
-    assert [*first] == ["tool_search", "tool_call"]
+    assert [*first] == ["tool_search", "tool_call", "tool_read"]
     assert "shop (9)" in first["tool_search"].description
     assert first["tool_search"].annotations.read_only_hint
     assert first["tool_call"].annotations.destructive_hint
@@ -109,12 +109,12 @@ async def test_a_slow_server_is_waited_for_once_and_joins_through_search(tmp_pat
     config = config_file(tmp_path, slow=rough("late", GO=str(tmp_path / "go")))
     async with gateway(config, "--wait", "0.2") as client:
         first = await listed(client)
-        assert "not running at present: slow" in await search(client, "whoami")
+        assert "still starting: slow" in await search(client, "whoami")
         (tmp_path / "go").touch()
         while "mcp__slow__whoami" not in await search(client, "whoami"):
             await asyncio.sleep(0.02)
         assert not (await call(client, "mcp__slow__whoami")).is_error
-        assert await listed(client) == first
+        assert await listed(client) == first and "slow" in first["tool_search"].description
 
 
 @ERAS

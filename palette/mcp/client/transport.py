@@ -3,21 +3,24 @@
 import json
 import logging
 import os
+import re
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, TextIO
 
 import anyio
 import httpx2
+import mcp_types as types
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
 
-from palette.mcp import lifeline
+from palette.mcp.client import lifeline
 from palette.mcp.entry import Entry
 
 logger = logging.getLogger("palette")
@@ -26,15 +29,24 @@ MAX_EVENT_BYTES = 256 * 2**20
 
 _MAX_LINE_CHARS = 10_000
 _LAST_WORDS_SECONDS = 1
-_ADVICE = {401: "HTTP 401. Put a valid token in `headers`; OAuth sign-in is not supported"}
+_STRAY_LINES_LOGGED = 3
+# A server behind a company's proxy needs these, beside the few that the SDK passes on.
+_INHERITED = re.compile(
+    r"(SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|(HTTPS?|ALL|NO)_PROXY)",
+    re.I,
+)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Wire:
+class Transport:
     """One connection. It hears what the SDK does not tell: that it ended, and why."""
 
-    def __init__(self, name: str, entry: Entry) -> None:
-        self._name = name
-        self._entry = entry
+    def __init__(
+        self, name: str, entry: Entry, kind: str, auth: Callable[[], Awaitable[httpx2.Auth | None]]
+    ) -> None:
+        self._name, self._entry, self._kind, self._auth = name, entry, kind, auth
+        self.was_unauthorized = False
+        self._stray_lines = 0
         self._complaints: deque[str] = deque(maxlen=20)
 
     @property
@@ -53,7 +65,10 @@ class Wire:
 
         async def relay() -> None:
             with relayed, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for item in incoming:
+                async for each in incoming:
+                    item = self._recover(each) if isinstance(each, ValidationError) else each
+                    if item is None:
+                        continue
                     if result := getattr(getattr(item, "message", None), "result", None):
                         on_result(result)
                     await relayed.send(item)
@@ -70,16 +85,21 @@ class Wire:
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         entry = self._entry
-        if entry.type == "stdio":
+        if self._kind == "stdio":
             errlog = await stack.enter_async_context(self._stderr())
             return stdio_client(_process(entry), errlog)
-        if entry.type == "sse":
-            return sse_client(entry.url, entry.headers, max_sse_event_size=MAX_EVENT_BYTES)
         client = httpx2.AsyncClient(
             headers=entry.headers,
+            auth=await self._auth(),
             timeout=httpx2.Timeout(30, read=None),  # a tool may work in silence for long
             event_hooks={"response": [self._note_status]},
         )
+        if self._kind == "sse":
+            return sse_client(
+                entry.url,
+                httpx_client_factory=lambda *_, **__: client,
+                max_sse_event_size=MAX_EVENT_BYTES,
+            )
         return streamable_http_client(
             entry.url,
             http_client=await stack.enter_async_context(client),
@@ -87,13 +107,34 @@ class Wire:
             keep_open_on_network_error=True,
         )
 
+    def hide(self, data: Any) -> Any:
+        """JSON data without the entry's secrets."""
+        if isinstance(data, dict):
+            return {key: self.hide(value) for key, value in data.items()}
+        if isinstance(data, list):
+            return [*map(self.hide, data)]
+        return self._entry.secrets.hide(data) if isinstance(data, str) else data
+
+    def _recover(self, error: ValidationError) -> SessionMessage | None:
+        """The SDK cannot read a message with half an emoji in it. Other lines are no messages."""
+        line = error.errors()[0]["input"]
+        with suppress(ValueError, TypeError, RecursionError):
+            whole = _SURROGATE.sub("\ufffd", json.dumps(json.loads(line), ensure_ascii=False))
+            return SessionMessage(types.jsonrpc_message_adapter.validate_json(whole))
+        self._stray_lines += 1
+        if self._stray_lines <= _STRAY_LINES_LOGGED:
+            logger.warning(
+                "MCP server %r: it printed a line that is not protocol. Only a few are logged.",
+                self._name,
+            )
+        return None
+
     async def _note_status(self, response: httpx2.Response) -> None:
-        if response.request.method == "POST":
+        if response.request.method == "POST" or self._kind == "sse":
             self._complaints.clear()
+            self.was_unauthorized = response.status_code == 401
             if response.is_error:
-                self._complaints.append(
-                    _ADVICE.get(status := response.status_code, f"HTTP {status}")
-                )
+                self._complaints.append(f"HTTP {response.status_code}")
 
     @asynccontextmanager
     async def _stderr(self) -> AsyncIterator[TextIO]:
@@ -117,7 +158,9 @@ class Wire:
 
 
 def _process(entry: Entry) -> StdioServerParameters:
-    command, args, env = entry.command, entry.args, entry.env
+    inherited = {k: v for k, v in os.environ.items() if entry.inherits or _INHERITED.fullmatch(k)}
+    inherited.pop("PALETTE_TOKEN", None)
+    command, args, env = entry.command, entry.args, inherited | entry.env
     if os.name == "posix":  # on Windows, the SDK's job object does what the lifeline does
         env = env | {lifeline.COMMAND: json.dumps([command, *args])}
         command, args = sys.executable, ["-IS", lifeline.__file__, str(os.getpid())]

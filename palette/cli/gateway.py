@@ -1,0 +1,102 @@
+"""The commands around the gateway: `serve`, `setup`, `login` and `logout`."""
+
+import asyncio
+import json
+import os
+import socket
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+
+from palette import Palette, PaletteConfig, ToolRuntime, mcp
+from palette.cli.output import declared_bytes, out, plain, request_bytes
+from palette.mcp.client import auth
+from palette.mcp.client.servers import open_servers
+from palette.mcp.config import read_servers
+from palette.mcp.server.gateway import Gateway, Options
+from palette.mcp.server.transports import IDLE_SECONDS, is_loopback
+from palette.mcp.setup import Plan, plan_move, plan_undo, servers_files
+from palette.session import tool_call_schema
+
+
+def serve_http(
+    address: str,
+    runtime: ToolRuntime,
+    mcp_config: Path | None,
+    config: PaletteConfig,
+    **options: Any,
+) -> None:
+    host, _, port = address.rpartition(":")
+    host, token = host.strip("[]"), os.environ.get("PALETTE_TOKEN")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise ValueError(f"--http takes HOST:PORT, such as 127.0.0.1:8000, and not {address!r}.")
+    if not token and not is_loopback(host):
+        raise ValueError(
+            f"Anyone could call your tools on {host}. Set PALETTE_TOKEN, or use 127.0.0.1."
+        )
+    if mcp_config:
+        read_servers(mcp_config)  # a bad file is one message here, and a traceback in a lifespan
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, int(port)), family=family)
+    except OSError as error:
+        raise ValueError(f"Cannot listen on {address}: {error.strerror}.") from None
+    app = mcp.asgi_app(runtime, mcp_config, config, token=token, **options)
+    settings = uvicorn.Config(
+        app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2
+    )
+    uvicorn.Server(settings).run([listener])
+
+
+def sign(verb: str, server: str, mcp_config: Path | None) -> None:
+    """`verb` is `in` or `out`. Without a config, the server is sought in those of `setup`."""
+    files = (
+        [mcp_config] if mcp_config else [f for f in servers_files() if server in read_servers(f)]
+    )
+    if not files:
+        raise ValueError(f"Say which config has {server!r}, with --mcp-config FILE.")
+    asyncio.run((auth.login if verb == "in" else auth.logout)(files[0], server))
+    out.print(plain(f"Signed {verb}: {server}."))
+
+
+def setup(client: str, file: Path | None, dry_run: bool, undo: bool) -> None:
+    plan = (plan_undo if undo else plan_move)(client, file)
+    for warning in plan.warnings:
+        out.print(plain(f"warning: {warning}", "yellow"))
+    if plan.new_text == plan.old_text and not undo:
+        out.print(plain(f"{plan.file} is set up already. Nothing has changed."))
+        return
+    # Names alone, as the entries may hold secrets.
+    out.print(plain(f"In {plan.file}:", "bold"))
+    for name in plan.moved:
+        out.print(plain(f"+ {name}", "green") if undo else plain(f"- {name}", "red"))
+    shown = {k: [*v] if isinstance(v, dict) else v for k, v in (plan.entry or {}).items()}
+    out.print(
+        plain("- palette", "red") if undo else plain(f"+ palette: {json.dumps(shown)}", "green")
+    )
+    if dry_run:
+        out.print("This was a dry run. Nothing has changed.")
+        return
+    plan.apply()
+    if not undo:
+        out.print(plain(f"The servers are now in {plan.servers_file}."))
+        out.print(plain(f"The old file is kept as {plan.backup}."))
+        asyncio.run(_show_savings(plan))
+    out.print("Restart the client.")
+
+
+async def _show_savings(plan: Plan) -> None:
+    """This starts each server once, which also fills the cache of `--lazy`."""
+    runtime = ToolRuntime()
+    # As the gateway would ask, since a server may offer more to a client that can do more.
+    listener = Gateway(runtime, Options(None, None, 0, None))
+    async with open_servers(runtime, plan.servers_file, 30, None, {}, listener, IDLE_SECONDS):
+        full = declared_bytes(schemas := runtime.schemas())
+        with Palette(runtime) as palette:
+            small = request_bytes(palette, runtime.agents.create("setup"))
+            small += 2 * declared_bytes([tool_call_schema()])
+    out.print(
+        f"{len(schemas):,} tools took {full:,} bytes of each request. Now they take {small:,}: "
+        f"{max(full - small, 0):,} bytes saved."
+    )

@@ -1,0 +1,1 @@
+"""The half that reaches MCP servers."""

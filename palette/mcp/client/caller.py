@@ -1,0 +1,71 @@
+"""Whose request a server is working on, so that its questions and logs go to the right client."""
+
+import asyncio
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+
+class Caller(Protocol):
+    """One request of one of the gateway's clients."""
+
+    client: Hashable
+    can_elicit: bool
+    read_only: bool
+
+    async def ask(self, request: Any) -> Any:
+        """Put a server's request for input, roots or sampling to the client."""
+
+    async def roots(self) -> list[Any] | None:
+        """The client's roots, if they may be given to a server for good."""
+
+    async def log(self, message: Any) -> None: ...
+
+
+class Listener(Protocol):
+    """The gateway, as its servers see it."""
+
+    is_shared: bool
+    """Whether it has many clients."""
+
+    async def notify(self, notification: Any) -> None:
+        """Pass on what a server says outside any request."""
+
+
+caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
+
+
+class Callers:
+    """The requests under way at one server.
+
+    In the older protocol, a server's question does not say which request it belongs to. So clients
+    that can be asked take turns there, and a question that could be another's goes to nobody.
+    """
+
+    def __init__(self) -> None:
+        self._active: list[Caller] = []
+        self._one_left = asyncio.Event()
+
+    @asynccontextmanager
+    async def serving(self, who: Caller | None, take_turns: bool) -> AsyncIterator[None]:
+        if who is None:
+            yield
+            return
+        while take_turns and who.can_elicit and self._is_anothers_turn(who):
+            await self._one_left.wait()
+        self._active.append(who)
+        try:
+            yield
+        finally:
+            self._active.remove(who)
+            self._one_left.set()
+            self._one_left = asyncio.Event()
+
+    def current(self) -> Caller | None:
+        if who := caller.get():  # in the newer protocol, a question comes in the request's task
+            return who
+        return self._active[-1] if len({each.client for each in self._active}) == 1 else None
+
+    def _is_anothers_turn(self, who: Caller) -> bool:
+        return any(each.can_elicit and each.client != who.client for each in self._active)

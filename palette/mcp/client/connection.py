@@ -1,0 +1,177 @@
+"""One life of a server: from its start until the connection is lost."""
+
+import asyncio
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn
+
+import anyio
+import mcp_types as types
+from mcp import Client, MCPError
+from mcp.client.subscriptions import SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, MCPDeprecationWarning, SessionNotFoundError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from palette.mcp.client.caller import Callers, Listener
+from palette.mcp.client.listing import Offer, mend_page, read_offer
+from palette.mcp.client.transport import Transport
+
+LOST = (ConnectionClosedError, SessionNotFoundError)
+
+MAX_START_SECONDS = 300
+
+_RELISTEN_SECONDS = 1
+_BURST_SECONDS = 0.05  # servers announce each of many changes
+_ROOTS_SECONDS = 0.15  # no message tells when a server has taken in new roots
+_READINGS = 3
+_CHANGES = (
+    types.ToolListChangedNotification,
+    types.PromptListChangedNotification,
+    types.ResourceListChangedNotification,
+)
+
+# Roots and logs are deprecated, but clients and servers use them, and a gateway must pass them on.
+warnings.filterwarnings("ignore", category=MCPDeprecationWarning, module=r"palette\.mcp\.")
+
+
+class Connection:
+    """With a `listener`, it also reads prompts and resources, and takes the server's questions."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        mode: str,
+        warn: Callable[[str], None],
+        listener: Listener | None,
+        roots: list[Any],
+    ) -> None:
+        self.era: Literal["old", "new"] | None = None
+        """Known once the server has answered."""
+        self.healthy = False
+        """Whether the server answered its last listing, and nothing has gone wrong since."""
+        self.callers = Callers()
+        self._warn, self._listener, self._transport = warn, listener, transport
+        self._stale = asyncio.Event()
+        self._roots, self._roots_read, self._roots_read_at = roots, asyncio.Event(), 0.0
+        self._subscribed: set[str] = set()
+        callbacks: dict[str, Any] = {}
+        if listener:
+            callbacks = {"elicitation_callback": self._elicit, "log_level": "debug"}
+            callbacks |= {} if listener.is_shared else {"list_roots_callback": self._list_roots}
+        self.client = Client(
+            transport.open(self._mend, self.mark_stale),
+            mode=mode,
+            message_handler=self._on_message,
+            validate_tool_results=False,
+            cache=None,
+            **callbacks,
+        )
+
+    async def run(self, on_offer: Callable[[Offer], None]) -> NoReturn:
+        """Gives `on_offer` each new listing, and raises when the server is lost."""
+        with anyio.fail_after(MAX_START_SECONDS) as start:
+            async with self.client as client, anyio.create_task_group() as self._tasks:
+                self.era = "new" if client.protocol_version in MODERN_PROTOCOL_VERSIONS else "old"
+                if self.era == "new" and (changes := self._announced_changes()):
+                    self._tasks.start_soon(self._listen, changes)
+                while True:
+                    fresh_for = None
+                    try:
+                        offer = await self._list()
+                    except MCPError as error:
+                        if not self.healthy or isinstance(error, LOST):
+                            raise
+                        self._warn(f"its last list stays, as it gave no new one: {error}")
+                    else:
+                        self.healthy, start.deadline = True, float("inf")
+                        fresh_for = max(offer.ttl_ms / 1000, 1) if offer.ttl_ms else None
+                        on_offer(offer)
+                    with anyio.move_on_after(fresh_for):
+                        await self._stale.wait()
+                    await asyncio.sleep(_BURST_SECONDS)
+        raise AssertionError("only an exception ends the loop")
+
+    def mark_stale(self) -> None:
+        """Have the server listed again, which tells whether it is still there."""
+        self.healthy = False
+        self._stale.set()
+
+    async def give_roots(self, roots: list[Any]) -> None:
+        """An older server reads roots when it starts, and again when it is told to."""
+        has_changed, self._roots = roots != self._roots, roots
+        if has_changed and self._roots_read_at:
+            self._roots_read.clear()
+            await self.client.session.send_roots_list_changed()
+            with anyio.move_on_after(1):
+                await self._roots_read.wait()
+        if roots:
+            await asyncio.sleep(self._roots_read_at + _ROOTS_SECONDS - time.monotonic())
+
+    async def subscribe(self, uri: str) -> None:
+        if uri not in self._subscribed:
+            if self.era == "old":
+                await self.client.session.subscribe_resource(uri)
+            else:
+                self._tasks.start_soon(self._listen, {"resource_subscriptions": [uri]})
+            self._subscribed.add(uri)
+
+    async def _list(self) -> Offer:
+        # A change between two pages can drop a tool that never left, so that list is read again.
+        for _ in range(_READINGS if self.healthy else 1):
+            self._stale.clear()
+            offer = await read_offer(self.client, self._warn, whole=bool(self._listener))
+            if not self._stale.is_set():
+                break
+        return offer
+
+    def _announced_changes(self) -> dict[str, Any]:
+        kinds = ("tools", "prompts", "resources") if self._listener else ("tools",)
+        offered = {kind: getattr(self.client.server_capabilities, kind) for kind in kinds}
+        return {
+            f"{k}_list_changed": True for k, each in offered.items() if each and each.list_changed
+        }
+
+    async def _listen(self, wanted: dict[str, Any]) -> None:
+        while True:
+            try:
+                async with self.client.listen(**wanted) as changes:
+                    self._stale.set()  # nothing is replayed
+                    async for _ in changes:
+                        pass  # `_on_message` gets them too
+            except (SubscriptionLost, *LOST):
+                self._stale.set()  # the listing tells a dropped stream from a lost server
+            except MCPError as error:
+                self._warn(f"it will not tell of changes: {error}")
+                return
+            await asyncio.sleep(_RELISTEN_SECONDS)
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, _CHANGES):
+            self._stale.set()
+        elif isinstance(message, types.LoggingMessageNotification):
+            message.params.data = self._transport.hide(message.params.data)
+            if who := self.callers.current():
+                await who.log(message.params)
+            elif self._listener:
+                await self._listener.notify(message)
+        elif self._listener and isinstance(message, types.ResourceUpdatedNotification):
+            await self._listener.notify(message)
+
+    async def _elicit(self, _: object, params: Any) -> Any:
+        who = self.callers.current()
+        if who is None or not who.can_elicit:
+            return types.ElicitResult(action="cancel")
+        return await who.ask(types.ElicitRequest(params=params))
+
+    async def _list_roots(self, _: object) -> types.ListRootsResult:
+        if self.era != "new":
+            self._roots_read_at = time.monotonic()
+            self._roots_read.set()
+        return types.ListRootsResult(roots=self._roots)
+
+    def _mend(self, result: dict[str, Any]) -> None:
+        if "structuredContent" in result:
+            result["content"] = result.get("content") or []
+        elif self.era and isinstance(result.get("tools"), list) and "content" not in result:
+            mend_page(result, self.client.protocol_version, self._warn)

@@ -1,0 +1,140 @@
+"""The servers of one config, side by side."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from functools import partial
+
+import anyio
+import httpx2
+
+from palette.mcp.client.auth import Auth, as_httpx_auth, login_command, stored_sign_in
+from palette.mcp.client.caller import Listener
+from palette.mcp.client.tools import ServerTools
+from palette.mcp.client.upstream import STARTING, Settings, Upstream
+from palette.mcp.config import McpConfig, read_servers
+from palette.mcp.entry import Entry
+from palette.runtime import Agent, ToolRuntime
+
+logger = logging.getLogger("palette")
+
+
+class Servers:
+    """What `connect` yields."""
+
+    def __init__(self, servers: Mapping[str, Upstream | str]) -> None:
+        self._servers = servers
+        self.upstreams = {n: each for n, each in servers.items() if isinstance(each, Upstream)}
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the enabled servers."""
+        return [*self._servers]
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """Why each server that cannot be called just now cannot."""
+        reasons = {n: s if isinstance(s, str) else s.problem for n, s in self._servers.items()}
+        return {name: reason for name, reason in reasons.items() if reason}
+
+    async def wait(self, seconds: float) -> None:
+        """Wait at most this long for the servers that are starting, and log any that still are."""
+        with anyio.move_on_after(seconds):
+            for upstream in self.upstreams.values():
+                await upstream.settled.wait()
+        for name, reason in self.problems.items():
+            if reason == STARTING:
+                logger.warning("MCP server %r: %s after %g s.", name, reason, seconds)
+
+
+def connect(
+    runtime: ToolRuntime,
+    mcp_config: McpConfig,
+    *,
+    wait: float = 30,
+    scope: Agent | str | None = None,
+    auth: Mapping[str, Auth] | None = None,
+) -> AbstractAsyncContextManager[Servers]:
+    """Register the servers' tools as `mcp__<server>__<tool>`, for the length of an `async with`.
+
+    A server that fails is logged, and tried again.
+
+    Args:
+        runtime: The runtime.
+        mcp_config: An MCP client's config file, or its content.
+        wait: How many seconds to wait for the servers. Slower ones join later.
+        scope: The agent whose scope gets the tools. The servers stop when it is disposed.
+        auth: For a remote server, by its name: an `httpx2.Auth`, or a function, sync or async, that
+            gives the headers for each request. Without `scope`, what `palette login` has stored
+            is used for the others.
+
+    Returns:
+        A context manager that yields an object with `names`, `problems` and `wait(seconds)`.
+
+    Raises:
+        ValueError: On entering, if the file is bad as a whole, or `auth` names no server of it.
+    """
+    return open_servers(runtime, mcp_config, wait, scope, auth or {})
+
+
+@asynccontextmanager
+async def open_servers(
+    runtime: ToolRuntime,
+    mcp_config: McpConfig,
+    wait: float,
+    scope: Agent | str | None,
+    auth: Mapping[str, Auth],
+    listener: Listener | None = None,
+    idle_seconds: float | None = None,
+    on_offer: Callable[[], object] = lambda: None,
+) -> AsyncIterator[Servers]:
+    owner, entries = (
+        None if scope is None else runtime.agents.require(scope),
+        read_servers(mcp_config),
+    )
+    if unknown := [name for name in auth if name not in entries]:
+        raise ValueError(f"auth names {unknown[0]!r}, but the servers are: {', '.join(entries)}.")
+
+    async def auth_for(name: str, entry: Entry) -> httpx2.Auth | None:
+        if name in auth:
+            return as_httpx_auth(auth[name])
+        return None if owner else await stored_sign_in(entry)  # a tenant is not this user
+
+    def offered(tools: ServerTools, upstream: Upstream) -> None:
+        tools.update(upstream)
+        on_offer()
+
+    def on_disposed(_: object, agent: Agent) -> None:
+        if agent is owner:
+            for upstream in servers.upstreams.values():
+                loop.call_soon_threadsafe(upstream.stop)
+
+    loop, started = asyncio.get_running_loop(), dict[str, Upstream | str]()
+    with ExitStack() as undo:
+        for name, entry in entries.items():
+            if isinstance(entry, str):
+                started[name] = entry
+                logger.warning("MCP server %r: %s.", name, entry.rstrip("."))
+                continue
+            command = login_command(name, mcp_config)
+            advice = f"It needs a sign-in (HTTP 401). The user must run: {command}"
+            if owner or name in auth or entry.has_own_token:
+                advice = "It refused the credentials (HTTP 401). Renew them in `headers` or `auth`."
+            settings = Settings(
+                entry, partial(auth_for, name, entry), advice, listener, idle_seconds
+            )
+            undo.enter_context((tools := ServerTools(runtime, owner)).source)
+            started[name] = Upstream(name, settings, partial(offered, tools))
+        servers = Servers(started)
+        if owner:
+            undo.enter_context(runtime.signals.agent_disposed.connected_to(on_disposed))
+        try:
+            if wait:
+                await servers.wait(wait)
+            yield servers
+        finally:
+            for upstream in servers.upstreams.values():
+                upstream.stop()
+            with anyio.CancelScope(shield=True):
+                await asyncio.shield(asyncio.gather(*(u.task for u in servers.upstreams.values())))

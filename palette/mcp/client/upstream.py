@@ -1,0 +1,226 @@
+"""Keeps one server running for as long as it is needed, and its tools registered."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import anyio
+import httpx2
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import SessionNotFoundError
+from pydantic import ValidationError
+
+from palette.files import problems
+from palette.mcp.client.cache import OfferCache
+from palette.mcp.client.caller import Listener, caller
+from palette.mcp.client.connection import LOST, Connection
+from palette.mcp.client.listing import Offer
+from palette.mcp.client.transport import Transport
+from palette.mcp.entry import Entry
+
+logger = logging.getLogger("palette")
+
+T = TypeVar("T")
+
+STARTING = "it is still starting"
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
+_STEADY_SECONDS = 30  # a server that ran this long is not in a loop of crashes
+_RESTART_WAIT_SECONDS = 10
+
+
+class Unavailable(Exception):
+    """A request got no answer. The message is for the model."""
+
+
+@dataclass
+class Settings:
+    """How one server is run."""
+
+    entry: Entry
+    auth: Callable[[], Awaitable[httpx2.Auth | None]]
+    sign_in: str
+    """What to do if the server wants a sign-in."""
+    listener: Listener | None = None
+    idle_seconds: float | None = None
+    """If set, it is listed from the cache, started when called, and stopped when idle this long."""
+
+
+class Upstream:
+    """Its offer stands while it is down, so that no request changes for a restart."""
+
+    def __init__(
+        self, name: str, settings: Settings, on_offer: Callable[["Upstream"], None]
+    ) -> None:
+        self.name, self.entry, self.offer = name, settings.entry, Offer()
+        self.problem: str | None = STARTING
+        self.needs_sign_in = False
+        self.settled = asyncio.Event()
+        """Set unless an attempt to reach it is under way."""
+        self._settings, self._on_offer = settings, on_offer
+        self._cache = OfferCache(self.entry) if settings.idle_seconds else None
+        self._connection: Connection | None = None
+        self._roots: list[Any] = []
+        self._wanted, self._asleep, self._users, self._idle_since = asyncio.Event(), False, 0, 0.0
+        self._warned: set[str] = set()
+        self._scope = anyio.CancelScope()  # the SDK shields its clean-up only from this kind
+        self.task = asyncio.create_task(self._supervise(), name=f"palette-mcp-{name}")
+
+    def stop(self) -> None:
+        self._scope.cancel()
+
+    def try_again(self) -> None:
+        """Cut the pause after a failure short, as the user may have signed in since."""
+        if self.needs_sign_in and self.settled.is_set():
+            self._wake()
+
+    async def request(self, send: Callable[[Connection], Awaitable[T]], tries: int = 2) -> T:
+        """Start the server if need be, and `send`. Raises Unavailable, or the server's MCPError."""
+        self._users += 1
+        try:
+            connection, who = await self._ready(), caller.get()
+            async with connection.callers.serving(who, take_turns=connection.era == "old"):
+                await connection.give_roots(self._roots)
+                return await send(connection)
+        except AuthorizationRequiredError:
+            connection.mark_stale()
+            raise Unavailable(f"The server {self.name!r}: {self._settings.sign_in}") from None
+        except LOST as error:
+            connection.mark_stale()
+            if (
+                isinstance(error, SessionNotFoundError) and tries > 1
+            ):  # it was refused, so never ran
+                return await self.request(send, tries - 1)
+            text = "was lost during the call, which may have taken effect. It was not repeated."
+            raise Unavailable(f"The server {self.name!r} {text}") from None
+        finally:
+            self._users, self._idle_since = self._users - 1, time.monotonic()
+
+    def describe(self, error: BaseException) -> str:
+        error = _first(error)
+        text = problems(error) if isinstance(error, ValidationError) else str(error)
+        return self.entry.secrets.hide(text or type(error).__name__)
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned and len(self._warned) < 1000:  # a retry would say it again
+            self._warned.add(text)
+            logger.warning("MCP server %r: %s.", self.name, text.rstrip("."))
+
+    async def _ready(self) -> Connection:
+        if (who := caller.get()) and (roots := await who.roots()) is not None:
+            self._roots = roots
+        patience = None if self._asleep else _RESTART_WAIT_SECONDS
+        if self._asleep or self.needs_sign_in:
+            self._wake()
+        elif self.problem is None and not (self._connection and self._connection.healthy):
+            self.settled.clear()  # it has only just been lost
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                await self.settled.wait()
+        if self.problem or not (self._connection and self._connection.healthy):
+            advice = self._settings.sign_in if self.needs_sign_in else "Try again later."
+            raise Unavailable(f"The server {self.name!r} is unavailable. {advice}")
+        return self._connection
+
+    def _wake(self) -> None:
+        self.settled.clear()
+        self._wanted.set()
+
+    async def _supervise(self) -> None:
+        pause = _FIRST_PAUSE
+        with self.entry.secrets.hidden_from_library_logs(), self._scope:
+            if self._cache and (offer := self._cache.read()):
+                self._take(offer)
+                self._asleep = True
+            while True:
+                if self._asleep:
+                    await self._wanted.wait()
+                began = self._idle_since = time.monotonic()
+                self._wanted.clear()
+                reason = await self._live_until_idle()
+                if reason is None:
+                    continue
+                was_running = self.problem is None and not self._asleep
+                self.problem, self._asleep = reason, False
+                if was_running:
+                    self._warned.clear()
+                    self.warn(f"it was lost, and is being restarted: {reason}")
+                    self.settled.clear()
+                else:
+                    self.warn(reason)
+                    self.settled.set()
+                if time.monotonic() - began > _STEADY_SECONDS:
+                    pause = _FIRST_PAUSE
+                self._wanted.clear()
+                with anyio.move_on_after(pause):
+                    await self._wanted.wait()
+                pause = min(pause * 3, _LONGEST_PAUSE)
+        self.problem, self._asleep, self.needs_sign_in = "it was disconnected", False, False
+        self.settled.set()
+
+    async def _live_until_idle(self) -> str | None:
+        """Returns why the server ended or did not start, or None if it was idle."""
+
+        async def stop_when_idle(seconds: float) -> None:
+            while self._users or self.problem or time.monotonic() < self._idle_since + seconds:
+                await asyncio.sleep(min(seconds, 10) / 2)
+            self._asleep = True
+            self._wanted.clear()
+            tasks.cancel_scope.cancel()
+
+        reason = None
+        async with anyio.create_task_group() as tasks:
+            if self._settings.idle_seconds:
+                tasks.start_soon(stop_when_idle, self._settings.idle_seconds)
+            reason = await self._live()
+            tasks.cancel_scope.cancel()
+        return reason
+
+    async def _live(self) -> str:
+        # Some older servers exit at the newer protocol's first message, and some ignore it.
+        was_old = self._connection is not None and self._connection.era == "old"
+        modes = ["legacy", "auto"] if was_old else ["auto", "legacy"]
+        ways = [(self.entry.type, mode) for mode in modes]
+        if self.entry.type != "stdio":
+            ways[1:] = [("sse", "legacy")] if self.entry.may_be_sse else []
+        reasons = []
+        for kind, mode in ways:
+            transport = Transport(self.name, self.entry, kind, self._settings.auth)
+            listener = self._settings.listener
+            self._connection = Connection(transport, mode, self.warn, listener, self._roots)
+            try:
+                await self._connection.run(self._listed)
+            except Exception as error:
+                refused = isinstance(_first(error), AuthorizationRequiredError)
+                self.needs_sign_in = refused or transport.was_unauthorized
+                if self.needs_sign_in:
+                    return self._settings.sign_in
+                reasons.append(
+                    ": ".join(filter(None, [self.describe(error), transport.last_words]))
+                )
+            if self._connection.era:
+                break
+        return reasons[
+            -1 if self.entry.type == "stdio" or (self._connection and self._connection.era) else 0
+        ]
+
+    def _listed(self, offer: Offer) -> None:
+        if self._cache and offer != self.offer:
+            self._cache.write(offer)
+        self._asleep = False
+        self._take(offer)
+
+    def _take(self, offer: Offer) -> None:
+        self.offer, self.problem, self.needs_sign_in = offer, None, False
+        self._on_offer(self)
+        self.settled.set()
+
+
+def _first(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

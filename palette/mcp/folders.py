@@ -1,0 +1,12 @@
+"""Where the gateway keeps what belongs to the user."""
+
+import os
+from pathlib import Path
+
+
+def config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "palette")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "palette")

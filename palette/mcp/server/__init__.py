@@ -1,0 +1,1 @@
+"""The half that serves the palette to MCP clients."""

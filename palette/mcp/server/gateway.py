@@ -1,0 +1,240 @@
+"""The palette as an MCP server: its handlers, and what it tells its clients unasked."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import NotificationOptions, Server, subscriptions
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
+from palette.mcp.client.auth import Auth
+from palette.mcp.client.servers import Servers, open_servers
+from palette.mcp.config import McpConfig
+from palette.mcp.results import Relayed, to_mcp
+from palette.mcp.server.calls import Calls
+from palette.mcp.server.growth import Growth
+from palette.mcp.server.menu import Menu
+from palette.mcp.server.relay import Relay
+from palette.mcp.server.requests import Context, Peer, Request, Requests
+from palette.runtime import Agent, ToolRuntime
+from palette.version import __version__
+
+logger = logging.getLogger("palette")
+
+_MAX_NAMES_CHARS = 1500
+_MAX_PEERS = 10_000
+_CHANGES: dict[str, tuple[Any, Any]] = {
+    "tools": (subscriptions.ToolsListChanged, types.ToolListChangedNotification),
+    "prompts": (subscriptions.PromptsListChanged, types.PromptListChangedNotification),
+    "resources": (subscriptions.ResourcesListChanged, types.ResourceListChangedNotification),
+}
+
+
+@dataclass
+class Options:
+    mcp_config: McpConfig | None
+    config: PaletteConfig | None
+    wait: float
+    idle_seconds: float | None
+    grow: bool = False
+    is_shared: bool = False
+    auth: Mapping[str, Auth] = field(default_factory=dict)
+
+
+class _Server(Server[Any]):
+    grows = False
+
+    def get_capabilities(self, notification_options: Any = None, *more: Any, **named: Any) -> Any:
+        changes = NotificationOptions(prompts_changed=True, resources_changed=True)
+        capabilities = super().get_capabilities(changes, *more, **named)
+        capabilities.tools = types.ToolsCapability(list_changed=self.grows)
+        return capabilities
+
+
+class Gateway:
+    """`server` is the SDK's. It works for as long as `running()` lasts."""
+
+    def __init__(self, runtime: ToolRuntime, options: Options) -> None:
+        self._runtime, self._options, self.is_shared = runtime, options, options.is_shared
+        self._bus, self._requests = subscriptions.InMemorySubscriptionBus(), Requests()
+        self._peers: dict[str | None, Peer] = {}
+        self._shown: dict[str, Any] = {}
+        """The prompts and resources as they were last listed."""
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.server = _Server(
+            "palette",
+            version=__version__,
+            get_tool_input_schema=lambda *_: None,  # or each call over HTTP would list the tools
+            on_list_tools=self._list_tools,
+            on_call_tool=self._asking(self._call_tool),
+            on_list_prompts=partial(self._list, "prompts"),
+            on_list_resources=partial(self._list, "resources"),
+            on_list_resource_templates=partial(self._list, "templates"),
+            on_get_prompt=self._asking(lambda _, params: self._relay.get_prompt(params)),
+            on_read_resource=self._asking(lambda _, params: self._relay.read(params)),
+            on_completion=self._complete,
+            on_subscribe_resource=self._subscribe,
+            on_unsubscribe_resource=self._unsubscribe,
+            on_subscriptions_listen=self._listen,
+            on_set_logging_level=self._set_level,
+            on_roots_list_changed=self._forget_roots,
+        )
+        self.server.grows = options.grow
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        options, runtime = self._options, self._runtime
+        config = options.config or PaletteConfig()
+        # `tool_call` needs no search, and a server that is late or down must not stop the others.
+        keep = [*config.keep, *config.always_visible]
+        lenient = config.model_copy(update={"enforce": False, "always_visible": [], "keep": keep})
+        with Palette(runtime, lenient) as palette, runtime.agents.create("gateway") as agent:
+            self._menu = Menu(palette, agent)
+            async with open_servers(
+                runtime,
+                options.mcp_config or {"servers": {}},
+                0,
+                None,
+                options.auth,
+                self,
+                options.idle_seconds,
+                self._on_offer,
+            ) as servers:
+                self._start(palette, agent, servers)
+                self._started = asyncio.create_task(self._wait_for_servers(config))
+                try:
+                    yield
+                finally:
+                    self._started.cancel()
+                    self._requests.close()
+
+    async def notify(self, notification: Any) -> None:
+        """The `Listener` of our servers."""
+        if isinstance(notification, types.ResourceUpdatedNotification):
+            uri = notification.params.uri
+            await self._bus.publish(subscriptions.ResourceUpdated(uri))
+            params = types.ResourceUpdatedNotificationParams(uri=uri)
+            update = types.ResourceUpdatedNotification(params=params)
+            await self._tell(update, lambda peer: uri in peer.subscribed)
+        elif peer := self._peers.get(None):  # a log that belongs to no request is for a sole client
+            with suppress(Exception):
+                await peer.log(peer.session, notification.params)
+
+    def _start(self, palette: Palette, agent: Agent, servers: Servers) -> None:
+        announce = partial(self._announce, "tools")
+        self._growth = Growth(palette, agent, self._menu, announce) if self._options.grow else None
+        self._servers, self._relay = servers, Relay(servers)
+        self._calls = Calls(palette, servers, self._menu, self._growth)
+        names = ", ".join(servers.names)[:_MAX_NAMES_CHARS]
+        self.server.instructions = (
+            f"More tools{f', of {names},' if names else ''} are behind {TOOL_SEARCH}. "
+            "Search before you say that something cannot be done."
+        )
+
+    async def _wait_for_servers(self, config: PaletteConfig) -> None:
+        await self._servers.wait(self._options.wait)
+        if missing := [name for name in config.always_visible if not self._runtime.get(name)]:
+            logger.warning("always_visible names tools that no server has: %s.", ", ".join(missing))
+
+    async def _open(self, context: Context) -> Peer:
+        await asyncio.shield(self._started)
+        # With nothing to serve it lists nothing, so a gateway within a gateway stays out of sight.
+        if self._menu.is_empty and (
+            self._servers.names or not all(tool.exempt for tool in self._runtime.tools())
+        ):
+            self._menu.late_servers = [n for n, u in self._servers.upstreams.items() if u.problem]
+            self._menu.update()
+            self._menu.fetch()  # a client may call before it lists
+        id = context.request.headers.get("mcp-session-id") if context.request else None
+        if self.is_shared and (id is None or context.protocol_version in MODERN_PROTOCOL_VERSIONS):
+            return Peer(context.session, is_alone=False)
+        known = self._peers.pop(id, None)
+        self._peers[id] = known or Peer(context.session, not self.is_shared)
+        if len(self._peers) > _MAX_PEERS:  # no handler hears of a session's end
+            del self._peers[next(iter(self._peers))]
+        return self._peers[id]
+
+    def _asking(self, do: Callable[[Request, Any], Awaitable[Any]]) -> Any:
+        async def handler(context: Context, params: Any) -> Any:
+            peer = await self._open(context)
+            return await self._requests.handle(context, params, peer, lambda r: do(r, params))
+
+        return handler
+
+    async def _list_tools(self, context: Context, params: object) -> types.ListToolsResult:
+        await self._open(context)
+        if self._growth:
+            if not self._menu.is_empty:
+                self._menu.update()
+            self._growth.note_listing()
+        about = context.session.client_params
+        return types.ListToolsResult(
+            tools=self._menu.fetch(about.client_info.name if about else "")
+        )
+
+    async def _call_tool(self, request: Request, params: Any) -> types.CallToolResult:
+        result = await self._calls.run(request, params.name, params.arguments)
+        if isinstance(result, Relayed):
+            self._relay.note_links(result.server, result.original.content)
+        return to_mcp(result, objects_only=not request.is_modern)
+
+    async def _list(self, kind: str, context: Context, params: object) -> Any:
+        await self._open(context)
+        self._shown[kind] = getattr(self._relay, kind)()
+        return self._shown[kind]
+
+    async def _complete(self, context: Context, params: Any) -> Any:
+        await self._open(context)
+        return await self._relay.complete(params)
+
+    async def _subscribe(self, context: Context, params: Any) -> types.EmptyResult:
+        (await self._open(context)).subscribed.add(params.uri)
+        await self._relay.subscribe(params.uri)
+        return types.EmptyResult()
+
+    async def _unsubscribe(self, context: Context, params: Any) -> types.EmptyResult:
+        (await self._open(context)).subscribed.discard(params.uri)
+        return types.EmptyResult()
+
+    async def _listen(self, context: Context, params: Any) -> Any:
+        for uri in params.notifications.resource_subscriptions or ():
+            await self._open(context)
+            with suppress(MCPError):
+                await self._relay.subscribe(uri)
+        return await subscriptions.ListenHandler(self._bus)(context, params)
+
+    async def _set_level(self, context: Context, params: Any) -> types.EmptyResult:
+        (await self._open(context)).log_level = params.level
+        return types.EmptyResult()
+
+    async def _forget_roots(self, context: Context, params: object) -> None:
+        (await self._open(context)).roots = None
+
+    def _on_offer(self) -> None:
+        for kind, shown in [*self._shown.items()]:
+            if getattr(self._relay, kind)() != shown:
+                del self._shown[kind]
+                task = asyncio.create_task(
+                    self._announce("prompts" if kind == "prompts" else "resources")
+                )
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+
+    async def _announce(self, kind: str) -> None:
+        event, notification = _CHANGES[kind]
+        await self._bus.publish(event())
+        await self._tell(notification(), lambda peer: True)
+
+    async def _tell(self, notification: Any, is_for: Callable[[Peer], bool]) -> None:
+        """For clients of the older protocol. Those of the newer one listen on the bus."""
+        for peer in [*filter(is_for, self._peers.values())]:
+            if peer.session.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+                with suppress(Exception):  # it may have left
+                    await peer.session.send_notification(notification)

@@ -1,0 +1,163 @@
+"""The tools that the gateway lists to its clients."""
+
+import hashlib
+import logging
+import math
+import re
+from typing import NamedTuple
+
+import mcp_types as types
+from pydantic import ValidationError
+
+from palette.files import problems
+from palette.manager import TOOL_SEARCH, Palette
+from palette.runtime import Agent, Tool, ToolSchema
+from palette.session import TOOL_CALL, Adaptation, Fixed, PromptPrefix, Session, wire_name
+
+logger = logging.getLogger("palette")
+
+TOOL_READ = "tool_read"
+
+_LISTING = Fixed(limit=math.inf)
+_MAX_NAME_CHARS = 64 - len("mcp__palette__")  # a client adds that, and providers take 64
+_MAX_DESCRIPTION_CHARS = 2000  # Claude Code cuts the rest
+_ALWAYS_LOAD = {"anthropic/alwaysLoad": True}  # or Claude Code hides ours behind its own search
+# These hand a schema to a provider, which would reject a combinator at its root.
+_NEEDS_PLAIN_ROOTS = re.compile(
+    "claude|codex|gemini|opencode|cursor|visual studio|deepseek|dsh", re.I
+).search
+
+# For `tool_call` and `run_code`, which can do whatever any tool can.
+_MAY_DO_ANYTHING = types.ToolAnnotations(
+    read_only_hint=False, destructive_hint=True, idempotent_hint=False, open_world_hint=True
+)
+_ONLY_READS = types.ToolAnnotations(
+    read_only_hint=True, destructive_hint=False, open_world_hint=True
+)
+
+
+class _Item(NamedTuple):
+    schema: ToolSchema
+    entry: types.Tool
+    tool: Tool | None
+
+
+class Menu:
+    """Each tool stays as it was first listed, so that the client's prompt does too."""
+
+    def __init__(self, palette: Palette, agent: Agent) -> None:
+        self._palette, self._agent = palette, agent
+        self._items: dict[str, _Item] = {}
+        self._fetched = PromptPrefix("", {})
+        self.late_servers: list[str] = []
+        """The catalog names these too, though their tools are not known yet."""
+        self._unusable = [tool.name for tool in palette.runtime.tools() if not _is_usable(tool)]
+        self.equip(agent)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._items
+
+    def equip(self, agent: Agent) -> None:
+        """Keep from an agent the host's own tools that no call could satisfy."""
+        if self._unusable:
+            self._palette.runtime.restrict(agent, deny=self._unusable)
+
+    def update(self) -> bool:
+        """List what the agent sees, and tell whether that is a change."""
+        with self._palette.runtime.batch():
+            schemas = Session(self._palette, self._agent, listing=_LISTING).schemas()
+            tools = {wire_name(t.name): t for t in self._palette.runtime.requested(self._agent)}
+        before, fresh = self._items, {}
+        for schema in schemas:
+            if (old := before.get(schema.name)) and old.schema == schema:
+                fresh[schema.name] = old
+            elif schema.name != TOOL_READ:  # a tool of that name is reached through `tool_call`
+                tool = tools.get(schema.name)
+                fresh[schema.name] = _Item(schema, self._entry(schema, tool), tool)
+        if call := fresh.get(TOOL_CALL):
+            description = f"As {TOOL_CALL}, for the tools that {TOOL_SEARCH} shows as read-only."
+            update = {"name": TOOL_READ, "description": description, "annotations": _ONLY_READS}
+            fresh[TOOL_READ] = call._replace(entry=call.entry.model_copy(update=update))
+        self._items = {name: fresh[name] for name in (*before, *fresh) if name in fresh}
+        return self._items != before
+
+    def fetch(self, client: str = "") -> list[types.Tool]:
+        """The list, which from now on counts as the one that the client has."""
+        self._fetched.listed.clear()
+        self._fetched.listed.update({name: item.schema for name, item in self._items.items()})
+        if _NEEDS_PLAIN_ROOTS(client):
+            return [item.entry for item in self._items.values()]
+        return [*map(_with_own_root, self._items.values())]
+
+    def session(self, agent: Agent) -> Session:
+        """A session that words its results for the list that the client has by then."""
+        return Session(self._palette, agent, listing=_LISTING, prefix=self._fetched)
+
+    def has(self, tool: Tool) -> bool:
+        return wire_name(tool.name) in self._items
+
+    def client_has(self, tool: Tool) -> bool:
+        return wire_name(tool.name) in self._fetched.listed
+
+    def listed_name(self, tool: Tool) -> str:
+        return _shortened(wire_name(tool.name))
+
+    def short_name(self, tool: Tool) -> str | None:
+        """The name in the client's list, if it had to be cut."""
+        is_cut = len(wire_name(tool.name)) > _MAX_NAME_CHARS
+        return self.listed_name(tool) if is_cut and self.client_has(tool) else None
+
+    def full_name(self, listed: str) -> str:
+        return next((n for n, item in self._items.items() if item.entry.name == listed), listed)
+
+    def _entry(self, schema: ToolSchema, tool: Tool | None) -> types.Tool:
+        # Every client shows the model a description, but not every one a server's instructions.
+        guide = tool.instructions(self._agent) if tool and tool.instructions else ""
+        description = "\n\n".join(filter(None, [schema.description, guide]))
+        if schema.name == TOOL_SEARCH:
+            late = f"\nAlso: {', '.join(self.late_servers)[:300]}." if self.late_servers else ""
+            room = _MAX_DESCRIPTION_CHARS - len(late)
+            description = (
+                description
+                if len(description) <= room
+                else f"{description[: room - 3].rpartition(', ')[0]}, …"
+            )
+            description += late
+        return types.Tool(
+            name=_shortened(schema.name),
+            description=description,
+            input_schema=schema.parameters,
+            annotations=_annotations(tool) if tool else _MAY_DO_ANYTHING,
+            _meta=_ALWAYS_LOAD,
+        )
+
+
+def _is_usable(tool: Tool) -> bool:
+    if not (adapted := Adaptation(tool)).usable:
+        logger.warning("Tool %r is left out: %s.", tool.name, adapted.problems[-1].reason)
+    return adapted.usable
+
+
+def _shortened(name: str) -> str:
+    if len(name) <= _MAX_NAME_CHARS:
+        return name
+    return f"{name[:14]}_{name[-26:]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _with_own_root(item: _Item) -> types.Tool:
+    if item.tool and item.tool.parameters.keys() & {"allOf", "anyOf", "oneOf"}:
+        return item.entry.model_copy(
+            update={"input_schema": {**item.tool.parameters, "type": "object"}}
+        )
+    return item.entry
+
+
+def _annotations(tool: Tool) -> types.ToolAnnotations | None:
+    if not tool.annotations:
+        return _MAY_DO_ANYTHING if tool.exempt else None
+    try:
+        return types.ToolAnnotations.model_validate(tool.annotations)
+    except ValidationError as error:
+        logger.warning("Tool %r is listed without annotations: %s.", tool.name, problems(error))
+        return None

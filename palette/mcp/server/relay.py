@@ -1,0 +1,118 @@
+"""Passes on what servers offer beside tools: prompts, resources and completions."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+from urllib.parse import quote, unquote
+
+import mcp_types as types
+from mcp import MCPError
+
+from palette.mcp.client.connection import Connection
+from palette.mcp.client.servers import Servers
+from palette.mcp.client.upstream import Unavailable, Upstream
+
+_LINKS_KEPT = 10_000
+_QUALIFIED = "palette://"
+
+
+class Relay:
+    """A prompt is named `<server>__<prompt>`. A URI stays, so that links to it hold."""
+
+    def __init__(self, servers: Servers) -> None:
+        self._upstreams = servers.upstreams
+        self._links: dict[str, str] = {}
+
+    def note_links(self, server: str, content: list[Any]) -> None:
+        """A result may link to a resource that its server does not list."""
+        for block in content:
+            if uri := getattr(getattr(block, "resource", block), "uri", None):
+                self._links[uri] = server
+        while len(self._links) > _LINKS_KEPT:
+            del self._links[next(iter(self._links))]
+
+    def prompts(self) -> types.ListPromptsResult:
+        named = self._prompts().items()
+        return types.ListPromptsResult(
+            prompts=[p.model_copy(update={"name": n}) for n, (_, p) in named]
+        )
+
+    def resources(self) -> types.ListResourcesResult:
+        listed: dict[str, types.Resource] = {}
+        for name, upstream in self._upstreams.items():
+            for each in upstream.offer.resources:
+                uri = each.uri
+                if uri in listed:  # an earlier server has the same
+                    uri = f"{_QUALIFIED}{quote(name, safe='')}/{quote(uri, safe='')}"
+                listed[uri] = each.model_copy(update={"uri": uri})
+        return types.ListResourcesResult(resources=[*listed.values()])
+
+    def templates(self) -> types.ListResourceTemplatesResult:
+        templates = [each for u in self._upstreams.values() for each in u.offer.templates]
+        return types.ListResourceTemplatesResult(resource_templates=templates)
+
+    async def get_prompt(self, params: Any) -> Any:
+        upstream, prompt = self._prompt(params.name)
+        result = await _send(upstream, lambda c: c.client.get_prompt(prompt.name, params.arguments))
+        self.note_links(upstream.name, [message.content for message in result.messages])
+        return types.GetPromptResult(description=result.description, messages=result.messages)
+
+    async def read(self, params: Any) -> Any:
+        result = await self._at_owner(params.uri, lambda c, uri: c.client.read_resource(uri))
+        return types.ReadResourceResult(contents=result.contents)
+
+    async def subscribe(self, uri: str) -> None:
+        await self._at_owner(uri, Connection.subscribe)
+
+    async def complete(self, params: Any) -> Any:
+        if isinstance(ref := params.ref, types.PromptReference):
+            upstream, prompt = self._prompt(ref.name)
+            ref = ref.model_copy(update={"name": prompt.name})
+        elif (upstream := next(self._owners(ref.uri), None)) is None:  # type: ignore[assignment]
+            raise MCPError(types.INVALID_PARAMS, "No server has this template.")
+        if not upstream.offer.completes:
+            return types.CompleteResult(completion=types.Completion(values=[]))
+        argument, others = params.argument.model_dump(), params.context and params.context.arguments
+        result = await _send(upstream, lambda c: c.client.complete(ref, argument, others))
+        return types.CompleteResult(completion=result.completion)
+
+    def _prompts(self) -> dict[str, tuple[Upstream, types.Prompt]]:
+        return {
+            f"{n}__{p.name}": (u, p) for n, u in self._upstreams.items() for p in u.offer.prompts
+        }
+
+    def _prompt(self, name: str) -> tuple[Upstream, types.Prompt]:
+        if name not in (prompts := self._prompts()):
+            raise MCPError(types.INVALID_PARAMS, f"Unknown prompt {name!r:.260}.")
+        return prompts[name]
+
+    async def _at_owner(self, uri: str, send: Callable[[Connection, str], Awaitable[Any]]) -> Any:
+        owners = self._owners(uri)
+        server, _, inner = uri.removeprefix(_QUALIFIED).partition("/")
+        if uri.startswith(_QUALIFIED) and unquote(server) in self._upstreams:
+            owners, uri = iter([self._upstreams[unquote(server)]]), unquote(inner)
+        failure = MCPError(types.INVALID_PARAMS, "No server has this resource.", {"uri": uri})
+        for upstream in owners:
+            try:
+                return await _send(upstream, lambda connection: send(connection, uri))
+            except MCPError as error:
+                failure = error
+        raise failure
+
+    def _owners(self, uri: str) -> Iterator[Upstream]:
+        """The servers that list it, have linked to it, or have a template for it."""
+        upstreams = self._upstreams.values()
+        names = [u.name for u in upstreams if any(each.uri == uri for each in u.offer.resources)]
+        names += filter(None, [self._links.get(uri)])
+        for upstream in upstreams:
+            starts = [each.uri_template.partition("{")[0] for each in upstream.offer.templates]
+            names += [upstream.name] * uri.startswith(tuple(starts))
+        return (self._upstreams[name] for name in dict.fromkeys(names))
+
+
+async def _send(upstream: Upstream, send: Callable[[Connection], Awaitable[Any]]) -> Any:
+    try:
+        return await upstream.request(send)
+    except Unavailable as error:
+        raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+    except MCPError as error:
+        raise MCPError(error.code, upstream.describe(error)) from None

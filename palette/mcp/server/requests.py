@@ -1,0 +1,156 @@
+"""One request of a client, during which we may have to ask that client something.
+
+In the older protocol we send it a request of our own. In the newer one we answer that input is
+required, and the work waits here until the client repeats its request with that input.
+"""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
+from secrets import token_urlsafe
+from typing import Any, get_args
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server import ServerRequestContext
+from mcp.shared.message import ServerMessageMetadata
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from palette.mcp.client.caller import caller
+
+Context = ServerRequestContext[Any, Any]
+
+MAX_WAITING = 1000
+_ANSWER_SECONDS = 600
+_LEVELS = get_args(types.LoggingLevel)
+_RESULTS: dict[str, Any] = {
+    "elicitation/create": types.ElicitResult,
+    "roots/list": types.ListRootsResult,
+}
+
+
+@dataclass(eq=False)
+class Peer:
+    """What we know of one client. Over HTTP in the newer protocol, each request is a new one."""
+
+    session: Any
+    is_alone: bool
+    log_level: str = "debug"
+    roots: list[Any] | None = None
+    subscribed: set[str] = field(default_factory=set)
+
+    async def log(self, session: Any, message: Any, request_id: Any = None) -> None:
+        if _LEVELS.index(message.level) >= _LEVELS.index(self.log_level):
+            await session.send_log_message(message.level, message.data, message.logger, request_id)
+
+
+class Request:
+    """The `Caller` that our servers see."""
+
+    def __init__(self, context: Context, peer: Peer) -> None:
+        self.context, self._peer = context, peer
+        self.client: Hashable = peer
+        self.is_modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+        self._offers = context.session.client_capabilities or types.ClientCapabilities()
+        self.can_elicit = self._offers.elicitation is not None
+        self.read_only = False
+        self.questions: asyncio.Queue[tuple[Any, asyncio.Future[Any]]] = asyncio.Queue()
+
+    async def ask(self, request: Any) -> Any:
+        if self.is_modern:
+            answer: asyncio.Future[Any] = asyncio.Future()
+            self.questions.put_nowait((request, answer))
+            return await answer
+        metadata = ServerMessageMetadata(related_request_id=self.context.request_id)
+        return await self.context.session.send_request(
+            request, _RESULTS[request.method], metadata=metadata
+        )
+
+    async def roots(self) -> list[Any] | None:
+        # Many clients share each server, so none may set its roots.
+        if self._peer.is_alone and self._offers.roots is not None and self._peer.roots is None:
+            try:
+                self._peer.roots = (await self.ask(types.ListRootsRequest())).roots
+            except MCPError:
+                self._peer.roots = []
+        return self._peer.roots
+
+    async def log(self, message: Any) -> None:
+        await self._peer.log(self.context.session, message, self.context.request_id)
+
+
+@dataclass
+class _Work:
+    request: Request
+    task: asyncio.Task[Any]
+    subject: str
+    question: Any = None
+    answer: asyncio.Future[Any] | None = None
+    expiry: asyncio.TimerHandle | None = None
+
+
+class Requests:
+    def __init__(self) -> None:
+        self._waiting: dict[str, _Work] = {}
+
+    async def handle(
+        self, context: Context, params: Any, peer: Peer, do: Callable[[Request], Awaitable[Any]]
+    ) -> Any:
+        """The result of `do`, or the question that it waits on."""
+
+        async def run() -> Any:
+            caller.set(request)
+            return await do(request)
+
+        request = Request(context, peer)
+        asked = params.model_dump(mode="json", include={"name", "uri", "arguments"})
+        subject = json.dumps([context.method, asked], sort_keys=True)
+        if token := getattr(params, "request_state", None):
+            work = self._resume(token, subject, (params.input_responses or {}).get("input"))
+            work.request.context = context
+        else:
+            work = _Work(request, asyncio.create_task(run()), subject)
+        question = asyncio.ensure_future(work.request.questions.get())
+        try:
+            await asyncio.wait([work.task, question], return_when="FIRST_COMPLETED")
+        except asyncio.CancelledError:
+            work.task.cancel()
+            raise
+        finally:
+            question.cancel()
+        if work.task.done():
+            return work.task.result()
+        work.question, work.answer = question.result()
+        return types.InputRequiredResult(
+            input_requests={"input": work.question}, request_state=self._park(work)
+        )
+
+    def close(self) -> None:
+        for token in [*self._waiting]:
+            self._drop(token)
+
+    def _park(self, work: _Work) -> str:
+        if len(self._waiting) >= MAX_WAITING:
+            self._drop(next(iter(self._waiting)))
+        self._waiting[token := token_urlsafe(24)] = work
+        work.expiry = asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._drop, token)
+        return token
+
+    def _drop(self, token: str) -> None:
+        if work := self._waiting.pop(token, None):
+            work.task.cancel()
+
+    def _resume(self, token: str, subject: str, given: Any) -> _Work:
+        if (work := self._waiting.get(token)) is None or work.subject != subject:
+            text = "This requestState is used up, expired, or for another request. Start again."
+            raise MCPError(types.INVALID_PARAMS, text)
+        del self._waiting[token]
+        if work.expiry:
+            work.expiry.cancel()
+        if work.answer and not work.answer.done():
+            if isinstance(given, _RESULTS[work.question.method]):
+                work.answer.set_result(given)
+            else:
+                work.request.questions.put_nowait((work.question, work.answer))  # ask again
+        return work

@@ -1,0 +1,114 @@
+"""Takes servers out of a config's text and puts others in. All else stays, comments included."""
+
+import json
+import re
+import textwrap
+import tomllib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from palette.files import comments_in, without_comments
+
+_SPACE = re.compile(r"[\s,:]*").match
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+").fullmatch
+
+
+def edit_json(
+    text: str, keys: Sequence[str], remove: Collection[str], add: Mapping[str, Any]
+) -> str:
+    """`keys` lead to the object that holds the servers."""
+    plain = without_comments(text)
+    opening = plain.index("{")
+    for key in keys:
+        opening = next(value for name, _, value, _ in _members(plain, opening) if name == key)
+    members = [*_members(plain, opening)]
+    closing = json.JSONDecoder().raw_decode(plain, opening)[1] - 1
+    newline = "\r\n" if "\r\n" in text else "\n"
+    line = text[text.rfind("\n", 0, opening) + 1 :]
+    margin = line[: len(line) - len(line.lstrip(" \t"))]
+    indent = margin + ("\t" if "\t" in margin else "  ")
+
+    # Each member keeps its text and the comments before it. Only the commas are written anew.
+    pieces: list[tuple[str, bool]] = []
+    position = opening + 1
+    for name, start, _, end in members:
+        before = text[position : end if name in remove else start]
+        pieces += [(comment.rstrip("\r"), False) for comment in comments_in(before)]
+        if name not in remove:
+            pieces.append((text[start:end], True))
+        position = end
+    pieces += [(comment.rstrip("\r"), False) for comment in comments_in(text[position:closing])]
+    for name, entry in add.items():
+        member = f"{json.dumps(name)}: {json.dumps(entry, indent=2, ensure_ascii=False)}"
+        pieces.append((textwrap.indent(member, indent).lstrip().replace("\n", newline), True))
+    last = max((at for at, (_, is_member) in enumerate(pieces) if is_member), default=0)
+    lines = [
+        indent + each + "," * (is_member and at < last)
+        for at, (each, is_member) in enumerate(pieces)
+    ]
+    return text[: opening + 1] + newline.join(["", *lines, margin]) + text[closing:]
+
+
+def edit_toml(
+    text: str, keys: Sequence[str], remove: Collection[str], add: Mapping[str, Any]
+) -> str:
+    kept, table = [], list[str]()
+    for statement, path in _statements(text):
+        is_header = statement.lstrip().startswith("[")
+        table = path if is_header else table
+        full = path if is_header else [*table, *path]
+        if not (path and any(full[: len(keys) + 1] == [*keys, name] for name in remove)):
+            kept.append(statement)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    tables = [
+        newline.join([f"[{'.'.join(map(_key, [*keys, name]))}]", *_pairs(entry)])
+        for name, entry in add.items()
+    ]
+    return (newline * 2).join(filter(None, ["".join(kept).rstrip(), *tables])) + newline
+
+
+def _members(plain: str, opening: int) -> Iterator[tuple[str, int, int, int]]:
+    """Of each member of an object: its name, and where it starts, its value starts, and it ends."""
+
+    def skip(position: int) -> int:
+        return found.end() if (found := _SPACE(plain, position)) else position
+
+    start = skip(opening + 1)
+    while plain[start] != "}":
+        name, end = json.JSONDecoder().raw_decode(plain, start)
+        _, end = json.JSONDecoder().raw_decode(plain, value := skip(end))
+        yield name, start, value, end
+        start = skip(end)
+
+
+def _statements(text: str) -> Iterator[tuple[str, list[str]]]:
+    """Each comment, header or pair, which may span lines, with the keys that it starts with."""
+    statement = ""
+    for line in text.split("\n"):
+        statement += f"{line}\n"
+        try:
+            node: Any = tomllib.loads(statement)
+        except tomllib.TOMLDecodeError:
+            continue  # its value goes on
+        path = []
+        while isinstance(node, dict) and len(node) == 1:
+            [(key, node)] = node.items()
+            path.append(key)
+        yield statement, path
+        statement = ""
+
+
+def _pairs(table: Mapping[str, Any]) -> list[str]:
+    return [f"{_key(key)} = {_value(value)}" for key, value in table.items()]
+
+
+def _key(key: str) -> str:
+    return key if _BARE_KEY(key) else _value(key)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_pairs(value))} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    return json.dumps(value, ensure_ascii=False)
