@@ -64,7 +64,7 @@ def setup(client: str, file: Path | None, dry_run: bool, undo: bool) -> None:
     plan = (plan_undo if undo else plan_move)(client, file)
     for warning in plan.warnings:
         out.print(plain(f"warning: {warning}", "yellow"))
-    if plan.new_text == plan.old_text and not undo:
+    if plan.new_text == plan.old_text and not (undo or plan.has_moved):
         out.print(plain(f"{plan.file} is set up already. Nothing has changed."))
         return
     # Names alone, as the entries may hold secrets.
@@ -72,9 +72,8 @@ def setup(client: str, file: Path | None, dry_run: bool, undo: bool) -> None:
     for name in plan.moved:
         out.print(plain(f"+ {name}", "green") if undo else plain(f"- {name}", "red"))
     shown = {k: [*v] if isinstance(v, dict) else v for k, v in (plan.entry or {}).items()}
-    out.print(
-        plain("- palette", "red") if undo else plain(f"+ palette: {json.dumps(shown)}", "green")
-    )
+    change = f"- {plan.name}" if undo else f"+ {plan.name}: {json.dumps(shown)}"
+    out.print(plain(change, "red" if undo else "green"))
     if dry_run:
         out.print("This was a dry run. Nothing has changed.")
         return

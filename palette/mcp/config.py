@@ -34,6 +34,10 @@ class Origin(BaseModel):
     version: Literal[1]
     client: str
     file: Path
+    project: Path | None = None
+    """Where they apply. None for the user's own, which apply everywhere."""
+    name: str = "palette"
+    """Of the gateway's entry."""
 
 
 class Source(NamedTuple):
@@ -76,7 +80,7 @@ def read_servers(config: McpConfig) -> dict[str, Entry | str]:
             continue
         if entry and not (path and _serves(entry, path)):
             entry.env[CHAIN] = " ".join([*chain, mark])
-            entry.inherits = "palette" in document and source.client in ("claude-code", "opencode")
+            entry.inherits = _was_set_up(document) and source.client in ("claude-code", "opencode")
             servers[name] = entry
             if entry.unhonoured:
                 logger.warning("MCP server %r: cannot apply %s.", name, "; ".join(entry.unhonoured))
@@ -113,12 +117,23 @@ def _is_entry(fields: Any) -> bool:
     return isinstance(fields, Mapping) and ("command" in fields or "url" in fields)
 
 
+def _was_set_up(document: Any) -> bool:
+    match document:
+        case {"servers": _, "palette": {"version": _}}:
+            return True
+    return False
+
+
 def _source(document: Any, path: Path | None) -> Source:
-    if "servers" in document and "version" in document.get("palette", ()):
+    if _was_set_up(document):
         origin = Origin.model_validate(document["palette"])
         # The client's rules stayed in its own file, where the user goes on editing them.
-        original = read_document(origin.file) if origin.file.is_file() else {}
-        return Source(origin.client, original, origin.file)
+        if not origin.file.is_file():
+            raise ValueError(
+                f"the rules for its servers are in {origin.file}, which is gone. "
+                f"If it has moved, run `palette setup {origin.client}` there."
+            )
+        return Source(origin.client, read_document(origin.file), origin.file)
     by_key = {"mcp_servers": "codex", "context_servers": "zed", "projects": "claude-code"}
     client = next((by_key[key] for key in by_key if key in document), "")
     if not client and path and "mcpServers" in document:

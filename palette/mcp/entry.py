@@ -11,7 +11,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, 
 
 from palette.files import MAX_SETTINGS_BYTES, read_text, reading
 from palette.mcp.redaction import Secrets
-from palette.mcp.rules import Rules
+from palette.mcp.rules import Rules, as_in_rules
 from palette.mcp.variables import Variables
 from palette.runtime import Patterns
 
@@ -132,7 +132,11 @@ class Entry(BaseModel):
     def offers(self, tool: str) -> bool:
         # Gemini CLI lets an entry of `includeTools` have arguments, as in `name(...)`.
         only = self.enabled_tools and {each.partition("(")[0] for each in self.enabled_tools}
-        rules = [denies for each, denies in self._rules.denied if each and tool in Patterns([each])]
+        rules = [
+            denies
+            for each, denies in self._rules.denied
+            if each and any(name in Patterns([each]) for name in (tool, as_in_rules(tool)))
+        ]
         return (
             (only is None or tool in only)
             and tool not in self.disabled_tools

@@ -52,7 +52,10 @@ class Variables:
             # In a password or a shell's script, a dollar sign is not ours to fill in.
             starts_word = not found.string[: found.start()][-1:].strip()
             is_ours = self.client == "gemini" or (is_setting and starts_word)
-            value = self.get(found["bare"]) if is_ours else None
+            # Nor is its name noted: `setup` would show it, and have the client set it to nothing.
+            name = found["bare"]
+            is_meant = name in os.environ or (self.client == "gemini" and name.isupper())
+            value = self.get(name) if is_ours and is_meant else None
             return found[0] if value is None else value
         if found["file"]:
             with reading(path := self.project / os.path.expanduser(found["file"])):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import textwrap
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from palette.files import comments_in, without_comments
 
 _SPACE = re.compile(r"[\s,:]*").match
+_INDENT = re.compile(r'\s*\n([ \t]+)"').match
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+").fullmatch
 
 
@@ -19,31 +19,45 @@ def edit_json(
     """`keys` lead to the object that holds the servers."""
     plain = without_comments(text)
     opening = plain.index("{")
-    for key in keys:
-        opening = next(value for name, _, value, _ in _members(plain, opening) if name == key)
+    for depth, key in enumerate(keys):
+        values = {name: value for name, _, value, _ in _members(plain, opening)}
+        if key not in values:
+            return edit_json(edit_json(text, keys[:depth], (), {key: {}}), keys, remove, add)
+        opening = values[key]
     members = [*_members(plain, opening)]
     closing = json.JSONDecoder().raw_decode(plain, opening)[1] - 1
     newline = "\r\n" if "\r\n" in text else "\n"
     line = text[text.rfind("\n", 0, opening) + 1 :]
     margin = line[: len(line) - len(line.lstrip(" \t"))]
-    indent = margin + ("\t" if "\t" in margin else "  ")
+    first = _INDENT(plain, opening + 1)
+    indent = first[1] if first else margin + ("\t" if "\t" in margin else "  ")
+    step = indent.removeprefix(margin) or "  "
 
-    # Each member keeps its text and the comments before it. Only the commas are written anew.
+    # Each member keeps its text and the comments around it. Only the commas are written anew.
     pieces: list[tuple[str, bool]] = []
-    position = opening + 1
+    beside: dict[int, str] = {}
+
+    def keep_comments(between: str, follows_member: bool) -> None:
+        comments = [comment.rstrip("\r") for comment in comments_in(between)]
+        if follows_member and comments and "\n" not in between[: between.index(comments[0])]:
+            beside[len(pieces) - 1] = f" {comments.pop(0)}"
+        pieces.extend((comment, False) for comment in comments)
+
+    position, was_kept = opening + 1, False
     for name, start, _, end in members:
-        before = text[position : end if name in remove else start]
-        pieces += [(comment.rstrip("\r"), False) for comment in comments_in(before)]
-        if name not in remove:
+        keep_comments(text[position:start], was_kept)
+        if was_kept := name not in remove:
             pieces.append((text[start:end], True))
+        else:
+            keep_comments(text[start:end], False)
         position = end
-    pieces += [(comment.rstrip("\r"), False) for comment in comments_in(text[position:closing])]
+    keep_comments(text[position:closing], was_kept)
     for name, entry in add.items():
-        member = f"{json.dumps(name)}: {json.dumps(entry, indent=2, ensure_ascii=False)}"
-        pieces.append((textwrap.indent(member, indent).lstrip().replace("\n", newline), True))
+        member = f"{json.dumps(name)}: {json.dumps(entry, indent=step, ensure_ascii=False)}"
+        pieces.append((member.replace("\n", newline + indent), True))
     last = max((at for at, (_, is_member) in enumerate(pieces) if is_member), default=0)
     lines = [
-        indent + each + "," * (is_member and at < last)
+        indent + each + "," * (is_member and at < last) + beside.get(at, "")
         for at, (each, is_member) in enumerate(pieces)
     ]
     return text[: opening + 1] + newline.join(["", *lines, margin]) + text[closing:]

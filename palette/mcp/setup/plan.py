@@ -2,10 +2,14 @@
 
 import hashlib
 import json
+import re
+import shutil
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +39,12 @@ class Plan:
     file: Path
     old_text: str
     document: Any
+    keys: list[str]
+    """The way to the table of servers."""
+    project: Path | None
+    servers_file: Path
+    name: str = GATEWAY
+    """Of the gateway's entry."""
     servers: dict[str, Any] = field(default_factory=dict)
     """The entries behind the gateway."""
     new_text: str = ""
@@ -42,11 +52,8 @@ class Plan:
     entry: dict[str, Any] | None = None
     """The gateway's, or None if it is to go."""
     warnings: list[str] = field(default_factory=list)
-
-    @property
-    def servers_file(self) -> Path:
-        key = hashlib.sha256(bytes(self.file)).hexdigest()[:8]
-        return config_folder() / "servers" / f"{self.client}-{key}.json"
+    has_moved: bool = False
+    """Whether the config was somewhere else at the last run."""
 
     @property
     def backup(self) -> Path:
@@ -63,9 +70,11 @@ class Plan:
             self.servers_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self.backup.exists():
             write_text(self.backup, self.old_text, mode=0o600)
-        origin = Origin(version=1, client=self.client, file=self.file).model_dump(mode="json")
-        stored = json.dumps({"palette": origin, "servers": self.servers}, indent=2, default=str)
-        write_text(self.servers_file, f"{stored}\n", mode=0o600)
+        origin = Origin(
+            version=1, client=self.client, file=self.file, project=self.project, name=self.name
+        )
+        stored = {"palette": origin.model_dump(mode="json"), "servers": self.servers}
+        write_text(self.servers_file, f"{json.dumps(stored, indent=2, default=str)}\n", mode=0o600)
         write_text(self.file, self.new_text)
 
 
@@ -75,20 +84,27 @@ def servers_files() -> list[Path]:
 
 def plan_move(client: str, file: Path | None) -> Plan:
     """Raises ValueError."""
-    plan = _read(client, file)
+    plans = _read(client, file)
+    plan = next((each for each in plans if each.servers or _servers_in(each)), plans[0])
+    for other in plans:
+        if other is not plan and _servers_in(other) and not other.servers:
+            how = "in another folder" if other.file == plan.file else f"with --file {other.file}"
+            plan.warnings.append(f"{other.file} has more servers. To move them, run this {how}.")
+    if not plan.servers:
+        plan.name = _free_name(plan)
     present, source = _servers_in(plan), Source(client, plan.document, plan.file)
-    if GATEWAY in present and str(plan.servers_file) not in _words(present[GATEWAY]):
+    if plan.name in present and str(plan.servers_file) not in _words(present[plan.name]):
         raise ValueError(
-            f"{plan.file} has a server named {GATEWAY!r} already. Rename or remove it."
+            f"{plan.file} has a server named {plan.name!r} already. Rename or remove it."
         )
-    allowed = plan.document.get("mcp", {}).get("allowed") if client == "gemini" else None
-    if allowed and GATEWAY not in allowed:
-        raise ValueError(
-            f"{plan.file}: `mcp.allowed` would block the gateway. Add {GATEWAY!r} to it."
-        )
+    match plan.document:
+        case {"mcp": {"allowed": [_, *_] as allowed}} if plan.name not in allowed:
+            raise ValueError(
+                f"{plan.file}: `mcp.allowed` would block the gateway. Add {plan.name!r} to it."
+            )
     variables: list[str] = []
     for name, fields in (plan.servers | present).items():
-        if name == GATEWAY:
+        if name == plan.name:
             continue
         try:
             entry = source.read(name, fields)
@@ -112,86 +128,131 @@ def plan_move(client: str, file: Path | None) -> Plan:
                 )
     if not plan.servers:
         raise ValueError(" ".join([f"{plan.file} has no server to move.", *plan.warnings]))
-    plan.entry = gateway_entry(client, plan.servers_file, sorted(set(variables)))
-    plan.new_text = plan.old_text
-    if plan.moved or GATEWAY not in present:
-        plan.entry = _merged(present.get(GATEWAY, {}), plan.entry)
-        plan.new_text = _edited(plan, [*plan.moved, GATEWAY], {GATEWAY: plan.entry})
+    entry_now = gateway_entry(client, plan.servers_file, sorted(set(variables)))
+    plan.entry, plan.new_text = _merged(present.get(plan.name, {}), entry_now), plan.old_text
+    if plan.moved or not _starts(present.get(plan.name, {})):
+        plan.new_text = _edited(plan, [*plan.moved, plan.name], {plan.name: plan.entry})
     return plan
 
 
 def plan_undo(client: str, file: Path | None) -> Plan:
     """Raises ValueError."""
-    plan = _read(client, file)
+    plans = _read(client, file)
+    plan = next((each for each in plans if each.servers), plans[0])
     if not plan.servers:
         raise ValueError(f"There is nothing to undo: `palette setup` has not changed {plan.file}.")
-    back = {name: each for name, each in plan.servers.items() if name not in _servers_in(plan)}
-    plan.moved, plan.new_text = [*back], _edited(plan, [GATEWAY], back)
+    present = _servers_in(plan)
+    if twice := [name for name, each in plan.servers.items() if present.get(name, each) != each]:
+        raise ValueError(
+            f"{plan.file} and {plan.servers_file} both have {twice[0]!r}. Rename or remove one."
+        )
+    back = {name: each for name, each in plan.servers.items() if name not in present}
+    plan.moved, plan.new_text = [*back], _edited(plan, [plan.name], back)
     # The backup is exact, but must not take back what the user has changed since.
     if plan.backup.exists():
         with reading(plan.backup):
             original = plan.backup.read_bytes().decode()
-            same_comments = _comments(original) == _comments(plan.new_text)
-            if _parse(plan.file, original) == _parse(plan.file, plan.new_text) and same_comments:
+            same_data = _parse(plan.file, original) == _parse(plan.file, plan.new_text)
+            if same_data and _same_comments(plan.file, original, plan.new_text):
                 plan.new_text = original
     return plan
 
 
-def _read(client: str, file: Path | None) -> Plan:
+def _read(client: str, file: Path | None) -> list[Plan]:
+    """One for each table of servers that the client reads here, the project's first."""
     if client not in CLIENTS:
         raise ValueError(f"{client!r} is no client that we know. Use one of: {', '.join(CLIENTS)}.")
-    choices = [file] if file else CLIENTS[client].files()
+    choices = [file.expanduser()] if file else CLIENTS[client].files()
     plans = []
-    for path in (each.absolute() for each in choices if file or each.is_file()):
+    for path in dict.fromkeys(each.absolute() for each in choices if file or each.is_file()):
         document = read_document(path)
-        plans.append(plan := Plan(client, path, path.read_bytes().decode(), document))
-        if plan.servers_file.exists():
-            stored = read_document(plan.servers_file)
-            with reading(plan.servers_file):
-                Origin.model_validate(stored.get("palette"))
-            plan.servers = stored["servers"]
+        for keys, project in _tables(client, path, document):
+            key = hashlib.sha256(ascii([str(path), *keys]).encode()).hexdigest()[:8]
+            servers_file = config_folder() / "servers" / f"{client}-{key}.json"
+            text = path.read_bytes().decode()
+            plans.append(plan := Plan(client, path, text, document, keys, project, servers_file))
+            _recall(plan)
     if not plans:
         raise ValueError(
             f"Found none of {', '.join(map(str, choices))}. Name the config with --file."
         )
-    return next((plan for plan in plans if _servers_in(plan)), plans[0])
+    return plans
 
 
-def _keys(plan: Plan) -> list[str]:
-    """The way to the table of servers."""
-    key = CLIENTS[plan.client].key
-    match plan.document:
+def _tables(client: str, path: Path, document: Any) -> Iterator[tuple[list[str], Path | None]]:
+    """The way to each table of servers, and the project that it is for."""
+    key, project = CLIENTS[client].key, None
+    if path not in CLIENTS[client].files():  # only the user's files have full paths there
+        project = path.parent.parent if path.parent.name.startswith(".") else path.parent
+    match document:
         case {"mcp": {"servers": {}}}:
-            return ["mcp", "servers"]
-        case {"projects": {**projects}} if plan.client == "claude-code" and not plan.document.get(
-            key
-        ):
-            project = projects.get(here := str(Path.cwd()))
-            if isinstance(project, dict) and project.get(key):
-                return ["projects", here, key]
-    return [key]
+            yield ["mcp", "servers"], project
+            return
+        case {"projects": {**projects}} if client == "claude-code" and str(Path.cwd()) in projects:
+            yield ["projects", str(Path.cwd()), key], Path.cwd()
+    yield [key], project
 
 
-def _servers_in(plan: Plan, document: Any = None) -> dict[str, Any]:
-    table = plan.document if document is None else document
-    for key in _keys(plan):
+def _stored(file: Path) -> tuple[Origin, dict[str, Any]]:
+    document = read_document(file)
+    with reading(file):
+        match document:
+            case {"palette": origin, "servers": dict(servers)}:
+                return Origin.model_validate(origin), servers
+        raise ValueError("it needs `palette` and `servers`, as `palette setup` wrote them.")
+
+
+def _recall(plan: Plan) -> None:
+    """Takes in what an earlier run stored, even if the project has been renamed since."""
+    words = [word for entry in _servers_in(plan).values() for word in _words(entry)]
+    for file in (file for file in servers_files() if str(file) in words):
+        origin, _ = _stored(file)
+        if not origin.file.exists() or origin.file.samefile(plan.file):
+            plan.servers_file, plan.has_moved = file, not origin.file.exists()
+    if plan.servers_file.exists():
+        origin, plan.servers = _stored(plan.servers_file)
+        # The user may have renamed the entry, which must never move behind itself.
+        ours = (n for n, e in _servers_in(plan).items() if str(plan.servers_file) in _words(e))
+        plan.name = next(ours, origin.name)
+
+
+def _free_name(plan: Plan) -> str:
+    """A project's entry would hide the user's of the same name, and every server behind it."""
+    taken = set()
+    for file in servers_files():
+        with suppress(ValueError):
+            other, _ = _stored(file)
+            meet = None in (other.project, plan.project) or other.project == plan.project
+            if other.client == plan.client and meet:
+                taken.add(other.name)
+    names = (f"{GATEWAY}-{number}" if number > 1 else GATEWAY for number in count(1))
+    return next(name for name in names if name not in taken)
+
+
+def _servers_in(plan: Plan) -> dict[str, Any]:
+    table = plan.document
+    for key in plan.keys:
         table = table.get(key) if isinstance(table, dict) else None
     return table if isinstance(table, dict) else {}
 
 
 def _edited(plan: Plan, remove: list[str], add: Mapping[str, Any]) -> str:
     """The new text, once it is seen to hold exactly what it should."""
-    servers = _servers_in(plan, expected := deepcopy(plan.document))
+    table = expected = deepcopy(plan.document)
+    for key in plan.keys:
+        table = table.setdefault(key, {}) if isinstance(table, dict) else None
+    if not isinstance(table, dict):
+        raise ValueError(f"{plan.file}: `{plan.keys[-1]}` must hold servers by name.")
     for name in remove:
-        servers.pop(name, None)
-    servers.update(add)
+        table.pop(name, None)
+    table.update(add)
     edit = edit_toml if plan.file.suffix == ".toml" else edit_json
     mark = "\ufeff" * plan.old_text.startswith("\ufeff")
     try:
-        text = edit(plan.old_text.removeprefix(mark), _keys(plan), remove, add)
+        text = edit(plan.old_text.removeprefix(mark), plan.keys, remove, add)
         if _parse(plan.file, text) == expected:
             return mark + text
-    except (ValueError, StopIteration):
+    except ValueError:
         pass
     raise ValueError(f"{plan.file}: cannot edit it safely. Give each server a table of its own.")
 
@@ -200,9 +261,21 @@ def _parse(file: Path, text: str) -> Any:
     return (tomllib.loads if file.suffix == ".toml" else parse_jsonc)(text.removeprefix("\ufeff"))
 
 
-def _comments(text: str) -> list[str]:
-    marked = [line.strip() for line in text.splitlines() if line.lstrip().startswith("#")]
-    return sorted(marked or [each.strip() for each in comments_in(text)])
+def _same_comments(file: Path, original: str, text: str) -> bool:
+    if file.suffix != ".toml":
+        old, new = (sorted(map(str.strip, comments_in(each))) for each in (original, text))
+        return old == new
+    old, new = (sorted(re.findall(r"(?m)^[ \t]*(#[^\r\n]*)", each)) for each in (original, text))
+    # A comment beside a moved server's key went with it, so only new ones count.
+    return old == new and all(each in original for each in re.findall(r"#[^\r\n]*", text))
+
+
+def _starts(entry: dict[str, Any]) -> bool:
+    """Whether its program is still there. A virtual environment may have gone."""
+    match entry.get("command"):
+        case str(program) | [str(program), *_]:
+            return "{" in program or shutil.which(program) is not None
+    return False
 
 
 def _words(entry: Any) -> list[Any]:
@@ -213,6 +286,8 @@ def _words(entry: Any) -> list[Any]:
 def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
     """The user's changes to the gateway's entry stay, and new servers' variables join them."""
     merged = new | old
+    if not _starts(old):
+        merged |= {key: new[key] for key in ("command", "args") if key in new}
     for key in ("env", "environment"):
         if key in new:
             merged[key] = new[key] | old.get(key, {})
