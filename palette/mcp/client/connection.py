@@ -92,6 +92,10 @@ class Connection:
                     await asyncio.sleep(_BURST_SECONDS)
         raise AssertionError("only an exception ends the loop")
 
+    @property
+    def was_unauthorized(self) -> bool:
+        return self._transport.was_unauthorized
+
     def mark_stale(self) -> None:
         """Have the server listed again, which tells whether it is still there."""
         self.healthy = False

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import anyio
 import httpx2
+from mcp import MCPError
 from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import SessionNotFoundError
 from pydantic import ValidationError
@@ -97,6 +98,10 @@ class Upstream:
                 return await self.request(send, tries - 1)
             text = "was lost during the call, which may have taken effect. It was not repeated."
             raise Unavailable(f"The server {self.name!r} {text}") from None
+        except MCPError:
+            if connection.was_unauthorized:  # the SDK's error does not tell the status
+                raise Unavailable(f"The server {self.name!r}: {self._settings.sign_in}") from None
+            raise
         finally:
             self._users, self._idle_since = self._users - 1, time.monotonic()
 

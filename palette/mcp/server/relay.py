@@ -57,8 +57,14 @@ class Relay:
         return types.GetPromptResult(description=result.description, messages=result.messages)
 
     async def read(self, params: Any) -> Any:
-        result = await self._at_owner(params.uri, lambda c, uri: c.client.read_resource(uri))
-        return types.ReadResourceResult(contents=result.contents)
+        async def send(connection: Connection, uri: str) -> Any:
+            contents = (await connection.client.read_resource(uri)).contents
+            for each in contents:
+                if each.uri == uri:  # the client may know it by a qualified URI
+                    each.uri = params.uri
+            return types.ReadResourceResult(contents=contents)
+
+        return await self._at_owner(params.uri, send)
 
     async def subscribe(self, uri: str) -> None:
         await self._at_owner(uri, Connection.subscribe)
