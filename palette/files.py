@@ -114,9 +114,9 @@ def comments_in(text: str) -> list[str]:
 
 
 def parse_jsonc(text: str) -> Any:
-    if not (plain := without_comments(text)).strip():
+    if not text.strip():
         raise ValueError("it is empty.")
-    return json.loads(plain, object_pairs_hook=_without_repeats)
+    return json.loads(without_comments(text), object_pairs_hook=_without_repeats)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

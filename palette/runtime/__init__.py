@@ -3,6 +3,7 @@
 from palette.runtime.agents import Agent
 from palette.runtime.call import Ask, OnProgress, Proceed, ToolCall
 from palette.runtime.core import ToolRuntime
+from palette.runtime.dialects import modernized, subschemas
 from palette.runtime.handle import Handle
 from palette.runtime.patterns import Patterns
 from palette.runtime.references import resolve_ref
@@ -14,7 +15,7 @@ from palette.runtime.signals import Signal
 from palette.runtime.source import ToolSource
 from palette.runtime.threads import run_blocking
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name
-from palette.runtime.validation import schema_error
+from palette.runtime.validation import coerced, schema_error
 
 __all__ = [
     "MAX_NAME_CHARS",
@@ -41,8 +42,11 @@ __all__ = [
     "ToolRuntime",
     "ToolSchema",
     "ToolSource",
+    "coerced",
+    "modernized",
     "resolve_ref",
     "run_blocking",
     "schema_error",
     "split_name",
+    "subschemas",
 ]

@@ -3,21 +3,23 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
 from palette.runtime.call import Ask, Guard, OnProgress, ToolCall, new_call_id
+from palette.runtime.names import similar_names
+from palette.runtime.payloads import as_result, collected, json_object
 from palette.runtime.restrictions import Access
-from palette.runtime.result import ErrorCode, ImageContent, Pending, TextContent, ToolResult
+from palette.runtime.result import ErrorCode, Pending, TextContent, ToolResult
 from palette.runtime.threads import in_thread, on_loop
 from palette.runtime.tool import MAX_NAME_CHARS, Tool
-from palette.runtime.validation import check_arguments, invalid_arguments
+from palette.runtime.validation import check_arguments, coerced, invalid_arguments
 
 if TYPE_CHECKING:
     from palette.runtime.agents import Agent
@@ -58,9 +60,16 @@ class Execution:
         self._unknown_agent = agent is not None and caller is None
         self._malformed: ToolResult | None = None
         try:
-            copied = _json_object(arguments)
+            copied = json_object(arguments)
         except ValueError as error:
             copied, self._malformed = {}, invalid_arguments(name, [((), str(error))])
+        schema = None
+        # Before the wrappers, so that every hook sees what the handler gets.
+        with suppress(Exception), runtime.batch():  # the lookup reports a restriction that fails
+            found = runtime.resolver(caller).resolve(name)
+            if found and found.access >= Access.CALLABLE:
+                schema = found.tool.parameters
+        copied = copied if schema is None else coerced(schema, copied)
         self._call = ToolCall(
             name,
             copied,
@@ -91,7 +100,7 @@ class Execution:
 
         async def proceed(changed: ToolCall = call, /) -> ToolResult:
             if changed is not call:
-                changed = replace(call, arguments=_json_object(changed.arguments))
+                changed = replace(call, arguments=json_object(changed.arguments))
             inner.append(await self._through_wrappers(changed, position + 1))
             return inner[-1]
 
@@ -126,7 +135,7 @@ class Execution:
         """The tool, if lookup, validation and the guards let the call through."""
         tool = self._look_up(call)
         if isinstance(tool, ToolResult):
-            return tool
+            return self._with_suggestion(call, tool)
         if invalid := self._malformed or check_arguments(
             call.name, tool.parameters, call.arguments
         ):
@@ -138,6 +147,28 @@ class Execution:
         # A guard can take minutes, in which the agent may have lost the tool.
         now = self._look_up(call)
         return now if isinstance(now, ToolResult) else tool
+
+    def _with_suggestion(self, call: ToolCall, refusal: ToolResult) -> ToolResult:
+        """Adds the names that the model may have meant, among those that the agent may have."""
+        if refusal.error_code != "unknown_tool" or not isinstance(call.name, str):
+            return refusal
+        with self._runtime.batch():
+            if self._unknown_agent or (call.agent and not call.agent.alive):
+                return refusal
+            resolver = self._runtime.resolver(call.agent)
+            names = [*resolver.local, *(name for scope in resolver.scopes for name in scope.tools)]
+        meant = (name for name in similar_names(call.name, names) if self._may_learn_of(call, name))
+        if not (shown := " or ".join(map(repr, islice(meant, 3)))):
+            return refusal
+        return ToolResult.error("unknown_tool", f"{refusal.text} Did you mean {shown}?")
+
+    def _may_learn_of(self, call: ToolCall, name: str) -> bool:
+        found = self._look_up(replace(call, name=name))
+        if isinstance(found, ToolResult) and found.error_code != "not_unlocked":
+            return False
+        with suppress(Exception), self._runtime.batch():
+            return self._runtime.resolver(call.agent).passes_filters(name)
+        return False
 
     def _look_up(self, call: ToolCall) -> Tool | ToolResult:
         """The tool to run, or the refusal."""
@@ -238,26 +269,17 @@ async def _answer_of(guard: Guard, call: ToolCall) -> str | Ask | None:
 async def _invoke(tool: Tool, call: ToolCall) -> ToolResult:
     def start() -> ToolResult | Awaitable[Any]:
         outcome = tool.handler(call)
+        if isinstance(outcome, AsyncIterator):
+            return collected(outcome)
         # Made here, on a sync handler's thread, because making it runs a generator to its end.
-        return outcome if inspect.isawaitable(outcome) else _as_result(outcome)
+        return outcome if inspect.isawaitable(outcome) else as_result(outcome)
 
     try:
         is_async = inspect.iscoroutinefunction(tool.handler)
         started = start() if is_async else await asyncio.wrap_future(in_thread(start))
-        return started if isinstance(started, ToolResult) else _as_result(await started)
+        return started if isinstance(started, ToolResult) else as_result(await started)
     except SystemExit as error:  # a wrapped command-line parser must not end the host
         raise RuntimeError(f"it tried to exit with {error.code!r}") from error
-
-
-def _as_result(outcome: Any) -> ToolResult:
-    if isinstance(outcome, ToolResult):
-        return outcome
-    if isinstance(outcome, (TextContent, ImageContent)):
-        return ToolResult(content=(outcome,))
-    try:
-        return ToolResult(value=outcome)
-    except ValidationError as error:
-        raise ValueError(f"its result is not JSON: {error.errors()[0]['msg']}") from error
 
 
 def _rebuilt(result: ToolResult, originals: list[ToolResult]) -> ToolResult:
@@ -267,16 +289,6 @@ def _rebuilt(result: ToolResult, originals: list[ToolResult]) -> ToolResult:
         images = [part for part in result.content if part.type == "image"]
         fields["content"] = (TextContent(text=result.text), *images)
     return ToolResult(**fields)
-
-
-def _json_object(arguments: object) -> dict[str, Any]:
-    """A copy, so that a handler cannot change the conversation that the arguments came from."""
-    if arguments is None:
-        return {}
-    if not isinstance(arguments, Mapping):
-        raise ValueError(f"they must be a JSON object (a dict), not a {type(arguments).__name__}")
-    copied: dict[str, Any] = from_json(to_json(dict(arguments)), allow_inf_nan=False)
-    return copied
 
 
 def _restore_arguments(call: ToolCall, validated: bytes) -> bool:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
@@ -12,8 +12,13 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from palette.runtime.call import ToolCall
+from palette.runtime.dialects import subschemas
+from palette.runtime.payloads import is_deeper
 from palette.runtime.result import ToolResult
 from palette.runtime.validation import invalid_arguments
+
+MAX_UNION_DEPTH = 32
+"""Pydantic tries every model of a union, so its time doubles with each level of a recursive one."""
 
 # The docstring parser drops these sections when they follow `Args:`.
 _CAUTIONS = re.compile(r"^(?:Notes?|Warnings?|Caution|Important):.*(?:\n +.+)*", re.M).findall
@@ -45,7 +50,12 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
         if param.description and param.arg_name in parameters["properties"]:
             parameters["properties"][param.arg_name].setdefault("description", param.description)
 
+    has_union = any(_is_union_of_models(node) for node in subschemas(parameters))
+
     def run(call: ToolCall) -> Any:
+        if has_union and is_deeper(call.arguments, MAX_UNION_DEPTH):
+            problem = f"they are nested over {MAX_UNION_DEPTH} levels deep"
+            return invalid_arguments(call.name, [((), problem)])
         try:
             bound = arguments.bind(call)
         except ValidationError as error:
@@ -65,6 +75,18 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
         "output_schema": _output_schema(hints.get("return", Any)),
         "handler": run_async if inspect.iscoroutinefunction(function) else run,
     }
+
+
+def _is_union_of_models(node: dict[str, Any]) -> bool:
+    return sum("$ref" in branch for branch in node.get("anyOf", ())) > 1
+
+
+def _field(name: str, hint: Any) -> Any:
+    """Plain text in `Annotated` describes the parameter, unless a `Field` there does."""
+    if get_origin(hint) is not Annotated:
+        return Annotated[hint, Field(alias=name)]
+    texts = [Field(description=each) for each in hint.__metadata__ if isinstance(each, str)]
+    return Annotated[hint.__origin__, *texts, *hint.__metadata__, Field(alias=name)]
 
 
 def _open_signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -94,7 +116,7 @@ class _Arguments:
                 field = f"field_{len(fields)}"
                 self._names[field] = name
                 default = ... if param.default is param.empty else param.default
-                fields[field] = (Annotated[hints.get(name, Any), Field(alias=name)], default)
+                fields[field] = (_field(name, hints.get(name, Any)), default)
         self.model: type[BaseModel] = create_model(
             "Arguments",
             __config__={"extra": "forbid"},

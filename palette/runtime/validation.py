@@ -1,47 +1,114 @@
 """Checks arguments against a tool's JSON Schema."""
 
+import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
 import jsonschema_rs
 from pydantic_core import from_json, to_json
 
+from palette.runtime.coercion import Coercion
+from palette.runtime.dialects import Schema, modernized, subschemas
+from palette.runtime.payloads import json_object
 from palette.runtime.references import check_references
 from palette.runtime.result import ToolResult
 
 _PROBLEMS_SHOWN = 5
 _PROBLEM_CHARS = 300
+_MAX_VALUES_STUDIED = 100_000
+"""Larger arguments are not coerced, and only their first problem is named."""
+
+_UNIONS = ("anyOf", "oneOf")
 
 Problem = tuple[Sequence[str | int], str]
 
 
-@lru_cache(maxsize=1024)
-def _validator(schema: bytes) -> jsonschema_rs.Validator:
-    parsed = from_json(schema)
-    if b'"$ref"' in schema:
-        check_references(parsed)
+class _Checker:
+    def __init__(self, schema: bytes) -> None:
+        self.schema = modernized(from_json(schema))
+        if b'"$ref"' in schema:
+            check_references(self.schema)
+        self._validator = _compile(self.schema)
+        self.fits = self._validator.is_valid
+
+    def problems(self, arguments: Any) -> list[Problem]:
+        try:
+            if _is_small(arguments):
+                errors = [*islice(self._explainer.iter_errors(arguments), _PROBLEMS_SHOWN)]
+            else:
+                errors = []
+                self._explainer.validate(arguments)
+        except jsonschema_rs.ValidationError as error:
+            errors = [error]
+        except (ValueError, jsonschema_rs.ReferencingError):
+            errors = []
+        return [(e.instance_path, _message(e)) for e in errors] or [((), "they do not fit")]
+
+    @cached_property
+    def _explainer(self) -> jsonschema_rs.Validator:
+        """The same rules, with each union as the condition of an `if`.
+
+        The validator explains every branch of a union that fails, which doubles with each level of
+        a recursive one. Of a condition it only asks yes or no.
+        """
+        root = from_json(to_json(self.schema))
+        for node in [*subschemas(root)]:
+            if isinstance(ref := node.get("$ref"), str):
+                node["$ref"] = re.sub(r"/((?:any|one)Of/\d)", r"/allOf/0/if/\1", ref)
+            if union := {keyword: node.pop(keyword) for keyword in _UNIONS if keyword in node}:
+                node["allOf"] = [{"if": union, "else": {"not": {}}}, *node.get("allOf", ())]
+        if str(root.get("$schema")).rstrip("#").endswith(("04/schema", "06/schema")):
+            del root["$schema"]  # these drafts have no `if`
+        return _compile(root)
+
+
+_checker = lru_cache(maxsize=1024)(_Checker)
+
+
+def _compile(schema: Schema) -> jsonschema_rs.Validator:
     # `format` stays a hint in every draft, as the current one defines it.
-    return jsonschema_rs.validator_for(parsed, offline=True, validate_formats=False)
+    return jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
 
 
-def schema_error(schema: dict[str, Any]) -> str | None:
+def _is_small(arguments: Any) -> bool:
+    return to_json(arguments).count(b",") <= _MAX_VALUES_STUDIED
+
+
+def _message(error: jsonschema_rs.ValidationError) -> str:
+    if error.schema_path[-3:] == [0, "else", "not"]:
+        return f"{to_json(error.instance).decode()} fits none of the choices that its schema has"
+    return error.message
+
+
+def schema_error(schema: Schema) -> str | None:
     """Why `schema` cannot validate anything, or None if it can."""
     try:
-        _validator(to_json(schema))
+        _checker(to_json(schema))
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         return _shorten(str(error).partition("\n")[0])
     return None
 
 
-def check_arguments(name: str, schema: dict[str, Any], arguments: Any) -> ToolResult | None:
+def coerced(schema: Schema, arguments: dict[str, Any]) -> dict[str, Any]:
+    """`arguments`, unless they fail as they are and pass when read as a model means them."""
+    with suppress(ValueError, RecursionError, jsonschema_rs.ReferencingError):
+        checker, plain = _checker(to_json(schema)), json_object(arguments)
+        if not checker.fits(plain) and _is_small(plain):
+            reading = json_object(Coercion(checker.schema).apply(plain))
+            if checker.fits(reading):
+                return reading
+    return arguments
+
+
+def check_arguments(name: str, schema: Schema, arguments: Any) -> ToolResult | None:
     """The error result for arguments that do not fit, or None if they do."""
     if broken := schema_error(schema):
         return ToolResult.error("failed", f"The schema of tool {name!r} is broken: {broken}")
-    errors = islice(_validator(to_json(schema)).iter_errors(arguments), _PROBLEMS_SHOWN)
-    problems = [(error.instance_path, error.message) for error in errors]
-    return invalid_arguments(name, problems) if problems else None
+    checker = _checker(to_json(schema))
+    return None if checker.fits(arguments) else invalid_arguments(name, checker.problems(arguments))
 
 
 def invalid_arguments(name: str, problems: Iterable[Problem]) -> ToolResult:

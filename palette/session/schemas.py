@@ -1,11 +1,10 @@
 """Adapts a schema to what a provider accepts. Calls are still checked against the original."""
 
 import weakref
-from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
-from palette.runtime import Tool, ToolSchema, resolve_ref, schema_error
+from palette.runtime import Tool, ToolSchema, modernized, resolve_ref, schema_error, subschemas
 from palette.session.names import wire_key, wire_name
 
 Provider = Literal["anthropic", "openai"]
@@ -15,11 +14,6 @@ Schema = dict[str, Any]
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _NOT_AT_ROOT = ("$ref", *_COMBINATORS, "enum", "not")
-_HOLD_SCHEMAS = (
-    *_COMBINATORS,
-    *("items", "prefixItems", "contains", "additionalProperties", "not", "if", "then", "else"),
-)
-_NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 
 
 class Problem(NamedTuple):
@@ -35,11 +29,13 @@ class Adaptation:
     def __init__(self, tool: Tool, providers: tuple[Provider, ...] = PROVIDERS) -> None:
         self._real_name = tool.name
         self.name = wire_name(tool.name)
-        self.parameters = tool.declaration().parameters
+        self.parameters = modernized(tool.parameters)
         self.problems: list[Problem] = []
         self._real_keys: dict[str, str] = {}
         if self.name != tool.name:
             self._note("any", f"its name is illegal or reserved, so it is sent as {self.name}")
+        if self.parameters != tool.parameters:
+            self._note("any", "its schema is in an older dialect, so it is sent as draft 2020-12")
         obstacle = self._adapt(providers)
         self.usable = obstacle is None
         self.schema = ToolSchema(
@@ -73,7 +69,7 @@ class Adaptation:
         if root.get("type") != "object" or "properties" not in root:
             self._note("any", "its schema is not an object with properties")
             root.update(type="object", properties=root.get("properties", {}))
-        for node in _walk(root):
+        for node in subschemas(root):
             if "openai" in providers and _may_be(node, "array") and "items" not in node:
                 self._note("openai", "an array in its schema has no items")
                 node["items"] = {}
@@ -152,18 +148,3 @@ def _may_be(node: Schema, kind: str, default: bool = False) -> bool:
     if "type" not in node:
         return default
     return kind in node["type"] if isinstance(node["type"], list) else bool(node["type"] == kind)
-
-
-def _walk(root: Schema) -> Iterator[Schema]:
-    """Each schema in `root`. A parameter called `type`, or an example, is none."""
-    stack: list[Any] = [root]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, list):
-            stack += node
-        elif isinstance(node, dict):
-            yield node
-            stack += [node[keyword] for keyword in _HOLD_SCHEMAS if keyword in node]
-            for keyword in _NAME_SCHEMAS:
-                if isinstance(node.get(keyword), dict):
-                    stack += node[keyword].values()

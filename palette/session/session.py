@@ -1,6 +1,7 @@
 """One conversation of one agent."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult, fitting
-from palette.runtime import Agent, OnProgress, Pending, Tool, ToolResult, ToolSchema
+from palette.runtime import Agent, OnProgress, Pending, Tool, ToolResult, ToolSchema, coerced
 from palette.session import text
 from palette.session.content import NO_OUTPUT
 from palette.session.dispatch import parse_arguments, unwrap
@@ -197,11 +198,15 @@ class Session:
             return grown
 
     def _resolve(self, name: str, arguments: Any) -> tuple[str, dict[str, Any]]:
-        if name != TOOL_CALL:
-            return self._wire.real_call(name, parse_arguments(arguments))
-        if TOOL_CALL not in self._listed():
+        if name == TOOL_CALL and TOOL_CALL not in self._listed():
             raise _NotDeclared(f"Unknown tool {TOOL_CALL!r}. Call the tools in your list directly.")
-        return self._wire.real_call(*unwrap(arguments))
+        sent = unwrap(arguments) if name == TOOL_CALL else (name, parse_arguments(arguments))
+        real, given = self._wire.real_call(*sent)
+        # Here too, because a host's own policy must see what the handler gets.
+        with suppress(Exception):  # the call reports a restriction that fails
+            if tool := self._runtime.get(real, self.agent):
+                return real, coerced(tool.parameters, given)
+        return real, given
 
     def _search_reply(self, result: ToolResult, asked: Any) -> ToolResult:
         try:

@@ -9,7 +9,7 @@ from palette import ImageContent, Restriction, Tool
 from tests.helpers import schema, tool
 
 
-@pytest.mark.parametrize("arguments", [{}, {"n": "1"}, [1], {"n": object()}])
+@pytest.mark.parametrize("arguments", [{}, {"n": "one"}, [1], {"n": object()}])
 async def test_bad_arguments_reach_neither_guard_nor_handler(runtime, arguments):
     reached = []
     runtime.register(

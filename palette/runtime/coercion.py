@@ -1,0 +1,117 @@
+"""Reads arguments as a model meant them: a null for an optional, a quoted number, JSON as text."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from pydantic_core import from_json
+
+from palette.runtime.dialects import Schema
+from palette.runtime.references import resolve_ref
+
+_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "number",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+_ALL = frozenset(_TYPES.values())
+
+
+class Coercion:
+    """Follows a sound schema and a value side by side. It visits each part of the value once."""
+
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+        self._known_types: dict[int, frozenset[str]] = {}
+
+    def apply(self, value: Any, schemas: list[Any] | None = None) -> Any:
+        """A copy of `value`, closer to one of `schemas`. The caller checks whether it fits."""
+        schemas = [self._root] if schemas is None else schemas
+        if not schemas:
+            return value
+        if isinstance(value, str) and "string" not in (allowed := self._any_of(schemas)):
+            value = _decoded(value, allowed)
+        if not isinstance(value, dict | list):
+            return value
+        nodes = [*{id(node): node for s in schemas for node in self._branches(s, value)}.values()]
+        if isinstance(value, list):
+            return [self.apply(item, _items(nodes, at)) for at, item in enumerate(value)]
+        fitted = {}
+        for key, item in value.items():
+            specs = _properties(nodes, key)
+            if item is not None or not specs or "null" in self._any_of(specs):
+                fitted[key] = self.apply(item, specs)
+        return fitted
+
+    def _branches(self, node: Any, value: Any) -> Iterator[Schema]:
+        """`node` and the schemas that it combines, but for those that a tag in `value` excludes."""
+        if isinstance(node, dict) and not _is_excluded(node, value):
+            yield node
+            for part in (
+                *self._required_parts(node),
+                *node.get("anyOf", ()),
+                *node.get("oneOf", ()),
+            ):
+                yield from self._branches(part, value)
+
+    def _required_parts(self, node: Schema) -> list[Any]:
+        target = [resolve_ref(self._root, node["$ref"])] if "$ref" in node else []
+        return [*target, *node.get("allOf", ())]
+
+    def _any_of(self, schemas: list[Any]) -> frozenset[str]:
+        return frozenset().union(*map(self._types, schemas))
+
+    def _types(self, node: Any) -> frozenset[str]:
+        """The JSON types that `node` may take."""
+        if not isinstance(node, dict):
+            return frozenset() if node is False else _ALL
+        if id(node) not in self._known_types:
+            limits = [self._types(part) for part in self._required_parts(node)]
+            limits += [self._any_of(node[k]) for k in ("anyOf", "oneOf") if k in node]
+            if "type" in node:
+                names = [node["type"]] if isinstance(node["type"], str) else node["type"]
+                limits.append(frozenset("number" if n == "integer" else n for n in names))
+            if (values := _values(node)) is not None:
+                limits.append(frozenset(_TYPES[type(each)] for each in values))
+            self._known_types[id(node)] = _ALL.intersection(*limits)
+        return self._known_types[id(node)]
+
+
+def _decoded(text: str, allowed: frozenset[str]) -> Any:
+    try:
+        value = from_json(text, allow_inf_nan=False)
+        is_exact = not isinstance(value, float) or Decimal(text.strip()) == Decimal(repr(value))
+    except (ValueError, ArithmeticError):
+        return text
+    return value if is_exact and _TYPES[type(value)] in allowed else text
+
+
+def _values(node: Any) -> list[Any] | None:
+    if not isinstance(node, dict):
+        return None
+    return [node["const"]] if "const" in node else node.get("enum")
+
+
+def _is_excluded(node: Schema, value: Any) -> bool:
+    for key, spec in node.get("properties", {}).items() if isinstance(value, dict) else ():
+        tags, tag = _values(spec), value.get(key)
+        if tags and isinstance(tag, str) and isinstance(tags[0], str) and tag not in tags:
+            return True
+    return False
+
+
+def _properties(nodes: list[Schema], key: str) -> list[Any]:
+    specs = [n.get("properties", {}).get(key, n.get("additionalProperties")) for n in nodes]
+    return [spec for spec in specs if isinstance(spec, dict)]
+
+
+def _items(nodes: list[Schema], at: int) -> list[Any]:
+    specs = [
+        n["prefixItems"][at] if at < len(n.get("prefixItems", ())) else n.get("items")
+        for n in nodes
+    ]
+    return [spec for spec in specs if isinstance(spec, dict)]

@@ -1,0 +1,96 @@
+"""What goes into a handler and what comes out of it, as JSON within stated limits."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
+
+from palette.runtime.result import ImageContent, TextContent, ToolResult
+
+MAX_ARGUMENT_BYTES = 50_000_000
+MAX_RESULT_CHARS = 100_000_000
+MAX_RESULT_ITEMS = 1_000_000
+"""For all the iterators of one result together."""
+
+_COLLECTIONS = (dict, list, tuple, set, frozenset)
+
+
+def json_object(arguments: object) -> dict[str, Any]:
+    """A copy, so that a handler cannot change the conversation that the arguments came from."""
+    if arguments is None:
+        return {}
+    if not isinstance(arguments, Mapping):
+        raise ValueError(f"they must be a JSON object (a dict), not a {type(arguments).__name__}")
+    if len(text := to_json(dict(arguments))) > MAX_ARGUMENT_BYTES:
+        raise ValueError(f"they are over {MAX_ARGUMENT_BYTES:,} bytes")
+    copied: dict[str, Any] = from_json(text, allow_inf_nan=False)
+    return copied
+
+
+def is_deeper(value: Any, levels: int) -> bool:
+    level = [value]
+    for _ in range(levels):
+        children = (
+            c for node in level for c in (node.values() if isinstance(node, dict) else node)
+        )
+        if not (level := [child for child in children if isinstance(child, dict | list)]):
+            return False
+    return True
+
+
+def as_result(outcome: Any) -> ToolResult:
+    """The result for what a handler returned. Raises ValueError."""
+    budget = _Budget()
+    if isinstance(outcome, ToolResult):
+        budget.take([part.text if part.type == "text" else part.data for part in outcome.content])
+        return outcome
+    try:
+        outcome = budget.take(outcome)
+    except RecursionError:
+        raise ValueError("its result is not JSON: it holds itself, or is nested too deep") from None
+    parts = outcome if isinstance(outcome, list) else [outcome]
+    if any(isinstance(part, TextContent | ImageContent) for part in parts):
+        return ToolResult(content=tuple(block for part in parts for block in _blocks(part)))
+    try:
+        return ToolResult(value=outcome)
+    except ValidationError as error:
+        raise ValueError(f"its result is not JSON: {error.errors()[0]['msg']}") from error
+
+
+async def collected(items: AsyncIterator[Any]) -> list[Any]:
+    budget = _Budget()
+    return [budget.take_item(item) async for item in items]
+
+
+def _blocks(part: Any) -> tuple[TextContent | ImageContent, ...]:
+    return (part,) if isinstance(part, TextContent | ImageContent) else as_result(part).content
+
+
+class _Budget:
+    """Counts a result while it is read, so that an endless one ends."""
+
+    def __init__(self) -> None:
+        self._chars = self._items = 0
+
+    def take(self, value: Any) -> Any:
+        """`value`, with each iterator in it read to its end."""
+        if isinstance(value, TextContent | ImageContent):
+            self.take(value.text if value.type == "text" else value.data)
+        self._chars += len(value) + 1 if isinstance(value, str | bytes) else 8
+        if self._chars > MAX_RESULT_CHARS:
+            raise ValueError(f"its result is over {MAX_RESULT_CHARS:,} characters. Ask for less")
+        if isinstance(value, str):
+            # No wire takes half of a surrogate pair.
+            return value if value.isascii() else value.encode(errors="replace").decode()
+        if isinstance(value, dict):
+            return {key: self.take(item) for key, item in value.items()}
+        if isinstance(value, _COLLECTIONS):
+            return [*map(self.take, value)]
+        return [*map(self.take_item, value)] if isinstance(value, Iterator) else value
+
+    def take_item(self, item: Any) -> Any:
+        self._items += 1
+        if self._items > MAX_RESULT_ITEMS:
+            raise ValueError(f"it yields over {MAX_RESULT_ITEMS:,} items. Ask for less")
+        return self.take(item)

@@ -1,0 +1,219 @@
+"""Arguments as models send them, schemas as people write them, and what costs much."""
+
+import itertools
+import subprocess
+import sys
+from typing import Annotated
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic_core import to_json
+
+from palette import ImageContent, Palette, Session, TextContent, Tool, ToolRuntime
+
+INTEGER, STRING = {"type": "integer"}, {"type": "string"}
+
+
+def obj(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def echo(schema):
+    runtime = ToolRuntime()
+    runtime.register(Tool(name="echo", parameters=schema, handler=lambda call: call.arguments))
+    return runtime
+
+
+def run(schema, arguments):
+    return echo(schema).execute_sync("echo", arguments)
+
+
+def returning(handler):
+    runtime = ToolRuntime()
+    runtime.register(Tool.from_function(handler, name="give"))
+    return runtime.execute_sync("give")
+
+
+TAGGED = {
+    "anyOf": [obj(op={"const": "is"}, value=STRING), obj(op={"const": "over"}, value=INTEGER)]
+}
+ISSUE = obj(
+    ref=STRING,
+    count=INTEGER,
+    ratio={"type": "number"},
+    open={"type": "boolean"},
+    note={"type": ["string", "null"]},
+    labels={"type": "array", "items": STRING},
+    rows={"type": "array", "items": {"$ref": "#"}},
+    filter=TAGGED,
+) | {"required": ["ref"]}
+
+
+@pytest.mark.parametrize(
+    ("sent", "got"),
+    [
+        ({"count": None, "note": None}, {"note": None}),
+        ({"count": "5", "ratio": "0.5", "open": "true"}, {"count": 5, "ratio": 0.5, "open": True}),
+        ({"labels": '["b", "5"]', "note": "null"}, {"labels": ["b", "5"], "note": "null"}),
+        ({"rows": '[{"ref": "1", "count": "2"}]'}, {"rows": [{"ref": "1", "count": 2}]}),
+        ({"filter": {"op": "over", "value": "3"}}, {"filter": {"op": "over", "value": 3}}),
+    ],
+)
+def test_one_lossless_reading_is_taken_and_every_hook_sees_it(sent, got):
+    runtime, seen = echo(ISSUE), []
+    runtime.guard(lambda call: seen.append(dict(call.arguments)))
+    runtime.around(lambda call, proceed: seen.append(dict(call.arguments)) or proceed(call))
+    assert runtime.execute_sync("echo", {"ref": "7", **sent}).value == {"ref": "7", **got}
+    assert seen == [{"ref": "7", **got}] * 2
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"ref": None},
+        {"count": "007"},
+        {"count": "1.5"},
+        {"ratio": "0.12345678901234567890123"},
+        {"labels": "b"},
+    ],
+)
+def test_nothing_is_guessed(sent):
+    assert run(ISSUE, {"ref": "a", **sent}).error_code == "invalid_arguments"
+
+
+leaves = st.none() | st.booleans() | st.integers() | st.sampled_from(["5", "x", "[]", "over", "{}"])
+keys = st.sampled_from([*ISSUE["properties"], "op", "value"])
+values = st.recursive(
+    leaves,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(keys, inner, max_size=3)
+        | inner.map(lambda value: to_json(value).decode())
+    ),
+)
+
+
+@given(st.dictionaries(keys, values, max_size=2))
+def test_any_arguments_are_refused_or_read_as_something_that_fits_as_it_is(sent):
+    result = run(ISSUE, {"ref": "a", **sent})
+    assert result.error_code in (None, "invalid_arguments")
+    if not result.is_error:
+        assert run(ISSUE, result.value).value == result.value
+
+
+async def test_a_search_and_a_hosts_policy_get_the_same_reading():
+    with Palette(runtime := echo(ISSUE)) as palette:
+        session = Session(palette, runtime.agents.create("agent"), fixed=True)
+        assert not (
+            await session.call("tool_search", {"names": '["echo"]', "query": None})
+        ).is_error
+        wrapped = {"name": "echo", "arguments": {"ref": "a", "count": "5"}}
+        assert session.resolve("tool_call", wrapped) == ("echo", {"ref": "a", "count": 5})
+
+
+@pytest.mark.parametrize(
+    "wrong", ["create_issue", "createIssue", "github.create_issue", "create_isue"]
+)
+def test_a_name_that_is_nearly_right_gets_the_right_one_unless_that_is_forbidden(wrong):
+    runtime, name = ToolRuntime(), "mcp__github__create_issue"
+    runtime.register(Tool(name=name, handler=lambda call: "ran"))
+    with Palette(runtime):
+        free, bound = runtime.agents.create("free"), runtime.agents.create("bound")
+        runtime.restrict(bound, deny=[name])
+        told, kept = free.execute_sync(wrong), bound.execute_sync(wrong)
+    assert told.error_code == kept.error_code == "unknown_tool"
+    assert name in told.text and name not in kept.text
+
+
+@pytest.mark.parametrize(
+    ("spec", "good", "bad"),
+    [
+        ({"type": "object", "properties": []}, {}, 1),
+        ({"type": "string", "enum": ["a"], "nullable": True}, None, "b"),
+        ({"allOf": [INTEGER], "nullable": True}, None, "b"),
+        ({"type": "string", "pattern": "^a[^]*$"}, "a\nb", "b"),
+        ({"type": "string", "pattern": r"^[\w-.[]+$"}, "a-[.", "!"),
+        ({"type": "array", "items": [STRING], "additionalItems": False}, ["a"], ["a", "b"]),
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, 0),
+        (obj(a={"type": "integer", "required": True}), {"a": 1}, {}),
+        ({"dependencies": {"a": ["b"]}}, {"a": 1, "b": 2}, {"a": 1}),
+    ],
+)
+def test_old_dialects_keep_their_meaning_here_and_in_what_is_sent(spec, good, bad):
+    with Palette(runtime := echo(obj(x=spec))) as palette:
+        palette.unlock(agent := runtime.agents.create("agent"), ["echo"])
+        sent = Session(palette, agent).schemas()[-1].parameters
+    assert sent["properties"]["x"] != spec
+    for schema in (obj(x=spec), sent):
+        assert run(schema, {"x": good}).value == {"x": good}
+        assert run(schema, {"x": bad}).error_code == "invalid_arguments"
+
+
+def test_text_in_annotated_describes_a_parameter():
+    def look(path: Annotated[str, "Where to look"]): ...
+
+    assert Tool.from_function(look).parameters["properties"]["path"] == {
+        "type": "string",
+        "description": "Where to look",
+    }
+
+
+def test_blocks_async_generators_and_half_characters_are_results():
+    blocks = [TextContent(text="A cat."), ImageContent(data="AAAA", mime_type="image/png")]
+
+    async def count():
+        for number in range(3):
+            yield number
+
+    assert returning(lambda: blocks).content == (*blocks,)
+    assert returning(count).value == [0, 1, 2]
+    assert returning(lambda: {"text": "hi \ud83d"}).value == {"text": "hi ?"}
+
+
+def test_an_endless_or_huge_result_is_an_error():
+    megabyte = "x" * 1_000_000
+    assert "Ask for less" in returning(lambda: {"rows": itertools.repeat(megabyte)}).text
+    assert "Ask for less" in returning(lambda: [megabyte] * 300).text
+
+
+COSTLY = """
+import itertools, resource
+from typing import Literal
+from pydantic import BaseModel
+from palette import Tool, ToolRuntime
+
+class Eq(BaseModel):
+    op: Literal["eq"]
+    value: int
+class And(BaseModel):
+    op: Literal["and"]
+    args: "list[Eq | And | Or]"
+class Or(BaseModel):
+    op: Literal["or"]
+    args: "list[Eq | And | Or]"
+
+def find(where: Eq | And | Or | None = None, ids: list[int] = [], n: int = 0): return "ran"
+def endless(): return itertools.count()
+def tree(depth, value):
+    node = {"op": "eq", "value": value}
+    for _ in range(depth):
+        node = {"args": [node], "op": "or"}
+    return {"where": node}
+
+runtime = ToolRuntime()
+runtime.tool(find), runtime.tool(endless)
+resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
+resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+for arguments in (
+    tree(14, "x"), tree(60, "x"), tree(60, 1), tree(5000, 1),
+    {"ids": ["x"] * 1_000_000}, {"n": "x" * 200_000_000}, tree(10, "1"),
+):
+    print(runtime.execute_sync("find", arguments).error_code)
+print(runtime.execute_sync("endless").error_code)
+"""
+
+
+def test_small_inputs_stay_under_a_cap_on_memory_and_time():
+    done = subprocess.run([sys.executable, "-c", COSTLY], capture_output=True, text=True)
+    assert done.stdout.split() == [*["invalid_arguments"] * 6, "None", "failed"], done.stderr
