@@ -5,9 +5,20 @@ from typing import Any
 
 from palette.manager import Palette
 from palette.providers.conversation import Approvals, Call, Conversation
-from palette.providers.replies import CUT_OFF, Json, as_sent, blocks, field, notes_of, text_of
+from palette.providers.replies import (
+    CUT_OFF,
+    REFUSED,
+    Json,
+    as_sent,
+    blocks,
+    field,
+    notes_of,
+    text_of,
+)
 from palette.runtime import Agent, ImageContent, TextContent, ToolResult, ToolSchema
 from palette.session import Deferred, DeferredSchema, ParsedRequest, SearchReply, parts
+
+_OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 
 
 class AnthropicTools:
@@ -69,8 +80,12 @@ class AnthropicTools:
         turn = {"role": "assistant", "content": [*map(as_sent, content)]}
         calls = _calls(content)
         # The input of a call that was cut off is an object all the same, with keys missing.
-        if field(reply, "stop_reason") == "max_tokens" and _calls(content[-1:]):
+        if (stop := field(reply, "stop_reason")) in _OUT_OF_ROOM and _calls(content[-1:]):
             calls[-1] = calls[-1]._replace(refusal=CUT_OFF)
+        if stop == "refusal":
+            calls = [call._replace(refusal=REFUSED) for call in calls]
+        if not content:
+            return []  # the API rejects an empty turn in a history
         results = await self._conversation.run(
             calls, lambda at, result: _result(calls[at], result), approvals
         )
@@ -99,7 +114,8 @@ def _calls(content: Any) -> list[Call]:
 def _result(call: Call, result: ToolResult) -> list[Json]:
     attached = result.attached if isinstance(result, SearchReply) else ()
     references = [{"type": "tool_reference", "tool_name": schema.name} for schema in attached]
-    content = references or [*map(_block, parts(result))]
+    shown = parts(result, ()) if result.is_error else parts(result)  # an error takes only text
+    content = references or [*map(_block, shown)]
     error = {"is_error": True} if result.is_error else {}
     # A result with references can hold no text, so that goes beside it.
     notes = [{"type": "text", "text": each} for each in notes_of(result) if references]

@@ -5,7 +5,7 @@ from typing import Any
 
 from palette.manager import Palette
 from palette.providers.conversation import Approvals, Call, Conversation
-from palette.providers.replies import Json, as_sent, field, text_of
+from palette.providers.replies import CUT_OFF, REFUSED, Json, as_sent, field, is_json, text_of
 from palette.runtime import Agent, ToolResult, ToolSchema
 from palette.session import Fixed, Growing, ParsedRequest, only_text
 
@@ -60,12 +60,24 @@ class ChatTools:
         message = field(choices[0], "message") if choices else reply
         if field(message, "role") != "assistant":
             raise ValueError("answer() takes a chat completion, or the assistant's message in it.")
-        calls = _calls(message)
+        calls, turn = _calls(message), as_sent(message)
+        finish = field(choices[0], "finish_reason") if choices else None
+        if finish == "length" and calls:
+            calls[-1] = calls[-1]._replace(refusal=CUT_OFF)
+            # Some servers parse the arguments in a history, and reject half of them.
+            if (last := turn["tool_calls"][-1]).get("function") and not is_json(
+                calls[-1].arguments
+            ):
+                last["function"]["arguments"] = "{}"
+        if finish == "content_filter" or turn.get("refusal"):
+            calls = [call._replace(refusal=REFUSED) for call in calls]
+        if not calls and turn.get("content") is None:
+            turn["content"] = turn.get("refusal") or ""  # only a turn with calls may have none
 
         def render(at: int, result: ToolResult) -> list[Json]:
             return [{"role": "tool", "tool_call_id": calls[at].id, "content": only_text(result)}]
 
-        return [as_sent(message), *await self._conversation.run(calls, render, approvals)]
+        return [turn, *await self._conversation.run(calls, render, approvals)]
 
     def state(self) -> Json:
         """A small JSON dict to store, and to pass as `state=` later. See `Session.state`."""

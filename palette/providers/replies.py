@@ -3,12 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from pydantic_core import from_json
+
 from palette.runtime import ToolResult
 from palette.session import SearchReply
 
 Json = dict[str, Any]
 
 CUT_OFF = ToolResult.error("invalid_arguments", "The call was cut off, so it did not run.")
+REFUSED = ToolResult.error("denied", "The reply was refused or filtered, so the call did not run.")
+
+_PARSED = ("parsed", "parsed_arguments", "parsed_output")
 
 
 def notes_of(result: ToolResult) -> list[str]:
@@ -24,11 +29,22 @@ def field(owner: Any, name: str) -> Any:
 def as_sent(part: Any) -> Json:
     """A part of a reply, with the keys that the provider sent and no others."""
     if isinstance(part, Mapping):
-        return dict(part)
-    added_by_sdk = getattr(part, "__api_exclude__", None)
-    return dict(
-        part.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=added_by_sdk)
+        return _without_parsed(dict(part))
+    options = {"exclude": getattr(part, "__api_exclude__", None), "warnings": False}
+    return _without_parsed(
+        part.model_dump(mode="json", by_alias=True, exclude_unset=True, **options)
     )
+
+
+def _without_parsed(part: Json) -> Json:
+    """Without what the SDKs' `parse()` adds, which the APIs reject."""
+    kept = {key: value for key, value in part.items() if key not in _PARSED}
+    if isinstance(kept.get("function"), Mapping):
+        kept["function"] = _without_parsed(kept["function"])
+    for key in ("content", "tool_calls"):
+        if isinstance(kept.get(key), list):
+            kept[key] = [_without_parsed(p) if isinstance(p, dict) else p for p in kept[key]]
+    return kept
 
 
 def blocks(content: Any, kind: str) -> Iterator[Any]:
@@ -41,3 +57,11 @@ def text_of(content: Any) -> str:
     if isinstance(content, str | None):
         return content or ""
     return "\n".join(field(part, "text") or "" for part in content)
+
+
+def is_json(arguments: Any) -> bool:
+    try:
+        from_json(arguments)
+    except (ValueError, TypeError):
+        return False
+    return True

@@ -5,7 +5,16 @@ from typing import Any
 
 from palette.manager import TOOL_SEARCH, Palette
 from palette.providers.conversation import Approvals, Call, Conversation
-from palette.providers.replies import Json, as_sent, blocks, field, notes_of, text_of
+from palette.providers.replies import (
+    CUT_OFF,
+    REFUSED,
+    Json,
+    as_sent,
+    blocks,
+    field,
+    notes_of,
+    text_of,
+)
 from palette.runtime import Agent, ImageContent, TextContent, ToolResult, ToolSchema
 from palette.session import ClientSearch, ParsedRequest, SearchReply, text_or_blocks
 
@@ -59,7 +68,12 @@ class ResponsesTools:
             raise ValueError("answer() takes the response that the Responses API returned.")
         items = [*map(as_sent, output)]
         asking = [item for item in items if _is_for_us(item)]
-        calls = [_call(item)._replace(name=self._name(item)) for item in asking]
+        calls = [
+            _call(item)._replace(name=self._name(item), refusal=_refusal(reply, item, items))
+            for item in asking
+        ]
+        while field(reply, "status") == "incomplete" and items and items[-1]["type"] == "reasoning":
+            items.pop()  # the API rejects reasoning that nothing follows
         results = await self._conversation.run(
             calls, lambda at, result: _result(asking[at], result), approvals
         )
@@ -93,6 +107,17 @@ def _is_for_us(item: Any) -> bool:
     if field(item, "type") == "tool_search_call":
         return bool(field(item, "execution") != "server")
     return bool(field(item, "type") == "function_call")
+
+
+def _refusal(reply: Any, item: Json, items: list[Json]) -> ToolResult | None:
+    reason = field(field(reply, "incomplete_details"), "reason")
+    refusals = [part for each in items for part in blocks(each.get("content"), "refusal")]
+    if refusals or reason == "content_filter":
+        return REFUSED
+    was_stopped = field(reply, "status") in ("incomplete", "failed", "cancelled")
+    if item.get("status") in ("incomplete", "in_progress") or (was_stopped and item is items[-1]):
+        return CUT_OFF
+    return None
 
 
 def _call(item: Any) -> Call:
