@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationError
 
 from palette import PaletteConfig, Tool, ToolCall, ToolResult, ToolRuntime
 from palette.cli.output import err
@@ -25,11 +25,15 @@ LEAN_BYTES = 2500
 
 
 class _Listed(BaseModel):
-    """An entry of an MCP `tools/list` result."""
+    """An entry of an MCP `tools/list` result, or of a provider's list."""
 
     name: str
     description: str | None = None
-    parameters: dict[str, Any] = Field(alias="inputSchema")
+    parameters: dict[str, Any] = Field(
+        validation_alias=AliasChoices(
+            "inputSchema", "input_schema", "parameters", "parametersJsonSchema"
+        )
+    )
     output_schema: dict[str, Any] | None = Field(default=None, alias="outputSchema")
     annotations: dict[str, Any] | None = None
 
@@ -87,7 +91,9 @@ def _read_list(path: Path, prefix: str) -> list[Tool]:
     with reading(path):
         match json.loads(read_text(path, MAX_TOOL_LIST_BYTES)):
             case {"tools": [*entries]} | {"result": {"tools": [*entries]}} | [*entries]:
-                listed = TypeAdapter(list[_Listed]).validate_python(entries)
+                listed = TypeAdapter(list[_Listed]).validate_python(
+                    [function for entry in entries for function in _functions(entry)]
+                )
             case _:
                 raise ValueError('it is not a tools/list result, which reads {"tools": [...]}.')
     tools = []
@@ -99,6 +105,28 @@ def _read_list(path: Path, prefix: str) -> list[Tool]:
         except ValidationError as error:
             logger.warning("%s: left out %.80r: %s", path, entry.name, problems(error))
     return tools
+
+
+def _functions(entry: Any) -> list[Any]:
+    """The functions in one entry of a provider's list. Its own tools, such as search, are none."""
+    match entry:
+        case {"functionDeclarations": [*inner]} | {"function_declarations": [*inner]}:
+            return [{"parameters": {}} | each if _is_bare(each) else each for each in inner]
+        case {"type": "namespace", "tools": [*inner]}:
+            return inner
+        case {"type": "function"}:
+            inner = entry.get("function", entry)
+            return [inner | {"parameters": {}} if _is_bare(inner) else inner]
+        case {"type": str(kind)} if kind != "custom" and "inputSchema" not in entry:
+            logger.warning("Left out the provider's own tool %.80r.", kind)
+            return []
+    return [entry]
+
+
+def _is_bare(function: Any) -> bool:
+    return isinstance(function, dict) and not (
+        function.get("parameters") or function.get("parametersJsonSchema")
+    )
 
 
 def _no_server(call: ToolCall) -> ToolResult:
