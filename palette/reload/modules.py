@@ -33,11 +33,17 @@ def load_tools(path: str | PathLike[str]) -> list[Tool]:
         raise ValueError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
 
 
-def _new_module(path: Path) -> ModuleType:
-    module = ModuleType(f"_palette_{zlib.crc32(bytes(path)):x}_{path.stem}")
+def import_root(path: Path) -> Path:
+    """The folder that holds a file, or else its outermost package."""
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
+    return root
+
+
+def _new_module(path: Path) -> ModuleType:
+    module = ModuleType(f"_palette_{zlib.crc32(bytes(path)):x}_{path.stem}")
+    root = import_root(path)
     module.__file__ = str(path)
     module.__package__ = ".".join(path.parent.relative_to(root).parts)
     if str(root) not in sys.path:

@@ -4,19 +4,23 @@ import asyncio
 import inspect
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
-import watchfiles
 from pydantic import BaseModel
 
 from palette.manager import Palette, PaletteConfig
+from palette.reload.helpers import Helpers
 from palette.reload.modules import load_tools
 from palette.runtime import Tool, ToolSource
 
 logger = logging.getLogger("palette")
+
+_POLL_SECONDS = 0.1
+"""A save is applied once two looks in a row find the same."""
 
 
 class Reload(BaseModel):
@@ -59,6 +63,7 @@ class Watcher:
     def __enter__(self) -> Self:
         self._seen = {path: _contents(path) for path in self._paths}
         self._modules: dict[Path, list[Tool]] = {}
+        self._helpers = Helpers()
         self._waiting_config: PaletteConfig | None = None
         for path in self._paths:
             self._read(path)
@@ -86,43 +91,53 @@ class Watcher:
         await asyncio.to_thread(self.__exit__)
 
     def _watch(self) -> None:
-        # Folders, because a save by rename replaces the file. Waking once a second as well
-        # catches a save from before the watch began, and file systems that send no events.
-        files = {*self._paths, *(path.resolve() for path in self._paths)}
-        for _ in watchfiles.watch(
-            *{file.parent for file in files},
-            watch_filter=lambda _, path: Path(path) in files,
-            recursive=False,
-            stop_event=self._stop,
-            rust_timeout=1000,
-            yield_on_timeout=True,
-        ):
-            before, self._seen = self._seen, {path: _contents(path) for path in self._paths}
-            if saved := [path for path in self._paths if self._seen[path] != before[path]]:
+        # Polling a few files works on every file system, and a busy neighbour cannot starve it.
+        last = self._seen
+        while not self._stop.wait(_POLL_SECONDS):
+            now = {path: _contents(path) for path in self._seen}
+            if now == last and (saved := [path for path in now if now[path] != self._seen[path]]):
+                self._seen = dict(now)
                 try:
                     self._reload(saved)
                 except Exception:
                     logger.exception("A reload failed")
+            last = now
 
     def _reload(self, saved: list[Path]) -> None:
-        errors = []
-        for path in saved:
-            try:
-                if self._seen[path] == b"":  # editors empty a file before they write it
-                    raise ValueError(f"{path}: it is empty, so it counts as half-written.")
-                self._read(path)
-            except ValueError as error:
-                errors.append(f"{str(error).rstrip('.')}. The last good version stays.")
+        errors: list[str] = []
+        if helpers := [path for path in saved if path in self._helpers.paths]:
+            with _reported(errors), self._helpers.forgotten():
+                self._require_content(helpers)
+                self._modules |= {path: self._load(path) for path in self._modules}
+        for path in self._paths:
+            if path in saved and not (helpers and path in self._modules):
+                with _reported(errors):
+                    self._require_content([path])
+                    self._read(path)
         with self._palette.runtime.batch():
             reload = self._apply()
         reload.errors[:0] = errors
         self._on_reload(reload)
 
+    def _require_content(self, paths: list[Path]) -> None:
+        for path in paths:
+            if self._seen[path] == b"":  # editors empty a file before they write it
+                raise ValueError(f"{path}: it is empty, so it counts as half-written.")
+
     def _read(self, path: Path) -> None:
         if path == self._config_path:
             self._waiting_config = PaletteConfig.from_file(path)
         else:
-            self._modules[path] = load_tools(path)
+            self._modules[path] = self._load(path)
+
+    def _load(self, path: Path) -> list[Tool]:
+        try:
+            with self._helpers.noted(path):
+                return load_tools(path)
+        except ValueError as error:
+            raise ValueError(_with_advice(error)) from error
+        finally:
+            self._seen |= {p: _contents(p) for p in self._helpers.paths if p not in self._seen}
 
     def _apply(self) -> Reload:
         """What cannot be applied yet waits, as the save that completes it may come next."""
@@ -150,7 +165,9 @@ class Watcher:
         try:
             self._source.update(tool for tools in self._modules.values() for tool in tools)
         except ValueError as error:
-            raise ValueError(f"{', '.join(map(str, self._modules))}: {error}") from error
+            raise ValueError(
+                f"{', '.join(map(str, self._modules))}: {_with_advice(error)}"
+            ) from error
 
     def _configure(self) -> None:
         if (config := self._waiting_config) is None:
@@ -163,6 +180,19 @@ class Watcher:
         except (ValueError, ImportError) as error:
             raise ValueError(f"{self._config_path}: {error}") from error
         self._waiting_config = None
+
+
+@contextmanager
+def _reported(errors: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        errors.append(f"{str(error).rstrip('.')}. The last good version stays.")
+
+
+def _with_advice(error: ValueError) -> str:
+    advice = " If a watched file has @runtime.tool, remove that: the watcher registers its tools."
+    return f"{error}{advice if 'is already registered' in str(error) else ''}"
 
 
 def _log(reload: Reload) -> None:

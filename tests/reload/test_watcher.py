@@ -142,3 +142,28 @@ MORE = [Tool(name="raw", handler=print)]
     assert [each.name for each in load_tools(module)] == ["refund", "raw"]
     module.write_text(source + "__all__ = ['imported']")
     assert [each.name for each in load_tools(module)] == ["imported"]
+
+
+def test_a_changed_helper_is_seen_and_a_broken_one_leaves_the_last_good_version(project):
+    (helper := project.module.with_name("greeting_words.py")).write_text("WORD = 'v2'")
+    project.save(project.module, "import greeting_words\ndef greet(): return greeting_words.WORD")
+    try:
+        assert project.save(helper, "WORD = 'v3'").changed == ["greet"]
+        assert project.greet() == "v3"
+        assert project.save(helper, "WORD = ").errors and project.greet() == "v3"
+        assert not project.save(helper, "WORD = 'v4'").errors and project.greet() == "v4"
+    finally:
+        del sys.modules["greeting_words"]
+
+
+def test_a_busy_log_beside_the_file_does_not_hold_up_a_reload(project):
+    project.module.write_text(GREET.replace("v1", "v2"))
+    with project.module.with_name("app.log").open("w", buffering=1) as log:
+        wait_until(lambda: log.write("line\n") and project.greet() == "v2")
+    assert project.reloads.get(timeout=20).changed == ["greet"]
+
+
+def test_a_file_that_registers_its_own_tools_is_told_not_to(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "the_host", project)
+    reload = project.save(project.module, f"from the_host import runtime\n@runtime.tool\n{GREET}")
+    assert "@runtime.tool" in reload.errors[0]
