@@ -17,7 +17,8 @@ Call with `await tools.name(arg=value)` or `await tools["odd-name"](**{"odd-arg"
 side by side with `asyncio.gather`. A failed call raises RuntimeError. `help("name")` prints a
 tool's stub. You get back what the program prints and its last expression, so return only what you
 need. Programs share no state. This is a subset of Python: json, re, math, datetime and
-collections work; files, the network, `yield` and `del` do not.
+collections work. Files, the network, `yield`, `del`, `async for`, exception classes, method
+decorators, `next(generator)`, a function in `re.sub` and keywords of `gather` do not.
 """
 from typing import Any, Literal, NotRequired, Protocol, TypedDict, Union, Unpack, overload
 '''
