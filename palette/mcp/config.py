@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from palette.files import problems, read_document, reading
 from palette.mcp.entry import CHAIN, Entry
-from palette.mcp.rules import rules_for
+from palette.mcp.rules import claude_project, rules_for
 from palette.mcp.variables import Variables
 
 logger = logging.getLogger("palette")
@@ -90,7 +90,7 @@ def read_servers(config: McpConfig) -> dict[str, Entry | str]:
 def _entries(document: Any) -> dict[str, Any]:
     match document:
         case {"projects": {**projects}} if "mcp_servers" not in document:  # ~/.claude.json
-            scopes = [document, projects.get(os.getcwd())]
+            scopes = [document, projects.get(claude_project(document))]
             found = [each.get("mcpServers", {}) for each in scopes if isinstance(each, Mapping)]
         case {"mcp": {"servers": servers}}:  # VS Code's settings.json, and opencode 2
             found = [servers]

@@ -79,6 +79,13 @@ def _tool_pattern(rule: str, *prefixes: str) -> str | None:
     return None
 
 
+def claude_project(document: Any) -> str:
+    """The key of this folder under `projects`. Claude Code uses the root of a repository."""
+    here = Path.cwd()
+    root = next((each for each in (here, *here.parents) if (each / ".git").exists()), here)
+    return str(root if str(root) in _table(document, "projects") else here)
+
+
 def _claude_settings(path: Path | None) -> Iterator[Any]:
     project = path.parent if path and path.name == ".mcp.json" else Path.cwd()
     home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
@@ -87,7 +94,7 @@ def _claude_settings(path: Path | None) -> Iterator[Any]:
 
 
 def _claude(rules: Rules, server: str, settings: Any) -> None:
-    for scope in (settings, _at(settings, "projects", os.getcwd())):
+    for scope in (settings, _at(settings, "projects", claude_project(settings))):
         for key in ("disabledMcpServers", "disabledMcpjsonServers"):
             rules.disabled |= server in _names(scope, key)
     for kind in ("deny", "ask", "allow"):

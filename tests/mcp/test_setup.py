@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import re
 import stat
 import sys
@@ -238,13 +237,14 @@ def test_the_projects_in_claude_codes_file_stay_apart(setup, tmp_path, monkeypat
     projects = {str(tmp_path / name): {"mcpServers": {name: rough()}} for name in "ab"}
     path = write("~/.claude.json", {"projects": projects})
     for name in "ab":
-        (tmp_path / name).mkdir()
-        monkeypatch.chdir(tmp_path / name)
+        for folder in (".git", "src"):
+            (tmp_path / name / folder).mkdir(parents=True)
+        monkeypatch.chdir(tmp_path / name / "src")
         setup("claude-code")
     entries = [each["mcpServers"]["palette"] for each in read(path)["projects"].values()]
     assert [[*behind(entry)] for entry in entries] == [["a"], ["b"]]
     setup("claude-code", "--undo")
-    assert read(path)["projects"][os.getcwd()] == projects[os.getcwd()]
+    assert read(path)["projects"][str(tmp_path / "b")] == {"mcpServers": {"b": rough()}}
     assert [*behind(entries[0])] == ["a"]
 
 

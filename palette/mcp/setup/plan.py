@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from palette.files import comments_in, parse_jsonc, problems, read_document, reading, write_text
 from palette.mcp.config import Origin, Source
 from palette.mcp.folders import config_folder
+from palette.mcp.rules import claude_project
 from palette.mcp.setup.clients import CLIENTS, gateway_entry
 from palette.mcp.setup.editing import edit_json, edit_toml
 
@@ -188,8 +189,9 @@ def _tables(client: str, path: Path, document: Any) -> Iterator[tuple[list[str],
         case {"mcp": {"servers": {}}}:
             yield ["mcp", "servers"], project
             return
-        case {"projects": {**projects}} if client == "claude-code" and str(Path.cwd()) in projects:
-            yield ["projects", str(Path.cwd()), key], Path.cwd()
+        case {"projects": {**projects}} if client == "claude-code":
+            if (here := claude_project(document)) in projects:
+                yield ["projects", here, key], Path(here)
     yield [key], project
 
 

@@ -1,0 +1,217 @@
+"""Configs as users have them, and results as servers send them."""
+
+import json
+import logging
+import sys
+import time
+
+import pytest
+
+from palette import ToolRuntime
+from palette.mcp import connect
+from tests.helpers import sees
+from tests.mcp.servers import free_port, listening, rough
+
+# `say` answers with the result that it is given, as JSON text so that any string can pass.
+PARROT = """
+import json, os, sys
+tools = [{"name": name, "inputSchema": {"type": "object"}} for name in ("say", "env", "hang")]
+about = {"protocolVersion": "2024-11-05", "capabilities": {"tools": {}},
+         "serverInfo": {"name": "parrot", "version": "1"}}
+for request in map(json.loads, sys.stdin):
+    params = request.get("params") or {}
+    if "id" not in request or params.get("name") == "hang":
+        continue
+    result = {"initialize": about, "tools/list": {"tools": tools}}.get(request["method"])
+    if params.get("name") == "say":
+        print("Working...\\n" * params["arguments"].get("noise", 0), end="")
+        result = json.loads(params["arguments"]["result"])
+    if params.get("name") == "env":
+        result = {"content": [], "structuredContent": dict(os.environ)}
+    reply = {"result": result} if result else {"error": {"code": -32601, "message": "Unknown"}}
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
+"""
+OLD_SSE = """
+import sys, uvicorn
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("old")
+server.add_tool(lambda: "pong", name="ping")
+uvicorn.run(server.sse_app(), port=int(sys.argv[1]), log_level="critical")
+"""
+OLD = {"command": sys.executable, "args": rough()["args"]}
+LISTED = {"type": "local", "command": [sys.executable, *OLD["args"]]}
+TOKEN = {"TOKEN": "abc"}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "CLAUDE_CONFIG_DIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+
+
+@pytest.fixture
+def runtime():
+    return ToolRuntime()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(name, document):
+        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(document))
+        return path
+
+    return saved
+
+
+def parrot(key="mcpServers", **fields):
+    return {key: {"parrot": {"command": sys.executable, "args": ["-c", PARROT], **fields}}}
+
+
+def say(runtime, noise=0, **result):
+    return runtime.execute("mcp__parrot__say", {"result": json.dumps(result), "noise": noise})
+
+
+def text(words):
+    return [{"type": "text", "text": words}]
+
+
+@pytest.mark.parametrize(
+    ("name", "document"),
+    [
+        (".mcp.json", {"old": OLD | {"env": {"TOKEN": "$KEY"}}}),
+        (".zed/settings.json", {"context_servers": {"old": OLD | {"env": TOKEN}}}),
+        (
+            ".zed/settings.json",
+            {
+                "context_servers": {
+                    "old": {"command": {"path": sys.executable, "args": OLD["args"], "env": TOKEN}}
+                }
+            },
+        ),
+        ("opencode.json", {"mcp": {"old": LISTED | {"environment": {"TOKEN": "{env:KEY}"}}}}),
+        (".gemini/settings.json", {"mcpServers": {"old": OLD | {"env": {"TOKEN": "$KEY"}}}}),
+        (".vscode/settings.json", {"mcp": {"servers": {"old": OLD | {"env": TOKEN}}}}),
+        (
+            "cline_mcp_settings.json",
+            {"mcpServers": {"old": OLD | {"env": TOKEN, "transportType": "stdio", "timeout": 60}}},
+        ),
+        ("mcp-config.json", {"mcpServers": {"old": OLD | {"env": TOKEN, "tools": ["*"]}}}),
+    ],
+)
+async def test_each_dialect_starts_its_server(name, document, runtime, saved, monkeypatch, caplog):
+    monkeypatch.setenv("KEY", "abc")
+    async with connect(runtime, saved(name, document)) as servers:
+        assert (servers.names, servers.problems) == (["old"], {})
+        assert "Refused for abc" in (await runtime.execute("mcp__old__fail")).text
+    assert "cannot apply" not in caplog.text
+
+
+async def test_a_server_gets_certificates_and_what_is_named_and_set(runtime, monkeypatch):
+    passed = {"SSL_CERT_FILE": "/ca.pem", "NODE_EXTRA_CA_CERTS": "/ca.pem", "NAMED": "1"}
+    for name, value in (passed | {"PRIVATE": "1"}).items():
+        monkeypatch.setenv(name, value)
+    async with connect(runtime, parrot("mcp_servers", env_vars=["NAMED", "NOT_SET"])):
+        env = (await runtime.execute("mcp__parrot__env")).value
+    assert passed.items() <= env.items() and not {"NOT_SET", "PRIVATE"} & {*env}
+
+
+async def test_a_url_without_a_type_may_be_the_older_sse(runtime):
+    with listening(port := free_port(), [sys.executable, "-c", OLD_SSE, str(port)]) as url:
+        async with connect(runtime, {"mcpServers": {"old": {"url": f"{url}/sse"}}}):
+            assert (await runtime.execute("mcp__old__ping")).text == "pong"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.json", ""), ("a.json", "\ufeff\r\n"), ("a.toml", ""), ("a.yaml", "\n")],
+)
+async def test_an_empty_file_is_called_empty(name, content, runtime, tmp_path):
+    (tmp_path / name).write_text(content, "utf-8")
+    with pytest.raises(ValueError, match=f"{name}: it is empty"):
+        async with connect(runtime, name):
+            pass
+
+
+def zed(**agent):
+    return {"context_servers": {"old": OLD}, "agent": agent}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"mcpServers": {"old": OLD | {"excludeTools": ["crash"]}}},
+        {"mcpServers": {"old": OLD | {"includeTools": ["whoami", "change(a)", "fail"]}}},
+        {"mcpServers": {"old": OLD | {"tools": ["whoami", "change", "fail"]}}},
+        {"mcpServers": {"old": OLD}, "tools": {"exclude": ["mcp_old_crash"]}},
+        {"mcpServers": {"old": OLD}, "excludeTools": ["crash"]},
+        {"mcp_servers": {"old": OLD | {"disabled_tools": ["crash"]}}},
+        {"mcp": {"old": LISTED}, "tools": {"old_c*": False, "old_change": True}},
+        {"mcp": {"old": LISTED}, "permission": {"old_crash": "deny"}},
+        zed(tool_permissions={"tools": {"mcp:old:crash": {"default": "deny"}}}),
+        zed(
+            default_profile="mine",
+            profiles={"mine": {"context_servers": {"old": {"tools": {"crash": False}}}}},
+        ),
+    ],
+)
+async def test_a_clients_limit_on_a_tool_holds(document, runtime):
+    async with connect(runtime, document):
+        assert {*sees(runtime)} == {f"mcp__old__{name}" for name in ("whoami", "change", "fail")}
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [{"mcp": {"excluded": ["old"]}}, {"mcp": {"allowed": ["a"]}}, {"excludeMCPServers": ["old"]}],
+)
+async def test_a_clients_limit_on_a_server_holds(limit, runtime):
+    async with connect(runtime, {"mcpServers": {"old": OLD}, **limit}) as servers:
+        assert servers.names == []
+
+
+async def test_claude_code_counts_a_timeout_in_milliseconds(runtime, saved):
+    async with connect(runtime, saved(".mcp.json", parrot(timeout=1000))):
+        start = time.monotonic()
+        assert (await runtime.execute("mcp__parrot__hang")).error_code == "timeout"
+        assert 0.9 < time.monotonic() - start < 20
+        assert (await say(runtime, content=text("Here"))).text == "Here"
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "seconds"),
+    [
+        (".mcp.json", {}, 600),
+        (".mcp.json", {"timeout": 2000}, 2),
+        (".gemini/settings.json", {"timeout": 500}, 0.5),
+        ("cline_mcp_settings.json", {"timeout": 2000}, 2000),
+        ("mcp.json", {"timeout": 60}, 60),
+        ("mcp.json", {"tool_timeout_sec": 5}, 5),
+    ],
+)
+async def test_every_call_has_a_deadline_in_its_clients_unit(name, fields, seconds, runtime, saved):
+    async with connect(runtime, saved(name, parrot(**fields))):
+        assert {tool.timeout for tool in runtime.tools()} == {seconds}
+
+
+async def test_the_model_gets_structured_content_once(runtime):
+    rows = {"rows": ["ant", "bee", "cat"]}
+    async with connect(runtime, parrot()):
+        for content in (text("Found 3 rows"), text(json.dumps(rows)), [], None):
+            given = {} if content is None else {"content": content}
+            result = await say(runtime, structuredContent=rows, **given)
+            assert result.value == rows and result.text.count("bee") == 1
+
+
+@pytest.mark.xfail(reason="The SDK turns such a response into an error before we see it.")
+async def test_half_an_emoji_is_replaced(runtime):
+    async with connect(runtime, parrot()):
+        assert (await say(runtime, content=text("Cut \ud83d"))).text == "Cut \ufffd"
+        assert (await say(runtime, content=text("Whole 😀"))).text == "Whole 😀"
+
+
+async def test_a_flood_on_stdout_is_a_few_log_lines_that_name_the_server(runtime, caplog):
+    caplog.set_level(logging.INFO)
+    async with connect(runtime, parrot()):
+        assert (await say(runtime, noise=5000, content=text("Done"))).text == "Done"
+    assert 0 < len(caplog.messages) <= 10 and all("parrot" in each for each in caplog.messages)
