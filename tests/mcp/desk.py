@@ -19,6 +19,8 @@ async def list_tools(context, params):
 
 async def call_tool(context, params):
     if params.name == "link":
+        await context.session.send_log_message("info", f"{NAME} links", None, context.request_id)
+        await anyio.sleep(0.05)
         return types.CallToolResult(
             content=[types.ResourceLink(name="x", uri=f"unlisted://{NAME}")]
         )

@@ -115,3 +115,24 @@ async def test_a_client_that_cannot_be_asked_has_its_question_put_to_nobody(url,
     assert "bob" not in asked
     if server == "new":  # an older server does not say whose question it is
         assert answers[1] == "ann"
+
+
+async def test_one_clients_open_question_does_not_cost_another_its_logs(url):
+    is_asked, may_answer, logs = asyncio.Event(), asyncio.Event(), asyncio.Queue()
+
+    async def hesitate(context, params):
+        is_asked.set()
+        await may_answer.wait()
+        return types.ElicitResult(action="decline")
+
+    async with (
+        Client(url, elicitation_callback=hesitate) as ann,
+        Client(url, logging_callback=logs.put, log_level="info") as bob,
+        asyncio.timeout(20),
+    ):
+        asking = asyncio.create_task(ask(ann, "new", "ann"))
+        await is_asked.wait()
+        await call(bob, "mcp__new__link")
+        assert (await logs.get()).data == "new links"
+        may_answer.set()
+        assert await asking == "decline"

@@ -1,8 +1,8 @@
 """Whose request a server is working on, so that its questions and logs go to the right client."""
 
 import asyncio
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -45,6 +45,7 @@ class Callers:
 
     def __init__(self) -> None:
         self._active: list[Caller] = []
+        self._away: list[Caller] = []
         self._one_left = asyncio.Event()
 
     @asynccontextmanager
@@ -62,10 +63,20 @@ class Callers:
             self._one_left.set()
             self._one_left = asyncio.Event()
 
+    @contextmanager
+    def away(self, who: Caller) -> Iterator[None]:
+        """While a newer server's question is open, the server has no request of `who`."""
+        self._away.append(who)
+        try:
+            yield
+        finally:
+            self._away.remove(who)
+
     def current(self) -> Caller | None:
         if who := caller.get():  # in the newer protocol, a question comes in the request's task
             return who
-        return self._active[-1] if len({each.client for each in self._active}) == 1 else None
+        present = [each for each in self._active if each not in self._away]
+        return present[-1] if len({each.client for each in present}) == 1 else None
 
     def _is_anothers_turn(self, who: Caller) -> bool:
         return any(each.can_elicit and each.client != who.client for each in self._active)

@@ -4,6 +4,7 @@ import asyncio
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Literal, NoReturn
 
 import anyio
@@ -166,7 +167,8 @@ class Connection:
         who = self.callers.current()
         if who is None or not who.can_elicit:
             return types.ElicitResult(action="cancel")
-        return await who.ask(types.ElicitRequest(params=params))
+        with self.callers.away(who) if self.era == "new" else nullcontext():
+            return await who.ask(types.ElicitRequest(params=params))
 
     async def _list_roots(self, _: object) -> types.ListRootsResult:
         if self.era != "new":

@@ -132,7 +132,9 @@ class Transport:
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" or self._kind == "sse":
             self._complaints.clear()
-            self.was_unauthorized = response.status_code == 401
+            # After a 401 the SDK tries the older handshake, to which a newer server says 400.
+            if response.status_code != 400:
+                self.was_unauthorized = response.status_code == 401
             if response.is_error:
                 self._complaints.append(f"HTTP {response.status_code}")
 

@@ -16,6 +16,7 @@ from mcp.shared.exceptions import SessionNotFoundError
 from pydantic import ValidationError
 
 from palette.files import problems
+from palette.mcp.client.auth import note_missing_scopes
 from palette.mcp.client.cache import OfferCache
 from palette.mcp.client.caller import Listener, caller
 from palette.mcp.client.connection import LOST, Connection
@@ -87,7 +88,8 @@ class Upstream:
             async with connection.callers.serving(who, take_turns=connection.era == "old"):
                 await connection.give_roots(self._roots)
                 return await send(connection)
-        except AuthorizationRequiredError:
+        except AuthorizationRequiredError as error:
+            note_missing_scopes(error)
             connection.mark_stale()
             raise Unavailable(f"The server {self.name!r}: {self._settings.sign_in}") from None
         except LOST as error:
@@ -200,8 +202,10 @@ class Upstream:
             try:
                 await self._connection.run(self._listed)
             except Exception as error:
-                refused = isinstance(_first(error), AuthorizationRequiredError)
-                self.needs_sign_in = refused or transport.was_unauthorized
+                self.needs_sign_in = transport.was_unauthorized
+                if isinstance(cause := _first(error), AuthorizationRequiredError):
+                    self.needs_sign_in = True
+                    note_missing_scopes(cause)
                 if self.needs_sign_in:
                     return self._settings.sign_in
                 reasons.append(
