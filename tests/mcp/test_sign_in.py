@@ -135,3 +135,10 @@ def test_login_to_a_server_that_is_down_says_so(config):
     assert done.returncode != 0
     assert "Cannot sign in to 'down'" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+async def test_a_stored_sign_in_does_not_stand_in_for_a_configured_token(config, vault):
+    await run("login", "vault", "--mcp-config", config)
+    entry = vault[0] | {"headers": {"Authorization": "Bearer stale"}}
+    async with connect(ToolRuntime(), config_file(config.parent, vault=entry)) as servers:
+        assert "refused the credentials" in servers.problems["vault"]

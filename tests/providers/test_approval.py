@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from palette import Ask
-from palette.providers import AnthropicTools, ApprovalNeeded
+from palette.providers import AnthropicTools, ApprovalNeeded, GeminiTools
 from tests.helpers import tool
 from tests.providers.formats import Anthropic, FixedChat, Gemini
 
@@ -141,3 +141,21 @@ async def test_calls_without_ids_take_no_earlier_turns_approval_or_result(worker
     await paused(talk, reply(2))
     await paused(talk, reply(2), {abandoned.id: True})
     assert ran == [("log", {})] * 2
+
+
+def gemini_reply(*names):
+    return {"candidates": [{"content": {"parts": [{"functionCall": {"name": n}} for n in names]}}]}
+
+
+async def test_of_two_equal_calls_without_ids_only_the_approved_one_runs(runtime, load, agent):
+    paid = []
+    runtime.register(tool("pay", handler=paid.append))
+    runtime.guard(lambda call: Ask("It costs money."))
+    tools = GeminiTools(load(keep=["pay"]), agent)
+    with pytest.raises(ApprovalNeeded) as pause:
+        await tools.answer(gemini_reply("pay", "pay"))
+    one, two = pause.value.pending
+    added = await tools.answer(
+        gemini_reply("pay", "pay"), approvals={one.id: True, two.id: "Only once."}
+    )
+    assert len(paid) == str(added).count("Only once.") == 1

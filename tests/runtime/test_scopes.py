@@ -3,9 +3,9 @@ import weakref
 
 import pytest
 
-from palette import PaletteConfig
+from palette import PaletteConfig, ToolRuntime
 from palette.search.semantic import SemanticRanker
-from tests.helpers import found, sees, tool
+from tests.helpers import CATALOGUE, found, sees, tool
 
 
 @pytest.fixture
@@ -188,3 +188,49 @@ def test_a_selection_is_checked_again_when_it_settles(runtime, load, agent):
 def test_resume_says_when_it_ignores_its_names(load, agent, caplog):
     load().resume(agent, ["bash"])
     assert "unlocked nothing" in caplog.text
+
+
+def test_a_tool_that_replaces_an_exempt_one_is_counted_once_where_it_is_shadowed(
+    runtime, load, agent
+):
+    runtime.register(tool("report", exempt=True)).dispose()
+    runtime.register(tool("report"))
+    runtime.register(tool("report"), scope=agent)
+    palette = load()
+    result = palette.search(agent, "report", unlock=False)
+    assert result.hidden_global_count == len(palette.hidden(agent))
+
+
+def test_agents_with_different_filter_keys_share_no_counts(runtime, load, family):
+    palette, (_, a, b) = load(), family
+    runtime.register(tool("payroll", group="salaries"))
+    runtime.filter_requests(
+        lambda agent, name: agent is a or name != "payroll", cache_key=lambda agent: agent is a
+    )
+    assert "salaries" in palette.catalog(a)
+    assert "salaries" not in palette.catalog(b)
+
+
+def test_an_agent_does_not_stand_for_another_of_the_same_id(runtime):
+    old = runtime.agents.create("user")
+    old.dispose()
+    new = runtime.agents.create("user")
+    runtime.register(tool("payroll"), new)
+    for other in (old, ToolRuntime().agents.create("user")):
+        assert other not in runtime.agents
+        assert runtime.execute_sync("payroll", {}, other).error_code == "unknown_tool"
+
+
+def test_a_tool_that_is_forbidden_while_a_search_ranks_is_not_named(runtime, load, agent):
+    class Ranker:
+        def update(self, added, removed): ...
+
+        def rank(self, query, allowed):
+            names = [*filter(allowed, CATALOGUE)]
+            runtime.restrict(agent, deny=["bash"])
+            return names
+
+    palette = load(ranker=Ranker())
+    names = found(palette.search(agent, "anything"))
+    assert "resize" in names
+    assert "bash" not in [*names, *palette.unlocked(agent)]

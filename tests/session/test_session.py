@@ -92,3 +92,38 @@ async def test_a_gone_agent_runs_nothing_and_has_no_state(runtime, load, agent):
         session.state()
     with pytest.raises(ValueError, match="not a living agent"):
         Session(palette, runtime.agents.get("agent"))
+
+
+def names(session):
+    return [schema.name for schema in session.schemas()]
+
+
+def test_an_unlock_outlives_a_worker_that_lacks_its_tool(runtime, load, family):
+    palette, (_, a, b) = load(share_with_ancestors=False), family
+    with runtime.register(tool("crm.find")):
+        palette.unlock(a, ["crm.find"])
+        state = Session(palette, a).state()
+    palette.unload()
+    state = Session(palette, b, state=state).state()
+    palette.load()
+    runtime.register(tool("crm.find"))
+    Session(palette, later := runtime.agents.create("later"), state=state)
+    assert palette.unlocked(later) == ["crm.find"]
+
+
+def test_what_the_host_unlocked_beforehand_is_kept_beside_a_state(runtime, load, agent):
+    palette, later = load(), runtime.agents.create("later")
+    palette.unlock(agent, ["bash"])
+    palette.unlock(later, ["resize"])
+    Session(palette, later, state=Session(palette, agent).state())
+    assert palette.unlocked(later) == ["bash", "resize"]
+
+
+def test_a_tool_that_came_late_keeps_its_place_in_a_growing_list(runtime, load, agent):
+    palette = load(keep=["archive"])
+    session = Session(palette, agent)
+    first = names(session)
+    runtime.register(tool("archive"))
+    assert names(session) == [*first, "archive"]
+    later = Session(palette, runtime.agents.create("later"), state=session.state())
+    assert names(later) == [*first, "archive"]

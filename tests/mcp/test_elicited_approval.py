@@ -1,0 +1,56 @@
+"""Through the gateway, only a yes runs a call, and only the call that was shown."""
+
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import httpx2
+import mcp_types as types
+import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+from palette import Ask
+from palette.mcp import asgi_app
+from tests.helpers import tool
+from tests.mcp.servers import call
+
+
+@pytest.fixture
+def paid(runtime):
+    paid = []
+    runtime.register(tool("pay", handler=lambda call: paid.append(call.arguments)))
+    runtime.guard(lambda call: Ask("Money leaves."))
+    return paid
+
+
+@asynccontextmanager
+async def user_who_answers(runtime, action):
+    async def elicit(context, params):
+        return types.ElicitResult(action=action)
+
+    app = asgi_app(runtime)
+    async with (
+        app.router.lifespan_context(app),
+        httpx2.AsyncClient(transport=httpx2.ASGITransport(app), trust_env=False) as http,
+        Client(
+            streamable_http_client("http://localhost/mcp", http_client=http),
+            cache=None,
+            elicitation_callback=elicit,
+        ) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize(("action", "runs"), [("accept", True), ("cancel", False)])
+async def test_a_dismissed_question_is_no_approval(runtime, paid, action, runs):
+    async with user_who_answers(runtime, action) as client:
+        result = await call(client, "pay")
+    assert (bool(paid), not result.is_error) == (runs, runs)
+
+
+async def test_an_approval_holds_only_for_the_arguments_that_were_shown(runtime, paid):
+    prices = iter([5, 999])
+    runtime.around(lambda call, proceed: proceed(replace(call, arguments={"cents": next(prices)})))
+    async with user_who_answers(runtime, "accept") as client:
+        result = await call(client, "pay")
+    assert "needs approval" in result.content[0].text and not paid
