@@ -112,6 +112,10 @@ class _Arguments:
         for name, param in signature.parameters.items():
             if param.kind in (param.VAR_POSITIONAL, param.VAR_KEYWORD):
                 raise TypeError(f"{param} has no schema. Give each parameter a name.")
+            marks = (param.default, *getattr(hints.get(name), "__metadata__", ()))
+            if any(type(mark).__name__ in ("Depends", "Security") for mark in marks):
+                advice = "Bind it with functools.partial, or read it from the ToolCall."
+                raise TypeError(f"{name} is a dependency, which no model should supply. {advice}")
             if name not in self._takes_call:
                 field = f"field_{len(fields)}"
                 self._names[field] = name

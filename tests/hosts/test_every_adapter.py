@@ -318,3 +318,13 @@ async def test_the_agents_other_tools_are_out_of_our_reach(runtime, play, load, 
     with CodeMode(runtime):
         await play(load(), model := Script(ROUTES[route]("pay", cents=1)), route, plain=[pay])
     assert not paid and "Unknown tool" in model.steps[-1].result
+
+
+@MODELS_OWN
+async def test_arguments_are_read_as_the_model_meant_them(runtime, play, load, pay, paid, route):
+    runtime.tool(pay)
+    call = ("pay", {"cents": "5"})
+    if route == "tool_call":
+        call = ("tool_call", {"name": "pay", "arguments": '{"cents": "5"}'})
+    await play(load(), Script(("tool_search", {"names": '["pay"]', "query": None}), call), route)
+    assert paid == [5]

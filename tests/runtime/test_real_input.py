@@ -3,9 +3,11 @@
 import itertools
 import subprocess
 import sys
+from functools import partial
 from typing import Annotated
 
 import pytest
+from fastapi import Depends
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic_core import to_json
@@ -217,3 +219,11 @@ print(runtime.execute_sync("endless").error_code)
 def test_small_inputs_stay_under_a_cap_on_memory_and_time():
     done = subprocess.run([sys.executable, "-c", COSTLY], capture_output=True, text=True)
     assert done.stdout.split() == [*["invalid_arguments"] * 6, "None", "failed"], done.stderr
+
+
+def test_a_web_frameworks_dependency_is_not_left_to_the_model():
+    def orders(user: Annotated[str, Depends(lambda: "me")]): ...
+
+    with pytest.raises(ValueError, match="user is a dependency"):
+        Tool.from_function(orders)
+    assert Tool.from_function(partial(orders, user="me")).parameters["properties"] == {}
