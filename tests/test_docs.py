@@ -20,6 +20,7 @@ from palette.files import read_document
 from palette.testing.drivers.adk import ScriptedLlm, play_agent
 from palette.testing.drivers.live import Scene
 from palette.testing.drivers.openai_agents import ScriptedModel
+from tests import api_reference
 from tests.demo_picture import PICTURE, draw
 from tests.helpers import ROOT, cli, python
 from tests.hosts.frameworks import Script, ScriptedChat, search
@@ -116,3 +117,9 @@ async def test_each_clients_snippet_starts_the_gateway():
 
 def test_the_picture_shows_todays_demo():
     assert PICTURE.read_text("utf-8") == draw(), "Run: python -m tests.demo_picture"
+
+
+def test_the_api_reference_is_current_and_describes_every_name():
+    assert [heading for heading, _, text in api_reference.entries() if not text.strip()] == []
+    current = api_reference.PAGE.read_text("utf-8") == api_reference.render()
+    assert current, "Run: python -m tests.api_reference"

@@ -4,6 +4,8 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
 
 class Limits(BaseModel):
+    """The bounds on the time, memory, calls and output of programs."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     run_seconds: PositiveFloat = 10

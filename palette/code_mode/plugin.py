@@ -31,9 +31,13 @@ _PARAMETERS = {
 
 
 class CodeMode:
-    """Offers `run_code` to the agents of `runtime`, from `load` until `unload`.
+    """Offers `run_code` to the agents of a runtime, from `load` until `unload`.
 
-    An agent's mode is `native` (direct calls only), `code` (programs only) or `both`.
+    Args:
+        runtime: The runtime.
+        mode: What an agent starts with: `native` (direct calls only), `code` (programs only) or
+            `both`.
+        limits: The bounds of each program.
     """
 
     def __init__(
@@ -46,6 +50,11 @@ class CodeMode:
         self._undo: ExitStack | None = None
 
     def load(self) -> None:
+        """Register `run_code`. Loading twice does nothing.
+
+        Raises:
+            ValueError: The runtime has a tool of that name already.
+        """
         runtime = self._runtime
         with runtime.batch(), ExitStack() as undo:
             if self._undo is None:
@@ -71,7 +80,7 @@ class CodeMode:
         self.unload()
 
     def set_mode(self, agent: Agent | str, mode: Mode) -> None:
-        """Its children do not inherit it."""
+        """Set the mode of one agent. Its children do not inherit it."""
         with self._runtime.batch():
             self._modes[self._runtime.agents.require(agent)] = _checked(mode)
 

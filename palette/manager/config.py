@@ -53,7 +53,11 @@ class PaletteConfig(BaseModel):
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
-        """Read TOML, JSON or YAML, a `pyproject.toml`, or a `cordis.patch.yml`."""
+        """Read TOML, JSON or YAML, a `pyproject.toml`, or a `cordis.patch.yml`.
+
+        Raises:
+            ValueError: The file cannot be read, or holds a bad setting. The message names both.
+        """
         try:
             return cls.model_validate(read_settings(Path(path)))
         except ValidationError as error:

@@ -32,9 +32,17 @@ class PaletteSignals(NamedTuple):
 
 
 class Palette:
-    """Gives each agent of `runtime` a baseline and `tool_search`, from `load` until `unload`.
+    """Gives each agent a baseline and `tool_search`, from `load` until `unload`.
 
-    Wherever a method takes an agent, it takes its id too.
+    Use it in a `with` block. Wherever a method takes an agent, it takes its id too.
+
+    Args:
+        runtime: The runtime whose agents it serves, present and future.
+        config: The settings. Without them, every tool starts hidden.
+
+    Attributes:
+        runtime: The runtime.
+        signals: `unlocked` and `released`, which are sent with `agent` and `names`.
     """
 
     def __init__(self, runtime: ToolRuntime, config: PaletteConfig | None = None) -> None:
@@ -46,10 +54,12 @@ class Palette:
 
     @property
     def config(self) -> PaletteConfig:
+        """The settings that are in force."""
         return self._config
 
     @property
     def loaded(self) -> bool:
+        """Whether the palette is attached to its runtime."""
         return self._hierarchy is not None
 
     # Life cycle
@@ -81,7 +91,16 @@ class Palette:
             self._undo.close()
 
     def reload(self, config: PaletteConfig, keep_unlocks: bool = True) -> None:
-        """Put `config` in force for all agents at once. If this fails, the old one stays."""
+        """Change the settings for all agents at once.
+
+        Args:
+            config: The new settings.
+            keep_unlocks: With False, every agent goes back to its baseline.
+
+        Raises:
+            ValueError: The palette is not loaded, or `config` cannot be applied. The old
+                settings then stay.
+        """
         config = _checked(config)
         old, pool = self._config, self._loaded().index.pool
         if (old.ranker, old.hints) != (config.ranker, config.hints):
@@ -116,13 +135,35 @@ class Palette:
         names: Iterable[str] | None = None,
         unlock: bool = True,
     ) -> SearchResult:
-        """`tool_search` in Python. Raises ValueError where the tool gives an error result."""
+        """Search as the model does with `tool_search`.
+
+        Args:
+            agent: A living agent, or its id.
+            query: Words for what the tool should do.
+            names: Exact names of tools to look up.
+            unlock: With False, the search is a preview and unlocks nothing.
+
+        Returns:
+            What was found, with the `text` that the model would read.
+
+        Raises:
+            ValueError: The request is empty or too long, the palette is not loaded, or the agent
+                is not alive.
+        """
         return self._search(agent, _request(query, names, unlock), for_program=False)
 
     def unlock(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
-        """Equip `agent` without a search, and return what is new to it.
+        """Unlock tools without a search.
 
-        If a name is unknown or forbidden, this raises ValueError and unlocks nothing.
+        Args:
+            agent: A living agent, or its id.
+            names: The tools. A name without its server's prefix means every tool so named.
+
+        Returns:
+            The names that are new to the agent.
+
+        Raises:
+            ValueError: A name is unknown or forbidden. Nothing is then unlocked.
         """
         with self.runtime.batch():
             view = self._view(agent)
@@ -135,7 +176,16 @@ class Palette:
     def resume(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
         """Unlock again what a conversation's last request declared, registered yet or not.
 
-        Without `tool_search` among `names` the request had no palette, and nothing is unlocked.
+        Args:
+            agent: A living agent, or its id.
+            names: The tools of that request. Without `tool_search` among them, the request had no
+                palette, so nothing is unlocked and a warning is logged.
+
+        Returns:
+            The names that are new to the agent. Forbidden ones are left out.
+
+        Raises:
+            ValueError: The palette is not loaded, or the agent is not alive.
         """
         names = _listed(names)
         with self.runtime.batch():
@@ -147,7 +197,18 @@ class Palette:
             return self._grant(view, wanted)
 
     def release(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
-        """Hide unlocked tools from `agent` alone, and return those that it had."""
+        """Hide unlocked tools again, from this agent alone.
+
+        Args:
+            agent: A living agent, or its id.
+            names: The tools to hide.
+
+        Returns:
+            Those of the names that the agent had unlocked.
+
+        Raises:
+            ValueError: The palette is not loaded, or the agent is not alive.
+        """
         with self.runtime.batch():
             view = self._view(agent)
             own = view.allow_list
@@ -162,24 +223,40 @@ class Palette:
     # Questions
 
     def unlocked(self, agent: Agent | str) -> list[str]:
-        """The agent's unlocks in order, also those that are not registered at present."""
+        """Return the names that `agent` has unlocked, in order, registered at present or not."""
         with self.runtime.batch():
             if not self._hierarchy or (isinstance(agent, Agent) and not agent.alive):
                 return []
             return [*self._view(agent).allow_list.unlocks]
 
     def hidden(self, agent: Agent | str) -> list[Tool]:
-        """The tools that a search could unlock for `agent`, by name."""
+        """Return the tools that a search could unlock for `agent`, sorted by name.
+
+        Raises:
+            ValueError: The palette is not loaded, or the agent is not alive.
+        """
         with self.runtime.batch():
             return self._view(agent).hidden()
 
     def catalog(self, agent: Agent | str) -> str:
-        """Text for the system prompt: how to search, and in which groups. No unlock changes it."""
+        """Return the text for the system prompt of `agent`: how to search, and in which groups.
+
+        No unlock changes it.
+
+        Raises:
+            ValueError: The palette is not loaded, or the agent is not alive.
+        """
         with self.runtime.batch():
             return catalog_text(self._view(agent).tally().deferred)
 
     def explain(self, agent: Agent | str, name: str) -> Explanation:
-        """For developers. It may name a forbidden tool, so keep it from the model."""
+        """Tell a developer why `agent` does or does not see the tool `name`.
+
+        The answer may name a forbidden tool, so keep it from the model.
+
+        Raises:
+            ValueError: The palette is not loaded, or the agent is not alive.
+        """
         with self.runtime.batch():
             return self._view(agent).explain(name)
 

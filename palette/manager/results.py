@@ -11,6 +11,8 @@ _WIRE = ConfigDict(frozen=True, alias_generator=to_camel, validate_by_name=True)
 
 
 class Match(BaseModel):
+    """A tool that a search found. `enabled` says whether the agent has it unlocked."""
+
     model_config = _WIRE
 
     name: str

@@ -71,7 +71,10 @@ class Agent:
         id: str | None = None,
         approved: bool | Pending = False,
     ) -> ToolResult:
-        """`ToolRuntime.execute` as this agent. No missing agent can turn it into the host."""
+        """Run a call as this agent. The arguments and result are those of `ToolRuntime.execute`.
+
+        Prefer it to that method, where an agent that is None would mean the unrestricted host.
+        """
         return await self._agents._runtime.execute(
             name, arguments, self, on_progress=on_progress, id=id, approved=approved
         )

@@ -30,7 +30,8 @@ class Restriction(ABC):
     __slots__ = ()
 
     @abstractmethod
-    def access(self, name: str) -> Access: ...
+    def access(self, name: str) -> Access:
+        """Return how far an agent under this restriction may have the tool `name`."""
 
     def listing(self) -> Mapping[str, int] | None:
         """Every name that this may declare, with its place in a request; None if any name may be.
@@ -41,7 +42,7 @@ class Restriction(ABC):
         return None
 
     def refusal(self, name: str) -> str | None:
-        """Words for a `not_unlocked` error, or None to have the tool read as unknown."""
+        """Return the text of a `not_unlocked` error for `name`, or None to call it unknown."""
         return None
 
     def cache_key(self) -> Hashable | None:
@@ -79,5 +80,6 @@ class Binding(NamedTuple):
     inherited: bool
 
     def access(self, name: str) -> Access:
+        """Return the restriction's answer. One that is inherited can only exclude a tool."""
         answer = self.restriction.access(name)
         return Access.DECLARED if self.inherited and answer is not Access.EXCLUDED else answer

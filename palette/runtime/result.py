@@ -12,6 +12,8 @@ ErrorCode = Literal[
 
 
 class TextContent(BaseModel):
+    """A text in a result."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     type: Literal["text"] = "text"

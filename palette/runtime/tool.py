@@ -86,7 +86,16 @@ class Tool(BaseModel):
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], /, **fields: Any) -> Self:
-        """Make a tool of a typed function. `fields` override what is read from it."""
+        """Make a tool of a typed function.
+
+        Args:
+            function: Its signature gives the schema, and its docstring the descriptions. A
+                parameter of type `ToolCall` gets the call.
+            **fields: Fields of `Tool`, which override what is read from the function.
+
+        Raises:
+            ValueError: A parameter has no JSON Schema, or a field is not valid.
+        """
         return cls(**{**describe(function), **fields})
 
     @property
@@ -95,6 +104,7 @@ class Tool(BaseModel):
         return split_name(self.name)[1]
 
     def declaration(self) -> ToolSchema:
+        """Return a copy of the name, description and parameters, as a request declares them."""
         parameters = to_jsonable_python(self.parameters)
         return ToolSchema(name=self.name, description=self.description, parameters=parameters)
 

@@ -30,12 +30,14 @@ class IsolationSuite:
     histories: ClassVar[int] = 25
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        """Give pytest the cases of each test. You need not call it."""
         if "trial" in metafunc.fixturenames:
             ids = [f"enforce={c.enforce},share={c.share_with_ancestors}" for c in self.configs]
             metafunc.parametrize("trial", self.configs, ids=ids, indirect=True)
 
     @pytest.fixture
     def trial(self, request: pytest.FixtureRequest) -> Iterator[Trial]:
+        """The fixture that holds a fresh palette and driver for one test."""
         with closing(Trial(self.driver, request.param)) as trial:
             for id, parent in _PARENTS.items():
                 trial.create(id, parent)

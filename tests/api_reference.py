@@ -1,0 +1,92 @@
+"""Writes docs/api.md from the docstrings. Run `python -m tests.api_reference`.
+
+It reads the source and imports none of it, as not all extras fit in one environment.
+"""
+
+import ast
+import re
+
+from tests.helpers import ROOT
+from tests.test_public import EXPORTS
+
+PAGE = ROOT / "docs" / "api.md"
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+HEAD = """# API reference
+
+Every public name, from its docstring. `python -m tests.api_reference` writes this page.
+"""
+
+
+def source_of(module):
+    path = ROOT.joinpath(*module.split("."))
+    path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+    return ast.parse(path.read_text("utf-8"))
+
+
+def definition(module, name):
+    """The statement that defines `name`, wherever `module` imports it from."""
+    tree = source_of(module)
+    for node in reversed(tree.body):
+        if name in (getattr(node, "name", None), *map(ast.unparse, getattr(node, "targets", ()))):
+            return node
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
+            return definition(node.module, name)
+    raise LookupError(f"{module} does not define {name}")
+
+
+def signature(name, function):
+    arguments = re.sub(r"^(self|cls)(, /)?(, )?", "", ast.unparse(function.args))
+    returns = f" -> {ast.unparse(function.returns)}" if function.returns else ""
+    start = "async " if isinstance(function, ast.AsyncFunctionDef) else ""
+    if any(ast.unparse(each).endswith("property") for each in function.decorator_list):
+        return f"{name}{returns.replace(' ->', ':')}"
+    return f"{start}{name}({arguments}){'' if function.name == '__init__' else returns}"
+
+
+def prose(node):
+    """A Google-style docstring as Markdown."""
+    text = re.sub(r"\n {8,}", " ", ast.get_docstring(node) or "")
+    text = re.sub(r"^    (\*{0,2}\w+): ", r"- `\1`: ", text, flags=re.M)
+    text = re.sub(r"^(Args|Attributes|Raises|Returns|Yields):$", r"*\1*\n", text, flags=re.M)
+    return re.sub(r"^    ", "", text, flags=re.M)
+
+
+def fields(node):
+    for statement, after in zip(node.body, [*node.body[1:], None], strict=True):
+        if isinstance(statement, ast.AnnAssign) and not statement.target.id.startswith("_"):
+            note = ast.get_docstring(ast.Module([after], [])) if after else None
+            yield f"- `{ast.unparse(statement)}` {' '.join((note or '').split())}".rstrip()
+
+
+def entries():
+    """The heading, declaration and text of each module, name and method."""
+    for module, names in EXPORTS.items():
+        yield f"## {module}", "", prose(source_of(module))
+        for name in names.split():
+            node = definition(module, name)
+            if isinstance(node, ast.Assign):
+                yield f"### {name}", ast.unparse(node), "A type alias."
+                continue
+            if isinstance(node, FUNCTIONS):
+                yield f"### {name}", signature(name, node), prose(node)
+                continue
+            methods = {each.name: each for each in node.body if isinstance(each, FUNCTIONS)}
+            declared = signature(name, methods["__init__"]) if "__init__" in methods else ""
+            yield f"### {name}", declared, "\n\n".join([prose(node), "\n".join(fields(node))])
+            for method, function in methods.items():
+                is_override = node.bases and not prose(function)
+                if not (is_override or method.startswith(("_", "model_", "test_"))):
+                    yield f"#### {name}.{method}", signature(method, function), prose(function)
+
+
+def render():
+    sections = [
+        [heading, declared and f"`{declared}`", text.strip()]
+        for heading, declared, text in entries()
+    ]
+    return "\n".join([HEAD, *(f"{part}\n" for parts in sections for part in parts if part)])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), "utf-8")
