@@ -28,7 +28,7 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Words whatever goes wrong with `path` in the block."""
+    """Turn any error about `path` in the block into a ValueError that names it."""
     try:
         yield
     except OSError as error:
@@ -114,9 +114,9 @@ def comments_in(text: str) -> list[str]:
 
 
 def parse_jsonc(text: str) -> Any:
-    if not text.strip():
+    if not (plain := without_comments(text)).strip():
         raise ValueError("it is empty.")
-    return json.loads(without_comments(text), object_pairs_hook=_without_repeats)
+    return json.loads(plain, object_pairs_hook=_without_repeats)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

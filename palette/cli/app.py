@@ -1,11 +1,8 @@
-"""The commands and their options."""
+"""The commands and their options. Those that need an extra import it when they run."""
 
-import asyncio
-import importlib
 import io
 import logging
 import os
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,7 +19,6 @@ from palette.cli.inspection import inspect_catalogue
 from palette.cli.output import LogToStderr, err, one_line, out, plain, print_json
 from palette.cli.shell import Shell
 from palette.cli.sources import LEAN_BYTES, is_module, open_runtime, read_config
-from palette.extras import needs
 from palette.reload import Watcher
 from palette.version import __version__
 
@@ -220,7 +216,7 @@ def serve(
     _require_source(tools, mcp_config)
     if http and grow:
         raise ValueError("Over HTTP all clients share one list, so it cannot --grow. Drop one.")
-    from palette import mcp
+    from palette.cli import gateway
 
     logging.getLogger("palette").setLevel(logging.INFO)  # a client keeps stderr as our log
     with ExitStack() as stack:
@@ -234,10 +230,9 @@ def serve(
             settings = settings.model_copy(update={"max_load_bytes": LEAN_BYTES})
         options: dict[str, Any] = {"wait": wait, "lazy": lazy, "idle": idle}
         if http:
-            _gateway().serve_http(http, runtime, mcp_config, settings, **options)
-            return
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # the reader of stdin cannot be cancelled
-        asyncio.run(mcp.serve(runtime, mcp_config, settings, grow=grow, **options))
+            gateway.serve_http(http, runtime, mcp_config, settings, **options)
+        else:
+            gateway.serve_stdio(runtime, mcp_config, settings, grow=grow, **options)
 
 
 @app.command()
@@ -255,24 +250,25 @@ def setup(
     undo: Annotated[bool, typer.Option("--undo", help="Move the servers back.")] = False,
 ) -> None:
     """Move a client's MCP servers behind the gateway."""
-    _gateway().setup(client, file, dry_run, undo)
+    from palette.cli import gateway
+
+    gateway.setup(client, file, dry_run, undo)
 
 
 @app.command()
 def login(server: str, mcp_config: McpConfig = None) -> None:
     """Sign in to a remote server, in the browser."""
-    _gateway().sign("in", server, mcp_config)
+    from palette.cli import gateway
+
+    gateway.login(server, mcp_config)
 
 
 @app.command()
 def logout(server: str, mcp_config: McpConfig = None) -> None:
     """Revoke and forget the tokens of a remote server."""
-    _gateway().sign("out", server, mcp_config)
+    from palette.cli import gateway
 
-
-def _gateway() -> Any:
-    with needs("mcp"):
-        return importlib.import_module("palette.cli.gateway")
+    gateway.logout(server, mcp_config)
 
 
 @contextmanager

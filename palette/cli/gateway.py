@@ -3,11 +3,10 @@
 import asyncio
 import json
 import os
+import signal
 import socket
 from pathlib import Path
 from typing import Any
-
-import uvicorn
 
 from palette import Palette, PaletteConfig, ToolRuntime, mcp
 from palette.cli.output import declared_bytes, out, plain, request_bytes
@@ -20,6 +19,13 @@ from palette.mcp.setup import Plan, plan_move, plan_undo, servers_files
 from palette.session import tool_call_schema
 
 
+def serve_stdio(
+    runtime: ToolRuntime, mcp_config: Path | None, config: PaletteConfig, **options: Any
+) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the reader of stdin cannot be cancelled
+    asyncio.run(mcp.serve(runtime, mcp_config, config, **options))
+
+
 def serve_http(
     address: str,
     runtime: ToolRuntime,
@@ -27,6 +33,8 @@ def serve_http(
     config: PaletteConfig,
     **options: Any,
 ) -> None:
+    import uvicorn  # here, to keep it out of the start on stdio
+
     host, _, port = address.rpartition(":")
     host, token = host.strip("[]"), os.environ.get("PALETTE_TOKEN")
     if not host or not port.isdecimal() or int(port) > 65535:
@@ -49,15 +57,22 @@ def serve_http(
     uvicorn.Server(settings).run([listener])
 
 
-def sign(verb: str, server: str, mcp_config: Path | None) -> None:
-    """`verb` is `in` or `out`. Without a config, the server is sought in those of `setup`."""
-    files = (
-        [mcp_config] if mcp_config else [f for f in servers_files() if server in read_servers(f)]
-    )
-    if not files:
-        raise ValueError(f"Say which config has {server!r}, with --mcp-config FILE.")
-    asyncio.run((auth.login if verb == "in" else auth.logout)(files[0], server))
-    out.print(plain(f"Signed {verb}: {server}."))
+def login(server: str, mcp_config: Path | None) -> None:
+    asyncio.run(auth.login(mcp_config or _config_with(server), server))
+    out.print(plain(f"Signed in: {server}."))
+
+
+def logout(server: str, mcp_config: Path | None) -> None:
+    asyncio.run(auth.logout(mcp_config or _config_with(server), server))
+    out.print(plain(f"Signed out: {server}."))
+
+
+def _config_with(server: str) -> Path:
+    """Find the server among those that `palette setup` has moved."""
+    for file in servers_files():
+        if server in read_servers(file):
+            return file
+    raise ValueError(f"Say which config has {server!r}, with --mcp-config FILE.")
 
 
 def setup(client: str, file: Path | None, dry_run: bool, undo: bool) -> None:
@@ -89,8 +104,10 @@ async def _show_savings(plan: Plan) -> None:
     """This starts each server once, which also fills the cache of `--lazy`."""
     runtime = ToolRuntime()
     # As the gateway would ask, since a server may offer more to a client that can do more.
-    listener = Gateway(runtime, Options(None, None, 0, None))
-    async with open_servers(runtime, plan.servers_file, 30, None, {}, listener, IDLE_SECONDS):
+    listener = Gateway(runtime, Options())
+    async with open_servers(
+        runtime, plan.servers_file, wait=30, listener=listener, idle_seconds=IDLE_SECONDS
+    ):
         full = declared_bytes(schemas := runtime.schemas())
         with Palette(runtime) as palette:
             small = request_bytes(palette, runtime.agents.create("setup"))

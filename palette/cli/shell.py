@@ -22,18 +22,18 @@ class Shell(cmd.Cmd):
 
     def do_spawn(self, line: str) -> None:
         """spawn AGENT [PARENT]: create an agent"""
-        agent, *parent = self._words(line, 1, most=2)
+        agent, *parent = self._arguments_of(line, 1, most=2)
         self._runtime.agents.create(agent, *parent)
         print_tree(self._palette)
 
     def do_search(self, line: str) -> None:
         """search AGENT WORDS...: search and unlock, and show what the model would read"""
-        agent, *words = self._words(line, 2)
+        agent, *words = self._arguments_of(line, 2)
         out.print(plain(self._palette.search(agent, " ".join(words)).text))
 
     def do_call(self, line: str) -> None:
         """call AGENT TOOL [JSON]: call a tool, with arguments such as {"path": "a.txt"}"""
-        self._words(line, 2)
+        self._arguments_of(line, 2)
         agent, name, *rest = line.split(maxsplit=2)
         try:
             arguments = json.loads(rest[0]) if rest else {}
@@ -45,17 +45,17 @@ class Shell(cmd.Cmd):
 
     def do_explain(self, line: str) -> None:
         """explain AGENT TOOL: tell why the agent does or does not see a tool"""
-        agent, name = self._words(line, 2, most=2)
+        agent, name = self._arguments_of(line, 2, most=2)
         out.print(plain(self._palette.explain(agent, name)))
 
     def do_release(self, line: str) -> None:
         """release AGENT TOOL...: hide unlocked tools again"""
-        agent, *names = self._words(line, 2)
+        agent, *names = self._arguments_of(line, 2)
         out.print(plain(f"Released {', '.join(self._palette.release(agent, names)) or 'nothing'}."))
 
     def do_dispose(self, line: str) -> None:
         """dispose AGENT: end an agent and its descendants"""
-        self._runtime.agents.require(*self._words(line, 1, most=1)).dispose()
+        self._runtime.agents.require(*self._arguments_of(line, 1, most=1)).dispose()
         print_tree(self._palette)
 
     def do_tree(self, line: str) -> None:
@@ -124,7 +124,7 @@ class Shell(cmd.Cmd):
             self._seen = {a.id: {t.name: t for t in runtime.tools(a)} for a in runtime.agents}
         return before
 
-    def _words(self, line: str, least: int, most: int = sys.maxsize) -> list[str]:
+    def _arguments_of(self, line: str, least: int, most: int = sys.maxsize) -> list[str]:
         if not least <= len(words := line.split()) <= most:
             command = getattr(self, f"do_{self.parseline(self.lastcmd)[0]}")
             raise ValueError(f"Usage: {inspect.getdoc(command)}")

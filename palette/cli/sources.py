@@ -62,7 +62,7 @@ def open_runtime(paths: Sequence[Path], mcp_config: Path | None) -> Iterator[Too
 
 
 def read_config(path: Path | None, hints: Path | None = None) -> PaletteConfig:
-    """A semantic ranker in it is made to show its progress."""
+    """Read the settings and the hints. A semantic ranker is made to show its progress."""
     config = PaletteConfig.from_file(path) if path else PaletteConfig()
     if hints:
         config = config.model_copy(update={"hints": config.hints | read_hints(hints)})

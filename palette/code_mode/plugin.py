@@ -80,12 +80,16 @@ class CodeMode:
         self.unload()
 
     def set_mode(self, agent: Agent | str, mode: Mode) -> None:
-        """Set the mode of one agent. Its children do not inherit it."""
+        """Set the mode of one agent. Its children do not inherit it.
+
+        Raises:
+            ValueError: The mode is unknown, or the agent is not alive.
+        """
         with self._runtime.batch():
             self._modes[self._runtime.agents.require(agent)] = _checked(mode)
 
     def sdk(self, agent: Agent | str | None = None) -> str:
-        """Usage text, and Python stubs of the tools that `agent` sees."""
+        """Return the usage text, and Python stubs of the tools that `agent` sees."""
         return sdk_text(self._visible(agent))
 
     def _tool(self, sandbox: Sandbox) -> Tool:

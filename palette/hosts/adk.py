@@ -9,7 +9,7 @@ from palette.extras import needs
 from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
 from palette.manager import Palette
 from palette.runtime import ToolCall, ToolResult, ToolSchema
-from palette.session import TOOL_CALL, parts
+from palette.session import TOOL_CALL, declined, parts
 
 with needs("adk"):
     from google.adk.agents.readonly_context import ReadonlyContext
@@ -59,25 +59,25 @@ class PaletteToolset(BaseToolset):
             own += await toolset.get_tools_with_prefix(context)
         schemas = [*filter(None, map(_schema, own))]
         invocation = context._invocation_context  # noqa: SLF001 - it has no public name here
-        if not any(isinstance(each, _Lifetimes) for each in invocation.plugin_manager.plugins):
-            invocation.plugin_manager.plugins.insert(0, _Lifetimes("palette"))
+        if not any(isinstance(each, _RunEvents) for each in invocation.plugin_manager.plugins):
+            invocation.plugin_manager.plugins.insert(0, _RunEvents("palette"))
         runs = _runs.setdefault(context.invocation_id, {})
         if context.agent_name not in runs:
             runs[context.agent_name] = _AgentRun(self._adapter, context, schemas)
-        part = runs[context.agent_name]
-        part.own, part.stored = {tool.name: tool for tool in own}, {}
-        part.run.offer(schemas)
+        agent_run = runs[context.agent_name]
+        agent_run.own, agent_run.stored = {tool.name: tool for tool in own}, {}
+        agent_run.run.offer(schemas)
         others = [
             *getattr(invocation.agent, "tools", ()),
             *(invocation.canonical_tools_cache or ()),
         ]
-        part.run.withhold(_name(each) for each in others if not isinstance(each, _Proxy))
-        return [_Proxy(part, schema) for schema in part.run.session.schemas()]
+        agent_run.run.withhold(_name(each) for each in others if not isinstance(each, _Proxy))
+        return [_Proxy(agent_run, schema) for schema in agent_run.run.session.schemas()]
 
     async def process_llm_request(self, *, tool_context: ToolContext, llm_request: Any) -> None:
-        if part := _runs.get(tool_context.invocation_id, {}).get(tool_context.agent_name):
-            llm_request.append_instructions([*filter(None, [part.run.session.instructions])])
-            part.end_with(asyncio.current_task())
+        if agent_run := _runs.get(tool_context.invocation_id, {}).get(tool_context.agent_name):
+            llm_request.append_instructions([*filter(None, [agent_run.run.session.instructions])])
+            agent_run.end_with(asyncio.current_task())
 
     async def close(self) -> None:
         for toolset in (each for each in self._own if isinstance(each, BaseToolset)):
@@ -85,6 +85,8 @@ class PaletteToolset(BaseToolset):
 
 
 class _AgentRun:
+    """One ADK agent's run within one invocation."""
+
     def __init__(self, adapter: Adapter, context: ReadonlyContext, tools: list[ToolSchema]) -> None:
         self._invocation_id = context.invocation_id
         self.key = f"palette:{context.agent_name}"
@@ -98,7 +100,7 @@ class _AgentRun:
         self.run = Run(adapter, context.agent_name, context=context, tools=tools, records=records)
 
     def end_with(self, task: Any) -> None:
-        """No plugin hears of a cancellation, but the task that asks the model ends with it."""
+        """End the invocation's runs if `task` is cancelled, which ADK tells no plugin."""
         task.remove_done_callback(self._end_if_cancelled)
         task.add_done_callback(self._end_if_cancelled)
 
@@ -108,8 +110,10 @@ class _AgentRun:
 
 
 class _Proxy(BaseTool):
-    def __init__(self, part: _AgentRun, schema: ToolSchema) -> None:
-        self._part, self._schema, self._own = part, schema, part.own.get(schema.name)
+    """One of the session's tools, as an ADK tool."""
+
+    def __init__(self, agent_run: _AgentRun, schema: ToolSchema) -> None:
+        self._agent_run, self._schema, self._own = agent_run, schema, agent_run.own.get(schema.name)
         super().__init__(name=schema.name, description=schema.description)
         if self._own:
             self.is_long_running = self._own.is_long_running
@@ -123,21 +127,18 @@ class _Proxy(BaseTool):
         )
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
-        run, answer, id = (
-            self._part.run,
-            tool_context.tool_confirmation,
-            tool_context.function_call_id,
-        )
+        run, id = self._agent_run.run, tool_context.function_call_id
+        answer = tool_context.tool_confirmation
         name, arguments = run.session.resolve(self.name, args)
         if name not in (self.name, TOOL_CALL):
             return await self._dispatch(tool_context, name, arguments, id)
         if answer and not answer.confirmed:
-            return {"error": f"The call to {name!r} was denied: not approved."}
+            return _response(declined(name))
 
         async def run_tool(call: ToolCall) -> Any:
             if call.id != id and answer:
                 raise PermissionError("a confirmation does not reach the calls nested in its call")
-            own = self._part.own[call.name]
+            own = self._agent_run.own[call.name]
             return await own.run_async(args=call.arguments, tool_context=tool_context)
 
         def dispatch(call: ToolCall) -> Any:
@@ -147,10 +148,10 @@ class _Proxy(BaseTool):
             framework = Framework(run_tool, dispatch, _value)
             result = await run.call(self.name, args, framework, id, approved=bool(answer))
         except asyncio.CancelledError:
-            self._part.end_with(asyncio.current_task())
+            self._agent_run.end_with(asyncio.current_task())
             raise
-        self._part.stored.update(run.record(), session=tool_context.session.id)
-        tool_context.state[self._part.key] = self._part.stored
+        self._agent_run.stored.update(run.record(), session=tool_context.session.id)
+        tool_context.state[self._agent_run.key] = self._agent_run.stored
         if isinstance(result, NativeResult):
             return result.unwrap()
         if result.pending:
@@ -163,7 +164,7 @@ class _Proxy(BaseTool):
     async def _dispatch(self, outer: ToolContext, name: str, arguments: Any, id: Any) -> Any:
         """Have ADK make this call under its real name, with its plugins and callbacks."""
         is_outer, answer = id == outer.function_call_id, outer.tool_confirmation
-        if name in self._part.own and self._part.own[name].is_long_running:
+        if name in self._agent_run.own and self._agent_run.own[name].is_long_running:
             advice = "It must be in the list: name it in `keep`, or do not use `fixed`."
             return {
                 "error": f"{name!r} is long-running, so only a direct call reaches it. {advice}"
@@ -171,7 +172,7 @@ class _Proxy(BaseTool):
         event: Any = await handle_function_call_list_async(
             outer.get_invocation_context(),
             [types.FunctionCall(id=id, name=name, args=arguments)],
-            {name: _Proxy(self._part, self._part.run.schema(name))},
+            {name: _Proxy(self._agent_run, self._agent_run.run.schema(name))},
             tool_confirmation_dict={id: answer} if answer and is_outer else None,
         )
         actions = event.actions
@@ -190,12 +191,12 @@ class _Proxy(BaseTool):
         return {**(response.response or {}), **({"images": images} if images else {})}
 
 
-class _Lifetimes(BasePlugin):
+class _RunEvents(BasePlugin):
     """The toolset adds this to its runner, as only a plugin hears of a run's end."""
 
     async def before_tool_callback(self, *, tool_context: ToolContext, **_: Any) -> None:
-        if part := _runs.get(tool_context.invocation_id, {}).get(tool_context.agent_name):
-            part.run.enter()  # each call has a task of its own
+        if agent_run := _runs.get(tool_context.invocation_id, {}).get(tool_context.agent_name):
+            agent_run.run.enter()  # each call has a task of its own
 
     async def after_run_callback(self, *, invocation_context: Any, **_: Any) -> None:
         _end(invocation_context.invocation_id)
@@ -204,8 +205,8 @@ class _Lifetimes(BasePlugin):
 
 
 def _end(invocation_id: str) -> None:
-    for part in _runs.pop(invocation_id, {}).values():
-        part.run.close()
+    for agent_run in _runs.pop(invocation_id, {}).values():
+        agent_run.run.close()
 
 
 def _name(tool: Any) -> str:

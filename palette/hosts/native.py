@@ -1,4 +1,4 @@
-"""The way from the runtime back into a framework: for its own tools, and for its policy."""
+"""Calls back into a framework, to run its own tools and to apply its policy to programs."""
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -21,7 +21,7 @@ class NativeResult(ToolResult):
     native: Any = Field(default=None, exclude=True, repr=False)
 
     def unwrap(self) -> Any:
-        """Return `native`, or raise what the tool raised: frameworks steer by exceptions."""
+        """Return `native`, or raise what the tool raised, such as a retry or a pause."""
         if self.exception:
             raise self.exception
         return self.native
@@ -49,14 +49,15 @@ class Framework:
 
 
 @dataclass
-class Detour:
-    """A program's call on its way through the framework."""
+class NestedCall:
+    """A program's call, which waits in a wrapper while the framework applies its policy."""
 
     call: ToolCall
     proceed: Proceed
     result: ToolResult | None = field(default=None, init=False)
 
     async def finish(self, name: str, arguments: Any) -> ToolResult:
+        """Go on with the call, now that the framework has let it through to `Run.call`."""
         if name != self.call.name:
             return ToolResult.error("denied", "A program's call cannot go to another tool.")
         self.result = await self.proceed(replace(self.call, arguments=arguments))
@@ -87,23 +88,23 @@ async def run_native(call: ToolCall) -> ToolResult:
     return NativeResult(**dict(_as_result(framework, native)), native=native)
 
 
-async def take_detour(framework: Framework, detour: Detour) -> ToolResult:
-    """The result of a program's call, once the framework's policy has had its say."""
+async def dispatch_nested(framework: Framework, nested: NestedCall) -> ToolResult:
+    """Send a program's call through the framework, and return the result for the program."""
     try:
-        returned = await framework.dispatch(detour.call)
+        returned = await framework.dispatch(nested.call)
     except framework.fatal:
         raise
     except Exception as error:
-        if detour.result and detour.result.is_error:
-            return detour.result
+        if nested.result and nested.result.is_error:
+            return nested.result
         text = (
-            f"{detour.call.name!r} was refused in the program ({type(error).__name__}: "
+            f"{nested.call.name!r} was refused in the program ({type(error).__name__}: "
             f"{error!s:.300}). If it needs approval, call the tool directly."
         )
-        if detour.result:
-            return ToolResult.error("failed", f"{detour.call.name!r} ran, but then: {error!s:.300}")
+        if nested.result:
+            return ToolResult.error("failed", f"{nested.call.name!r} ran, but then: {error!s:.300}")
         return ToolResult.error("denied", text)
-    final, ours = _as_result(framework, returned), detour.result
+    final, ours = _as_result(framework, returned), nested.result
     # Ours has the structured value, but the framework's hooks may have reworded or redacted it.
     if ours and (ours.text == final.text or ours.pending or not (ours.text or final.is_error)):
         return ours

@@ -8,7 +8,14 @@ from functools import cached_property
 from typing import Any
 from uuid import uuid4
 
-from palette.hosts.native import Detour, Framework, calling, framework_of, run_native, take_detour
+from palette.hosts.native import (
+    Framework,
+    NestedCall,
+    calling,
+    dispatch_nested,
+    framework_of,
+    run_native,
+)
 from palette.manager import Palette
 from palette.runtime import (
     Access,
@@ -98,7 +105,7 @@ class Run:
         self._offered: dict[str, tuple[Tool, Handle]] = {}
         self._withheld = _Withheld()
         self._fatal: Exception | None = None
-        self._detours: dict[str, Detour] = {}
+        self._nested_calls: dict[str, NestedCall] = {}
         self._last = max(filter(_is_record, records), key=lambda r: r["revision"], default=None)
         self._revision: int = self._last["revision"] if self._last else 0
         own = adapter._as_tools(tools)  # noqa: SLF001
@@ -122,12 +129,12 @@ class Run:
 
     @cached_property
     def session(self) -> Session:
-        """Made at first use, so that its first request heeds `offer` and `withhold`."""
+        """The run's session. It is made on first use, so `offer` and `withhold` can come before."""
         state = state_of_record(self._last) if self._last else None
         return Session(self._adapter.palette, self.agent, self._adapter.fixed, state)
 
     def schema(self, name: str) -> ToolSchema:
-        """The definition under a real name, for the framework's policy. It is not for the model.
+        """Return a tool's definition by its real name, for the framework's policy, not the model.
 
         A hidden tool has one too, as a search in the same turn may yet unlock it. That of an
         unknown name is empty.
@@ -136,18 +143,18 @@ class Run:
         return tool.declaration() if tool else ToolSchema(name=name, description="", parameters={})
 
     def knows(self, name: str) -> bool:
-        """Whether the runtime has a tool of this name in the run's scopes, hidden or not."""
+        """Tell whether the run's scopes have a tool of this name, hidden or not."""
         return self._tool(name) is not None
 
     def offer(self, tools: Iterable[ToolSchema]) -> None:
-        """From now on, the framework's own tools are these and no others."""
+        """Replace the framework's own tools in this run with `tools`."""
         own = self._adapter._as_tools(tools)  # noqa: SLF001
         with self._runtime.batch():
             if self.agent.alive:
                 self._register(own)
 
     def withhold(self, names: Iterable[str]) -> None:
-        """From now on, keep these tools and no others from this run, but not from its children.
+        """Keep these tools from this run, but not from its children, in place of any before.
 
         Use it for what the framework's filters drop, and for the names of its other tools.
         """
@@ -168,15 +175,21 @@ class Run:
         approved: bool | Pending = False,
         on_progress: OnProgress | None = None,
     ) -> ToolResult:
-        """`Session.call`, with the way back into the framework.
+        """Run a call as `Session.call` does, whose arguments it shares.
+
+        Args:
+            framework: How to run the framework's own tools, and to apply its policy to a program.
 
         Returns:
             A `NativeResult` if one of the framework's own tools ran, and else a `ToolResult`.
+
+        Raises:
+            Exception: One of `framework.fatal`, if a program's call raised it.
         """
         token = calling.set((self.agent, framework))
         try:
-            if detour := self._detours.get(id or ""):
-                return await detour.finish(name, arguments)
+            if nested := self._nested_calls.get(id or ""):
+                return await nested.finish(name, arguments)
             result = await self.session.call(name, arguments, id, approved, on_progress)
         finally:
             calling.reset(token)
@@ -198,13 +211,13 @@ class Run:
 
     @staticmethod
     def nesting() -> ExitStack:
-        """A context manager that undoes every `enter()` within it."""
+        """Return a context manager that undoes every `enter()` within it."""
         undo = ExitStack()
         undo.callback(_entered.set, _entered.get())
         return undo
 
     def record(self) -> dict[str, Any]:
-        """The session's state with a `revision`, to be stored with the framework's history."""
+        """Return the session's state with a `revision`, to store with the framework's history."""
         if self.agent.alive:
             self._revision += 1
             self._last = {"revision": self._revision, **self.session.state()}
@@ -220,6 +233,7 @@ class Run:
         return found.tool if found else None
 
     def _caller(self, enclosing: "Run | None") -> Agent | None:
+        """Return the agent from whose tool this run starts, if there is one."""
         caller = self._started_in.agent if self._started_in else None
         # Of a call through the runtime and those through frameworks, the innermost counts.
         inside = [
@@ -254,7 +268,7 @@ class Run:
                 self._offered[name] = tool, handle
 
     async def _through_framework(self, call: ToolCall, proceed: Proceed) -> ToolResult:
-        """The model wrote a program's calls, so the framework's policy must see them too."""
+        """Wrap each call, so that those of a program pass the framework's policy too."""
         framework, outer = framework_of(call), call.parent
         if not (framework and outer and call.agent is outer.agent is self.agent):
             return await proceed(call)
@@ -267,17 +281,19 @@ class Run:
         lacks = not self._runtime.get(call.name, self.agent)
         if lacks and (refusal := await self._runtime.check(call.name, call.arguments, self.agent)):
             return refusal
-        self._detours[call.id] = detour = Detour(call, proceed)
+        self._nested_calls[call.id] = nested = NestedCall(call, proceed)
         try:
-            return await take_detour(framework, detour)
+            return await dispatch_nested(framework, nested)
         except framework.fatal as error:
             self._fatal = error
             return ToolResult.error("denied", "The run is ending.")
         finally:
-            del self._detours[call.id]
+            del self._nested_calls[call.id]
 
 
 class _Withheld(Restriction):
+    """The restriction behind `Run.withhold`."""
+
     def __init__(self) -> None:
         self.names: frozenset[str] = frozenset()
 
@@ -293,7 +309,7 @@ def _declares(tool: Tool, schema: ToolSchema) -> bool:
 
 
 def _is_record(record: Any) -> bool:
-    """Someone else may use the same key in a framework's metadata."""
+    """Tell our records from what someone else stores under the same key."""
     if not (isinstance(record, Mapping) and isinstance(record.get("revision"), int)):
         return False
     return "version" in record or isinstance(record.get("unlocked"), list)

@@ -11,7 +11,7 @@ from palette.extras import needs
 from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
 from palette.manager import Palette
 from palette.runtime import ImageContent, TextContent, ToolCall, ToolResult, ToolSchema
-from palette.session import TOOL_CALL, parts
+from palette.session import TOOL_CALL, declined, parts
 
 with needs("strands"):
     from strands import Agent, hooks, tool
@@ -121,6 +121,8 @@ class PalettePlugin(Plugin):
 
 
 class _Proxy(AgentTool):
+    """One of the session's tools, as a Strands tool."""
+
     tool_type = "python"
 
     def __init__(self, agent: Any, run: Run, own: dict[str, AgentTool], name: str) -> None:
@@ -165,9 +167,7 @@ class _Proxy(AgentTool):
                     name, tool_use["input"], framework, id, result.pending
                 )
             else:
-                result = ToolResult.error(
-                    "denied", f"The call to {name!r} was denied: {answer or 'no'}"
-                )
+                result = declined(name, answer)
         agent.state.set("palette", self._run.record())
         if isinstance(result.exception, InterruptException):
             raise result.exception

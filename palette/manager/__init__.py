@@ -3,7 +3,7 @@
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.palette import Palette
 from palette.manager.results import Explanation, Match, SearchOutcome, SearchResult
-from palette.manager.selection import fitting
+from palette.manager.selection import within_budget
 
 __all__ = [
     "TOOL_SEARCH",
@@ -13,5 +13,5 @@ __all__ = [
     "PaletteConfig",
     "SearchOutcome",
     "SearchResult",
-    "fitting",
+    "within_budget",
 ]

@@ -39,10 +39,10 @@ class Hierarchy:
             signal.connect(receiver)
             undo.callback(signal.disconnect, receiver)
         for agent in self._runtime.agents:
-            self._adopt(agent)
+            self._allow_list_of(agent)
 
     def view(self, agent: Agent | str, for_program: bool = False) -> View:
-        allow_list = self._adopt(self._runtime.agents.require(agent))
+        allow_list = self._allow_list_of(self._runtime.agents.require(agent))
         return View(self._runtime, self.index, allow_list, for_program)
 
     def check_baseline(self, config: PaletteConfig, agent: Agent) -> None:
@@ -61,22 +61,22 @@ class Hierarchy:
         """Unlock `names`, which the agent lacks. The first change is the agent's own."""
         own, kept = view.allow_list, {*names, *spared}
         gained = own.add(names, by=own.agent.id)
-        changes = [Change(own.agent, gained, own.trim(kept, view.forbidder) if gained else [])]
+        changes = [Change(own.agent, gained, own.trim(kept, view.forbidden_by) if gained else [])]
         shared: dict[AllowList, list[str]] = {}
         if own.parent and self.index.config.share_with_ancestors:
             for name in names:
-                for ancestor in view.sharers(name):
+                for ancestor in view.ancestors_in_scope(name):
                     shared.setdefault(ancestor, []).append(name)
         for ancestor, its_names in shared.items():
             gained = ancestor.add(its_names, by=own.agent.id)
             changes.append(Change(ancestor.agent, gained, ancestor.trim(kept) if gained else []))
         return changes
 
-    def _adopt(self, agent: Agent) -> AllowList:
+    def _allow_list_of(self, agent: Agent) -> AllowList:
         # A receiver ahead of ours may have made a child, or searched, before we hear of an agent.
         if agent not in self.allow_lists:
             self.check_baseline(self.index.config, agent)
-            parent = self._adopt(agent.parent) if agent.parent else None
+            parent = self._allow_list_of(agent.parent) if agent.parent else None
             self.allow_lists[agent] = AllowList(self.index, agent, parent)
             self._handles[agent] = self._runtime.restrict(agent, self.allow_lists[agent])
         return self.allow_lists[agent]
@@ -93,7 +93,7 @@ class Hierarchy:
         self.index.change(scope, added, removed)
 
     def _on_created(self, _: object, agent: Agent) -> None:
-        self._adopt(agent)
+        self._allow_list_of(agent)
 
     def _on_disposed(self, _: object, agent: Agent) -> None:
         self.index.forget(agent)

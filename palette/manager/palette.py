@@ -65,13 +65,17 @@ class Palette:
     # Life cycle
 
     def load(self) -> None:
-        """Restrict every agent, present and future. If this fails, nothing has changed."""
+        """Restrict every agent, present and future, and register `tool_search`.
+
+        Raises:
+            ValueError: The runtime has a `tool_search` already, a tool of `always_visible` is not
+                registered, or the ranker's model cannot be loaded. Nothing has then changed.
+        """
         if self._hierarchy:
             return
         config = self._config
-        pool = IndexPool(
-            engine_for(config.ranker), config.hints
-        )  # it may load a model, so not under the lock
+        # This may load a model, so it is done before the lock is taken.
+        pool = IndexPool(engine_for(config.ranker), config.hints)
         with self.runtime.batch(), ExitStack() as undo:
             if not self._hierarchy:
                 if self.runtime.get(TOOL_SEARCH):
@@ -193,7 +197,7 @@ class Palette:
             if names and TOOL_SEARCH not in names:
                 logger.warning(_IGNORED)
                 return []
-            wanted = [n for n in names if not (view.is_unmanaged(n) or view.forbidder(n))]
+            wanted = [n for n in names if not (view.is_unmanaged(n) or view.forbidden_by(n))]
             return self._grant(view, wanted)
 
     def release(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
@@ -247,7 +251,7 @@ class Palette:
             ValueError: The palette is not loaded, or the agent is not alive.
         """
         with self.runtime.batch():
-            return catalog_text(self._view(agent).tally().deferred)
+            return catalog_text(self._view(agent).count_tools().deferred)
 
     def explain(self, agent: Agent | str, name: str) -> Explanation:
         """Tell a developer why `agent` does or does not see the tool `name`.
@@ -279,9 +283,9 @@ class Palette:
             if not view.is_current():
                 view = self._loaded().view(view.allow_list.agent, for_program)
                 selection.check_again(view)
-            wanted = selection.settle()
+            wanted = selection.choose_unlocks()
             if request.unlock:
-                view.allow_list.touch(selection.loaded)
+                view.allow_list.touch(selection.visible)
             changes = self._loaded().grant(view, wanted, spared=selection.named)
             result = selection.result(view, changes[0].unlocked, changes[0].released)
             self._announce(changes)

@@ -22,6 +22,8 @@ class Match(BaseModel):
 
 
 class Related(BaseModel):
+    """A tool that a search names in one line, but does not unlock."""
+
     model_config = _WIRE
 
     name: str
@@ -29,7 +31,7 @@ class Related(BaseModel):
 
 
 class SearchResult(BaseModel):
-    """`model_dump(by_alias=True)` is the value of `tool_search`."""
+    """What a search found. `model_dump(by_alias=True)` is the value of `tool_search`."""
 
     model_config = _WIRE
 
@@ -61,7 +63,7 @@ class SearchResult(BaseModel):
         return "\n".join(lines)
 
     def lines(self) -> list[str]:
-        """The lines of `text` that name tools."""
+        """Return the lines of `text`, without its advice for a search that found nothing."""
         lines = []
         for enabled, heading in (
             (True, "Loaded, and ready to call:"),
@@ -81,7 +83,7 @@ class SearchResult(BaseModel):
         return [*lines, *self.notes()]
 
     def notes(self) -> list[str]:
-        """The lines of `text` that help with the next search."""
+        """Return the lines of `text` that help with the next search."""
         lines = []
         if self.related:
             lines.append("Related, and not loaded; to load one, search with its name in `names`:")

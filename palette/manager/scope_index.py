@@ -1,4 +1,4 @@
-"""One scope's tools as the palette sorts them, kept so that no question needs a full scan."""
+"""One scope's tools, sorted into baseline and groups, so that no question needs a full scan."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -9,10 +9,10 @@ from palette.manager.search_index import SearchIndex
 from palette.manager.summaries import Summaries
 from palette.runtime import Scope, Tool, split_name
 
-_CACHED_TALLIES = 64
+_CACHED_COUNTS = 64
 
 
-class Tally(NamedTuple):
+class ToolCounts(NamedTuple):
     baseline: int
     deferred: Counter[str | None]
     """By group."""
@@ -31,13 +31,13 @@ class ScopeIndex:
         """From a name in lower case, with or without its server's prefix, to the full names."""
         self._defers = defers
         self._summaries: dict[str | None, Summaries] = {}
-        self._tallies: dict[Hashable, Tally] = {}
+        self._counts: dict[Hashable, ToolCounts] = {}
         for tool in scope.tools.values():
             self.add(tool)
 
     def add(self, tool: Tool) -> None:
         if not tool.exempt:
-            self._tallies.clear()
+            self._counts.clear()
             if self._defers(tool.name):
                 if tool.group in self._summaries:
                     self._summaries[tool.group].add(tool)
@@ -48,7 +48,7 @@ class ScopeIndex:
                 self.aliases.setdefault(alias, set()).add(tool.name)
 
     def remove(self, tool: Tool) -> None:
-        self._tallies.clear()
+        self._counts.clear()
         self.baseline.discard(tool.name)
         if tool.group in self._summaries and tool.name in self.groups.get(tool.group, ()):
             self._summaries[tool.group].remove(tool)
@@ -57,24 +57,24 @@ class ScopeIndex:
             _discard(self.aliases, alias, tool.name)
 
     def summary(self, tool: Tool) -> str:
-        """A short line on a deferred tool. A group's boilerplate is learnt at first need."""
+        """Return a short line on a deferred tool. Its group's boilerplate is found on first use."""
         if tool.group not in self._summaries:
             tools = [self.scope.tools[name] for name in self.groups.get(tool.group, ())]
             self._summaries[tool.group] = Summaries(tools)
         return self._summaries[tool.group].line(tool)
 
-    def tally(self, admits: Callable[[str], bool] | None, key: Hashable | None) -> Tally:
+    def count_tools(self, admits: Callable[[str], bool] | None, key: Hashable | None) -> ToolCounts:
         """Count the tools that `admits` lets through, or all. With a `key`, the count is kept."""
-        if tally := self._tallies.get(key):
-            return tally
+        if counts := self._counts.get(key):
+            return counts
         count = len if admits is None else lambda names: sum(map(admits, names))
         deferred = Counter({group: count(names) for group, names in self.groups.items()})
-        tally = Tally(count(self.baseline), +deferred)
+        counts = ToolCounts(count(self.baseline), +deferred)
         if key is not None:
-            if len(self._tallies) >= _CACHED_TALLIES:
-                del self._tallies[next(iter(self._tallies))]
-            self._tallies[key] = tally
-        return tally
+            if len(self._counts) >= _CACHED_COUNTS:
+                del self._counts[next(iter(self._counts))]
+            self._counts[key] = counts
+        return counts
 
 
 @lru_cache(maxsize=4096)  # each run of a framework registers the same names again

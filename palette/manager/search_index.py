@@ -14,7 +14,7 @@ _KEPT_UNUSED = 8
 
 
 class LazyIndex:
-    """An engine's index, and the changes that it has yet to learn."""
+    """A ranker's index, with the changes that are still to be applied to it."""
 
     def __init__(self, index: Index, tools: Iterable[Tool]) -> None:
         self.index = index
@@ -33,7 +33,7 @@ class LazyIndex:
                 self._changes[name] = tool
 
     def current(self) -> Index:
-        """The index, brought up to date. This may take long."""
+        """Apply the changes, which may take long, and return the index."""
         with self._update_lock:
             if self._changes:
                 self._update()
@@ -92,7 +92,7 @@ class IndexPool:
 
 
 class SearchIndex:
-    """One scope's index: the pool's at first, and its own once it has changed after a search."""
+    """One scope's index. It is shared through the pool until the scope changes after a search."""
 
     def __init__(self, pool: IndexPool, scope: Scope) -> None:
         self._pool = pool

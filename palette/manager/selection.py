@@ -42,11 +42,11 @@ class Request:
 
 
 class Selection:
-    """Begins under the runtime's lock, ranks outside it, and is settled under it again.
+    """One search. It starts under the runtime's lock, ranks outside it, and ends under it again.
 
     Attributes:
         named: The tools that the request names, which come before the ranked ones.
-        loaded: The picked tools that the agent has already.
+        visible: The picked tools that the agent has already.
     """
 
     def __init__(self, view: View, request: Request) -> None:
@@ -55,18 +55,18 @@ class Selection:
         self._unknown: list[str] = []
         asked: list[str] = []
         for name in dict.fromkeys(names):
-            if not view.is_at_hand(name):
+            if not view.has_unmanaged(name):
                 asked += (found := view.matching(name, view.tool))
                 if not found:
                     self._unknown.append(name[:MAX_NAME_CHARS])
         tokens = _TOKENS(query) if _LOOKS_LIKE_IDENTIFIER(query) else ()
         mentions = [query, *filter(_LOOKS_LIKE_IDENTIFIER, tokens)]
-        self._at_hand = [*filter(view.is_at_hand, dict.fromkeys([*names, *mentions]))]
+        self._unmanaged = [*filter(view.has_unmanaged, dict.fromkeys([*names, *mentions]))]
         whole, *mentioned = [view.matching(each, view.tool) for each in mentions]
         self.named = [*dict.fromkeys(chain(asked, whole, *mentioned))]
         # One full name asks for that tool, not for its look-alikes.
         exact = [name for name in whole if name.casefold() == query.casefold()]
-        self._unlock_only = {*asked, *exact} if exact or query in self._at_hand else None
+        self._unlock_only = {*asked, *exact} if exact or query in self._unmanaged else None
 
         self._places, self._group = self._config.max_results, []
         if self._config.max_load_bytes:
@@ -80,7 +80,7 @@ class Selection:
         self._hidden: list[Tool] = []
         self._related: list[Tool] = []
         self._unmentioned: list[str] = []
-        self.loaded: list[str] = []
+        self.visible: list[str] = []
 
     def rank(self, view: View) -> None:
         ranked: Iterable[str] = self._group
@@ -90,20 +90,20 @@ class Selection:
             query, allowed = self._request.query, view.findable
             ranked = self._engine.rank(indexes, query, allowed)
             self._unmentioned = self._engine.unmentioned(
-                indexes, query, None if view.is_unruled else allowed
+                indexes, query, None if view.is_unrestricted else allowed
             )
         self._pick(view, ranked)
 
     def check_again(self, view: View) -> None:
         """Drop what the agent has lost since the ranking, and note what it has gained."""
-        self._pick(view, [*self.loaded, *(tool.name for tool in self._hidden)])
+        self._pick(view, [*self.visible, *(tool.name for tool in self._hidden)])
 
-    def settle(self) -> list[str]:
-        """Fix the matches, and return those to unlock."""
+    def choose_unlocks(self) -> list[str]:
+        """Split the picks into matches and related tools, and return the names to unlock."""
         only = self._unlock_only
         wanted = [tool for tool in self._hidden if only is None or tool.name in only]
         if budget := self._config.max_load_bytes:
-            wanted = fitting(wanted, budget, always=self.named)[: self._config.max_results]
+            wanted = within_budget(wanted, budget, always=self.named)[: self._config.max_results]
             self._related = [tool for tool in self._hidden if not any(tool is w for w in wanted)]
             self._hidden = wanted
         return [tool.name for tool in wanted] if self._request.unlock else []
@@ -111,14 +111,14 @@ class Selection:
     def result(self, view: View, unlocked: list[str], released: list[str]) -> SearchResult:
         limit = self._config.description_max_chars
         visible, hidden = view.counts()
-        placed = {*self.loaded, *(tool.name for tool in self._hidden)} if self.named else ()
+        placed = {*self.visible, *(tool.name for tool in self._hidden)} if self.named else ()
         return SearchResult(
             query=self._request.query,
             matches=[
                 _match(t.name, t.description, limit, t.name in unlocked) for t in self._hidden
             ],
             newly_unlocked=unlocked,
-            already_loaded=self._at_hand + [n for n in self.loaded if n not in released],
+            already_loaded=self._unmanaged + [n for n in self.visible if n not in released],
             unknown=self._unknown,
             visible_global_count=visible,
             hidden_global_count=hidden,
@@ -129,10 +129,10 @@ class Selection:
         )
 
     def _pick(self, view: View, ranked: Iterable[str]) -> None:
-        """Sort names into hidden and loaded, until the places for hidden ones are full."""
+        """Sort names into hidden and visible, until the places for hidden ones are full."""
         hidden: list[Tool] = []
-        loaded = [name for name in self.named if view.tool(name) and view.has(name)]
-        seen = set(loaded)
+        visible = [name for name in self.named if view.tool(name) and view.has(name)]
+        seen = set(visible)
         for name in chain(self.named, ranked):
             if name not in seen and (tool := view.tool(name)):
                 seen.add(name)
@@ -140,13 +140,13 @@ class Selection:
                     hidden.append(tool)
                     if len(hidden) == self._places:
                         break
-                elif len(loaded) < _MAX_ALREADY_LOADED:
-                    loaded.append(name)
-        self._hidden, self.loaded = hidden, loaded
+                elif len(visible) < _MAX_ALREADY_LOADED:
+                    visible.append(name)
+        self._hidden, self.visible = hidden, visible
 
 
-def fitting(tools: Sequence[Tool], budget: int, always: Collection[str]) -> list[Tool]:
-    """The first tool and those in `always`, then more while all their definitions fit."""
+def within_budget(tools: Sequence[Tool], budget: int, always: Collection[str]) -> list[Tool]:
+    """Return the first tool, those in `always`, and more while their definitions fit `budget`."""
     for at, tool in enumerate(tools):
         definition = {
             "name": tool.name,

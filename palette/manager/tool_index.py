@@ -1,4 +1,4 @@
-"""The palette's settings as they bear on tools, and its index of each scope."""
+"""Which tools the settings defer, and the palette's index of each scope."""
 
 from collections.abc import Iterable
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator
 from palette.manager.allow_list import AllowList
 from palette.manager.config import TOOL_SEARCH
 from palette.manager.results import Explanation
-from palette.manager.scope_index import Tally
+from palette.manager.scope_index import ToolCounts
 from palette.manager.tool_index import ToolIndex
 from palette.runtime import Access, Tool, ToolRuntime
 
 
 class View:
-    """Tells hidden from forbidden, by asking what the agent would have without the palette.
+    """Tells hidden tools from forbidden ones, by asking what the agent has without the palette.
 
-    Its answers hold while the runtime's lock is held. After that they are only a hint.
+    Its answers hold while the runtime's lock is held. After that they may be out of date.
     """
 
     def __init__(
@@ -25,7 +25,7 @@ class View:
         resolver.bindings = [
             b for b in resolver.bindings if not isinstance(b.restriction, AllowList)
         ]
-        self.is_unruled = not resolver.bindings and not resolver.filters
+        self.is_unrestricted = not resolver.bindings and not resolver.filters
         """Whether no restriction of the host and no filter bears on the agent."""
         # A search serves the next request, unless a program makes it or only a program can.
         self._for_request = not for_program and resolver.passes_filters(TOOL_SEARCH)
@@ -36,14 +36,14 @@ class View:
         self._releases = self._lock.releases
 
     def is_current(self) -> bool:
-        """Whether only the view's maker has held the lock since, so that nothing has changed."""
-        return self.is_unruled and self._lock.releases == self._releases + 1
+        """Tell whether nobody else has held the lock since the view was made."""
+        return self.is_unrestricted and self._lock.releases == self._releases + 1
 
     def tool(self, name: str) -> Tool | None:
-        """The tool, if the palette manages it and a search may give it to the agent."""
+        """Return the tool, if the palette manages it and a search may give it to the agent."""
         if name not in self._found:
             tool = self._managed(name)
-            if tool and not self.is_unruled:
+            if tool and not self.is_unrestricted:
                 with self._lock:  # the ranker asks from outside it, and restrictions rely on it
                     tool = tool if self._admits(name) else None
             self._found[name] = tool
@@ -53,7 +53,7 @@ class View:
         return (self._found.get(name) or self.tool(name)) is not None
 
     def group(self, label: str) -> list[str]:
-        """The deferred tools in the group that the catalog calls by this label."""
+        """Name the deferred tools in the group that has this label in the catalog."""
         names = {
             name
             for scope in self.scopes
@@ -69,14 +69,14 @@ class View:
 
     def permits(self, name: str) -> bool:
         """Whether the palette manages the tool, and the host lets the agent call it."""
-        return bool(self._managed(name)) and not self.forbidder(name)
+        return bool(self._managed(name)) and not self.forbidden_by(name)
 
-    def forbidder(self, name: str) -> str | None:
+    def forbidden_by(self, name: str) -> str | None:
         """The id of the nearest agent on which the host forbids `name`."""
         return next((binding.owner.id for binding in self._resolver.withholding(name)), None)
 
     def has(self, name: str) -> bool:
-        """Whether a permitted tool is loaded."""
+        """Tell whether a permitted tool is visible to the agent."""
         return name in self.allow_list.unlocks or not self.index.defers(name)
 
     def is_unmanaged(self, name: str) -> bool:
@@ -84,21 +84,21 @@ class View:
         found = self._resolver.resolve(name)
         return found is not None and (found.scope is None or found.tool.exempt)
 
-    def is_at_hand(self, name: str) -> bool:
-        """Whether `name` is an unmanaged tool that a search may say the agent has."""
+    def has_unmanaged(self, name: str) -> bool:
+        """Tell whether `name` is a local or exempt tool that a search may report as visible."""
         passes = self._resolver.passes_filters
         return self.is_unmanaged(name) and (not self._for_request or passes(name))
 
     def matching(self, name: str, accept: Callable[[str], object]) -> list[str]:
-        """The accepted tool of this very name, or else all that go by it."""
+        """Return `[name]` if it is accepted, or else the accepted tools with that short name."""
         if accept(name):
             return [name]
         alias = name.casefold()
         named = {each for scope in self.scopes for each in scope.aliases.get(alias, ())}
         return [*filter(accept, sorted(named))]
 
-    def sharers(self, name: str) -> Iterator[AllowList]:
-        """The ancestors that may learn of this tool: none above the owner of its scope."""
+    def ancestors_in_scope(self, name: str) -> Iterator[AllowList]:
+        """Yield the ancestors that may learn of a tool: none above the owner of its scope."""
         found = self._resolver.resolve(name)
         if found and found.scope:  # one that is not registered may yet come in any scope
             allow_list = self.allow_list
@@ -110,25 +110,27 @@ class View:
         names = {n for scope in self.scopes for group in scope.groups.values() for n in group}
         return [*filter(None, map(self.tool, sorted(names - self.allow_list.unlocks.keys())))]
 
-    def tally(self) -> Tally:
-        """How many findable tools are in the baseline, and how many are deferred in each group."""
+    def count_tools(self) -> ToolCounts:
+        """Count the findable tools in the baseline, and the deferred ones of each group."""
         rules = self._resolver.cache_key()
         key = None if rules is None else (rules, self._for_request)
-        tallies = [s.tally(None if self.is_unruled else self._admits, key) for s in self.scopes]
+        per_scope = [
+            s.count_tools(None if self.is_unrestricted else self._admits, key) for s in self.scopes
+        ]
         shadowed = [tool for tool in self._shadowed() if self._admits(tool.name)]
-        if len(tallies) == 1 and not shadowed:
-            return tallies[0]
+        if len(per_scope) == 1 and not shadowed:
+            return per_scope[0]
         deferred = Counter[str | None]()
-        for tally in tallies:
-            deferred.update(tally.deferred)
+        for each in per_scope:
+            deferred.update(each.deferred)
         twice = [tool.group for tool in shadowed if self.index.defers(tool.name)]
         deferred.subtract(twice)
-        baseline = sum(tally.baseline for tally in tallies) - (len(shadowed) - len(twice))
-        return Tally(baseline, +deferred)
+        baseline = sum(each.baseline for each in per_scope) - (len(shadowed) - len(twice))
+        return ToolCounts(baseline, +deferred)
 
     def counts(self) -> tuple[int, int]:
-        """How many findable tools are loaded, and how many hidden."""
-        baseline, deferred = self.tally()
+        """Return how many findable tools are visible, and how many are hidden."""
+        baseline, deferred = self.count_tools()
         unlocks = self.allow_list.unlocks
         unlocked = sum([self.index.defers(name) and self.findable(name) for name in unlocks])
         return baseline + unlocked, deferred.total() - unlocked
@@ -139,8 +141,8 @@ class View:
         if found is None:
             return Explanation(**about, status="not_registered")
         if found.access < Access.CALLABLE:
-            return Explanation(**about, status="forbidden", by=self.forbidder(name))
-        if not (self.findable(name) or self.is_at_hand(name)):
+            return Explanation(**about, status="forbidden", by=self.forbidden_by(name))
+        if not (self.findable(name) or self.has_unmanaged(name)):
             return Explanation(**about, status="filtered")
         if found.scope is None:
             return Explanation(**about, status="local")

@@ -48,8 +48,8 @@ class Source(NamedTuple):
     path: Path | None
 
     def read(self, name: str, fields: Any) -> Entry | None:
-        """None for a server that is switched off. Raises ValidationError."""
-        rules = rules_for(name, self.client, self.document, self.path)
+        """Return one server's entry, or None if it is switched off. Raises ValidationError."""
+        rules = rules_for(name, fields, self.client, self.document, self.path)
         is_off = isinstance(fields, Mapping) and (
             fields.get("disabled") is True or fields.get("enabled") is False
         )
@@ -59,7 +59,11 @@ class Source(NamedTuple):
 
 
 def read_servers(config: McpConfig) -> dict[str, Entry | str]:
-    """Each enabled server, or why it cannot start. A file that is bad as a whole raises."""
+    """Return each enabled server's entry, or why it cannot start.
+
+    Raises:
+        ValueError: The file is bad as a whole.
+    """
     path = None if isinstance(config, Mapping) else Path(os.path.expanduser(config))
     document: Any = read_document(path) if path else config
     with reading(path or Path("The MCP config")):
@@ -155,7 +159,7 @@ def _project(path: Path | None) -> Path:
 
 
 def _serves(entry: Entry, path: Path) -> bool:
-    """Whether the entry plainly is the gateway for `path`. The chain stops any in disguise."""
+    """Tell whether the entry starts a gateway on `path`. `CHAIN` catches less obvious loops."""
     words = [part for argument in entry.args for part in argument.split("=", 1)]
     files = [words[at + 1] for at, word in enumerate(words[:-1]) if word == "--mcp-config"]
     return "serve" in words and any(

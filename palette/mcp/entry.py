@@ -30,30 +30,30 @@ _HARMLESS = """
 _HARMLESS_KEYS = frozenset(_HARMLESS.split())
 
 
-def _spelt(*names: str, default: Any) -> Any:
+def _aliased(*names: str, default: Any) -> Any:
     return Field(default, validation_alias=AliasChoices(*names))
 
 
 class Entry(BaseModel):
-    """`unhonoured` says in words what the config asks of this server that we do not apply."""
+    """The settings of one server, validated."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, hide_input_in_errors=True, extra="allow")
 
-    type: str = _spelt("type", "transportType", default="")
+    type: str = _aliased("type", "transportType", default="")
     command: str = ""
     args: list[str] = []
     cwd: Path = Path()
-    env: dict[str, str] = _spelt("env", "environment", default={})
-    env_file: str = _spelt("envFile", default="")
+    env: dict[str, str] = _aliased("env", "environment", default={})
+    env_file: str = _aliased("envFile", default="")
     env_vars: list[str] = []
-    url: str = _spelt("httpUrl", "url", "serverUrl", "baseUrl", default="")
-    headers: dict[str, str] = _spelt("headers", "http_headers", default={})
+    url: str = _aliased("httpUrl", "url", "serverUrl", "baseUrl", default="")
+    headers: dict[str, str] = _aliased("headers", "http_headers", default={})
     env_http_headers: dict[str, str] = {}
     bearer_token_env_var: str = ""
-    enabled_tools: set[str] | None = _spelt(
+    enabled_tools: set[str] | None = _aliased(
         "enabled_tools", "enabledTools", "includeTools", "allowedTools", default=None
     )
-    disabled_tools: set[str] = _spelt(
+    disabled_tools: set[str] = _aliased(
         "disabled_tools", "disabledTools", "excludeTools", default=set()
     )
     tool_timeout_sec: PositiveFloat | None = None
@@ -70,7 +70,7 @@ class Entry(BaseModel):
 
     @classmethod
     def read(cls, fields: Any, variables: Variables, rules: Rules) -> Self:
-        """Raises ValidationError."""
+        """Read an entry in any client's spelling. Raises ValidationError."""
         if isinstance(fields, dict):
             fields = {key: value for key, value in fields.items() if value is not None}
             match fields.get("command"):
@@ -127,10 +127,12 @@ class Entry(BaseModel):
 
     @property
     def unhonoured(self) -> list[str]:
+        """What the config asks of this server that we do not apply, in words for the user."""
         return [*(f"the key `{key:.60}`" for key in self.unknown_keys), *self._rules.unhonoured]
 
     def offers(self, tool: str) -> bool:
         # Gemini CLI lets an entry of `includeTools` have arguments, as in `name(...)`.
+        """Tell whether the config lets this tool of the server run."""
         only = self.enabled_tools and {each.partition("(")[0] for each in self.enabled_tools}
         rules = [
             denies

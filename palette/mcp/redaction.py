@@ -17,6 +17,8 @@ _LIBRARY_LOGGERS = ("httpx2", "mcp.client.sse", "mcp.client.stdio", "mcp.client.
 
 
 class Secrets(logging.Filter):
+    """Hides the values of one entry in texts, and in the records of the SDK's loggers."""
+
     def __init__(self, values: Iterable[str]) -> None:
         super().__init__()
         parts = {part for value in values if not _is_public(value) for part in _parts(value)}
@@ -29,13 +31,13 @@ class Secrets(logging.Filter):
             text = text.replace(secret, "***")
         return text
 
-    def number(self, text: str) -> str:
-        """JSON text with a number in place of each secret, which `restore` puts back."""
+    def to_placeholders(self, text: str) -> str:
+        """Return JSON text with a numbered placeholder for each secret."""
         spelt = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._texts]
         pattern = "|".join(map(re.escape, spelt)) or "(?!)"
         return re.sub(pattern, lambda found: f"\ue000{spelt.index(found[0])}\ue000", text)
 
-    def restore(self, text: str) -> str:
+    def from_placeholders(self, text: str) -> str:
         spelt = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._texts]
         return re.sub(r"\ue000(\d+)\ue000", lambda found: spelt[int(found[1])], text)
 

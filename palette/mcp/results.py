@@ -12,6 +12,8 @@ from palette.runtime import ErrorCode, ImageContent, TextContent, ToolResult
 
 
 class Relayed(ToolResult):
+    """A server's result, which keeps its original form for the gateway."""
+
     original: types.CallToolResult = Field(exclude=True, repr=False)
     """The gateway passes this on, with the audio and resources that a `ToolResult` lacks."""
     server: str = Field(exclude=True)
@@ -21,7 +23,7 @@ def from_mcp(result: types.CallToolResult, server: str) -> ToolResult:
     value = result.structured_content
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
     content = [_part(block) for block in result.content]
-    if value is not None and not _is_told(value, texts):
+    if value is not None and not _is_in_text(value, texts):
         content.append(TextContent(text=to_json(value).decode()))
     if value is None and not result.is_error:
         value = "\n".join(part.text for part in content if part.type == "text") or None
@@ -31,8 +33,8 @@ def from_mcp(result: types.CallToolResult, server: str) -> ToolResult:
     )
 
 
-def _is_told(value: Any, texts: list[str]) -> bool:
-    """Whether the text already gives every string and number of the structured content."""
+def _is_in_text(value: Any, texts: list[str]) -> bool:
+    """Tell whether the text already has every string and number of the structured content."""
     leaves = [*_leaves(value)]
     told: set[Any] = set()
     for text in texts:
@@ -53,7 +55,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def to_mcp(result: ToolResult, objects_only: bool) -> types.CallToolResult:
-    """With `objects_only`, for the older protocol, other structured content is wrapped."""
+    """Turn a result into MCP's form. `objects_only` wraps other structured content in an object."""
     if not isinstance(result, Relayed):
         # No structured content: some clients would show the model that, and not the text.
         content = [part.model_dump() for part in result.content]

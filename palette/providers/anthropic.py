@@ -49,7 +49,7 @@ class AnthropicTools:
         return self._conversation.session.instructions
 
     def declare(self, messages: Iterable[Any] = ()) -> list[Json]:
-        """The `tools` of the next request.
+        """Return the `tools` of the next request.
 
         Args:
             messages: The history. Anthropic rejects a request whose history refers to a tool
@@ -93,7 +93,7 @@ class AnthropicTools:
         return [turn, {"role": "user", "content": results}] if results else [turn]
 
     def state(self) -> Json:
-        """A small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
         return self._conversation.state()
 
 

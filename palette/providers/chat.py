@@ -39,7 +39,7 @@ class ChatTools:
         return self._conversation.session.instructions
 
     def declare(self) -> list[Json]:
-        """The `tools` of the next request."""
+        """Return the `tools` of the next request."""
         schemas = self._conversation.session.schemas()
         return [{"type": "function", "function": dict(schema)} for schema in schemas]
 
@@ -65,9 +65,8 @@ class ChatTools:
         if finish == "length" and calls:
             calls[-1] = calls[-1]._replace(refusal=CUT_OFF)
             # Some servers parse the arguments in a history, and reject half of them.
-            if (last := turn["tool_calls"][-1]).get("function") and not is_json(
-                calls[-1].arguments
-            ):
+            last = turn["tool_calls"][-1]
+            if last.get("function") and not is_json(calls[-1].arguments):
                 last["function"]["arguments"] = "{}"
         if finish == "content_filter" or turn.get("refusal"):
             calls = [call._replace(refusal=REFUSED) for call in calls]
@@ -80,16 +79,17 @@ class ChatTools:
         return [turn, *await self._conversation.run(calls, render, approvals)]
 
     def state(self) -> Json:
-        """A small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
         return self._conversation.state()
 
 
 def _calls(message: Any) -> list[Call]:
-    return [
-        Call(field(call, "id"), field(function, "name") or "", field(function, "arguments"))
-        for call in field(message, "tool_calls") or ()
-        for function in [field(call, "function")]
-    ]
+    return [*map(_call, field(message, "tool_calls") or ())]
+
+
+def _call(call: Any) -> Call:
+    function = field(call, "function")
+    return Call(field(call, "id"), field(function, "name") or "", field(function, "arguments"))
 
 
 def _parse(request: Mapping[str, Any]) -> ParsedRequest:

@@ -12,7 +12,7 @@ from palette.files import problems
 from palette.manager import TOOL_SEARCH, Palette
 from palette.providers.replies import Json
 from palette.runtime import Agent, Pending, ToolResult
-from palette.session import Listing, ParsedRequest, Session, resume_request
+from palette.session import Listing, ParsedRequest, Session, declined, resume_request
 
 Approvals = Mapping[str, bool | str]
 
@@ -52,6 +52,8 @@ class _Turn(BaseModel):
 
 
 class Conversation:
+    """Runs the calls of each turn in a session, and remembers a turn that waits for approval."""
+
     def __init__(
         self,
         palette: Palette,
@@ -91,7 +93,7 @@ class Conversation:
         render: Callable[[int, ToolResult], list[Json]],
         approvals: Approvals | None,
     ) -> list[Json]:
-        """The items that `render(place, result)` gives for the calls of one turn, in order."""
+        """Run the calls of one turn, and return what `render(place, result)` gives for each."""
         answers = self._checked(approvals or {})
         names = [self.session.resolve(call.name, call.arguments)[0] for call in calls]
         keys = [_digest(at, call.id, call.name, call.arguments) for at, call in enumerate(calls)]
@@ -99,15 +101,19 @@ class Conversation:
             self._turn = _Turn(reply=_digest(*keys))
         turn, pending = self._turn, dict[int, Pending]()
 
-        async def settle(at: int) -> None:
+        async def run_one(at: int) -> None:
             call, key = calls[at], keys[at]
             shown = turn.asked.pop(key, None)  # at once, so that one yes never runs a call twice
             answer = answers.get(shown.id) if shown else None
-            id, approved = shown.id if shown else call.id, shown if answer is True else None
-            result = call.refusal or _declined(names[at], answer)
-            result = result or await self.session.call(
-                call.name, call.arguments, id, approved or False
-            )
+            if call.refusal:
+                result = call.refusal
+            elif shown and answer is True:
+                result = await self.session.call(call.name, call.arguments, shown.id, shown)
+            elif answer is not None:
+                result = declined(names[at], answer)
+            else:
+                id = shown.id if shown else call.id
+                result = await self.session.call(call.name, call.arguments, id)
             if result.pending:
                 turn.asked[key] = pending[at] = result.pending
             else:
@@ -117,8 +123,8 @@ class Conversation:
         open_calls = [at for at, key in enumerate(keys) if key not in turn.results]
         for at in open_calls:
             if names[at] == TOOL_SEARCH:
-                await settle(at)
-        await asyncio.gather(*(settle(at) for at in open_calls if names[at] != TOOL_SEARCH))
+                await run_one(at)
+        await asyncio.gather(*(run_one(at) for at in open_calls if names[at] != TOOL_SEARCH))
         if pending:
             raise ApprovalNeeded([pending[at] for at in sorted(pending)])
         self._turn = _Turn()
@@ -135,14 +141,6 @@ class Conversation:
                 "after ApprovalNeeded, and answer each turn once."
             )
         return approvals
-
-
-def _declined(name: str, answer: bool | str | None) -> ToolResult | None:
-    if answer is None or answer is True:
-        return None
-    return ToolResult.error(
-        "denied", f"The call to {name!r} was denied: {answer or 'not approved'}"
-    )
 
 
 def _digest(*call: Any) -> str:

@@ -43,7 +43,7 @@ class GeminiTools:
         return self._conversation.session.instructions
 
     def declare(self) -> list[Json]:
-        """The `tools` in the config of the next request."""
+        """Return the `tools` in the config of the next request."""
         # Not `parameters`, which takes only a small part of JSON Schema.
         functions = [
             {"name": s.name, "description": s.description, "parameters_json_schema": s.parameters}
@@ -81,7 +81,7 @@ class GeminiTools:
         return [as_sent(content), *([{"role": "user", "parts": results}] if results else [])]
 
     def state(self) -> Json:
-        """A small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
         return self._conversation.state()
 
 

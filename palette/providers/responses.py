@@ -48,7 +48,7 @@ class ResponsesTools:
         return self._conversation.session.instructions
 
     def declare(self) -> list[Json]:
-        """The `tools` of the next request."""
+        """Return the `tools` of the next request."""
         return [*map(_definition, self._conversation.session.schemas())]
 
     async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:
@@ -81,7 +81,7 @@ class ResponsesTools:
         return [*items, *results]
 
     def state(self) -> Json:
-        """A small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
         return self._conversation.state()
 
     def _name(self, item: Json) -> str:

@@ -24,7 +24,7 @@ class Helpers:
         return [*self._files.values()]
 
     @contextmanager
-    def noted(self, tools_file: Path) -> Iterator[None]:
+    def tracking(self, tools_file: Path) -> Iterator[None]:
         """Notes the helpers that are imported within the block."""
         before, root = set(sys.modules), import_root(tools_file)
         try:
@@ -39,7 +39,7 @@ class Helpers:
                         self._files[name] = Path(spec.origin)
 
     @contextmanager
-    def forgotten(self) -> Iterator[None]:
+    def reimporting(self) -> Iterator[None]:
         """Imports within the block run the helpers afresh. If it raises, the old ones return."""
         old = {name: sys.modules[name] for name in self._files if name in sys.modules}
         for name, module in old.items():

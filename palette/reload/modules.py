@@ -14,10 +14,14 @@ from palette.runtime import Tool
 
 
 def load_tools(path: str | PathLike[str]) -> list[Tool]:
-    """The public functions that a file defines, and its public `Tool`s, alone or in lists.
+    """Run a Python file, and return its tools.
 
-    `__all__`, if present, says which names count. Each call runs the file afresh in a module of
-    its own, so the tools of an earlier call keep their old globals. Raises ValueError.
+    They are its public functions, and its public `Tool`s, alone or in lists. `__all__`, if present,
+    says which names count. Each call runs the file in a new module, so the tools of an earlier call
+    keep their old globals.
+
+    Raises:
+        ValueError: The file cannot be read, or raises. The message gives the line.
     """
     path = Path(path)
     with reading(path):

@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.1
 
 
 class Reload(BaseModel):
-    """What one save, or several in quick succession, came to."""
+    """The outcome of one save, or of several in quick succession."""
 
     added: list[str] = []
     changed: list[str] = []
@@ -35,11 +35,18 @@ class Reload(BaseModel):
 
 
 class Watcher:
-    """Use it with `with` or `async with`, inside a loaded palette.
+    """Applies a config file and tool modules whenever they are saved.
 
-    Entering applies the files, and raises ValueError if one is bad. Later reloads go to
-    `on_reload`, on the watcher's thread; without it, their errors are logged. Leaving removes the
-    modules' tools.
+    Use it with `with` or `async with`, inside a loaded palette. Leaving removes the modules' tools.
+
+    Args:
+        palette: The palette.
+        config: A file of settings, as for `PaletteConfig.from_file`.
+        tools: Python files, as for `load_tools`.
+        on_reload: Called with each `Reload`, on the watcher's thread. By default it logs errors.
+
+    Raises:
+        ValueError: On entering, if a file is bad. Later, its last good version stays in force.
     """
 
     def __init__(
@@ -106,7 +113,7 @@ class Watcher:
     def _reload(self, saved: list[Path]) -> None:
         errors: list[str] = []
         if helpers := [path for path in saved if path in self._helpers.paths]:
-            with _reported(errors), self._helpers.forgotten():
+            with _reported(errors), self._helpers.reimporting():
                 self._require_content(helpers)
                 self._modules |= {path: self._load(path) for path in self._modules}
         for path in self._paths:
@@ -132,7 +139,7 @@ class Watcher:
 
     def _load(self, path: Path) -> list[Tool]:
         try:
-            with self._helpers.noted(path):
+            with self._helpers.tracking(path):
                 return load_tools(path)
         except ValueError as error:
             raise ValueError(_with_advice(error)) from error
@@ -140,7 +147,7 @@ class Watcher:
             self._seen |= {p: _contents(p) for p in self._helpers.paths if p not in self._seen}
 
     def _apply(self) -> Reload:
-        """What cannot be applied yet waits, as the save that completes it may come next."""
+        """Apply what was read. What fails is kept for the next save, which may complete it."""
         errors, before, old_config = [], self._source.tools, dict(self._palette.config)
         for step in (self._register, self._configure):
             try:

@@ -82,11 +82,11 @@ class Agent:
     def execute_sync(
         self, name: str, arguments: Mapping[str, Any] | None = None, **options: Any
     ) -> ToolResult:
-        """`execute` for sync code, with the same options."""
+        """Run `execute` from sync code, with the same options, and return its result."""
         return self._agents._runtime.execute_sync(name, arguments, self, **options)
 
     def lineage(self) -> Iterator["Agent"]:
-        """This agent, then its ancestors up to the root."""
+        """Yield this agent, and then its ancestors up to the root."""
         agent: Agent | None = self
         while agent is not None:
             yield agent
@@ -118,7 +118,9 @@ class Agents:
     def __init__(self, runtime: "ToolRuntime") -> None:
         self._runtime = runtime
         self._living: dict[str, Agent] = {}
-        self._arriving: set[Agent] = set()  # alive, but their `created` receivers are still running
+        self._being_created: set[Agent] = (
+            set()
+        )  # alive, but their `created` receivers are still running
 
     def create(
         self,
@@ -157,26 +159,33 @@ class Agents:
             self._living[id] = agent
             if agent._parent is not None:
                 agent._parent._children[id] = agent
-            self._arriving.add(agent)
+            self._being_created.add(agent)
             try:
                 if setup:
                     setup(agent)
-                self._introduce(agent)
+                self._send_created(agent)
             except BaseException:
                 agent.dispose()
                 raise
             finally:
-                self._arriving.remove(agent)
+                self._being_created.remove(agent)
             return agent
 
     def get(self, id: str) -> Agent | None:
-        """The living agent with this id, or None. To the runtime's methods, None is the host."""
+        """Return the living agent with this id, or None.
+
+        Do not pass that None on: to the runtime's methods it means the unrestricted host.
+        """
         with self._runtime.batch():
             agent = self._living.get(id)
-            return None if agent in self._arriving else agent
+            return None if agent in self._being_created else agent
 
     def require(self, agent: Agent | str) -> Agent:
-        """The living agent that `agent` is or names. Raises ValueError if there is none."""
+        """Return the living agent that `agent` is or names.
+
+        Raises:
+            ValueError: There is none.
+        """
         with self._runtime.batch():
             found = self._find(agent)
         if found is None:
@@ -242,23 +251,25 @@ class Agents:
 
     def __iter__(self) -> Iterator[Agent]:
         with self._runtime.batch():
-            return iter([agent for agent in self._living.values() if agent not in self._arriving])
+            return iter(
+                [agent for agent in self._living.values() if agent not in self._being_created]
+            )
 
     def __contains__(self, agent: Agent | str) -> bool:
         with self._runtime.batch():
             found = self._find(agent)
-            return found is not None and found not in self._arriving
+            return found is not None and found not in self._being_created
 
     def __len__(self) -> int:
         with self._runtime.batch():
-            return len(self._living) - sum(agent.alive for agent in self._arriving)
+            return len(self._living) - sum(agent.alive for agent in self._being_created)
 
     def _find(self, agent: Agent | str) -> Agent | None:
         if isinstance(agent, Agent):
             return agent if self._living.get(agent._id) is agent else None
         return self._living.get(agent) if isinstance(agent, str) else None
 
-    def _introduce(self, agent: Agent) -> None:
+    def _send_created(self, agent: Agent) -> None:
         # A plugin that a receiver loads cannot find this agent yet, so it is told as well.
         signal = self._runtime.signals.agent_created
         told: list[Callable[..., Any]] = []

@@ -22,14 +22,14 @@ _ALL = frozenset(_TYPES.values())
 
 
 class Coercion:
-    """Follows a sound schema and a value side by side. It visits each part of the value once."""
+    """Walks a valid schema and a value side by side, and visits each part of the value once."""
 
     def __init__(self, root: Schema) -> None:
         self._root = root
         self._known_types: dict[int, frozenset[str]] = {}
 
     def apply(self, value: Any, schemas: list[Any] | None = None) -> Any:
-        """A copy of `value`, closer to one of `schemas`. The caller checks whether it fits."""
+        """Return a copy of `value` that is closer to one of `schemas`. It may still not fit."""
         schemas = [self._root] if schemas is None else schemas
         if not schemas:
             return value
@@ -48,14 +48,12 @@ class Coercion:
         return fitted
 
     def _branches(self, node: Any, value: Any) -> Iterator[Schema]:
-        """`node` and the schemas that it combines, but for those that a tag in `value` excludes."""
+        """Yield `node` and the schemas that it combines, except those that `value` rules out."""
         if isinstance(node, dict) and not _is_excluded(node, value):
             yield node
-            for part in (
-                *self._required_parts(node),
-                *node.get("anyOf", ()),
-                *node.get("oneOf", ()),
-            ):
+            choices = [*node.get("anyOf", ()), *node.get("oneOf", ())]
+            conditional = [node.get("then"), node.get("else")]
+            for part in (*self._required_parts(node), *choices, *conditional):
                 yield from self._branches(part, value)
 
     def _required_parts(self, node: Schema) -> list[Any]:
@@ -82,6 +80,7 @@ class Coercion:
 
 
 def _decoded(text: str, allowed: frozenset[str]) -> Any:
+    """Return the JSON value in `text`, if its type is allowed and reading it loses no digit."""
     try:
         value = from_json(text, allow_inf_nan=False)
         is_exact = not isinstance(value, float) or Decimal(text.strip()) == Decimal(repr(value))
@@ -97,6 +96,7 @@ def _values(node: Any) -> list[Any] | None:
 
 
 def _is_excluded(node: Schema, value: Any) -> bool:
+    """Tell whether `value` has a tag, such as its `type`, that names another branch of a union."""
     for key, spec in node.get("properties", {}).items() if isinstance(value, dict) else ():
         tags, tag = _values(spec), value.get(key)
         if tags and isinstance(tag, str) and isinstance(tags[0], str) and tag not in tags:
@@ -105,7 +105,12 @@ def _is_excluded(node: Schema, value: Any) -> bool:
 
 
 def _properties(nodes: list[Schema], key: str) -> list[Any]:
-    specs = [n.get("properties", {}).get(key, n.get("additionalProperties")) for n in nodes]
+    specs = []
+    for node in nodes:
+        if key in node.get("properties", {}):
+            specs.append(node["properties"][key])
+        else:  # the patterns are others' text, so only the validator runs them
+            specs += [node.get("additionalProperties"), *node.get("patternProperties", {}).values()]
     return [spec for spec in specs if isinstance(spec, dict)]
 
 

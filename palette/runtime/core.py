@@ -207,7 +207,9 @@ class ToolRuntime:
     # What an agent sees
 
     def resolver(self, agent: Agent | str | None = None) -> Resolver:
-        """For plugins: the object that says what each name is for `agent`. Use it in `batch()`.
+        """Return the object that says what each name means for `agent`. It is for plugins.
+
+        Its answers hold only inside the `batch()` in which it was made.
 
         Raises:
             ValueError: The agent is not alive.
@@ -227,13 +229,20 @@ class ToolRuntime:
             return Resolver(agent, agent.local_tools, [*scopes, self._global], bindings, filters)
 
     def tools(self, agent: Agent | str | None = None) -> list[Tool]:
-        """The tools that `agent` sees, in request order, before request filters apply."""
+        """Return the tools that an agent sees, in request order, before request filters apply.
+
+        Args:
+            agent: The agent or its id. Without one, the result is every global tool.
+
+        Raises:
+            ValueError: No living agent has this id. A disposed `Agent` gives an empty list.
+        """
         with self._lock:
             gone = isinstance(agent, Agent) and not agent.alive
             return [] if gone else self.resolver(agent).visible()
 
     def requested(self, agent: Agent | str | None = None) -> list[Tool]:
-        """The tools that the next request of `agent` declares, in order."""
+        """Return those of `tools(agent)` that pass the request filters, in the same order."""
         with self._lock:
             tools = self.tools(agent)
             if tools and self._filters:
@@ -242,17 +251,25 @@ class ToolRuntime:
             return tools
 
     def schemas(self, agent: Agent | str | None = None) -> list[ToolSchema]:
-        """The definitions for the next request of `agent`. They are copies."""
+        """Return the definitions for an agent's next request: a copy of each of `requested(agent)`.
+
+        Raises:
+            ValueError: No living agent has this id. A disposed `Agent` gives an empty list.
+        """
         return [tool.declaration() for tool in self.requested(agent)]
 
     def instructions(self, agent: Agent | str) -> str:
-        """What the tools that `agent` sees have to say in its system prompt."""
+        """Return the text that the tools of `agent` add to its system prompt, such as the catalog.
+
+        Raises:
+            ValueError: The agent is not alive.
+        """
         agent = self.agents.require(agent)
         texts = [tool.instructions(agent) for tool in self.tools(agent) if tool.instructions]
         return "\n\n".join(filter(None, texts))
 
     def get(self, name: str, agent: Agent | str | None = None) -> Tool | None:
-        """The tool of this name, if `agent` can call it."""
+        """Return the tool of this name if `agent` can call it, and otherwise None."""
         with self._lock:
             if agent is not None and self.agents._find(agent) is None:
                 return None
@@ -260,11 +277,14 @@ class ToolRuntime:
             return found.tool if found and found.access >= Access.CALLABLE else None
 
     def restrictions(self, agent: Agent | str, withholding: str | None = None) -> list[Binding]:
-        """The restrictions on an agent and its ancestors, nearest first.
+        """Return the restrictions on an agent and its ancestors, nearest first.
 
         Args:
             agent: A living agent.
             withholding: Gives only those that keep the agent from calling a tool of this name.
+
+        Raises:
+            ValueError: The agent is not alive.
         """
         with self._lock:
             resolver = self.resolver(self.agents.require(agent))
@@ -273,7 +293,7 @@ class ToolRuntime:
             )
 
     def unannounced(self) -> list[str]:
-        """The global names whose change has yet to reach every `tools_changed` receiver."""
+        """Return the global names whose change has yet to reach every `tools_changed` receiver."""
         with self._lock:
             return [*self._changes.announcing, *self._changes.before]
 
@@ -322,7 +342,7 @@ class ToolRuntime:
         id: str | None = None,
         approved: bool | Pending = False,
     ) -> ToolResult:
-        """`execute` for sync code, including sync handlers that call other tools."""
+        """Run `execute` from sync code, such as a sync handler, and return its result."""
         if self._lock.held_here:
             return _under_lock(name)
         return run_blocking(

@@ -7,18 +7,16 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json, to_json
 
 from palette.runtime.call import Ask, Guard, OnProgress, ToolCall, new_call_id
-from palette.runtime.names import similar_names
+from palette.runtime.lookup import Lookup
 from palette.runtime.payloads import as_result, collected, json_object
-from palette.runtime.restrictions import Access
 from palette.runtime.result import ErrorCode, Pending, TextContent, ToolResult
 from palette.runtime.threads import in_thread, on_loop
-from palette.runtime.tool import MAX_NAME_CHARS, Tool
+from palette.runtime.tool import Tool
 from palette.runtime.validation import check_arguments, coerced, invalid_arguments
 
 if TYPE_CHECKING:
@@ -51,29 +49,15 @@ class Execution:
         on_progress: OnProgress | None,
     ) -> None:
         self._runtime = runtime
-        self._shown = approved if isinstance(approved, Pending) else None
+        self._approved_call = approved if isinstance(approved, Pending) else None
         with runtime.batch():
-            caller = None if agent is None else runtime.agents._find(agent)
-            self._hooks = runtime._chain(caller)
-        # An unknown agent has no `call.agent`, like the host. So rights are never read from there.
-        self._agent = caller or agent
-        self._unknown_agent = agent is not None and caller is None
+            self._lookup = Lookup(runtime, agent, nested=current_call() is not None)
+            self._hooks = runtime._chain(self._lookup.agent)
         self._malformed: ToolResult | None = None
-        try:
-            copied = json_object(arguments)
-        except ValueError as error:
-            copied, self._malformed = {}, invalid_arguments(name, [((), str(error))])
-        schema = None
-        # Before the wrappers, so that every hook sees what the handler gets.
-        with suppress(Exception), runtime.batch():  # the lookup reports a restriction that fails
-            found = runtime.resolver(caller).resolve(name)
-            if found and found.access >= Access.CALLABLE:
-                schema = found.tool.parameters
-        copied = copied if schema is None else coerced(schema, copied)
         self._call = ToolCall(
             name,
-            copied,
-            caller,
+            self._read_arguments(name, arguments),
+            self._lookup.agent,
             current_call(),
             on_progress,
             id=id or new_call_id(),
@@ -81,6 +65,7 @@ class Execution:
         )
 
     async def run(self) -> ToolResult:
+        """Send the call through the wrappers, and tell the receivers of `tool_called`."""
         try:
             result = await self._through_wrappers(self._call, 0)
         except asyncio.CancelledError:
@@ -88,6 +73,23 @@ class Execution:
             raise
         self._announce(result)
         return result
+
+    async def check(self) -> ToolResult | None:
+        """Return the refusal that `run` would give, without running a wrapper or the handler."""
+        admitted = await self._admit(self._call)
+        return admitted if isinstance(admitted, ToolResult) else None
+
+    def _read_arguments(self, name: str, arguments: object) -> dict[str, Any]:
+        """Copy and coerce them before any hook runs, so that all see what the handler gets."""
+        try:
+            copied = json_object(arguments)
+        except ValueError as error:
+            self._malformed = invalid_arguments(name, [((), str(error))])
+            return {}
+        with suppress(Exception):  # `_admit` reports a restriction that fails
+            if isinstance(tool := self._lookup.find(name), Tool):
+                return coerced(tool.parameters, copied)
+        return copied
 
     def _announce(self, result: ToolResult) -> None:
         self._runtime.signals.tool_called.notify(self._runtime, call=self._call, result=result)
@@ -112,12 +114,9 @@ class Execution:
             return self._failure("failed", f"A wrapper of {call.name!r} failed", error)
         return result if any(result is each for each in inner) else _rebuilt(result, inner)
 
-    async def check(self) -> ToolResult | None:
-        admitted = await self._admit(self._call)
-        return admitted if isinstance(admitted, ToolResult) else None
-
     async def _attempt(self, call: ToolCall) -> ToolResult:
-        shown = self._shown
+        """Admit the call and run its handler. This is what the innermost wrapper proceeds to."""
+        shown = self._approved_call
         if shown and (shown.name, shown.arguments) != (call.name, call.arguments):
             call = replace(call, approved=False)
         tool = await self._admit(call)
@@ -132,13 +131,12 @@ class Execution:
             _restore_arguments(call, validated)  # a wrapper may try again
 
     async def _admit(self, call: ToolCall) -> Tool | ToolResult:
-        """The tool, if lookup, validation and the guards let the call through."""
+        """Return the tool if lookup, validation and the guards allow it, or the refusal."""
         tool = self._look_up(call)
         if isinstance(tool, ToolResult):
-            return self._with_suggestion(call, tool)
-        if invalid := self._malformed or check_arguments(
-            call.name, tool.parameters, call.arguments
-        ):
+            return self._lookup.with_suggestions(call.name, tool)
+        invalid = self._malformed or check_arguments(call.name, tool.parameters, call.arguments)
+        if invalid:
             return invalid
         if not self._hooks.guards:
             return tool
@@ -148,53 +146,14 @@ class Execution:
         now = self._look_up(call)
         return now if isinstance(now, ToolResult) else tool
 
-    def _with_suggestion(self, call: ToolCall, refusal: ToolResult) -> ToolResult:
-        """Adds the names that the model may have meant, among those that the agent may have."""
-        if refusal.error_code != "unknown_tool" or not isinstance(call.name, str):
-            return refusal
-        with self._runtime.batch():
-            if self._unknown_agent or (call.agent and not call.agent.alive):
-                return refusal
-            resolver = self._runtime.resolver(call.agent)
-            names = [*resolver.local, *(name for scope in resolver.scopes for name in scope.tools)]
-        meant = (name for name in similar_names(call.name, names) if self._may_learn_of(call, name))
-        if not (shown := " or ".join(map(repr, islice(meant, 3)))):
-            return refusal
-        return ToolResult.error("unknown_tool", f"{refusal.text} Did you mean {shown}?")
-
-    def _may_learn_of(self, call: ToolCall, name: str) -> bool:
-        found = self._look_up(replace(call, name=name))
-        if isinstance(found, ToolResult) and found.error_code != "not_unlocked":
-            return False
-        with suppress(Exception), self._runtime.batch():
-            return self._runtime.resolver(call.agent).passes_filters(name)
-        return False
-
     def _look_up(self, call: ToolCall) -> Tool | ToolResult:
-        """The tool to run, or the refusal."""
-        name, runtime = call.name, self._runtime
-        if not isinstance(name, str):
-            return _unknown(repr(name))
         try:
-            with runtime.batch():
-                if self._unknown_agent or (call.agent and not call.agent.alive):
-                    text = f"{self._agent!r} is not a living agent, so it has no tools."
-                    return ToolResult.error("unknown_tool", text)
-                resolver = runtime.resolver(call.agent)
-                found = resolver.resolve(name)
-                if found and found.access >= Access.CALLABLE:
-                    return found.tool
-                # A hint must not give away a tool that a filter or another restriction hides.
-                if found and (call.parent or resolver.passes_filters(name)):
-                    hints = [b.restriction.refusal(name) for b in resolver.withholding(name)]
-                    if hints and all(hints):
-                        return ToolResult.error("not_unlocked", str(hints[0]))
-                return _unknown(name)
+            return self._lookup.find(call.name)
         except Exception as error:
             return self._failure("denied", "A restriction failed", error)
 
     async def _ask_guards(self, call: ToolCall) -> ToolResult | None:
-        """The first denial, or else the open questions as one, or else None."""
+        """Return the first denial, or else one pending result for every `Ask`, or else None."""
         validated = to_json(call.arguments)
         reasons: list[str] = []
         pause: Exception | None = None
@@ -247,7 +206,7 @@ class Execution:
         return result.model_copy(update={"pending": None}) if result.pending else result
 
     def _failure(self, code: ErrorCode, what: str, error: BaseException) -> ToolResult:
-        """The result for what other people's code raised. The caller's cancellation passes."""
+        """Turn what the user's code raised into a result. The caller's cancellation is raised."""
         cause = f"{type(error).__name__}: {error}"
         if isinstance(error, asyncio.CancelledError):
             if (task := asyncio.current_task()) and task.cancelling():
@@ -283,7 +242,11 @@ async def _invoke(tool: Tool, call: ToolCall) -> ToolResult:
 
 
 def _rebuilt(result: ToolResult, originals: list[ToolResult]) -> ToolResult:
-    """A wrapper's own result, without what `model_copy` kept of a text that it has replaced."""
+    """Validate a result that a wrapper has made.
+
+    A wrapper that redacts with `model_copy(update={"text": ...})` leaves the old text in `content`,
+    so that is replaced too.
+    """
     fields = {name: getattr(result, name) for name in ToolResult.model_fields}
     if any(result.content == old.content and result.text != old.text for old in originals):
         images = [part for part in result.content if part.type == "image"]
@@ -299,8 +262,3 @@ def _restore_arguments(call: ToolCall, validated: bytes) -> bool:
     call.arguments.clear()
     call.arguments.update(from_json(validated))
     return True
-
-
-def _unknown(name: str) -> ToolResult:
-    text = f"Unknown tool {name[:MAX_NAME_CHARS]!r}: no tool of that name is available."
-    return ToolResult.error("unknown_tool", text)

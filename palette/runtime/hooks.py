@@ -25,7 +25,7 @@ class Chain(NamedTuple):
 
 
 def chain(levels: Sequence[Hooks]) -> Chain:
-    """Join the hooks of the runtime and of an agent's line, which `levels` gives from the top."""
+    """Join the hooks in `levels`: the runtime's, then each ancestor's, and last the agent's own."""
     wrappers = {key: wrapper for level in levels for key, wrapper in level.wrappers.items()}
     return Chain(
         guards=[guard for level in levels for guard in level.guards.values()],

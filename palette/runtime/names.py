@@ -10,7 +10,7 @@ _SEPARATORS = re.compile(r"[\W_]+")
 
 
 def similar_names(wrong: str, names: Iterable[str]) -> list[str]:
-    """The names that differ by a prefix, by case or separators, or by a slip. Closest first."""
+    """Return the names that differ by a prefix, case, separators or a typo, closest first."""
     wrong = wrong[:MAX_NAME_CHARS]
     spellings: dict[str, list[str]] = {}
     for name in names:

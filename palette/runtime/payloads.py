@@ -17,7 +17,11 @@ _COLLECTIONS = (dict, list, tuple, set, frozenset)
 
 
 def json_object(arguments: object) -> dict[str, Any]:
-    """A copy, so that a handler cannot change the conversation that the arguments came from."""
+    """Copy arguments, so that a handler cannot change the conversation that they came from.
+
+    Raises:
+        ValueError: They are not a JSON object, or are too large.
+    """
     if arguments is None:
         return {}
     if not isinstance(arguments, Mapping):
@@ -40,7 +44,7 @@ def is_deeper(value: Any, levels: int) -> bool:
 
 
 def as_result(outcome: Any) -> ToolResult:
-    """The result for what a handler returned. Raises ValueError."""
+    """Turn what a handler returned into a result. Raises ValueError."""
     budget = _Budget()
     if isinstance(outcome, ToolResult):
         budget.take([part.text if part.type == "text" else part.data for part in outcome.content])
@@ -74,7 +78,7 @@ class _Budget:
         self._chars = self._items = 0
 
     def take(self, value: Any) -> Any:
-        """`value`, with each iterator in it read to its end."""
+        """Count `value`, and return a copy in which each iterator has been read into a list."""
         if isinstance(value, TextContent | ImageContent):
             self.take(value.text if value.type == "text" else value.data)
         self._chars += len(value) + 1 if isinstance(value, str | bytes) else 8

@@ -25,7 +25,10 @@ class Access(IntEnum):
 
 
 class Restriction(ABC):
-    """Answers for a name each time it is asked, under the runtime's lock: keep it quick."""
+    """A plugin's own rule on which tools an agent may have. Pass it to `ToolRuntime.restrict`.
+
+    It is asked anew for each name, under the runtime's lock, so keep it quick.
+    """
 
     __slots__ = ()
 
@@ -34,7 +37,7 @@ class Restriction(ABC):
         """Return how far an agent under this restriction may have the tool `name`."""
 
     def listing(self) -> Mapping[str, int] | None:
-        """Every name that this may declare, with its place in a request; None if any name may be.
+        """Return every name that this may declare, with its place in a request, or None for any.
 
         With a listing, a request costs nothing for the tools left out. Equal places go by name.
         Exempt and local tools have place 0.
@@ -46,7 +49,7 @@ class Restriction(ABC):
         return None
 
     def cache_key(self) -> Hashable | None:
-        """A value that changes whenever an answer of `access` does, or None if there is none.
+        """Return a value that changes whenever an answer of `access` does, or None.
 
         With a key, a search need not ask about every tool in order to count them.
         """

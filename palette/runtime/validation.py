@@ -18,7 +18,7 @@ from palette.runtime.result import ToolResult
 
 _PROBLEMS_SHOWN = 5
 _PROBLEM_CHARS = 300
-_MAX_VALUES_STUDIED = 100_000
+_MAX_VALUES_INSPECTED = 100_000
 """Larger arguments are not coerced, and only their first problem is named."""
 
 _UNIONS = ("anyOf", "oneOf")
@@ -27,6 +27,8 @@ Problem = tuple[Sequence[str | int], str]
 
 
 class _Checker:
+    """A compiled schema. `fits` is quick, and `problems` words what does not fit."""
+
     def __init__(self, schema: bytes) -> None:
         self.schema = modernized(from_json(schema))
         if b'"$ref"' in schema:
@@ -74,7 +76,7 @@ def _compile(schema: Schema) -> jsonschema_rs.Validator:
 
 
 def _is_small(arguments: Any) -> bool:
-    return to_json(arguments).count(b",") <= _MAX_VALUES_STUDIED
+    return to_json(arguments).count(b",") <= _MAX_VALUES_INSPECTED
 
 
 def _message(error: jsonschema_rs.ValidationError) -> str:
@@ -84,7 +86,7 @@ def _message(error: jsonschema_rs.ValidationError) -> str:
 
 
 def schema_error(schema: Schema) -> str | None:
-    """Why `schema` cannot validate anything, or None if it can."""
+    """Return why `schema` cannot validate anything, or None if it is valid."""
     try:
         _checker(to_json(schema))
     except (ValueError, jsonschema_rs.ReferencingError) as error:
@@ -93,7 +95,7 @@ def schema_error(schema: Schema) -> str | None:
 
 
 def coerced(schema: Schema, arguments: dict[str, Any]) -> dict[str, Any]:
-    """`arguments`, unless they fail as they are and pass when read as a model means them."""
+    """Return the arguments as a model meant them, if they fail as sent and pass that way."""
     with suppress(ValueError, RecursionError, jsonschema_rs.ReferencingError):
         checker, plain = _checker(to_json(schema)), json_object(arguments)
         if not checker.fits(plain) and _is_small(plain):
@@ -104,7 +106,7 @@ def coerced(schema: Schema, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_arguments(name: str, schema: Schema, arguments: Any) -> ToolResult | None:
-    """The error result for arguments that do not fit, or None if they do."""
+    """Return the error result for arguments that do not fit, or None if they do."""
     if broken := schema_error(schema):
         return ToolResult.error("failed", f"The schema of tool {name!r} is broken: {broken}")
     checker = _checker(to_json(schema))

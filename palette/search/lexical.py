@@ -25,9 +25,9 @@ _PHRASE_CANDIDATES = 48
 _FIRST_PAGE = 10
 _MAX_UNMENTIONED = 8
 _CACHED_WORDS = 4096
-_CACHED_LINES = 8
+_CACHED_INDEX_SETS = 8
 
-Worth = list[tuple[str, float]]
+StemWeights = list[tuple[str, float]]
 
 
 class LexicalEngine:
@@ -54,7 +54,7 @@ class LexicalEngine:
         return [
             token
             for token in dict.fromkeys(tokens(query))
-            if (stems := _telling_stems(token)) and not any(map(is_mentioned, stems))
+            if (stems := _significant_stems(token)) and not any(map(is_mentioned, stems))
         ][:_MAX_UNMENTIONED]
 
     def scored(
@@ -104,12 +104,12 @@ class LexicalEngine:
                 lock.release()
 
     def _factors(self, indexes: Sequence[LexicalIndex], text: list[Word]) -> dict[str, float]:
-        """What each stem that the query may mean is worth."""
+        """Return the weight of each stem that the query may mean."""
         frequency = _frequency(indexes)
-        weighed = indexes[0].weighed
-        cache = weighed.setdefault(tuple([index.version for index in indexes]), {})
-        if len(weighed) > _CACHED_LINES or len(cache) > _CACHED_WORDS:
-            weighed.clear()
+        word_weights = indexes[0].word_weights
+        cache = word_weights.setdefault(tuple([index.version for index in indexes]), {})
+        if len(word_weights) > _CACHED_INDEX_SETS or len(cache) > _CACHED_WORDS:
+            word_weights.clear()
         factors: dict[str, float] = {}
         for word in (*text, *joined(text, frequency)):
             if word not in cache:
@@ -128,16 +128,16 @@ def _frequency(indexes: Sequence[LexicalIndex]) -> Callable[[str], int]:
 
 
 @lru_cache(maxsize=_CACHED_WORDS)
-def _telling_stems(token: str) -> list[str]:
+def _significant_stems(token: str) -> list[str]:
     return [w.stem for w in words(token) if w.stem not in _MINOR and not w.stem.isdigit()]
 
 
 def _weigh_word(
     indexes: Sequence[LexicalIndex], typed: Word, frequency: Callable[[str], int]
-) -> Worth:
+) -> StemWeights:
     size = sum([len(index.slots) for index in indexes]) + 1
     vocabularies = [index.vocabulary for index in indexes]
-    worth = []
+    weights = []
     for word in (typed, *parted(typed, frequency)):
         importance = _MINOR_WORD if word.stem in _MINOR or word.stem.isdigit() else 1.0
         own = frequency(word.stem)
@@ -145,14 +145,14 @@ def _weigh_word(
             if found := frequency(stem):
                 # A rare relative must not outweigh the common word that was typed.
                 rarity = math.log(size / (max(found, own) + 0.5))
-                worth.append((stem, importance * likelihood * rarity))
-    return worth
+                weights.append((stem, importance * likelihood * rarity))
+    return weights
 
 
 def _take_closest(
     documents: list[Document], scores: Scores, slots: NDArray[np.intp], whole: str
 ) -> list[tuple[int, float, str]]:
-    """Take those of `slots` that hold the phrase out of `scores`: -closeness, -score and name."""
+    """Remove the tools that hold the whole query from `scores`, and return their sort keys."""
     if not len(slots):
         return []
     stems, taken = set(whole.split()), []
@@ -174,7 +174,7 @@ def _highest(scores: Scores, count: int) -> NDArray[np.intp]:
 
 
 def _best_first(documents: list[Document], scores: Scores) -> Iterator[tuple[float, str]]:
-    """Negated scores and names. It sorts a page at a time, as most searches read only one."""
+    """Yield negated scores and names. It sorts a page at a time, as most searches read only one."""
     count = _FIRST_PAGE
     while len(page := _highest(scores, count)):
         names = [documents[slot].name for slot in page.tolist()]

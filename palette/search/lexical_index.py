@@ -24,14 +24,14 @@ class LexicalIndex:
         self.vocabulary = Vocabulary()
         self.documents: list[Document] = []
         self.slots: dict[str, int] = {}
-        self.weighed: dict[tuple[int, ...], dict[Word, list[tuple[str, float]]]] = {}
+        self.word_weights: dict[tuple[int, ...], dict[Word, list[tuple[str, float]]]] = {}
         """What query words are worth, by the versions of the indexes searched with this one."""
         self._free: list[int] = []
 
     def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
         with self.lock:
             self.version = next(_versions)
-            self.weighed.clear()
+            self.word_weights.clear()
             self._forget({*removed, *(tool.name for tool in added)} & self.slots.keys())
             for tool in added:
                 document, weights = analyse(tool)

@@ -17,8 +17,12 @@ class Ranker(Protocol):
         """
 
     def rank(self, query: str, allowed: Callable[[str], bool]) -> Iterable[str]:
-        """The names that are worth unlocking, best first. Only as many as needed are read.
+        """Return the names of the tools that fit a query, best first.
 
-        Others than the `allowed` ones are dropped anyway; ask it so that they take no place in
-        a top ten. Searches may overlap each other and an `update`.
+        Only as many as needed are read. Searches may overlap each other and an `update`.
+
+        Args:
+            query: What the model asked for.
+            allowed: Tells whether the agent may find a tool. Other names are dropped anyway, so you
+                need it only if you cut your list short.
         """

@@ -20,6 +20,8 @@ _MAX_GUESSES = 8
 
 
 class Vocabulary:
+    """The words of one index, kept so that their prefixes and typos are quick to find."""
+
     def __init__(self) -> None:
         self._uses: Counter[Word] = Counter()
         self._by_start: dict[str, set[Word]] = {}
@@ -54,9 +56,9 @@ class Vocabulary:
         near = self._by_start.get(stem[:_MIN_PREFIX], ())
         return {other for _, other, _ in near if other.startswith(root) or other == short}
 
-    def one_slip_from(self, spelling: str) -> set[str]:
+    def one_typo_from(self, spelling: str) -> set[str]:
         near = [word for key in _deletions(spelling) for word in self._by_deletion.get(key, ())]
-        return {word.stem for word in near if _is_slip(spelling, word.spelling)}
+        return {word.stem for word in near if _is_typo(spelling, word.spelling)}
 
 
 def meanings(word: Word, vocabularies: Sequence[Vocabulary]) -> list[tuple[str, float]]:
@@ -65,16 +67,18 @@ def meanings(word: Word, vocabularies: Sequence[Vocabulary]) -> list[tuple[str, 
     relatives = {other for each in vocabularies for other in each.relatives(stem)}
     known = stem in relatives
     scale = _PREFIX * (_BESIDE_EXACT if known else 1)
-    guesses = {other: scale * _kinship(stem, other) for other in relatives if other != stem}
+    guesses = {
+        other: scale * _prefix_similarity(stem, other) for other in relatives if other != stem
+    }
     if not known:
         for vocabulary in vocabularies:
-            guesses |= dict.fromkeys(vocabulary.one_slip_from(word.spelling), _TYPO)
+            guesses |= dict.fromkeys(vocabulary.one_typo_from(word.spelling), _TYPO)
     guesses |= dict.fromkeys(SYNONYMS.get(stem, ()), _SYNONYM)
     guesses.pop(stem, None)
     return sorted(guesses.items(), key=lambda guess: (-guess[1], guess[0]))[:_MAX_GUESSES]
 
 
-def _kinship(stem: str, other: str) -> float:
+def _prefix_similarity(stem: str, other: str) -> float:
     return math.sqrt(_shared_start(stem, other) / max(len(stem), len(other)))
 
 
@@ -88,13 +92,13 @@ def _shared_start(one: str, other: str) -> int:
 
 
 def _deletions(spelling: str) -> set[str]:
-    """Two words one slip apart share one of these. Slips in the first letter are rare."""
+    """Return the spellings without one letter, but the first. Words a typo apart share one."""
     if len(spelling) < _MIN_TYPO:
         return {spelling}
     return {spelling[:i] + spelling[i + 1 :] for i in range(1, len(spelling) + 1)}
 
 
-def _is_slip(typed: str, meant: str) -> bool:
+def _is_typo(typed: str, meant: str) -> bool:
     """Whether one dropped, added, swapped or wrong letter turns `meant` into `typed`."""
     at = _shared_start(typed, meant)
     rest, wanted = typed[at:], meant[at:]

@@ -18,7 +18,7 @@ from palette.session.listing import (
 from palette.session.names import TOOL_CALL, wire_name
 from palette.session.schemas import Adaptation
 from palette.session.session import Session
-from palette.session.text import SearchReply
+from palette.session.text import SearchReply, declined
 
 __all__ = [
     "TOOL_CALL",
@@ -33,6 +33,7 @@ __all__ = [
     "PromptPrefix",
     "SearchReply",
     "Session",
+    "declined",
     "only_text",
     "parts",
     "resume_request",

@@ -14,7 +14,7 @@ NO_OUTPUT = TextContent(text="(No output.)")
 def parts(
     result: ToolResult, image_types: Collection[str] = IMAGE_TYPES
 ) -> list[TextContent | ImageContent]:
-    """Never empty, and without blank text, which providers reject."""
+    """Return at least one part, and no blank text, which providers reject."""
     kept = [
         part
         if part.type == "text" or part.mime_type in image_types

@@ -9,7 +9,7 @@ from palette.runtime import ToolSchema
 from palette.session.dispatch import tool_call_schema
 from palette.session.names import TOOL_CALL, wire_name
 from palette.session.schemas import PROVIDERS, Provider
-from palette.session.wire import Listed, Wire
+from palette.session.translator import Listed, Translator
 
 MAX_TOOLS = 128
 MAX_DEFERRED = 10_000
@@ -36,15 +36,17 @@ class Delivery(NamedTuple):
 
 
 class Listing(Protocol):
+    """A way to list tools in requests, and to get a search's finds to the model."""
+
     @property
     def providers(self) -> tuple[Provider, ...]:
         """Whose rules for names and schemas apply."""
 
-    def first(self, wire: Wire) -> Listed:
-        """The list of the first request."""
+    def first(self, translator: Translator) -> Listed:
+        """Return the list of the first request."""
 
-    def next(self, wire: Wire, order: Iterable[str]) -> Listed | None:
-        """The list that follows one of this order, or None if the first one always stays."""
+    def next(self, translator: Translator, order: Iterable[str]) -> Listed | None:
+        """Return the next list, given the last one's `order`, or None if the first always stays."""
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery: ...
 
@@ -56,11 +58,11 @@ class Fixed:
     providers: tuple[Provider, ...] = PROVIDERS
     limit: float = MAX_TOOLS
 
-    def first(self, wire: Wire) -> Listed:
-        listed = _flat_list(wire, (), self.limit)
+    def first(self, translator: Translator) -> Listed:
+        listed = _flat_list(translator, (), self.limit)
         return listed | {TOOL_CALL: tool_call_schema()} if TOOL_SEARCH in listed else listed
 
-    def next(self, wire: Wire, order: Iterable[str]) -> None:
+    def next(self, translator: Translator, order: Iterable[str]) -> None:
         return None
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
@@ -73,11 +75,11 @@ class Growing:
 
     providers: tuple[Provider, ...] = PROVIDERS
 
-    def first(self, wire: Wire) -> Listed:
-        return self.next(wire, ())
+    def first(self, translator: Translator) -> Listed:
+        return self.next(translator, ())
 
-    def next(self, wire: Wire, order: Iterable[str]) -> Listed:
-        return _flat_list(wire, order, MAX_TOOLS)
+    def next(self, translator: Translator, order: Iterable[str]) -> Listed:
+        return _flat_list(translator, order, MAX_TOOLS)
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
         return Delivery({}, undeclared(found, listed))
@@ -89,15 +91,15 @@ class Deferred:
 
     providers: tuple[Provider, ...] = ("anthropic",)
 
-    def first(self, wire: Wire) -> Listed:
-        listed = wire.declare(wire.requested())
+    def first(self, translator: Translator) -> Listed:
+        listed = translator.declare(translator.requested())
         if TOOL_SEARCH in listed:
             listed[TOOL_CALL] = tool_call_schema()
-            hidden = wire.declare(wire.hidden()[:MAX_DEFERRED])
+            hidden = translator.declare(translator.hidden()[:MAX_DEFERRED])
             listed |= {name: DeferredSchema(**dict(schema)) for name, schema in hidden.items()}
         return listed
 
-    def next(self, wire: Wire, order: Iterable[str]) -> None:
+    def next(self, translator: Translator, order: Iterable[str]) -> None:
         return None
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
@@ -115,15 +117,15 @@ class ClientSearch:
 
     providers: tuple[Provider, ...] = ("openai",)
 
-    def first(self, wire: Wire) -> Listed:
-        listed = wire.declare(wire.requested())
+    def first(self, translator: Translator) -> Listed:
+        listed = translator.declare(translator.requested())
         if TOOL_SEARCH in listed:
             # The output has no place for text, so a preview could show nothing.
             listed[TOOL_SEARCH] = search = listed[TOOL_SEARCH].model_copy(deep=True)
             search.parameters["properties"].pop("unlock", None)
         return listed
 
-    def next(self, wire: Wire, order: Iterable[str]) -> None:
+    def next(self, translator: Translator, order: Iterable[str]) -> None:
         return None
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
@@ -140,10 +142,10 @@ def undeclared(schemas: Listed, listed: Listed) -> Listed:
     }
 
 
-def _flat_list(wire: Wire, order: Iterable[str], limit: float) -> Listed:
-    """What was listed keeps its place. In a full list, the last place is `tool_call`'s."""
-    requested = wire.requested()
-    schemas = wire.declare(requested)
+def _flat_list(translator: Translator, order: Iterable[str], limit: float) -> Listed:
+    """List the visible tools, each where it was before. A full list ends with `tool_call`."""
+    requested = translator.requested()
+    schemas = translator.declare(requested)
     listed = {name: schemas[name] for name in (*order, *schemas) if name in schemas}
     if len(listed) >= limit:
         exempt = {wire_name(tool.name) for tool in requested if tool.exempt}

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult, fitting
+from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult, within_budget
 from palette.runtime import Agent, OnProgress, Pending, Tool, ToolResult, ToolSchema, coerced
 from palette.session import text
 from palette.session.content import NO_OUTPUT
@@ -23,7 +23,7 @@ from palette.session.listing import (
 )
 from palette.session.names import TOOL_CALL, is_respelt, wire_name
 from palette.session.state import State, read_state, write_state
-from palette.session.wire import Listed, Wire
+from palette.session.translator import Listed, Translator
 
 
 class Session:
@@ -58,11 +58,11 @@ class Session:
         self.agent = palette.runtime.agents.require(agent)
         self._palette, self._runtime = palette, palette.runtime
         self._listing: Listing = listing or (Fixed() if fixed else Growing())
-        self._wire = Wire(palette, self.agent, self._listing.providers)
+        self._translator = Translator(palette, self.agent, self._listing.providers)
         self._prefix = prefix
         self._unlocked_at_start: list[str] | None = None
         self._order: list[str] = []
-        self._awaited: list[str] = []
+        self._delayed_unlocks: list[str] = []
         """Unlocks that wait for the palette to be loaded, or for a respelt name's tool."""
         if state is not None:
             self._restore(read_state(state))
@@ -73,7 +73,7 @@ class Session:
         return self._open().instructions
 
     def schemas(self) -> list[ToolSchema]:
-        """The tools of the next request, in names and schemas that any provider takes."""
+        """Return the tools of the next request, in names and schemas that any provider takes."""
         return [
             type(s)(
                 name=s.name, description=s.description, parameters=to_jsonable_python(s.parameters)
@@ -82,10 +82,15 @@ class Session:
         ]
 
     def resolve(self, name: str, arguments: Any) -> tuple[str, Any]:
-        """The real name and arguments behind `tool_call` or a respelt name. It runs nothing.
+        """Find the real call behind `tool_call` or a respelt name, for your own policy.
 
-        Use it to apply your own policy to a call. A call that is malformed, and that `call`
-        therefore refuses, comes back as it is.
+        Args:
+            name: As the model gave it.
+            arguments: A JSON object, or JSON text that holds one.
+
+        Returns:
+            The tool's registered name, and the arguments that its handler would get. A malformed
+            call, which `call` refuses, comes back as it is.
         """
         try:
             return self._resolve(name, arguments)
@@ -129,7 +134,7 @@ class Session:
             return self._search_reply(result, given.get("names"))
         if tool and result.error_code == "invalid_arguments":
             listed = self._listed()
-            unseen = name == TOOL_CALL or undeclared(self._wire.declare([tool]), listed)
+            unseen = name == TOOL_CALL or undeclared(self._translator.declare([tool]), listed)
             if unseen and TOOL_CALL in listed:
                 return text.with_line(result, text.schema_lines([tool]))
         if tool and tool.exempt and not result.pending:  # a program may have searched
@@ -141,9 +146,12 @@ class Session:
         return result
 
     async def pending(self, name: str, arguments: Any, id: str | None = None) -> Pending | None:
-        """What `call` would ask approval for, if anything. It asks the guards, and runs nothing.
+        """Ask the guards about a call, for a framework that must know of a pause beforehand.
 
-        This is for a framework that must know of a pause before it starts a call.
+        It takes the arguments of `call`, and runs no handler.
+
+        Returns:
+            What `call` would ask approval for, or None.
         """
         try:
             real, given = self._resolve(name, arguments)
@@ -153,7 +161,7 @@ class Session:
         return refusal.pending if refusal else None
 
     def state(self) -> dict[str, Any]:
-        """A small, versioned JSON dict, with which a new session goes on with this conversation.
+        """Return a small, versioned JSON dict, with which a new session goes on from here.
 
         That session has the same unlocks, except those that its agent is forbidden. While the
         tools and settings are unchanged, it also makes the same request to the byte.
@@ -171,27 +179,27 @@ class Session:
                 shown = {n for n, s in listed.items() if not isinstance(s, DeferredSchema)}
                 at_start = [name for name in unlocked if wire_name(name) in shown]
             return write_state(
-                [*unlocked, *self._awaited], unlocked_at_start=at_start, order=self._order
+                [*unlocked, *self._delayed_unlocks], unlocked_at_start=at_start, order=self._order
             )
 
     def _open(self) -> PromptPrefix:
-        """The first request is made when it is first needed, and then stays."""
+        """Return the start of every request, which is made on first use and then never changes."""
         with self._runtime.batch():
             if self._prefix is None:
-                listed = self._listing.first(self._wire)
-                requested = self._wire.declare(self._wire.requested())
+                listed = self._listing.first(self._translator)
+                requested = self._translator.declare(self._translator.requested())
                 guide = self._runtime.instructions(self.agent) if self.agent.alive else ""
                 left_out = [name for name in requested if name not in listed]
                 self._prefix = PromptPrefix(text.tool_guide(guide, left_out), listed)
                 self._unlocked_at_start = self._palette.unlocked(self.agent)
-            if self._awaited:
-                self._unlock(self._awaited)
+            if self._delayed_unlocks:
+                self._unlock(self._delayed_unlocks)
             return self._prefix
 
     def _listed(self) -> Listed:
         with self._runtime.batch():
             first = self._open().listed
-            grown = self._listing.next(self._wire, self._order or first)
+            grown = self._listing.next(self._translator, self._order or first)
             if grown is None:
                 return first
             self._order = [*grown]
@@ -201,7 +209,7 @@ class Session:
         if name == TOOL_CALL and TOOL_CALL not in self._listed():
             raise _NotDeclared(f"Unknown tool {TOOL_CALL!r}. Call the tools in your list directly.")
         sent = unwrap(arguments) if name == TOOL_CALL else (name, parse_arguments(arguments))
-        real, given = self._wire.real_call(*sent)
+        real, given = self._translator.real_call(*sent)
         # Here too, because a host's own policy must see what the handler gets.
         with suppress(Exception):  # the call reports a restriction that fails
             if tool := self._runtime.get(real, self.agent):
@@ -215,7 +223,7 @@ class Session:
         except ValidationError:
             return result  # a refusal, or what a wrapper has made of the search
         tools = self._callable(found, asked or ())
-        schemas = self._wire.declare(tools)
+        schemas = self._translator.declare(tools)
         attached, as_text = self._listing.deliver(schemas, listed := self._listed())
         wording = text.search_text(
             found,
@@ -233,21 +241,22 @@ class Session:
         )
 
     def _callable(self, found: SearchResult, asked: Collection[str]) -> list[Tool]:
-        """What a search lets the agent call. Old finds count too: the model may have lost them."""
+        """Return the tools to deliver. Earlier finds count, as the model may have lost them."""
         config, get = self._palette.config, partial(self._runtime.get, agent=self.agent)
         again = [*filter(None, map(get, found.already_loaded[: config.max_results]))]
         if config.max_load_bytes:
-            again = fitting(again, config.max_load_bytes, always=asked)
+            again = within_budget(again, config.max_load_bytes, always=asked)
         return [*again, *filter(None, (get(m.name) for m in found.matches if m.enabled))]
 
     def _restore(self, state: State) -> None:
+        """Make the first request again from the unlocks of its time, then add the later ones."""
         with self._runtime.batch():
             present = self._palette.unlocked(self.agent)
             at_start = present if state.unlocked_at_start is None else state.unlocked_at_start
             self._replace_unlocks(at_start)
             self._open()
-            equipped = [name for name in present if name not in (state.unlocked_at_start or ())]
-            self._replace_unlocks([*dict.fromkeys([*state.unlocked, *equipped])])
+            from_host = [name for name in present if name not in (state.unlocked_at_start or ())]
+            self._replace_unlocks([*dict.fromkeys([*state.unlocked, *from_host])])
             self._order = state.order
 
     def _replace_unlocks(self, names: list[str]) -> None:
@@ -257,11 +266,11 @@ class Session:
         self._unlock(names)
 
     def _unlock(self, names: list[str]) -> None:
-        self._awaited = real = self._wire.real_names(names)
+        self._delayed_unlocks = real = self._translator.real_names(names)
         if self._palette.loaded and self.agent.alive:
             resolver = self._runtime.resolver(self.agent)
-            self._awaited = [n for n in real if is_respelt(n) and not resolver.resolve(n)]
-            known = [name for name in real if name not in self._awaited]
+            self._delayed_unlocks = [n for n in real if is_respelt(n) and not resolver.resolve(n)]
+            known = [name for name in real if name not in self._delayed_unlocks]
             self._palette.resume(self.agent, [TOOL_SEARCH, *known])
 
 

@@ -21,7 +21,7 @@ class State(BaseModel):
 
 
 def read_state(stored: object) -> State:
-    """Raises ValueError."""
+    """Check a stored state. Raises ValueError if it is damaged or of an unknown version."""
     if not isinstance(stored, Mapping) or "version" not in stored:
         raise ValueError(
             "`state` must be the dict that state() returned. Decode it first if it is JSON text."

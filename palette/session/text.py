@@ -1,4 +1,4 @@
-"""Words results for the model. `legacy.py` reads two kinds of line back, which it names."""
+"""The wording of results for the model. `legacy.py` reads some of it back, and says which."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -36,7 +36,14 @@ def tool_guide(instructions: str, left_out: Sequence[str]) -> str:
 def search_text(
     found: SearchResult, direct: Collection[str], as_text: Sequence[Tool], broken: Sequence[str]
 ) -> str:
-    """`direct` holds the wire names that the model can call. The `as_text` tools are spelt out."""
+    """Word a search's result.
+
+    Args:
+        found: The result.
+        direct: The wire names that the model can call without `tool_call`.
+        as_text: The tools whose definitions go into the text.
+        broken: The names of the tools that were found, but whose schemas no provider takes.
+    """
     shown = {tool.name for tool in as_text}
 
     def spell(name: str) -> str:
@@ -77,3 +84,9 @@ def with_line(result: ToolResult, line: str) -> ToolResult:
     return ToolResult(
         value=result.value, text=text, error_code=result.error_code, exception=result.exception
     )
+
+
+def declined(name: str, reason: object = None) -> ToolResult:
+    """Return the result of a call whose approval was refused."""
+    text = f"The call to {name!r} was denied: {reason or 'not approved'}"
+    return ToolResult.error("denied", text)

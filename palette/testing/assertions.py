@@ -20,7 +20,7 @@ def build_tree(runtime: ToolRuntime, *paths: str) -> dict[str, Agent]:
 
 
 def assert_sees(runtime: ToolRuntime, agent: Agent | str, *names: str) -> None:
-    """The agent's next request declares each of `names`."""
+    """Assert that the agent's next request declares each of `names`."""
     __tracebackhide__ = True
     agent = runtime.agents.require(agent)
     if missing := sorted(set(names).difference(_declared(runtime, agent.id))):
@@ -28,7 +28,7 @@ def assert_sees(runtime: ToolRuntime, agent: Agent | str, *names: str) -> None:
 
 
 def assert_hidden(runtime: ToolRuntime, agent: Agent | str, *names: str) -> None:
-    """The agent's next request declares none of `names`, though each is some agent's tool."""
+    """Assert that the agent's next request declares none of `names`, though each is registered."""
     __tracebackhide__ = True
     agent = runtime.agents.require(agent)
     if leaked := sorted(set(names).intersection(_declared(runtime, agent.id))):
@@ -41,7 +41,7 @@ def assert_hidden(runtime: ToolRuntime, agent: Agent | str, *names: str) -> None
 
 
 def assert_no_leaks(runtime: ToolRuntime) -> None:
-    """No living agent has a restriction, and none of the runtime's signals has a receiver."""
+    """Assert that no living agent has a restriction, and no signal of the runtime a receiver."""
     __tracebackhide__ = True
     leaks = [
         f"{type(binding.restriction).__name__} restricts {agent.id}"

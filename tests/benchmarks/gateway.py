@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from mcp import Client, StdioServerParameters, stdio_client
 
-from tests.benchmarks.common import awaited_seconds, ms, table
+from tests.benchmarks.common import awaited_seconds, ms, seconds, table
 from tests.mcp.servers import config_file, serve_entry
 
 PROXY = """
@@ -45,6 +46,36 @@ def run(data):
     start_ratio = times["FastMCP's proxy"][0] / times["palette"][0]
     rows.append(["FastMCP / palette", f"{start_ratio:.1f}x", "", f"{added[0] / added[1]:.1f}x"])
     table(["median", "start to first list", "a call", "added to a call"], rows)
+    lazy_start()
+
+
+def lazy_start():
+    """Ten servers with a warm cache, beside a process that only imports the SDK."""
+    with TemporaryDirectory() as folder:
+        servers = {
+            f"memory{n}": {"command": "mcp-server-memory", "env": {"MEMORY_FILE_PATH": f"g{n}"}}
+            for n in range(10)
+        }
+        entry = serve_entry("--lazy", "--mcp-config", config_file(Path(folder), **servers))
+        entry["env"] = {**entry.get("env", {}), "XDG_CACHE_HOME": folder}
+        asyncio.run(first_list(entry))  # fills the cache
+        bare = [sys.executable, "-c", "import mcp"]
+        samples = [
+            (seconds(subprocess.run, bare), asyncio.run(first_list(entry))) for _ in range(9)
+        ]
+    imported, listed = map(median, zip(*samples, strict=True))
+    table(
+        ["median", "`import mcp`", "start to first list", "ratio"],
+        [["`--lazy`, ten servers", ms(imported), ms(listed), f"{listed / imported:.2f}"]],
+    )
+
+
+async def first_list(entry):
+    start = time.perf_counter()
+    with open(os.devnull, "w") as quiet:
+        async with Client(stdio_client(StdioServerParameters(**entry), quiet)) as client:
+            assert (await client.list_tools()).tools
+            return time.perf_counter() - start
 
 
 async def measure(entry, name, arguments):

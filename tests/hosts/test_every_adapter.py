@@ -7,7 +7,7 @@ import pytest
 
 from palette import Ask, ImageContent, Palette, Tool, ToolResult
 from palette.code_mode import CodeMode
-from palette.testing.drivers.live import Scene
+from palette.testing.drivers.live import Scenario
 from tests.helpers import python, runtime_with, tool
 from tests.hosts.script import FRAMEWORKS, ROUTES, Script, search, stack
 
@@ -31,9 +31,9 @@ def framework(request):
 
 @pytest.fixture
 async def play(framework, runtime):
-    def play(palette, model, route="direct", settings=None, **scene):
+    def play(palette, model, route="direct", settings=None, **scenario):
         settings = {"fixed": route != "direct", **(settings or {})}
-        return stack(framework).play(Scene(palette, model, settings=settings, **scene))
+        return stack(framework).play(Scenario(palette, model, settings=settings, **scenario))
 
     yield play
     assert [agent.id for agent in runtime.agents if ":" in agent.id] == []
@@ -197,13 +197,13 @@ async def test_a_call_waits_for_approval_and_resumes_in_a_new_runtime(
     play, pay, paid, route, asker, approve, stream
 ):
     model = Script(search("pay"), ROUTES[route]("pay", cents=5))
-    scene = {"hidden": [pay], "gated": ["pay"] * (asker == "framework"), "stream": stream}
+    scenario = {"hidden": [pay], "gated": ["pay"] * (asker == "framework"), "stream": stream}
 
     async def worker(**resuming):
         runtime = runtime_with()
         runtime.guard(lambda call: Ask("Sure?") if (asker, call.name) == ("guard", "pay") else None)
         with Palette(runtime) as palette:
-            return await play(palette, model, route, **scene, **resuming)
+            return await play(palette, model, route, **scenario, **resuming)
 
     ending = await worker()
     assert ending.paused and not paid

@@ -31,6 +31,30 @@ for request in map(json.loads, sys.stdin):
     reply = {"result": result} if result else {"error": {"code": -32601, "message": "Unknown"}}
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
 """
+HTTP_PARROT = """
+import gzip, json, sys
+from http.server import BaseHTTPRequestHandler, HTTPServer
+results = {
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                   "serverInfo": {"name": "parrot", "version": "1"}},
+    "tools/list": {"tools": [{"name": "say", "inputSchema": {"type": "object"}}]},
+}
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        result = results.get(request["method"])
+        if request["method"] == "tools/call":
+            result = json.loads(request["params"]["arguments"]["result"])
+        reply = {"result": result} if result else {"error": {"code": -32601, "message": "Unknown"}}
+        body = json.dumps({"jsonrpc": "2.0", "id": request.get("id"), **reply})
+        body = body if sys.argv[2].endswith("json") else f"data: {body}\\n\\n"
+        self.send_response(200 if "id" in request else 202)
+        self.send_header("Content-Type", sys.argv[2])
+        self.send_header("Content-Encoding", "gzip")
+        self.end_headers()
+        self.wfile.write(gzip.compress(body.encode()))
+HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
+"""
 OLD_SSE = """
 import sys, uvicorn
 from mcp.server.mcpserver import MCPServer
@@ -58,8 +82,8 @@ def runtime():
 @pytest.fixture
 def saved(tmp_path):
     def saved(name, document):
-        (path := tmp_path / name).parent.mkdir(exist_ok=True)
-        path.write_text(json.dumps(document))
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(document if isinstance(document, str) else json.dumps(document))
         return path
 
     return saved
@@ -125,7 +149,13 @@ async def test_a_url_without_a_type_may_be_the_older_sse(runtime):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("a.json", ""), ("a.json", "\ufeff\r\n"), ("a.toml", ""), ("a.yaml", "\n")],
+    [
+        ("a.json", ""),
+        ("a.json", "\ufeff\r\n"),
+        ("a.json", "// Later."),
+        ("a.toml", ""),
+        ("a.yaml", "\n"),
+    ],
 )
 async def test_an_empty_file_is_called_empty(name, content, runtime, tmp_path):
     (tmp_path / name).write_text(content, "utf-8")
@@ -170,6 +200,60 @@ async def test_a_clients_limit_on_a_server_holds(limit, runtime):
         assert servers.names == []
 
 
+def policy(decision, priority=0, **keys):
+    pairs = {"decision": decision, "priority": priority, **keys}
+    return "\n".join(["[[rule]]", *(f"{key} = {json.dumps(pairs[key])}" for key in pairs), ""])
+
+
+GEMINI, POLICIES = ".gemini/settings.json", "home/.gemini/policies/mine.toml"
+
+
+@pytest.mark.parametrize(
+    ("config", "file", "rules"),
+    [
+        (".cursor/mcp.json", ".cursor/cli.json", {"permissions": {"deny": ["Mcp(*:cr*)"]}}),
+        (GEMINI, POLICIES, policy("deny", mcpName="old", toolName="crash")),
+        (GEMINI, POLICIES, policy("deny", toolName=["mcp_old_crash", "mcp_other_fail", "fail"])),
+        (GEMINI, POLICIES, policy("deny", mcpName="*", toolName="crash", argsPattern="hard")),
+        (
+            GEMINI,
+            POLICIES,
+            policy("allow", 9, mcpName="old", toolName=["whoami", "change", "fail"])
+            + policy("allow", 9, mcpName="old", toolName="crash", modes=["yolo"])
+            + policy("deny", 1, mcpName="old"),
+        ),
+    ],
+)
+async def test_a_limit_on_a_tool_in_another_file_holds(config, file, rules, runtime, saved):
+    saved(file, rules)
+    async with connect(runtime, saved(config, {"mcpServers": {"old": OLD}})):
+        assert {*sees(runtime)} == {f"mcp__old__{name}" for name in ("whoami", "change", "fail")}
+
+
+CLAUDE = (".mcp.json", ".claude/settings.json")
+BY_NAME, BY_COMMAND = {"serverName": "Old"}, {"serverCommand": ["old", "-q"]}
+
+
+@pytest.mark.parametrize(
+    ("config", "file", "rules", "enabled"),
+    [
+        (GEMINI, "home/.gemini/mcp-server-enablement.json", {"old": {"enabled": False}}, ["far"]),
+        (*CLAUDE, {"deniedMcpServers": [BY_NAME]}, ["far"]),
+        (*CLAUDE, {"deniedMcpServers": [BY_COMMAND, {"serverUrl": "far://*"}]}, []),
+        (*CLAUDE, {"allowedMcpServers": []}, []),
+        (*CLAUDE, {"allowedMcpServers": [BY_COMMAND]}, ["Old"]),
+        (*CLAUDE, {"allowedMcpServers": [BY_NAME, {"serverCommand": ["new"]}]}, []),
+    ],
+)
+async def test_a_limit_on_servers_in_another_file_holds(
+    config, file, rules, enabled, runtime, saved
+):
+    saved(file, rules)
+    listed = {"Old": {"command": "old", "args": ["-q"]}, "far": {"url": "far://away"}}
+    async with connect(runtime, saved(config, {"mcpServers": listed}), wait=0) as servers:
+        assert servers.names == enabled
+
+
 async def test_claude_code_counts_a_timeout_in_milliseconds(runtime, saved):
     async with connect(runtime, saved(".mcp.json", parrot(timeout=1000))):
         start = time.monotonic()
@@ -203,11 +287,21 @@ async def test_the_model_gets_structured_content_once(runtime):
             assert result.value == rows and result.text.count("bee") == 1
 
 
-@pytest.mark.xfail(reason="The SDK turns such a response into an error before we see it.")
 async def test_half_an_emoji_is_replaced(runtime):
     async with connect(runtime, parrot()):
         assert (await say(runtime, content=text("Cut \ud83d"))).text == "Cut \ufffd"
-        assert (await say(runtime, content=text("Whole 😀"))).text == "Whole 😀"
+        # It comes in many chunks, so some end within an escape.
+        long = "😀 \\ud83d " * 100_000
+        assert (await say(runtime, content=text(f"\ude00{long}"))).text == f"\ufffd{long}"
+
+
+@pytest.mark.parametrize("kind", ["application/json", "text/event-stream"])
+async def test_half_an_emoji_is_replaced_in_a_compressed_response(kind, runtime):
+    with listening(
+        port := free_port(), [sys.executable, "-c", HTTP_PARROT, str(port), kind]
+    ) as url:
+        async with connect(runtime, {"mcpServers": {"parrot": {"url": url, "type": "http"}}}):
+            assert (await say(runtime, content=text("😀 \ud83d"))).text == "😀 \ufffd"
 
 
 async def test_a_flood_on_stdout_is_a_few_log_lines_that_name_the_server(runtime, caplog):

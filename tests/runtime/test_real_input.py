@@ -49,6 +49,8 @@ ISSUE = obj(
     labels={"type": "array", "items": STRING},
     rows={"type": "array", "items": {"$ref": "#"}},
     filter=TAGGED,
+    sizes={"patternProperties": {"^x": INTEGER}},
+    mode={"if": {"required": ["fast"]}, "then": obj(fast=INTEGER)},
 ) | {"required": ["ref"]}
 
 
@@ -60,6 +62,7 @@ ISSUE = obj(
         ({"labels": '["b", "5"]', "note": "null"}, {"labels": ["b", "5"], "note": "null"}),
         ({"rows": '[{"ref": "1", "count": "2"}]'}, {"rows": [{"ref": "1", "count": 2}]}),
         ({"filter": {"op": "over", "value": "3"}}, {"filter": {"op": "over", "value": 3}}),
+        ({"sizes": {"xl": "3"}, "mode": {"fast": "1"}}, {"sizes": {"xl": 3}, "mode": {"fast": 1}}),
     ],
 )
 def test_one_lossless_reading_is_taken_and_every_hook_sees_it(sent, got):

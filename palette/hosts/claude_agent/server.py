@@ -25,7 +25,7 @@ _ALWAYS_LOAD = {"anthropic/alwaysLoad": True}  # or Claude Code hides ours behin
 
 
 @dataclass
-class _Use:
+class _CallInfo:
     """What a hook has learnt of a call, which the server itself is not told."""
 
     run: Run
@@ -81,7 +81,7 @@ class PaletteServer:
             raise ValueError("`state` must be the dict that state() returned.")
         self._state, self._approvals = state and {"revision": 0, **state}, dict(approvals or {})
         self._runs: dict[str | None, Run] = {}
-        self._uses: dict[str | None, _Use] = {}
+        self._calls: dict[str | None, _CallInfo] = {}
 
     def __enter__(self) -> Self:
         run = self._run({})
@@ -135,10 +135,11 @@ class PaletteServer:
         self._runs[None].close()
 
     def state(self) -> dict[str, Any]:
-        """A small JSON dict to pass as `state=` later. It can be read after the block too."""
+        """Return a small JSON dict to pass as `state=` later. It works after the block too."""
         return self._runs[None].record()
 
     def _run(self, input: Any) -> Run:
+        """Return the run of the agent that a hook's input names, and start it if it is new."""
         if (id := input.get("agent_id")) not in self._runs:
             schemas = [
                 ToolSchema(
@@ -165,6 +166,7 @@ class PaletteServer:
         return {}
 
     async def _before(self, input: Any, id: str | None, _: Any) -> Any:
+        """Judge a call under its real name, and note whose it is. This is the `PreToolUse` hook."""
         if not input["tool_name"].startswith(self._rules.prefix):
             return {}
         run, called = self._run(input), input["tool_name"].removeprefix(self._rules.prefix)
@@ -187,65 +189,62 @@ class PaletteServer:
         elif decision is None and (answer or name == TOOL_SEARCH or self._rules.allows(name)):
             verdict |= _decision("allow", "")
         # Not earlier: if this hook fails, the call must find no agent to run as.
-        self._uses[id] = _Use(run, input, approved=answer is True)
+        self._calls[id] = _CallInfo(run, input, approved=answer is True)
         return {"hookSpecificOutput": {**verdict, "hookEventName": "PreToolUse"}}
 
     async def _can_use(self, called: str, sent: Any, context: ToolPermissionContext) -> Any:
         ask: Any = self._given.can_use_tool
-        if (use := self._uses.get(context.tool_use_id)) is None:
+        if (info := self._calls.get(context.tool_use_id)) is None:
             return await ask(called, sent, context)
         called = called.removeprefix(self._rules.prefix)
-        name, arguments = use.run.session.resolve(called, sent)
+        name, arguments = info.run.session.resolve(called, sent)
         answer = await ask(self._rules.name(name), arguments, context)
         if not isinstance(answer, PermissionResultAllow):
             return answer
-        use.approved = True
+        info.approved = True
         # A standing permission would be for `tool_call`, and so for every tool.
         edited = arguments if answer.updated_input is None else answer.updated_input
         return PermissionResultAllow(updated_input=_as_called(called, name, edited))
 
     async def _call(self, _: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         id = dict(params.meta or {}).get("claudecode/toolUseId")
-        if (use := self._uses.pop(str(id), None)) is None:
+        if (info := self._calls.pop(str(id), None)) is None:
             output = _output(ToolResult.error("denied", "No hook has said whose call this is."))
         else:
-            output = await self._answer(use, params.name, params.arguments, str(id))
+            output = await self._answer(info, params.name, params.arguments, str(id))
         is_error = output.get("is_error", False)
         return types.CallToolResult.model_validate(
             {"content": output["content"], "isError": is_error}
         )
 
-    async def _answer(self, use: _Use, called: str, sent: Any, id: str) -> dict[str, Any]:
+    async def _answer(self, info: _CallInfo, called: str, sent: Any, id: str) -> dict[str, Any]:
         async def dispatch(call: ToolCall) -> Any:
-            input = {**use.input, "tool_use_id": call.id}
+            input = {**info.input, "tool_use_id": call.id}
             arguments = await self._admit(input, call)
-            return await self._answer(_Use(use.run, input), call.name, arguments, call.id)
+            return await self._answer(_CallInfo(info.run, input), call.name, arguments, call.id)
 
         framework = Framework(
             lambda call: self._own[call.name].handler(call.arguments), dispatch, _value
         )
-        name, arguments = use.run.session.resolve(called, sent)
-        result = await use.run.call(called, sent, framework, id, use.approved)
-        is_native = isinstance(result, NativeResult) and not result.exception
-        output = (
-            result.native if isinstance(result, NativeResult) and is_native else _output(result)
-        )
-        if self._rules.name(name) != use.input["tool_name"]:
-            input = {**use.input, "tool_response": output["content"]}
+        name, arguments = info.run.session.resolve(called, sent)
+        result = await info.run.call(called, sent, framework, id, info.approved)
+        if isinstance(result, NativeResult) and not result.exception:
+            output = result.native
+        else:
+            output = _output(result)
+        if self._rules.name(name) != info.input["tool_name"]:
+            input = {**info.input, "tool_response": output["content"]}
             after = await self._rules.run_hooks("PostToolUse", input, name, arguments)
-            if (
-                new := after.get("updatedMCPToolOutput", after.get("updatedToolOutput"))
-            ) is not None:
+            new = after.get("updatedMCPToolOutput", after.get("updatedToolOutput"))
+            if new is not None:
                 return {"content": new} if isinstance(new, list) else _output(ToolResult(value=new))
         return dict(output)
 
     async def _admit(self, input: Any, call: ToolCall) -> Any:
-        """The arguments of a program's call, which Claude never sees, if the rules allow it."""
+        """Apply the rules to a program's call, which Claude never sees. Return its arguments."""
         verdict = await self._rules.run_hooks("PreToolUse", input, call.name, call.arguments)
-        decision, arguments = (
-            verdict.get("permissionDecision"),
-            verdict.get("updatedInput", call.arguments),
-        )
+        decision = verdict.get("permissionDecision")
+        arguments = verdict.get("updatedInput", call.arguments)
         is_free = call.name == TOOL_SEARCH or input.get("permission_mode") == "bypassPermissions"
         if decision == "allow" or (decision is None and (is_free or self._rules.allows(call.name))):
             return arguments

@@ -17,7 +17,10 @@ _DROPPED = "palette_dropped"
 
 
 def with_real_calls(message: Any, run: Run, others: Container[str], dropped: list[str]) -> Any:
-    """`others` name the agent's other tools, and `dropped` those of ours that a filter left out."""
+    """Return the model's message with the real calls in place of `tool_call` and respelt names.
+
+    `others` names the agent's other tools, and `dropped` those of ours that a filter left out.
+    """
     if not isinstance(message, AIMessage):
         return message
     calls, sent = [], {}
@@ -35,12 +38,13 @@ def with_real_calls(message: Any, run: Run, others: Container[str], dropped: lis
 
 
 def dropped_at_last_step(messages: Sequence[Any]) -> list[str]:
-    """A run that is resumed starts with its calls, and so never sees the filtered request."""
+    """Return the tools that a filter left out of the last request, for a run that is resumed."""
     last = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
     return last.response_metadata.get(_DROPPED, []) if last else []
 
 
 def as_sent(messages: Sequence[Any]) -> list[Any]:
+    """Undo `with_real_calls` in a history, for the next request."""
     restored: list[Any] = []
     sent: dict[str | None, Any] = {}
     for message in messages:

@@ -18,7 +18,10 @@ _NO_RULES_FOR_CALLS = (ModelCallLimitMiddleware, PIIMiddleware, TodoListMiddlewa
 
 
 async def dispatch(request: ToolCallRequest, call: ToolCall, is_async: bool) -> Any:
-    """`request` is the program's own. An `after_model` hook cannot run, so it means a refusal."""
+    """Run a program's `call`, given the `request` that started the program.
+
+    An `after_model` hook cannot be run for it, so the call is refused if one might judge it.
+    """
     config = request.runtime.config
     try:
         # No public name leads from a tool's run to its graph.

@@ -16,7 +16,7 @@ from palette.hosts import Framework, NativeResult, Run
 from palette.hosts.langchain.programs import dispatch
 from palette.manager import TOOL_SEARCH
 from palette.runtime import ImageContent, Pending, TextContent, ToolCall, ToolResult, run_blocking
-from palette.session import TOOL_CALL, text_or_blocks
+from palette.session import TOOL_CALL, declined, text_or_blocks
 
 _COPIED = ("description", "return_direct", "metadata", "tags", "extras")
 
@@ -34,7 +34,7 @@ class Proxy(BaseTool):
     def standing_in(
         cls, request: ToolCallRequest, run: Run, own: dict[str, BaseTool]
     ) -> ToolCallRequest:
-        """`request`, as the middleware after ours gets it."""
+        """Return `request` with a proxy as its tool, for the middleware after ours."""
         name = request.tool_call["name"]
         fields = {key: getattr(own[name], key) for key in _COPIED} if name in own else {}
         schema = own[name].tool_call_schema if name in own else {"type": "object", "properties": {}}
@@ -58,10 +58,8 @@ class Proxy(BaseTool):
 
     async def _answer(self, asked: Any, config: RunnableConfig | None, is_async: bool) -> Any:
         name, id, sent = asked["name"], asked["id"], self.request.tool_call["args"]
-        if (real := self.palette_run.session.resolve(name, asked["args"])[0]) not in (
-            name,
-            TOOL_CALL,
-        ):
+        real, _ = self.palette_run.session.resolve(name, asked["args"])
+        if real not in (name, TOOL_CALL):
             # The graph's policy has not seen this call under its real name.
             text = f"Unknown tool {real!r:.260}: no tool of that name is available."
             return ToolMessage(text, tool_call_id=id, name=name, status="error")
@@ -100,10 +98,7 @@ class Proxy(BaseTool):
                     result = await attempt(edited)
                     result = await attempt(edited, approved=True) if result.pending else result
                 case other:
-                    reason = other.get("message") or "not approved"
-                    result = ToolResult.error(
-                        "denied", f"The call to {name!r} was denied: {reason}"
-                    )
+                    result = declined(name, other.get("message"))
         if isinstance(result, NativeResult):
             return result.unwrap()
         return ToolMessage(

@@ -1,4 +1,4 @@
-"""The SDK tells no hook of a run that fails, so the palette's runs begin and end out here."""
+"""A runner that ends the palette's runs, as the SDK has no hook for a run that fails."""
 
 from collections.abc import Iterable
 from contextvars import ContextVar, copy_context
@@ -46,7 +46,7 @@ class Runs(RunHooks[Any]):
             run.close()
 
     def _stamp(self, items: Iterable[Any]) -> None:
-        """The SDK stores an item's `provider_data` with the history, and sends it to no model."""
+        """Put the runs' records in each item's `provider_data`, which is stored but never sent."""
         stamp = {name: run.record() for (_, name), run in self.open.items()}
         for item in items:
             if stamp and not isinstance(item, dict):
@@ -62,7 +62,7 @@ class PaletteRunner:
 
     @staticmethod
     async def run(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        """As `Runner.run`."""
+        """Take the arguments of `Runner.run`, and return its result."""
         runs, result = Runs(input, options), None
         token = current.set(runs)
         try:
@@ -75,12 +75,12 @@ class PaletteRunner:
 
     @staticmethod
     def run_sync(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
-        """As `Runner.run_sync`."""
+        """Take the arguments of `Runner.run_sync`, and return its result."""
         return run_blocking(PaletteRunner.run(starting_agent, input, **options))
 
     @staticmethod
     def run_streamed(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:
-        """As `Runner.run_streamed`."""
+        """Take the arguments of `Runner.run_streamed`, and return its result."""
         runs, context = Runs(input, options), copy_context()
         context.run(current.set, runs)
         result = context.run(lambda: Runner.run_streamed(starting_agent, input, **runs.options))

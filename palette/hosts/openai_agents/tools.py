@@ -1,4 +1,7 @@
-"""Our tools as function tools. The SDK cannot make a call twice, so its policy is applied here."""
+"""Our tools as the SDK's function tools.
+
+The SDK cannot be asked to make a second call under the real name, so its policy is applied here.
+"""
 
 import json
 from copy import copy

@@ -24,7 +24,10 @@ class _Validated(dict[str, Any]):
 
 @dataclass
 class Validator:
-    """Every wrapper passes this object on, so it also tells which of our tools a renamed one is."""
+    """Validates the arguments of one of our tools.
+
+    Wrapper toolsets pass it on unchanged, so it also identifies a tool that one has renamed.
+    """
 
     name: str
     owner: object
@@ -65,6 +68,14 @@ def declare(
     )
 
 
+def as_schema(name: str, definition: ToolDefinition) -> ToolSchema:
+    return ToolSchema(
+        name=name,
+        description=definition.description or "",
+        parameters=definition.parameters_json_schema,
+    )
+
+
 def as_json(arguments: Any) -> Any:
     """The arguments as the model sent them, unless a hook has changed them since."""
     if isinstance(arguments, _Validated) and arguments == arguments.values_at_first:
@@ -79,7 +90,10 @@ async def run_own(
     ctx: RunContext[Any],
     validated: dict[str, Any],
 ) -> Any:
-    """`validated` holds the arguments of the framework's call, which `call` may be nested in."""
+    """Run one of the user's own tools, with the checks that the framework would make.
+
+    `validated` holds the arguments of the framework's call, in which `call` may be nested.
+    """
     is_same = call.id == ctx.tool_call_id and call.arguments == as_json(validated)
     ctx = replace(ctx, tool_name=call.name, tool_call_approved=call.approved)
     if not is_same:

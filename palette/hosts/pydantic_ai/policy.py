@@ -16,8 +16,8 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed, UserError
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ToolsetTool, WrapperToolset
 
+from palette.hosts.pydantic_ai.call_order import CallOrder
 from palette.hosts.pydantic_ai.definitions import Validator
-from palette.hosts.pydantic_ai.turns import Turns
 
 Tools = dict[str, ToolsetTool[Any]]
 
@@ -33,14 +33,14 @@ _probe: ContextVar[_Probe | None] = ContextVar("probe", default=None)
 
 
 class Policy:
-    """The framework's side of one run."""
+    """Applies the agent's filters, approval rules and hooks to the calls of one run."""
 
     def __init__(self) -> None:
-        self._turns: dict[str | None, Turns] = defaultdict(Turns)
+        self._call_order: dict[str | None, CallOrder] = defaultdict(CallOrder)
         self._in_flight = 0
 
     def offered(self) -> Tools | None:
-        """What our toolset is to list, if the listing under way is one of our probes."""
+        """Return what our toolset must list if a probe is under way, and otherwise None."""
         if (probe := _probe.get()) is None:
             return None
         if probe.owner is not self:
@@ -49,9 +49,11 @@ class Policy:
         return probe.offered
 
     async def probe(self, ctx: RunContext[Any], offered: Tools) -> tuple[Tools, list[str]] | None:
-        """Those of `offered` that get through, by our names, and the names of the other tools.
+        """List the agent's tools while our toolset offers only `offered`.
 
-        None means that our toolset is not among the agent's yet.
+        Returns:
+            Those of `offered` that get through, by our names, and the names of the other tools.
+            None means that our toolset is not among the agent's yet.
         """
         if ctx.tool_manager is None:
             return None
@@ -91,7 +93,7 @@ class Policy:
             self._check_call_limit(ctx)
         self._in_flight += bool(program)
         try:
-            async with self._turns[program].take(outer.tool_def.sequential):
+            async with self._call_order[program].take(outer.tool_def.sequential):
                 returned = await manager.handle_call(
                     call,
                     approved=approved,
@@ -114,7 +116,7 @@ class Policy:
 
 
 def may_filter(ctx: RunContext[Any], ours: AbstractToolset[Any]) -> bool:
-    """False if nothing but the framework's own plumbing lists tools outside our toolset."""
+    """Tell whether anything outside our toolset may drop its tools, so that a probe is needed."""
     plain = AbstractCapability.prepare_tools
     if any(type(each).prepare_tools is not plain for each in ctx.capabilities.values()):
         return True

@@ -19,7 +19,7 @@ from pydantic_ai.exceptions import (
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ToolsetTool
 
 from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
-from palette.hosts.pydantic_ai.definitions import Validator, as_json, declare, run_own
+from palette.hosts.pydantic_ai.definitions import Validator, as_json, as_schema, declare, run_own
 from palette.hosts.pydantic_ai.policy import Policy, Tools, may_filter
 from palette.manager import TOOL_SEARCH, Palette
 from palette.runtime import ImageContent, TextContent, ToolCall, ToolSchema
@@ -70,6 +70,8 @@ class PaletteToolset(AbstractToolset[Any]):
 
 
 class _RunToolset(AbstractToolset[Any]):
+    """What a `PaletteToolset` becomes for the length of one run."""
+
     _run: Run
 
     def __init__(self, adapter: Adapter, own: AbstractToolset[Any], enclosing: Run | None) -> None:
@@ -108,10 +110,9 @@ class _RunToolset(AbstractToolset[Any]):
             return offered
         await self._step(ctx)
         tools = {schema.name: self._declare(schema, ctx) for schema in self._run.session.schemas()}
-        if TOOL_CALL in tools or self._own_tools:
-            alone = any(tool.tool_def.sequential for tool in (self._own_tools or {}).values())
-            for name, tool in tools.items() if alone else ():  # these two may reach such a tool
-                tool.tool_def.sequential |= name in (TOOL_CALL, "run_code")
+        if any(tool.tool_def.sequential for tool in (self._own_tools or {}).values()):
+            for name in tools.keys() & {TOOL_CALL, "run_code"}:  # these may reach such a tool
+                tools[name].tool_def.sequential = True
         # The framework refuses a hidden tool for us, but would end the run at the second guess.
         if ctx.tool_manager and ctx.tool_manager.tools is not None:
             for name in ctx.retries.keys() - ctx.tool_manager.tools.keys() - self._retried:
@@ -172,15 +173,10 @@ class _RunToolset(AbstractToolset[Any]):
             raise
 
     async def _step(self, ctx: RunContext[Any]) -> None:
+        """Start the run at its first step, and follow the user's toolsets at each later one."""
         is_first = self._own_tools is None
         self._own_tools = await self._own.get_tools(ctx)
-        own = [
-            ToolSchema(
-                name=name, description=d.description or "", parameters=d.parameters_json_schema
-            )
-            for name, tool in self._own_tools.items()
-            for d in [tool.tool_def]
-        ]
+        own = [as_schema(name, tool.tool_def) for name, tool in self._own_tools.items()]
         if is_first:
             metadata = [getattr(part, "metadata", None) for m in ctx.messages for part in m.parts]
             self._run = _runs[ctx.run_id] = Run(
@@ -232,7 +228,7 @@ class _RunToolset(AbstractToolset[Any]):
 
 
 def _called_as(ctx: RunContext[Any]) -> str | None:
-    """The name in the model's call. A provider wants it on the result."""
+    """Return the name that the model used for this call, which a provider wants on the result."""
     parts = (part for message in reversed(ctx.messages) for part in message.parts)
     calls = (part for part in parts if part.part_kind == "tool-call")
     return next((call.tool_name for call in calls if call.tool_call_id == ctx.tool_call_id), None)

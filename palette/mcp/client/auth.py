@@ -47,7 +47,7 @@ def as_httpx_auth(auth: Auth) -> httpx2.Auth:
 
 
 async def stored_sign_in(entry: Entry) -> UserAuth | None:
-    """What `palette login` left for this server. It refreshes its tokens, and opens no browser."""
+    """Return the auth that `palette login` stored for this server. It never opens a browser."""
     if not entry.url or entry.has_own_token or not _folder().exists():
         return None
     auth = _user_auth(entry)
@@ -55,7 +55,7 @@ async def stored_sign_in(entry: Entry) -> UserAuth | None:
 
 
 def note_missing_scopes(error: AuthorizationRequiredError) -> None:
-    """A server names further scopes only when a call needs them. The next login asks for them."""
+    """Store the further scopes that a server has asked for, so that the next login gets them."""
     auth, challenge = error.auth, error.challenge
     if auth and auth.user_id == _USER and challenge and challenge.insufficient_scope:
         scopes = dict.fromkeys([*_missing_scopes(auth), *challenge.scopes])

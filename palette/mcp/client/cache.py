@@ -13,7 +13,7 @@ logger = logging.getLogger("palette")
 
 
 class OfferCache:
-    """One server's file. Any trouble with it only costs a start of that server."""
+    """One server's file. If it cannot be read or written, the server is simply started."""
 
     def __init__(self, entry: Entry) -> None:
         # Without the tools' filters, as the cache holds the whole offer.
@@ -27,13 +27,15 @@ class OfferCache:
 
     def read(self) -> Offer | None:
         with suppress(OSError, ValueError, IndexError):
-            return Offer.model_validate_json(self._secrets.restore(self._path.read_text("utf-8")))
+            return Offer.model_validate_json(
+                self._secrets.from_placeholders(self._path.read_text("utf-8"))
+            )
         return None
 
     def write(self, offer: Offer) -> None:
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             text = offer.model_dump_json(by_alias=True, exclude_none=True)
-            write_text(self._path, self._secrets.number(text), mode=0o600)
+            write_text(self._path, self._secrets.to_placeholders(text), mode=0o600)
         except (OSError, ValueError) as error:
             logger.warning("Going on without the cache of servers: %s", error)

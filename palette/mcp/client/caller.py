@@ -32,6 +32,9 @@ class Listener(Protocol):
     async def notify(self, notification: Any) -> None:
         """Pass on what a server says outside any request."""
 
+    def offer_changed(self) -> None:
+        """Note that a server has listed its tools, prompts and resources anew."""
+
 
 caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
@@ -65,7 +68,7 @@ class Callers:
 
     @contextmanager
     def away(self, who: Caller) -> Iterator[None]:
-        """While a newer server's question is open, the server has no request of `who`."""
+        """Mark `who` as absent: while its question is open, a newer server does no work for it."""
         self._away.append(who)
         try:
             yield
@@ -73,6 +76,7 @@ class Callers:
             self._away.remove(who)
 
     def current(self) -> Caller | None:
+        """Return the request that a server's question or log belongs to, if that is certain."""
         if who := caller.get():  # in the newer protocol, a question comes in the request's task
             return who
         present = [each for each in self._active if each not in self._away]

@@ -1,4 +1,4 @@
-"""One life of a server: from its start until the connection is lost."""
+"""One connection to a server, from its start until it is lost."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPDeprecationWarning, 
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from palette.mcp.client.caller import Callers, Listener
-from palette.mcp.client.listing import Offer, mend_page, read_offer
+from palette.mcp.client.listing import Offer, read_offer, repair_page
 from palette.mcp.client.transport import Transport
 
 LOST = (ConnectionClosedError, SessionNotFoundError)
@@ -37,7 +37,10 @@ warnings.filterwarnings("ignore", category=MCPDeprecationWarning, module=r"palet
 
 
 class Connection:
-    """With a `listener`, it also reads prompts and resources, and takes the server's questions."""
+    """Keeps a server's listing current.
+
+    With a `listener`, it also reads prompts and resources, and passes on the server's questions.
+    """
 
     def __init__(
         self,
@@ -61,7 +64,7 @@ class Connection:
             callbacks = {"elicitation_callback": self._elicit, "log_level": "debug"}
             callbacks |= {} if listener.is_shared else {"list_roots_callback": self._list_roots}
         self.client = Client(
-            transport.open(self._mend, self.mark_stale),
+            transport.open(self._repair, self.mark_stale),
             mode=mode,
             message_handler=self._on_message,
             validate_tool_results=False,
@@ -70,7 +73,7 @@ class Connection:
         )
 
     async def run(self, on_offer: Callable[[Offer], None]) -> NoReturn:
-        """Gives `on_offer` each new listing, and raises when the server is lost."""
+        """Connect, and pass each new listing to `on_offer`. It raises when the server is lost."""
         with anyio.fail_after(MAX_START_SECONDS) as start:
             async with self.client as client, anyio.create_task_group() as self._tasks:
                 self.era = "new" if client.protocol_version in MODERN_PROTOCOL_VERSIONS else "old"
@@ -103,7 +106,7 @@ class Connection:
         self._stale.set()
 
     async def give_roots(self, roots: list[Any]) -> None:
-        """An older server reads roots when it starts, and again when it is told to."""
+        """Set the roots. An older server is told of a change, and given time to read it."""
         has_changed, self._roots = roots != self._roots, roots
         if has_changed and self._roots_read_at:
             self._roots_read.clear()
@@ -176,8 +179,9 @@ class Connection:
             self._roots_read.set()
         return types.ListRootsResult(roots=self._roots)
 
-    def _mend(self, result: dict[str, Any]) -> None:
+    def _repair(self, result: dict[str, Any]) -> None:
+        """Repair a result that the SDK would refuse, though its meaning is clear."""
         if "structuredContent" in result:
             result["content"] = result.get("content") or []
         elif self.era and isinstance(result.get("tools"), list) and "content" not in result:
-            mend_page(result, self.client.protocol_version, self._warn)
+            repair_page(result, self.client.protocol_version, self._warn)

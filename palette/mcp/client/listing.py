@@ -1,4 +1,4 @@
-"""Reads a server's lists. A bad entry costs only itself."""
+"""Reads a server's lists. A bad entry is left out, and the others are kept."""
 
 import asyncio
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class Offer(BaseModel):
 
 
 async def read_offer(client: Client, warn: Callable[[str], None], whole: bool) -> Offer:
-    """The tools, and if `whole` also the rest, whose failure costs only itself."""
+    """Read the tools. With `whole`, also read prompts and resources, whose failure is ignored."""
     can = client.server_capabilities
     offer = Offer(instructions=client.instructions, completes=can.completions is not None)
 
@@ -71,8 +71,8 @@ async def read_offer(client: Client, warn: Callable[[str], None], whole: bool) -
     return offer
 
 
-def mend_page(page: dict[str, Any], version: str, warn: Callable[[str], None]) -> None:
-    """The SDK would refuse the whole page for one entry that breaks the protocol's rules."""
+def repair_page(page: dict[str, Any], version: str, warn: Callable[[str], None]) -> None:
+    """Repair or drop the invalid tools in a page, as the SDK would refuse all of it for one."""
     kept = []
     for entry in page["tools"]:
         if not isinstance(entry, dict):

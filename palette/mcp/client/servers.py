@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from functools import partial
 
@@ -75,24 +75,23 @@ def connect(
     Raises:
         ValueError: On entering, if the file is bad as a whole, or `auth` names no server of it.
     """
-    return open_servers(runtime, mcp_config, wait, scope, auth or {})
+    return open_servers(runtime, mcp_config, wait=wait, scope=scope, auth=auth)
 
 
 @asynccontextmanager
 async def open_servers(
     runtime: ToolRuntime,
     mcp_config: McpConfig,
-    wait: float,
-    scope: Agent | str | None,
-    auth: Mapping[str, Auth],
+    *,
+    wait: float = 0,
+    scope: Agent | str | None = None,
+    auth: Mapping[str, Auth] | None = None,
     listener: Listener | None = None,
     idle_seconds: float | None = None,
-    on_offer: Callable[[], object] = lambda: None,
 ) -> AsyncIterator[Servers]:
-    owner, entries = (
-        None if scope is None else runtime.agents.require(scope),
-        read_servers(mcp_config),
-    )
+    """Do what `connect` does. The gateway also passes a `listener`, and `idle_seconds` if lazy."""
+    owner = None if scope is None else runtime.agents.require(scope)
+    entries, auth = read_servers(mcp_config), auth or {}
     if unknown := [name for name in auth if name not in entries]:
         raise ValueError(f"auth names {unknown[0]!r}, but the servers are: {', '.join(entries)}.")
 
@@ -103,7 +102,8 @@ async def open_servers(
 
     def offered(tools: ServerTools, upstream: Upstream) -> None:
         tools.update(upstream)
-        on_offer()
+        if listener:
+            listener.offer_changed()
 
     def on_disposed(_: object, agent: Agent) -> None:
         if agent is owner:

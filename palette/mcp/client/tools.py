@@ -18,6 +18,8 @@ def is_read_only(tool: Tool | None) -> bool:
 
 
 class ServerTools:
+    """Keeps the runtime's tools in step with one server's listing."""
+
     _upstream: Upstream
 
     def __init__(self, runtime: ToolRuntime, scope: Agent | None) -> None:
@@ -66,11 +68,8 @@ class ServerTools:
 
         async def send(connection: Connection) -> ToolResult:
             # The server may have just started, and no longer say what the cache did.
-            if (
-                (who := caller.get())
-                and who.read_only
-                and not is_read_only(self.source.tools.get(call.name))
-            ):
+            request = caller.get()
+            if request and request.read_only and not is_read_only(self.source.tools.get(call.name)):
                 return ToolResult.error("denied", f"{call.name!r} is no longer read-only.")
             name = call.name.removeprefix(self._prefix)
             result = await connection.client.call_tool(

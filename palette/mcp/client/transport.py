@@ -1,4 +1,4 @@
-"""The wire to one server."""
+"""Opens stdio, Streamable HTTP or SSE to one server."""
 
 import json
 import logging
@@ -13,14 +13,13 @@ from typing import Any, TextIO
 
 import anyio
 import httpx2
-import mcp_types as types
 from mcp import StdioServerParameters, stdio_client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from palette.mcp.client import lifeline
+from palette.mcp.client import decoding, lifeline
 from palette.mcp.entry import Entry
 
 logger = logging.getLogger("palette")
@@ -28,18 +27,17 @@ logger = logging.getLogger("palette")
 MAX_EVENT_BYTES = 256 * 2**20
 
 _MAX_LINE_CHARS = 10_000
-_LAST_WORDS_SECONDS = 1
+_STDERR_WAIT_SECONDS = 1
 _STRAY_LINES_LOGGED = 3
 # A server behind a company's proxy needs these, beside the few that the SDK passes on.
 _INHERITED = re.compile(
     r"(SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|(HTTPS?|ALL|NO)_PROXY)",
     re.I,
 )
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Transport:
-    """One connection. It hears what the SDK does not tell: that it ended, and why."""
+    """Wraps the SDK's transport, to learn what that does not tell: that it has ended, and why."""
 
     def __init__(
         self, name: str, entry: Entry, kind: str, auth: Callable[[], Awaitable[httpx2.Auth | None]]
@@ -47,12 +45,12 @@ class Transport:
         self._name, self._entry, self._kind, self._auth = name, entry, kind, auth
         self.was_unauthorized = False
         self._stray_lines = 0
-        self._complaints: deque[str] = deque(maxlen=20)
+        self._recent_errors: deque[str] = deque(maxlen=20)
 
     @property
-    def last_words(self) -> str:
+    def failure_hint(self) -> str:
         """The likeliest cause of a failure in the server's stderr, or its HTTP status."""
-        lines = [*self._complaints]
+        lines = [*self._recent_errors]
         errors = [line for line in lines if "error" in line.partition(":")[0].lower()]
         return (errors or lines or [""])[-1][:300]
 
@@ -60,14 +58,14 @@ class Transport:
     async def open(
         self, on_result: Callable[[dict[str, Any]], object], on_end: Callable[[], object]
     ) -> AsyncIterator[tuple[Any, Any]]:
-        """A transport for the SDK. `on_result` may mend a result before the SDK checks it."""
+        """Yield the streams for the SDK. `on_result` may repair a result before it is checked."""
         relayed, received = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
         async def relay() -> None:
             with relayed, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for each in incoming:
-                    item = self._recover(each) if isinstance(each, ValidationError) else each
-                    if item is None:
+                async for item in incoming:
+                    if isinstance(item, ValidationError):
+                        self._log_stray_line()
                         continue
                     if result := getattr(getattr(item, "message", None), "result", None):
                         on_result(result)
@@ -92,7 +90,7 @@ class Transport:
             headers=entry.headers,
             auth=await self._auth(),
             timeout=httpx2.Timeout(30, read=None),  # a tool may work in silence for long
-            event_hooks={"response": [self._note_status]},
+            event_hooks={"response": [self._note_status, decoding.repair_response]},
         )
         if self._kind == "sse":
             return sse_client(
@@ -115,28 +113,22 @@ class Transport:
             return [*map(self.hide, data)]
         return self._entry.secrets.hide(data) if isinstance(data, str) else data
 
-    def _recover(self, error: ValidationError) -> SessionMessage | None:
-        """The SDK cannot read a message with half an emoji in it. Other lines are no messages."""
-        line = error.errors()[0]["input"]
-        with suppress(ValueError, TypeError, RecursionError):
-            whole = _SURROGATE.sub("\ufffd", json.dumps(json.loads(line), ensure_ascii=False))
-            return SessionMessage(types.jsonrpc_message_adapter.validate_json(whole))
+    def _log_stray_line(self) -> None:
         self._stray_lines += 1
         if self._stray_lines <= _STRAY_LINES_LOGGED:
             logger.warning(
                 "MCP server %r: it printed a line that is not protocol. Only a few are logged.",
                 self._name,
             )
-        return None
 
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" or self._kind == "sse":
-            self._complaints.clear()
+            self._recent_errors.clear()
             # After a 401 the SDK tries the older handshake, to which a newer server says 400.
             if response.status_code != 400:
                 self.was_unauthorized = response.status_code == 401
             if response.is_error:
-                self._complaints.append(f"HTTP {response.status_code}")
+                self._recent_errors.append(f"HTTP {response.status_code}")
 
     @asynccontextmanager
     async def _stderr(self) -> AsyncIterator[TextIO]:
@@ -149,13 +141,13 @@ class Transport:
                 yield errlog
         finally:
             with anyio.CancelScope(shield=True):
-                await anyio.to_thread.run_sync(reader.join, _LAST_WORDS_SECONDS)
+                await anyio.to_thread.run_sync(reader.join, _STDERR_WAIT_SECONDS)
 
     def _log(self, descriptor: int) -> None:
         with open(descriptor, encoding="utf-8", errors="replace") as lines:
             while line := lines.readline(_MAX_LINE_CHARS):
                 if line := self._entry.secrets.hide(line).strip():
-                    self._complaints.append(line)
+                    self._recent_errors.append(line)
                     logger.info("%s: %s", self._name, line)
 
 
@@ -166,4 +158,6 @@ def _process(entry: Entry) -> StdioServerParameters:
     if os.name == "posix":  # on Windows, the SDK's job object does what the lifeline does
         env = env | {lifeline.COMMAND: json.dumps([command, *args])}
         command, args = sys.executable, ["-IS", lifeline.__file__, str(os.getpid())]
-    return StdioServerParameters(command=command, args=args, env=env, cwd=entry.cwd)
+    return StdioServerParameters(
+        command=command, args=args, env=env, cwd=entry.cwd, encoding=decoding.ENCODING
+    )

@@ -53,7 +53,10 @@ class Settings:
 
 
 class Upstream:
-    """Its offer stands while it is down, so that no request changes for a restart."""
+    """Starts one server, and restarts it when it is lost.
+
+    Its tools stay registered while it is down, so that a restart changes no request.
+    """
 
     def __init__(
         self, name: str, settings: Settings, on_offer: Callable[["Upstream"], None]
@@ -67,7 +70,12 @@ class Upstream:
         self._cache = OfferCache(self.entry) if settings.idle_seconds else None
         self._connection: Connection | None = None
         self._roots: list[Any] = []
-        self._wanted, self._asleep, self._users, self._idle_since = asyncio.Event(), False, 0, 0.0
+        self._wanted, self._is_idle, self._open_requests, self._idle_since = (
+            asyncio.Event(),
+            False,
+            0,
+            0.0,
+        )
         self._warned: set[str] = set()
         self._scope = anyio.CancelScope()  # the SDK shields its clean-up only from this kind
         self.task = asyncio.create_task(self._supervise(), name=f"palette-mcp-{name}")
@@ -81,8 +89,13 @@ class Upstream:
             self._wake()
 
     async def request(self, send: Callable[[Connection], Awaitable[T]], tries: int = 2) -> T:
-        """Start the server if need be, and `send`. Raises Unavailable, or the server's MCPError."""
-        self._users += 1
+        """Start the server if need be, and return what `send` gives for its connection.
+
+        Raises:
+            Unavailable: The server did not answer.
+            MCPError: The server answered with an error.
+        """
+        self._open_requests += 1
         try:
             connection, who = await self._ready(), caller.get()
             async with connection.callers.serving(who, take_turns=connection.era == "old"):
@@ -94,9 +107,8 @@ class Upstream:
             raise Unavailable(f"The server {self.name!r}: {self._settings.sign_in}") from None
         except LOST as error:
             connection.mark_stale()
-            if (
-                isinstance(error, SessionNotFoundError) and tries > 1
-            ):  # it was refused, so never ran
+            # A request in a session that the server has forgotten never ran, so it can go again.
+            if isinstance(error, SessionNotFoundError) and tries > 1:
                 return await self.request(send, tries - 1)
             text = "was lost during the call, which may have taken effect. It was not repeated."
             raise Unavailable(f"The server {self.name!r} {text}") from None
@@ -105,9 +117,10 @@ class Upstream:
                 raise Unavailable(f"The server {self.name!r}: {self._settings.sign_in}") from None
             raise
         finally:
-            self._users, self._idle_since = self._users - 1, time.monotonic()
+            self._open_requests, self._idle_since = self._open_requests - 1, time.monotonic()
 
     def describe(self, error: BaseException) -> str:
+        """Word an error without the entry's secrets."""
         error = _first(error)
         text = problems(error) if isinstance(error, ValidationError) else str(error)
         return self.entry.secrets.hide(text or type(error).__name__)
@@ -120,8 +133,8 @@ class Upstream:
     async def _ready(self) -> Connection:
         if (who := caller.get()) and (roots := await who.roots()) is not None:
             self._roots = roots
-        patience = None if self._asleep else _RESTART_WAIT_SECONDS
-        if self._asleep or self.needs_sign_in:
+        patience = None if self._is_idle else _RESTART_WAIT_SECONDS
+        if self._is_idle or self.needs_sign_in:
             self._wake()
         elif self.problem is None and not (self._connection and self._connection.healthy):
             self.settled.clear()  # it has only just been lost
@@ -138,21 +151,22 @@ class Upstream:
         self._wanted.set()
 
     async def _supervise(self) -> None:
+        """Connect again and again until `stop`, with longer pauses after each failure."""
         pause = _FIRST_PAUSE
         with self.entry.secrets.hidden_from_library_logs(), self._scope:
             if self._cache and (offer := self._cache.read()):
                 self._take(offer)
-                self._asleep = True
+                self._is_idle = True
             while True:
-                if self._asleep:
+                if self._is_idle:
                     await self._wanted.wait()
                 began = self._idle_since = time.monotonic()
                 self._wanted.clear()
-                reason = await self._live_until_idle()
+                reason = await self._run_until_idle()
                 if reason is None:
                     continue
-                was_running = self.problem is None and not self._asleep
-                self.problem, self._asleep = reason, False
+                was_running = self.problem is None and not self._is_idle
+                self.problem, self._is_idle = reason, False
                 if was_running:
                     self._warned.clear()
                     self.warn(f"it was lost, and is being restarted: {reason}")
@@ -166,16 +180,18 @@ class Upstream:
                 with anyio.move_on_after(pause):
                     await self._wanted.wait()
                 pause = min(pause * 3, _LONGEST_PAUSE)
-        self.problem, self._asleep, self.needs_sign_in = "it was disconnected", False, False
+        self.problem, self._is_idle, self.needs_sign_in = "it was disconnected", False, False
         self.settled.set()
 
-    async def _live_until_idle(self) -> str | None:
-        """Returns why the server ended or did not start, or None if it was idle."""
+    async def _run_until_idle(self) -> str | None:
+        """Return why the server ended or did not start, or None if it was stopped as idle."""
 
         async def stop_when_idle(seconds: float) -> None:
-            while self._users or self.problem or time.monotonic() < self._idle_since + seconds:
+            while (
+                self._open_requests or self.problem or time.monotonic() < self._idle_since + seconds
+            ):
                 await asyncio.sleep(min(seconds, 10) / 2)
-            self._asleep = True
+            self._is_idle = True
             self._wanted.clear()
             tasks.cancel_scope.cancel()
 
@@ -183,12 +199,13 @@ class Upstream:
         async with anyio.create_task_group() as tasks:
             if self._settings.idle_seconds:
                 tasks.start_soon(stop_when_idle, self._settings.idle_seconds)
-            reason = await self._live()
+            reason = await self._connect()
             tasks.cancel_scope.cancel()
         return reason
 
-    async def _live(self) -> str:
+    async def _connect(self) -> str:
         # Some older servers exit at the newer protocol's first message, and some ignore it.
+        """Try each transport and protocol that the server may speak, and return why it ended."""
         was_old = self._connection is not None and self._connection.era == "old"
         modes = ["legacy", "auto"] if was_old else ["auto", "legacy"]
         ways = [(self.entry.type, mode) for mode in modes]
@@ -209,18 +226,18 @@ class Upstream:
                 if self.needs_sign_in:
                     return self._settings.sign_in
                 reasons.append(
-                    ": ".join(filter(None, [self.describe(error), transport.last_words]))
+                    ": ".join(filter(None, [self.describe(error), transport.failure_hint]))
                 )
             if self._connection.era:
                 break
-        return reasons[
-            -1 if self.entry.type == "stdio" or (self._connection and self._connection.era) else 0
-        ]
+        # If a remote server answered neither way, the fallback's error would only mislead.
+        has_answered = self._connection is not None and self._connection.era is not None
+        return reasons[-1] if self.entry.type == "stdio" or has_answered else reasons[0]
 
     def _listed(self, offer: Offer) -> None:
         if self._cache and offer != self.offer:
             self._cache.write(offer)
-        self._asleep = False
+        self._is_idle = False
         self._take(offer)
 
     def _take(self, offer: Offer) -> None:

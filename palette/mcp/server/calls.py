@@ -15,9 +15,9 @@ from palette.manager import TOOL_SEARCH, Palette
 from palette.mcp.client.servers import Servers
 from palette.mcp.client.tools import is_read_only
 from palette.mcp.client.upstream import STARTING
-from palette.mcp.server.growth import Growth
-from palette.mcp.server.menu import TOOL_READ, Menu
+from palette.mcp.server.growing_list import GrowingList
 from palette.mcp.server.requests import Request
+from palette.mcp.server.tool_list import TOOL_READ, ToolList
 from palette.runtime import Agent, Pending, ToolResult
 from palette.session import TOOL_CALL, SearchReply, Session
 
@@ -27,17 +27,28 @@ _SIGN_IN_SECONDS = 3
 
 
 class Calls:
+    """Answers `tools/call`."""
+
     def __init__(
-        self, palette: Palette, servers: Servers, menu: Menu, growth: Growth | None
+        self,
+        palette: Palette,
+        servers: Servers,
+        tool_list: ToolList,
+        growing_list: GrowingList | None,
     ) -> None:
         self._runtime, self._servers = palette.runtime, servers
-        self._menu, self._growth = menu, growth
+        self._tool_list, self._growing_list = tool_list, growing_list
 
     async def run(self, request: Request, called: str, sent: Any) -> ToolResult:
+        """Run the tool that the client `called`, with the arguments that it `sent`.
+
+        Raises:
+            MCPError: The client called a tool that is not in its list and does not exist.
+        """
         request.read_only = called == TOOL_READ
-        via = TOOL_CALL if request.read_only else self._menu.full_name(called)
+        via = TOOL_CALL if request.read_only else self._tool_list.full_name(called)
         with self._agent() as agent:
-            session = self._menu.session(agent)
+            session = self._tool_list.session(agent)
             name, _ = session.resolve(via, sent)
             tool = self._runtime.get(name, agent)
             if name == TOOL_SEARCH or not tool:
@@ -46,36 +57,32 @@ class Calls:
             if request.read_only and name != TOOL_CALL and not is_read_only(tool):
                 text = f"{name!r:.260} is no tool that is marked read-only. Use {TOOL_CALL}."
                 return ToolResult.error("denied", text)
-            if (
-                via == TOOL_CALL
-                and tool
-                and self._growth
-                and await self._growth.is_listed(request, tool)
-            ):
-                listed = self._menu.listed_name(tool)
+            growing = self._growing_list
+            if via == TOOL_CALL and tool and growing and await growing.is_listed(tool):
+                listed = self._tool_list.listed_name(tool)
                 text = f"Your list has this tool as {listed}. Call that directly."
                 return ToolResult.error("denied", text)
             result = await self._call(request, session, via, sent)
             if result.error_code == "unknown_tool":
                 text = f"{result.text} Find the exact name with {TOOL_SEARCH}."
-                text = "\n".join([text, *self._absent()])
+                text = "\n".join([text, *self._server_problems()])
                 if via != TOOL_CALL:
                     raise MCPError(types.INVALID_PARAMS, text)
                 return ToolResult.error("unknown_tool", text)
             if isinstance(result, SearchReply):
                 return ToolResult(
-                    text="\n".join([result.text, *self._notes(result), *self._absent()])
+                    text="\n".join([result.text, *self._notes(result), *self._server_problems()])
                 )
             return result
 
     @contextmanager
     def _agent(self) -> Iterator[Agent]:
-        """Under a fixed list, no call leaves anything behind for the next."""
-        if self._growth:
-            yield self._growth.agent
+        """Yield the agent for one call. Under a fixed list it is new, so calls share nothing."""
+        if self._growing_list:
+            yield self._growing_list.agent
         else:
             with self._runtime.agents.create(
-                f"call-{uuid4().hex}", setup=self._menu.equip
+                f"call-{uuid4().hex}", setup=self._tool_list.deny_unusable
             ) as agent:
                 yield agent
 
@@ -103,16 +110,17 @@ class Calls:
             await self._servers.wait(_SIGN_IN_SECONDS)
 
     def _notes(self, reply: SearchReply) -> list[str]:
+        """Return the lines that the gateway adds to a search's result."""
         tools, lines = reply.tools, []
-        if self._growth:
-            lines += self._growth.schemas(tools)
+        if self._growing_list:
+            lines += self._growing_list.schemas(tools)
         lines += [
             f"In your list, {tool.name} is {listed}."
             for tool in tools
-            if (listed := self._menu.short_name(tool))
+            if (listed := self._tool_list.short_name(tool))
         ]
         if names := [tool.name for tool in tools if is_read_only(tool) and not tool.exempt]:
-            advice = "" if self._growth else f", so use {TOOL_READ}"
+            advice = "" if self._growing_list else f", so use {TOOL_READ}"
             lines.append(f"Read-only{advice}: {', '.join(names)}.")
         for group in dict.fromkeys(tool.group or "" for tool in tools):
             if (upstream := self._servers.upstreams.get(group)) and upstream.offer.instructions:
@@ -120,7 +128,7 @@ class Calls:
                 lines.append(f"The server {group} says:\n{said[:_MAX_INSTRUCTIONS_CHARS]}")
         return lines
 
-    def _absent(self) -> list[str]:
+    def _server_problems(self) -> list[str]:
         problems, upstreams = self._servers.problems, self._servers.upstreams
         locked = [name for name in problems if name in upstreams and upstreams[name].needs_sign_in]
         starting = [name for name in problems if problems[name] == STARTING]

@@ -1,4 +1,4 @@
-"""The palette as an MCP server: its handlers, and what it tells its clients unasked."""
+"""The palette as an MCP server: the handlers of its requests, and its notifications."""
 
 import asyncio
 import logging
@@ -19,10 +19,10 @@ from palette.mcp.client.servers import Servers, open_servers
 from palette.mcp.config import McpConfig
 from palette.mcp.results import Relayed, to_mcp
 from palette.mcp.server.calls import Calls
-from palette.mcp.server.growth import Growth
-from palette.mcp.server.menu import Menu
+from palette.mcp.server.growing_list import GrowingList
 from palette.mcp.server.relay import Relay
 from palette.mcp.server.requests import Context, Peer, Request, Requests
+from palette.mcp.server.tool_list import ToolList
 from palette.runtime import Agent, ToolRuntime
 from palette.version import __version__
 
@@ -39,10 +39,12 @@ _CHANGES: dict[str, tuple[Any, Any]] = {
 
 @dataclass
 class Options:
-    mcp_config: McpConfig | None
-    config: PaletteConfig | None
-    wait: float
-    idle_seconds: float | None
+    """The arguments of `serve` and `asgi_app`. Over HTTP, the gateway `is_shared`."""
+
+    mcp_config: McpConfig | None = None
+    config: PaletteConfig | None = None
+    wait: float = 0
+    idle_seconds: float | None = None
     grow: bool = False
     is_shared: bool = False
     auth: Mapping[str, Auth] = field(default_factory=dict)
@@ -59,7 +61,7 @@ class _Server(Server[Any]):
 
 
 class Gateway:
-    """`server` is the SDK's. It works for as long as `running()` lasts."""
+    """Holds the SDK's `server`, which works inside `running()`. It is its servers' `Listener`."""
 
     def __init__(self, runtime: ToolRuntime, options: Options) -> None:
         self._runtime, self._options, self.is_shared = runtime, options, options.is_shared
@@ -73,12 +75,12 @@ class Gateway:
             version=__version__,
             get_tool_input_schema=lambda *_: None,  # or each call over HTTP would list the tools
             on_list_tools=self._list_tools,
-            on_call_tool=self._asking(self._call_tool),
+            on_call_tool=self._with_questions(self._call_tool),
             on_list_prompts=partial(self._list, "prompts"),
             on_list_resources=partial(self._list, "resources"),
             on_list_resource_templates=partial(self._list, "templates"),
-            on_get_prompt=self._asking(lambda _, params: self._relay.get_prompt(params)),
-            on_read_resource=self._asking(lambda _, params: self._relay.read(params)),
+            on_get_prompt=self._with_questions(lambda _, params: self._relay.get_prompt(params)),
+            on_read_resource=self._with_questions(lambda _, params: self._relay.read(params)),
             on_completion=self._complete,
             on_subscribe_resource=self._subscribe,
             on_unsubscribe_resource=self._unsubscribe,
@@ -96,16 +98,13 @@ class Gateway:
         keep = [*config.keep, *config.always_visible]
         lenient = config.model_copy(update={"enforce": False, "always_visible": [], "keep": keep})
         with Palette(runtime, lenient) as palette, runtime.agents.create("gateway") as agent:
-            self._menu = Menu(palette, agent)
+            self._tool_list = ToolList(palette, agent)
             async with open_servers(
                 runtime,
                 options.mcp_config or {"servers": {}},
-                0,
-                None,
-                options.auth,
-                self,
-                options.idle_seconds,
-                self._on_offer,
+                auth=options.auth,
+                listener=self,
+                idle_seconds=options.idle_seconds,
             ) as servers:
                 self._start(palette, agent, servers)
                 self._started = asyncio.create_task(self._wait_for_servers(config))
@@ -116,7 +115,7 @@ class Gateway:
                     self._requests.close()
 
     async def notify(self, notification: Any) -> None:
-        """The `Listener` of our servers."""
+        """Pass a server's resource update or log message on to the clients that it concerns."""
         if isinstance(notification, types.ResourceUpdatedNotification):
             uri = notification.params.uri
             await self._bus.publish(subscriptions.ResourceUpdated(uri))
@@ -129,9 +128,11 @@ class Gateway:
 
     def _start(self, palette: Palette, agent: Agent, servers: Servers) -> None:
         announce = partial(self._announce, "tools")
-        self._growth = Growth(palette, agent, self._menu, announce) if self._options.grow else None
+        self._growing_list = (
+            GrowingList(palette, agent, self._tool_list, announce) if self._options.grow else None
+        )
         self._servers, self._relay = servers, Relay(servers)
-        self._calls = Calls(palette, servers, self._menu, self._growth)
+        self._calls = Calls(palette, servers, self._tool_list, self._growing_list)
         names = ", ".join(servers.names)[:_MAX_NAMES_CHARS]
         self.server.instructions = (
             f"More tools{f', of {names},' if names else ''} are behind {TOOL_SEARCH}. "
@@ -143,15 +144,18 @@ class Gateway:
         if missing := [name for name in config.always_visible if not self._runtime.get(name)]:
             logger.warning("always_visible names tools that no server has: %s.", ", ".join(missing))
 
-    async def _open(self, context: Context) -> Peer:
+    async def _peer(self, context: Context) -> Peer:
+        """Wait for the start to finish, and return what we know of the request's client."""
         await asyncio.shield(self._started)
         # With nothing to serve it lists nothing, so a gateway within a gateway stays out of sight.
-        if self._menu.is_empty and (
+        if self._tool_list.is_empty and (
             self._servers.names or not all(tool.exempt for tool in self._runtime.tools())
         ):
-            self._menu.late_servers = [n for n, u in self._servers.upstreams.items() if u.problem]
-            self._menu.update()
-            self._menu.fetch()  # a client may call before it lists
+            self._tool_list.late_servers = [
+                n for n, u in self._servers.upstreams.items() if u.problem
+            ]
+            self._tool_list.update()
+            self._tool_list.fetch()  # a client may call before it lists
         id = context.request.headers.get("mcp-session-id") if context.request else None
         if self.is_shared and (id is None or context.protocol_version in MODERN_PROTOCOL_VERSIONS):
             return Peer(context.session, is_alone=False)
@@ -161,22 +165,24 @@ class Gateway:
             del self._peers[next(iter(self._peers))]
         return self._peers[id]
 
-    def _asking(self, do: Callable[[Request, Any], Awaitable[Any]]) -> Any:
+    def _with_questions(self, do: Callable[[Request, Any], Awaitable[Any]]) -> Any:
+        """Make a handler of `do`, during which a server or a guard may ask the client something."""
+
         async def handler(context: Context, params: Any) -> Any:
-            peer = await self._open(context)
+            peer = await self._peer(context)
             return await self._requests.handle(context, params, peer, lambda r: do(r, params))
 
         return handler
 
     async def _list_tools(self, context: Context, params: object) -> types.ListToolsResult:
-        await self._open(context)
-        if self._growth:
-            if not self._menu.is_empty:
-                self._menu.update()
-            self._growth.note_listing()
+        await self._peer(context)
+        if self._growing_list:
+            if not self._tool_list.is_empty:
+                self._tool_list.update()
+            self._growing_list.note_listing()
         about = context.session.client_params
         return types.ListToolsResult(
-            tools=self._menu.fetch(about.client_info.name if about else "")
+            tools=self._tool_list.fetch(about.client_info.name if about else "")
         )
 
     async def _call_tool(self, request: Request, params: Any) -> types.CallToolResult:
@@ -186,38 +192,39 @@ class Gateway:
         return to_mcp(result, objects_only=not request.is_modern)
 
     async def _list(self, kind: str, context: Context, params: object) -> Any:
-        await self._open(context)
+        await self._peer(context)
         self._shown[kind] = getattr(self._relay, kind)()
         return self._shown[kind]
 
     async def _complete(self, context: Context, params: Any) -> Any:
-        await self._open(context)
+        await self._peer(context)
         return await self._relay.complete(params)
 
     async def _subscribe(self, context: Context, params: Any) -> types.EmptyResult:
-        (await self._open(context)).subscribed.add(params.uri)
+        (await self._peer(context)).subscribed.add(params.uri)
         await self._relay.subscribe(params.uri)
         return types.EmptyResult()
 
     async def _unsubscribe(self, context: Context, params: Any) -> types.EmptyResult:
-        (await self._open(context)).subscribed.discard(params.uri)
+        (await self._peer(context)).subscribed.discard(params.uri)
         return types.EmptyResult()
 
     async def _listen(self, context: Context, params: Any) -> Any:
         for uri in params.notifications.resource_subscriptions or ():
-            await self._open(context)
+            await self._peer(context)
             with suppress(MCPError):
                 await self._relay.subscribe(uri)
         return await subscriptions.ListenHandler(self._bus)(context, params)
 
     async def _set_level(self, context: Context, params: Any) -> types.EmptyResult:
-        (await self._open(context)).log_level = params.level
+        (await self._peer(context)).log_level = params.level
         return types.EmptyResult()
 
     async def _forget_roots(self, context: Context, params: object) -> None:
-        (await self._open(context)).roots = None
+        (await self._peer(context)).roots = None
 
-    def _on_offer(self) -> None:
+    def offer_changed(self) -> None:
+        """Tell the clients if the prompts or resources differ from those that they listed."""
         for kind, shown in [*self._shown.items()]:
             if getattr(self._relay, kind)() != shown:
                 del self._shown[kind]
@@ -233,7 +240,7 @@ class Gateway:
         await self._tell(notification(), lambda peer: True)
 
     async def _tell(self, notification: Any, is_for: Callable[[Peer], bool]) -> None:
-        """For clients of the older protocol. Those of the newer one listen on the bus."""
+        """Notify the clients of the older protocol. Those of the newer one listen on the bus."""
         for peer in [*filter(is_for, self._peers.values())]:
             if peer.session.protocol_version not in MODERN_PROTOCOL_VERSIONS:
                 with suppress(Exception):  # it may have left

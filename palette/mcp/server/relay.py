@@ -16,14 +16,14 @@ _QUALIFIED = "palette://"
 
 
 class Relay:
-    """A prompt is named `<server>__<prompt>`. A URI stays, so that links to it hold."""
+    """Renames a prompt to `<server>__<prompt>`. A resource keeps its URI, so that links work."""
 
     def __init__(self, servers: Servers) -> None:
         self._upstreams = servers.upstreams
         self._links: dict[str, str] = {}
 
     def note_links(self, server: str, content: list[Any]) -> None:
-        """A result may link to a resource that its server does not list."""
+        """Remember which server links to which resources, as it need not list them."""
         for block in content:
             if uri := getattr(getattr(block, "resource", block), "uri", None):
                 self._links[uri] = server
@@ -73,7 +73,9 @@ class Relay:
         if isinstance(ref := params.ref, types.PromptReference):
             upstream, prompt = self._prompt(ref.name)
             ref = ref.model_copy(update={"name": prompt.name})
-        elif (upstream := next(self._owners(ref.uri), None)) is None:  # type: ignore[assignment]
+        elif owner := next(self._owners(ref.uri), None):
+            upstream = owner
+        else:
             raise MCPError(types.INVALID_PARAMS, "No server has this template.")
         if not upstream.offer.completes:
             return types.CompleteResult(completion=types.Completion(values=[]))
@@ -111,7 +113,8 @@ class Relay:
         names += filter(None, [self._links.get(uri)])
         for upstream in upstreams:
             starts = [each.uri_template.partition("{")[0] for each in upstream.offer.templates]
-            names += [upstream.name] * uri.startswith(tuple(starts))
+            if uri.startswith(tuple(starts)):
+                names.append(upstream.name)
         return (self._upstreams[name] for name in dict.fromkeys(names))
 
 

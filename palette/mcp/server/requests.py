@@ -82,6 +82,8 @@ class Request:
 
 @dataclass
 class _Work:
+    """A request's task, with the question on which it is suspended."""
+
     request: Request
     task: asyncio.Task[Any]
     subject: str
@@ -91,13 +93,15 @@ class _Work:
 
 
 class Requests:
+    """Runs requests, and keeps those that wait for their client's input."""
+
     def __init__(self) -> None:
         self._waiting: dict[str, _Work] = {}
 
     async def handle(
         self, context: Context, params: Any, peer: Peer, do: Callable[[Request], Awaitable[Any]]
     ) -> Any:
-        """The result of `do`, or the question that it waits on."""
+        """Return the result of `do`, or the question that it waits on."""
 
         async def run() -> Any:
             caller.set(request)
@@ -123,14 +127,14 @@ class Requests:
             return work.task.result()
         work.question, work.answer = question.result()
         return types.InputRequiredResult(
-            input_requests={"input": work.question}, request_state=self._park(work)
+            input_requests={"input": work.question}, request_state=self._suspend(work)
         )
 
     def close(self) -> None:
         for token in [*self._waiting]:
             self._drop(token)
 
-    def _park(self, work: _Work) -> str:
+    def _suspend(self, work: _Work) -> str:
         if len(self._waiting) >= MAX_WAITING:
             self._drop(next(iter(self._waiting)))
         self._waiting[token := token_urlsafe(24)] = work

@@ -84,7 +84,7 @@ def asgi_app(
         mcp_config, config, wait, idle if lazy else None, is_shared=True, auth=auth or {}
     )
     gateway = Gateway(runtime, options)
-    # `_Door` checks the host and the origin, and knows of the token.
+    # `_AccessCheck` checks the host and the origin, and knows of the token.
     unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     app = gateway.server.streamable_http_app(transport_security=unchecked)
     sessions = app.router.lifespan_context
@@ -95,7 +95,7 @@ def asgi_app(
             yield
 
     app.router.lifespan_context = lifespan
-    app.add_middleware(_Door, token=token, origins=origins)
+    app.add_middleware(_AccessCheck, token=token, origins=origins)
     return app
 
 
@@ -106,7 +106,9 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-class _Door:
+class _AccessCheck:
+    """ASGI middleware that checks the origin, and then the token or that the peer is local."""
+
     def __init__(self, app: ASGIApp, token: str | None, origins: Collection[str]) -> None:
         self._app, self._token, self._origins = app, token, origins
 

@@ -61,7 +61,7 @@ class Plan:
         return self.servers_file.with_name(f"{self.servers_file.stem}-{self.file.name}.backup")
 
     def apply(self) -> None:
-        """At no moment is a server in neither file. Raises ValueError."""
+        """Write the files, in an order that never loses a server. Raises ValueError."""
         if self.entry is None:
             write_text(self.file, self.new_text)
             self.servers_file.unlink()
@@ -84,7 +84,7 @@ def servers_files() -> list[Path]:
 
 
 def plan_move(client: str, file: Path | None) -> Plan:
-    """Raises ValueError."""
+    """Plan to move a client's servers behind the gateway. Raises ValueError."""
     plans = _read(client, file)
     plan = next((each for each in plans if each.servers or _servers_in(each)), plans[0])
     for other in plans:
@@ -94,7 +94,7 @@ def plan_move(client: str, file: Path | None) -> Plan:
     if not plan.servers:
         plan.name = _free_name(plan)
     present, source = _servers_in(plan), Source(client, plan.document, plan.file)
-    if plan.name in present and str(plan.servers_file) not in _words(present[plan.name]):
+    if plan.name in present and str(plan.servers_file) not in _arguments_of(present[plan.name]):
         raise ValueError(
             f"{plan.file} has a server named {plan.name!r} already. Rename or remove it."
         )
@@ -131,13 +131,13 @@ def plan_move(client: str, file: Path | None) -> Plan:
         raise ValueError(" ".join([f"{plan.file} has no server to move.", *plan.warnings]))
     entry_now = gateway_entry(client, plan.servers_file, sorted(set(variables)))
     plan.entry, plan.new_text = _merged(present.get(plan.name, {}), entry_now), plan.old_text
-    if plan.moved or not _starts(present.get(plan.name, {})):
+    if plan.moved or not _program_exists(present.get(plan.name, {})):
         plan.new_text = _edited(plan, [*plan.moved, plan.name], {plan.name: plan.entry})
     return plan
 
 
 def plan_undo(client: str, file: Path | None) -> Plan:
-    """Raises ValueError."""
+    """Plan to move the servers back. Raises ValueError if it cannot be done."""
     plans = _read(client, file)
     plan = next((each for each in plans if each.servers), plans[0])
     if not plan.servers:
@@ -160,7 +160,7 @@ def plan_undo(client: str, file: Path | None) -> Plan:
 
 
 def _read(client: str, file: Path | None) -> list[Plan]:
-    """One for each table of servers that the client reads here, the project's first."""
+    """Return an empty plan for each table of servers that the client reads, the project's first."""
     if client not in CLIENTS:
         raise ValueError(f"{client!r} is no client that we know. Use one of: {', '.join(CLIENTS)}.")
     choices = [file.expanduser()] if file else CLIENTS[client].files()
@@ -172,7 +172,7 @@ def _read(client: str, file: Path | None) -> list[Plan]:
             servers_file = config_folder() / "servers" / f"{client}-{key}.json"
             text = path.read_bytes().decode()
             plans.append(plan := Plan(client, path, text, document, keys, project, servers_file))
-            _recall(plan)
+            _load_earlier_run(plan)
     if not plans:
         raise ValueError(
             f"Found none of {', '.join(map(str, choices))}. Name the config with --file."
@@ -181,7 +181,7 @@ def _read(client: str, file: Path | None) -> list[Plan]:
 
 
 def _tables(client: str, path: Path, document: Any) -> Iterator[tuple[list[str], Path | None]]:
-    """The way to each table of servers, and the project that it is for."""
+    """Yield the keys that lead to each table of servers, and the project that it is for."""
     key, project = CLIENTS[client].key, None
     if path not in CLIENTS[client].files():  # only the user's files have full paths there
         project = path.parent.parent if path.parent.name.startswith(".") else path.parent
@@ -204,9 +204,9 @@ def _stored(file: Path) -> tuple[Origin, dict[str, Any]]:
         raise ValueError("it needs `palette` and `servers`, as `palette setup` wrote them.")
 
 
-def _recall(plan: Plan) -> None:
-    """Takes in what an earlier run stored, even if the project has been renamed since."""
-    words = [word for entry in _servers_in(plan).values() for word in _words(entry)]
+def _load_earlier_run(plan: Plan) -> None:
+    """Add what an earlier run stored to the plan, even if the project has been renamed since."""
+    words = [word for entry in _servers_in(plan).values() for word in _arguments_of(entry)]
     for file in (file for file in servers_files() if str(file) in words):
         origin, _ = _stored(file)
         if not origin.file.exists() or origin.file.samefile(plan.file):
@@ -214,12 +214,14 @@ def _recall(plan: Plan) -> None:
     if plan.servers_file.exists():
         origin, plan.servers = _stored(plan.servers_file)
         # The user may have renamed the entry, which must never move behind itself.
-        ours = (n for n, e in _servers_in(plan).items() if str(plan.servers_file) in _words(e))
+        ours = (
+            n for n, e in _servers_in(plan).items() if str(plan.servers_file) in _arguments_of(e)
+        )
         plan.name = next(ours, origin.name)
 
 
 def _free_name(plan: Plan) -> str:
-    """A project's entry would hide the user's of the same name, and every server behind it."""
+    """Pick the entry's name. A project's entry would hide the user's if both had the same."""
     taken = set()
     for file in servers_files():
         with suppress(ValueError):
@@ -239,7 +241,7 @@ def _servers_in(plan: Plan) -> dict[str, Any]:
 
 
 def _edited(plan: Plan, remove: list[str], add: Mapping[str, Any]) -> str:
-    """The new text, once it is seen to hold exactly what it should."""
+    """Return the config's new text, after checking that it parses to exactly the intended data."""
     table = expected = deepcopy(plan.document)
     for key in plan.keys:
         table = table.setdefault(key, {}) if isinstance(table, dict) else None
@@ -272,7 +274,7 @@ def _same_comments(file: Path, original: str, text: str) -> bool:
     return old == new and all(each in original for each in re.findall(r"#[^\r\n]*", text))
 
 
-def _starts(entry: dict[str, Any]) -> bool:
+def _program_exists(entry: dict[str, Any]) -> bool:
     """Whether its program is still there. A virtual environment may have gone."""
     match entry.get("command"):
         case str(program) | [str(program), *_]:
@@ -280,15 +282,15 @@ def _starts(entry: dict[str, Any]) -> bool:
     return False
 
 
-def _words(entry: Any) -> list[Any]:
+def _arguments_of(entry: Any) -> list[Any]:
     values = entry.values() if isinstance(entry, dict) else ()
     return [word for value in values if isinstance(value, list) for word in value]
 
 
 def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """The user's changes to the gateway's entry stay, and new servers' variables join them."""
+    """Merge the gateway's entries: the user's changes stay, and new variables are added."""
     merged = new | old
-    if not _starts(old):
+    if not _program_exists(old):
         merged |= {key: new[key] for key in ("command", "args") if key in new}
     for key in ("env", "environment"):
         if key in new:

@@ -13,7 +13,7 @@ from google.adk.sessions import InMemorySessionService, Session
 from google.adk.tools import FunctionTool
 from google.genai import types
 
-from palette.testing.drivers.live import Ending, LiveDriver, Scene, Step, calls_of
+from palette.testing.drivers.live import LiveDriver, Outcome, Scenario, Step, calls_of
 
 __all__ = ["AdkDriver"]
 
@@ -37,27 +37,32 @@ class ScriptedLlm(BaseLlm):
         )
 
 
-async def play(scene: Scene) -> Ending:
-    own = [FunctionTool(f, require_confirmation=f.__name__ in scene.gated) for f in scene.hidden]
-    tools: list[Any] = [*scene.plain, PaletteToolset(scene.palette, tools=own, **scene.settings)]
-    agent = LlmAgent(name="agent", model=ScriptedLlm(script=scene.model), tools=tools)
-    return await play_agent(agent, scene)
+async def play(scenario: Scenario) -> Outcome:
+    own = [
+        FunctionTool(f, require_confirmation=f.__name__ in scenario.gated) for f in scenario.hidden
+    ]
+    tools: list[Any] = [
+        *scenario.plain,
+        PaletteToolset(scenario.palette, tools=own, **scenario.settings),
+    ]
+    agent = LlmAgent(name="agent", model=ScriptedLlm(script=scenario.model), tools=tools)
+    return await play_agent(agent, scenario)
 
 
-async def play_agent(agent: Any, scene: Scene, **options: Any) -> Ending:
-    sessions, user = InMemorySessionService(), scene.user or "user"
+async def play_agent(agent: Any, scenario: Scenario, **options: Any) -> Outcome:
+    sessions, user = InMemorySessionService(), scenario.user or "user"
     session = await sessions.create_session(app_name="app", user_id=user, session_id="1")
-    for event in Session.model_validate_json(scene.history).events if scene.history else ():
+    for event in Session.model_validate_json(scenario.history).events if scenario.history else ():
         await sessions.append_event(session, event)
     parts = [types.Part(text="Go.")]
-    if scene.approve is not None:
-        answer = {"confirmed": scene.approve}
+    if scenario.approve is not None:
+        answer = {"confirmed": scenario.approve}
         response = types.FunctionResponse(
             id=_asked(session.events)[-1], name=_CONFIRMATION, response=answer
         )
         parts = [types.Part(function_response=response)]
     runner = Runner(app_name="app", agent=agent, session_service=sessions, **options)
-    mode = StreamingMode.SSE if scene.stream else StreamingMode.NONE
+    mode = StreamingMode.SSE if scenario.stream else StreamingMode.NONE
     run = runner.run_async(
         user_id=user,
         session_id="1",
@@ -66,7 +71,7 @@ async def play_agent(agent: Any, scene: Scene, **options: Any) -> Ending:
     )
     events = [event async for event in run]
     stored: Any = await sessions.get_session(app_name="app", user_id=user, session_id="1")
-    return Ending(stored.model_dump_json(), bool(_asked(events)))
+    return Outcome(stored.model_dump_json(), bool(_asked(events)))
 
 
 def _asked(events: Any) -> list[str]:

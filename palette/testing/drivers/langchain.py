@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from palette.runtime import run_blocking
-from palette.testing.drivers.live import Ending, LiveDriver, Scene, Step, calls_of
+from palette.testing.drivers.live import LiveDriver, Outcome, Scenario, Step, calls_of
 
 __all__ = ["LangChainDriver"]
 
@@ -44,30 +44,34 @@ class ScriptedChat(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
-async def play(scene: Scene) -> Ending:
-    middleware: list[Any] = [PaletteMiddleware(scene.palette, tools=scene.hidden, **scene.settings)]
-    if scene.gated:
-        middleware.append(HumanInTheLoopMiddleware(dict.fromkeys(scene.gated, True)))
+async def play(scenario: Scenario) -> Outcome:
+    middleware: list[Any] = [
+        PaletteMiddleware(scenario.palette, tools=scenario.hidden, **scenario.settings)
+    ]
+    if scenario.gated:
+        middleware.append(HumanInTheLoopMiddleware(dict.fromkeys(scenario.gated, True)))
     saver = InMemorySaver()
-    if scene.history:
-        threads, writes, blobs = pickle.loads(scene.history)
+    if scenario.history:
+        threads, writes, blobs = pickle.loads(scenario.history)
         saver.storage["1"].update(threads)
         saver.writes.update(writes)
         saver.blobs.update(blobs)
-    model = ScriptedChat(script=scene.model)
-    graph: Any = create_agent(model, scene.plain, middleware=middleware, checkpointer=saver)
+    model = ScriptedChat(script=scenario.model)
+    graph: Any = create_agent(model, scenario.plain, middleware=middleware, checkpointer=saver)
     input: Any = {"messages": [("user", "Go.")]}
-    if scene.approve is not None:
-        input = Command(resume={"decisions": [{"type": "approve" if scene.approve else "reject"}]})
+    if scenario.approve is not None:
+        input = Command(
+            resume={"decisions": [{"type": "approve" if scenario.approve else "reject"}]}
+        )
     thread = {"configurable": {"thread_id": "1"}}
-    options = {"context": scene.user, "durability": "exit"}
-    if scene.stream:
+    options = {"context": scenario.user, "durability": "exit"}
+    if scenario.stream:
         async for _ in graph.astream(input, thread, stream_mode="messages", **options):
             pass
     else:
         await graph.ainvoke(input, thread, **options)
     stored = pickle.dumps([dict(saver.storage["1"]), dict(saver.writes), dict(saver.blobs)])
-    return Ending(stored, bool((await graph.aget_state(thread)).interrupts))
+    return Outcome(stored, bool((await graph.aget_state(thread)).interrupts))
 
 
 class LangChainDriver(LiveDriver):

@@ -26,7 +26,7 @@ Model = Callable[[Step], Awaitable[Sequence[tuple[str, Any]]]]
 
 
 @dataclass
-class Scene:
+class Scenario:
     """One run, in terms that every framework has."""
 
     palette: Palette
@@ -46,7 +46,7 @@ class Scene:
     stream: bool = False
 
 
-class Ending(NamedTuple):
+class Outcome(NamedTuple):
     history: Any
     """As it would be stored."""
     paused: bool
@@ -59,7 +59,7 @@ async def calls_of(model: Model, step: Step) -> list[tuple[str, str, Any]]:
 
 class _LiveRun:
     agent: Agent
-    task: asyncio.Task[Ending]
+    task: asyncio.Task[Outcome]
     step: Step
 
     def __init__(self) -> None:
@@ -84,12 +84,12 @@ class _LiveRun:
 class LiveDriver(Driver):
     """Each agent is a run. A sub-agent starts in a tool of its parent, and is left running."""
 
-    play: Callable[[Scene], Awaitable[Ending]]
+    play: Callable[[Scenario], Awaitable[Outcome]]
 
     def __init__(self, palette: Palette) -> None:
         super().__init__(palette)
         self._runs: dict[str, _LiveRun] = {}
-        self._tasks: list[asyncio.Task[Ending]] = []
+        self._tasks: list[asyncio.Task[Outcome]] = []
 
     async def create(self, agent_id: str, parent_id: str | None) -> None:
         await (
@@ -134,12 +134,12 @@ class LiveDriver(Driver):
             """Let a step pass."""
             return "done"
 
-        async def play() -> Ending:
-            return await self.play(replace(scene, **resuming))
+        async def play() -> Outcome:
+            return await self.play(replace(scenario, **resuming))
 
         run = self._runs[agent_id] = _LiveRun()
         settings = {"fixed": self.fixed, "setup": lambda agent: setattr(run, "agent", agent)}
-        scene = Scene(self.palette, run, plain=[spawn, idle], settings=settings)
+        scenario = Scenario(self.palette, run, plain=[spawn, idle], settings=settings)
         run.task = asyncio.create_task(play())
         self._tasks.append(run.task)
         await run.next_step()

@@ -9,7 +9,7 @@ from palette.hosts.openai_agents import PaletteAgent, PaletteRunner  # it names 
 import agents
 from openai.types import responses
 
-from palette.testing.drivers.live import Ending, LiveDriver, Model, Scene, Step, calls_of
+from palette.testing.drivers.live import LiveDriver, Model, Outcome, Scenario, Step, calls_of
 
 __all__ = ["OpenAiAgentsDriver"]
 
@@ -50,32 +50,33 @@ class ScriptedModel(agents.Model):
         )
 
 
-async def play(scene: Scene) -> Ending:
+async def play(scenario: Scenario) -> Outcome:
     agent = PaletteAgent(
         name="agent",
-        model=ScriptedModel(scene.model),
-        tools=[*map(agents.function_tool, scene.plain)],
-        palette=scene.palette,
+        model=ScriptedModel(scenario.model),
+        tools=[*map(agents.function_tool, scenario.plain)],
+        palette=scenario.palette,
         hidden_tools=[
-            agents.function_tool(f, needs_approval=f.__name__ in scene.gated) for f in scene.hidden
+            agents.function_tool(f, needs_approval=f.__name__ in scenario.gated)
+            for f in scenario.hidden
         ],
-        **scene.settings,
+        **scenario.settings,
     )
     options: dict[str, Any] = {
         "max_turns": None,
         "run_config": agents.RunConfig(tracing_disabled=True),
     }
-    context = {"user": scene.user}
+    context = {"user": scenario.user}
     input: Any
-    if scene.approve is None:
-        input = [*json.loads(scene.history or "[]"), {"role": "user", "content": "Go."}]
+    if scenario.approve is None:
+        input = [*json.loads(scenario.history or "[]"), {"role": "user", "content": "Go."}]
         options["context"] = context
     else:
-        input = await agents.RunState.from_string(agent, scene.history, context_override=context)
+        input = await agents.RunState.from_string(agent, scenario.history, context_override=context)
         for call in input.get_interruptions():
-            (input.approve if scene.approve else input.reject)(call)
+            (input.approve if scenario.approve else input.reject)(call)
     result: Any
-    if scene.stream:
+    if scenario.stream:
         async for _ in (
             result := PaletteRunner.run_streamed(agent, input, **options)
         ).stream_events():
@@ -83,8 +84,8 @@ async def play(scene: Scene) -> Ending:
     else:
         result = await PaletteRunner.run(agent, input, **options)
     if result.interruptions:
-        return Ending(result.to_state().to_string(), paused=True)
-    return Ending(json.dumps(result.to_input_list()), paused=False)
+        return Outcome(result.to_state().to_string(), paused=True)
+    return Outcome(json.dumps(result.to_input_list()), paused=False)
 
 
 class OpenAiAgentsDriver(LiveDriver):

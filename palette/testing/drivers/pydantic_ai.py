@@ -10,7 +10,7 @@ import pydantic_ai
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
-from palette.testing.drivers.live import Ending, LiveDriver, Model, Scene, Step, calls_of
+from palette.testing.drivers.live import LiveDriver, Model, Outcome, Scenario, Step, calls_of
 
 __all__ = ["PydanticAiDriver"]
 
@@ -39,35 +39,37 @@ def scripted(model: Model) -> FunctionModel:
     return FunctionModel(respond, stream_function=stream)
 
 
-async def play(scene: Scene) -> Ending:
-    own = [pydantic_ai.Tool(f, requires_approval=f.__name__ in scene.gated) for f in scene.hidden]
+async def play(scenario: Scenario) -> Outcome:
+    own = [
+        pydantic_ai.Tool(f, requires_approval=f.__name__ in scenario.gated) for f in scenario.hidden
+    ]
     toolset = PaletteToolset(
-        scene.palette, toolsets=[pydantic_ai.FunctionToolset(own)], **scene.settings
+        scenario.palette, toolsets=[pydantic_ai.FunctionToolset(own)], **scenario.settings
     )
     agent: Any = pydantic_ai.Agent(
-        scripted(scene.model),
-        tools=scene.plain,
+        scripted(scenario.model),
+        tools=scenario.plain,
         toolsets=[toolset],
         output_type=[str, pydantic_ai.DeferredToolRequests],
     )
-    stored, waiting = scene.history or ("[]", [])
+    stored, waiting = scenario.history or ("[]", [])
     options: dict[str, Any] = {
         "message_history": ModelMessagesTypeAdapter.validate_json(stored),
-        "deps": scene.user,
+        "deps": scenario.user,
         "usage_limits": pydantic_ai.UsageLimits(request_limit=None),
     }
-    if scene.approve is None:
+    if scenario.approve is None:
         options["user_prompt"] = "Go."
     else:
-        approvals: Any = dict.fromkeys(waiting, scene.approve)
+        approvals: Any = dict.fromkeys(waiting, scenario.approve)
         options["deferred_tool_results"] = pydantic_ai.DeferredToolResults(approvals=approvals)
-    if scene.stream:
+    if scenario.stream:
         async with agent.run_stream(**options) as result:
             output = await result.get_output()
     else:
         output = (result := await agent.run(**options)).output
     waiting = [call.tool_call_id for call in getattr(output, "approvals", ())]
-    return Ending((result.all_messages_json(), waiting), bool(waiting))
+    return Outcome((result.all_messages_json(), waiting), bool(waiting))
 
 
 class PydanticAiDriver(LiveDriver):

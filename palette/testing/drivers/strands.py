@@ -11,7 +11,7 @@ import strands
 from strands.agent.conversation_manager import NullConversationManager
 from strands.hooks import BeforeToolCallEvent
 
-from palette.testing.drivers.live import Ending, LiveDriver, Model, Scene, Step, calls_of
+from palette.testing.drivers.live import LiveDriver, Model, Outcome, Scenario, Step, calls_of
 
 __all__ = ["StrandsDriver"]
 
@@ -47,32 +47,32 @@ class ScriptedModel(strands.models.Model):
         yield {"messageStop": {"stopReason": "tool_use" if calls else "end_turn"}}
 
 
-async def play(scene: Scene) -> Ending:
+async def play(scenario: Scenario) -> Outcome:
     def gate(event: Any) -> None:
-        if event.tool_use["name"] in scene.gated and event.interrupt("gate") is not True:
+        if event.tool_use["name"] in scenario.gated and event.interrupt("gate") is not True:
             event.cancel_tool = "It was not approved."
 
     agent: Any = strands.Agent(
-        model=ScriptedModel(scene.model),
-        tools=[*map(strands.tool, scene.plain)],
-        plugins=[PalettePlugin(scene.palette, tools=scene.hidden, **scene.settings)],
+        model=ScriptedModel(scenario.model),
+        tools=[*map(strands.tool, scenario.plain)],
+        plugins=[PalettePlugin(scenario.palette, tools=scenario.hidden, **scenario.settings)],
         conversation_manager=NullConversationManager(),
         callback_handler=None,
     )
     agent.hooks.add_callback(BeforeToolCallEvent, gate)
     prompt: Any = "Go."
-    if scene.history:
-        snapshot, waiting = pickle.loads(scene.history)
+    if scenario.history:
+        snapshot, waiting = pickle.loads(scenario.history)
         agent.load_snapshot(snapshot)
-        answers = [{"interruptId": id, "response": scene.approve} for id in waiting]
+        answers = [{"interruptId": id, "response": scenario.approve} for id in waiting]
         prompt = [{"interruptResponse": answer} for answer in answers] or prompt
-    state = {"user": scene.user}
-    if scene.stream:
+    state = {"user": scenario.user}
+    if scenario.stream:
         result = [e async for e in agent.stream_async(prompt, invocation_state=state)][-1]["result"]
     else:
         result = await agent.invoke_async(prompt, invocation_state=state)
     waiting = [interrupt.id for interrupt in result.interrupts or ()]
-    return Ending(pickle.dumps((agent.take_snapshot(preset="session"), waiting)), bool(waiting))
+    return Outcome(pickle.dumps((agent.take_snapshot(preset="session"), waiting)), bool(waiting))
 
 
 class StrandsDriver(LiveDriver):

@@ -1,4 +1,4 @@
-"""One agent's tools in names and schemas that providers take, and the way back."""
+"""Translates between one agent's tools and the names and schemas that providers take."""
 
 import logging
 from collections.abc import Iterable
@@ -15,7 +15,9 @@ Listed = dict[str, ToolSchema]
 """Definitions by their wire names, in request order."""
 
 
-class Wire:
+class Translator:
+    """Declares tools under legal names, and turns the model's calls back into real ones."""
+
     def __init__(self, palette: Palette, agent: Agent, providers: tuple[Provider, ...]) -> None:
         self._palette = palette
         self._agent = agent
@@ -45,7 +47,7 @@ class Wire:
         return schemas
 
     def real_names(self, names: list[Any]) -> list[str]:
-        """What is no string stays as it is, for validation to refuse."""
+        """Return the registered names. What is no string stays, for validation to refuse."""
         known = self._real_names
         if any(is_respelt(name) for name in map(str, names) if name not in known):
             tools = [*self._palette.runtime.tools(self._agent), *self.hidden()]
@@ -53,7 +55,7 @@ class Wire:
         return [known.get(str(name), name) for name in names]
 
     def real_call(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """A call under the name and keys that the tool knows. Real ones pass unchanged."""
+        """Return a call under the name and keys that the tool knows. Real ones pass unchanged."""
         [name] = self.real_names([name])
         if name == TOOL_SEARCH and isinstance(asked := arguments.get("names"), list):
             return name, arguments | {"names": self.real_names(asked)}

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 
-class Turns:
+class CallOrder:
     def __init__(self) -> None:
         self._under_way: dict[asyncio.Event, bool] = {}
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from palette.files import problems
 from palette.manager import TOOL_SEARCH, Palette
-from palette.runtime import Agent, Tool, ToolSchema
+from palette.runtime import Agent, Tool, ToolSchema, modernized
 from palette.session import TOOL_CALL, Adaptation, Fixed, PromptPrefix, Session, wire_name
 
 logger = logging.getLogger("palette")
@@ -42,8 +42,8 @@ class _Item(NamedTuple):
     tool: Tool | None
 
 
-class Menu:
-    """Each tool stays as it was first listed, so that the client's prompt does too."""
+class ToolList:
+    """The listed tools. Each stays as it was first listed, for the client's prompt cache."""
 
     def __init__(self, palette: Palette, agent: Agent) -> None:
         self._palette, self._agent = palette, agent
@@ -52,14 +52,14 @@ class Menu:
         self.late_servers: list[str] = []
         """The catalog names these too, though their tools are not known yet."""
         self._unusable = [tool.name for tool in palette.runtime.tools() if not _is_usable(tool)]
-        self.equip(agent)
+        self.deny_unusable(agent)
 
     @property
     def is_empty(self) -> bool:
         return not self._items
 
-    def equip(self, agent: Agent) -> None:
-        """Keep from an agent the host's own tools that no call could satisfy."""
+    def deny_unusable(self, agent: Agent) -> None:
+        """Forbid an agent the host's own tools whose schemas no call could satisfy."""
         if self._unusable:
             self._palette.runtime.restrict(agent, deny=self._unusable)
 
@@ -83,7 +83,7 @@ class Menu:
         return self._items != before
 
     def fetch(self, client: str = "") -> list[types.Tool]:
-        """The list, which from now on counts as the one that the client has."""
+        """Return the list, and remember it as the one that the client has."""
         self._fetched.listed.clear()
         self._fetched.listed.update({name: item.schema for name, item in self._items.items()})
         if _NEEDS_PLAIN_ROOTS(client):
@@ -91,7 +91,7 @@ class Menu:
         return [*map(_with_own_root, self._items.values())]
 
     def session(self, agent: Agent) -> Session:
-        """A session that words its results for the list that the client has by then."""
+        """Return a session that words its results for the list that the client has."""
         return Session(self._palette, agent, listing=_LISTING, prefix=self._fetched)
 
     def has(self, tool: Tool) -> bool:
@@ -148,7 +148,7 @@ def _shortened(name: str) -> str:
 def _with_own_root(item: _Item) -> types.Tool:
     if item.tool and item.tool.parameters.keys() & {"allOf", "anyOf", "oneOf"}:
         return item.entry.model_copy(
-            update={"input_schema": {**item.tool.parameters, "type": "object"}}
+            update={"input_schema": {**modernized(item.tool.parameters), "type": "object"}}
         )
     return item.entry
 

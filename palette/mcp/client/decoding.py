@@ -1,0 +1,72 @@
+"""Replaces half an emoji in what a server sends, before the SDK would refuse the whole message.
+
+A server that cuts a text in JavaScript can end it with half of a surrogate pair, as a JSON escape.
+"""
+
+import codecs
+import re
+from collections.abc import AsyncIterator
+from encodings import utf_8
+from typing import Any
+
+import httpx2
+
+ENCODING = "palette_json"
+"""UTF-8 with that repair. On stdio, an encoding is the SDK's only hook before its parser."""
+
+_HIGH, _LOW = r"\\ud[89ab][0-9a-f]{2}", r"\\ud[c-f][0-9a-f]{2}"
+_STARTED = r"\\(?:u[0-9a-f]{0,3})?"
+_ESCAPE = re.compile(
+    rf"\\\\|{_HIGH}{_LOW}"
+    rf"|(?P<unfinished>(?:{_HIGH}{_STARTED}|{_HIGH}|{_STARTED})\Z)"
+    rf"|(?P<half>{_HIGH}|{_LOW})",
+    re.IGNORECASE,
+)
+
+
+class _Decoder(codecs.IncrementalDecoder):
+    def __init__(self, errors: str = "replace") -> None:
+        super().__init__(errors)
+        self._utf_8 = utf_8.IncrementalDecoder("replace")
+        self._held = ""
+        """An escape at the end of the last chunk, which the next one may complete."""
+
+    def decode(self, input: Any, final: bool = False) -> str:
+        text, self._held = self._held + self._utf_8.decode(input, final), ""
+        return text if final else _ESCAPE.sub(self._repair, text)
+
+    def _repair(self, escape: re.Match[str]) -> str:
+        if escape["unfinished"]:
+            self._held = escape[0]
+            return ""
+        return "\ufffd" if escape["half"] else escape[0]
+
+
+_CODEC = codecs.CodecInfo(utf_8.encode, utf_8.decode, incrementaldecoder=_Decoder, name=ENCODING)
+codecs.register({ENCODING: _CODEC}.get)
+
+
+class _RepairedBody(httpx2.AsyncByteStream):
+    def __init__(self, original: httpx2.Response) -> None:
+        self._original = original
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        decoder = _Decoder()
+        async for chunk in self._original.aiter_bytes():
+            yield decoder.decode(chunk).encode()
+        yield decoder.decode(b"", final=True).encode()
+
+    async def aclose(self) -> None:
+        await self._original.aclose()
+
+
+async def repair_response(response: httpx2.Response) -> None:
+    """Make the same repair in the body of a response. This is an event hook for httpx."""
+    original = httpx2.Response(
+        response.status_code,
+        headers=response.headers,
+        stream=response.stream,
+        request=response.request,
+    )
+    response.stream = _RepairedBody(original)
+    response.headers.pop("content-encoding", None)  # the original undoes any compression

@@ -1,0 +1,77 @@
+"""Finds the tool that a call names, or words the refusal."""
+
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from palette.runtime.names import similar_names
+from palette.runtime.restrictions import Access
+from palette.runtime.result import ToolResult
+from palette.runtime.tool import MAX_NAME_CHARS, Tool
+
+if TYPE_CHECKING:
+    from palette.runtime.agents import Agent
+    from palette.runtime.core import ToolRuntime
+
+_MAX_SUGGESTIONS = 3
+
+
+class Lookup:
+    """Looks names up for one caller. No refusal names a tool that the caller may not have.
+
+    Attributes:
+        agent: The calling agent. It is None for the host, but also for an unknown agent, so never
+            read rights from it.
+    """
+
+    def __init__(self, runtime: "ToolRuntime", caller: "Agent | str | None", nested: bool) -> None:
+        self._runtime, self._caller, self._is_nested = runtime, caller, nested
+        self.agent = None if caller is None else runtime.agents._find(caller)
+
+    def find(self, name: str) -> Tool | ToolResult:
+        """Return the tool, or the refusal. What a restriction or filter raises is passed on."""
+        if not isinstance(name, str):
+            return _unknown(repr(name))
+        with self._runtime.batch():
+            if self._is_gone():
+                text = f"{self.agent or self._caller!r} is not a living agent, so it has no tools."
+                return ToolResult.error("unknown_tool", text)
+            resolver = self._runtime.resolver(self.agent)
+            found = resolver.resolve(name)
+            if found and found.access >= Access.CALLABLE:
+                return found.tool
+            # A hint must not give away a tool that a filter or another restriction hides.
+            if found and (self._is_nested or resolver.passes_filters(name)):
+                hints = [each.restriction.refusal(name) for each in resolver.withholding(name)]
+                if hints and all(hints):
+                    return ToolResult.error("not_unlocked", str(hints[0]))
+            return _unknown(name)
+
+    def with_suggestions(self, name: str, refusal: ToolResult) -> ToolResult:
+        """Add the names that the model may have meant to the refusal of an unknown one."""
+        if refusal.error_code != "unknown_tool" or not isinstance(name, str):
+            return refusal
+        with self._runtime.batch():
+            if self._is_gone():
+                return refusal
+            resolver = self._runtime.resolver(self.agent)
+            names = [*resolver.local, *(each for scope in resolver.scopes for each in scope.tools)]
+        meant = islice(filter(self._may_learn_of, similar_names(name, names)), _MAX_SUGGESTIONS)
+        if shown := " or ".join(map(repr, meant)):
+            return ToolResult.error("unknown_tool", f"{refusal.text} Did you mean {shown}?")
+        return refusal
+
+    def _is_gone(self) -> bool:
+        return self._caller is not None and not (self.agent and self.agent.alive)
+
+    def _may_learn_of(self, name: str) -> bool:
+        with suppress(Exception), self._runtime.batch():  # a rule that fails reveals nothing
+            found = self.find(name)
+            is_permitted = isinstance(found, Tool) or found.error_code == "not_unlocked"
+            return is_permitted and self._runtime.resolver(self.agent).passes_filters(name)
+        return False
+
+
+def _unknown(name: str) -> ToolResult:
+    text = f"Unknown tool {name[:MAX_NAME_CHARS]!r}: no tool of that name is available."
+    return ToolResult.error("unknown_tool", text)
