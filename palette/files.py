@@ -114,7 +114,9 @@ def comments_in(text: str) -> list[str]:
 
 
 def parse_jsonc(text: str) -> Any:
-    if not (plain := without_comments(text)).strip():
+    plain = without_comments(text)
+    # A comment that is never closed may hide content, so the parser is left to point at it.
+    if not plain.strip() and text.count("/*") <= text.count("*/"):
         raise ValueError("it is empty.")
     return json.loads(plain, object_pairs_hook=_without_repeats)
 

@@ -8,7 +8,7 @@ from tests.helpers import python
 
 EXPORTS = {
     "palette": """Access Agent Ask Binding Explanation Handle ImageContent Match Palette
-        PaletteConfig Ranker Restriction SearchResult Session TextContent Tool
+        PaletteConfig Pending Ranker Restriction SearchResult Session TextContent Tool
         ToolCall ToolResult ToolRuntime ToolSchema""",
     "palette.code_mode": "CodeMode Limits",
     "palette.hosts": "Adapter Framework NativeResult Parent Run Setup",

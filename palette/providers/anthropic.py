@@ -6,8 +6,6 @@ from typing import Any
 from palette.manager import Palette
 from palette.providers.conversation import Approvals, Call, Conversation
 from palette.providers.replies import (
-    CUT_OFF,
-    REFUSED,
     Json,
     as_sent,
     blocks,
@@ -16,9 +14,7 @@ from palette.providers.replies import (
     text_of,
 )
 from palette.runtime import Agent, ImageContent, TextContent, ToolResult, ToolSchema
-from palette.session import Deferred, DeferredSchema, ParsedRequest, SearchReply, parts
-
-_OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
+from palette.session import Deferred, DeferredSchema, ParsedRequest, SearchReply, parts, refusal_for
 
 
 class AnthropicTools:
@@ -77,13 +73,12 @@ class AnthropicTools:
         """
         if not isinstance(content := field(reply, "content"), list):
             raise ValueError("answer() takes the message that the Messages API returned.")
+        # The API writes empty text blocks, but rejects them in a history.
+        content = [each for each in content if field(each, "text") != ""]
         turn = {"role": "assistant", "content": [*map(as_sent, content)]}
-        calls = _calls(content)
         # The input of a call that was cut off is an object all the same, with keys missing.
-        if (stop := field(reply, "stop_reason")) in _OUT_OF_ROOM and _calls(content[-1:]):
-            calls[-1] = calls[-1]._replace(refusal=CUT_OFF)
-        if stop == "refusal":
-            calls = [call._replace(refusal=REFUSED) for call in calls]
+        stop, last = field(reply, "stop_reason"), _calls(content[-1:])
+        calls = [c._replace(refusal=refusal_for(stop, c in last)) for c in _calls(content)]
         if not content:
             return []  # the API rejects an empty turn in a history
         results = await self._conversation.run(

@@ -5,9 +5,9 @@ from typing import Any
 
 from palette.manager import Palette
 from palette.providers.conversation import Approvals, Call, Conversation
-from palette.providers.replies import CUT_OFF, REFUSED, Json, as_sent, field, is_json, text_of
+from palette.providers.replies import Json, as_sent, field, is_json, text_of
 from palette.runtime import Agent, ToolResult, ToolSchema
-from palette.session import Fixed, Growing, ParsedRequest, only_text
+from palette.session import Fixed, Growing, ParsedRequest, only_text, refusal_for
 
 
 class ChatTools:
@@ -62,14 +62,14 @@ class ChatTools:
             raise ValueError("answer() takes a chat completion, or the assistant's message in it.")
         calls, turn = _calls(message), as_sent(message)
         finish = field(choices[0], "finish_reason") if choices else None
-        if finish == "length" and calls:
-            calls[-1] = calls[-1]._replace(refusal=CUT_OFF)
+        finish = "refusal" if turn.get("refusal") else finish
+        for at, (call, sent) in enumerate(zip(calls, turn.get("tool_calls") or (), strict=True)):
+            calls[at] = call._replace(refusal=refusal_for(finish, is_last=at == len(calls) - 1))
             # Some servers parse the arguments in a history, and reject half of them.
-            last = turn["tool_calls"][-1]
-            if last.get("function") and not is_json(calls[-1].arguments):
-                last["function"]["arguments"] = "{}"
-        if finish == "content_filter" or turn.get("refusal"):
-            calls = [call._replace(refusal=REFUSED) for call in calls]
+            if calls[at].refusal and sent.get("function") and not is_json(call.arguments):
+                sent["function"]["arguments"] = "{}"
+        if turn.get("tool_calls") == []:
+            del turn["tool_calls"]  # OpenAI rejects an empty list
         if not calls and turn.get("content") is None:
             turn["content"] = turn.get("refusal") or ""  # only a turn with calls may have none
 

@@ -7,9 +7,9 @@ from pydantic.alias_generators import to_camel
 
 from palette.manager import Palette
 from palette.providers.conversation import Approvals, Call, Conversation
-from palette.providers.replies import CUT_OFF, Json, as_sent, field
+from palette.providers.replies import Json, as_sent, field
 from palette.runtime import Agent, ToolResult, ToolSchema
-from palette.session import Fixed, Growing, ParsedRequest, parts
+from palette.session import CUT_OFF, Fixed, Growing, ParsedRequest, parts
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/webp")
 

@@ -10,9 +10,6 @@ from palette.session import SearchReply
 
 Json = dict[str, Any]
 
-CUT_OFF = ToolResult.error("invalid_arguments", "The call was cut off, so it did not run.")
-REFUSED = ToolResult.error("denied", "The reply was refused or filtered, so the call did not run.")
-
 _PARSED = ("parsed", "parsed_arguments", "parsed_output")
 
 

@@ -6,8 +6,6 @@ from typing import Any
 from palette.manager import TOOL_SEARCH, Palette
 from palette.providers.conversation import Approvals, Call, Conversation
 from palette.providers.replies import (
-    CUT_OFF,
-    REFUSED,
     Json,
     as_sent,
     blocks,
@@ -16,7 +14,14 @@ from palette.providers.replies import (
     text_of,
 )
 from palette.runtime import Agent, ImageContent, TextContent, ToolResult, ToolSchema
-from palette.session import ClientSearch, ParsedRequest, SearchReply, text_or_blocks
+from palette.session import (
+    CUT_OFF,
+    REFUSED,
+    ClientSearch,
+    ParsedRequest,
+    SearchReply,
+    text_or_blocks,
+)
 
 
 class ResponsesTools:

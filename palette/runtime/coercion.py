@@ -33,8 +33,10 @@ class Coercion:
         schemas = [self._root] if schemas is None else schemas
         if not schemas:
             return value
-        if isinstance(value, str) and "string" not in (allowed := self._any_of(schemas)):
-            value = _decoded(value, allowed)
+        if isinstance(value, str):
+            decoded = _decoded(value, self._any_of(schemas))
+            if decoded is not value and not any(self._takes_text(s, value) for s in schemas):
+                value = decoded
         if not isinstance(value, dict | list):
             return value
         nodes = [*{id(node): node for s in schemas for node in self._branches(s, value)}.values()]
@@ -43,9 +45,27 @@ class Coercion:
         fitted = {}
         for key, item in value.items():
             specs = _properties(nodes, key)
-            if item is not None or not specs or "null" in self._any_of(specs):
+            if not (specs and self._is_left_out(item, specs)):
                 fitted[key] = self.apply(item, specs)
         return fitted
+
+    def _is_left_out(self, value: Any, schemas: list[Any]) -> bool:
+        """Tell whether `value` is a null that stands for an optional key's absence."""
+        is_quoted = value == "null" and not any(self._takes_text(s, value) for s in schemas)
+        return (value is None or is_quoted) and "null" not in self._any_of(schemas)
+
+    def _takes_text(self, node: Any, text: str) -> bool:
+        """Tell whether `text` may stay a string: `node` takes any string, or lists this one."""
+        if "string" not in self._types(node):
+            return False
+        if not isinstance(node, dict):
+            return True
+        unions = [node[keyword] for keyword in ("anyOf", "oneOf") if keyword in node]
+        return (
+            text in (_values(node) or [text])
+            and all(self._takes_text(part, text) for part in self._required_parts(node))
+            and all(any(self._takes_text(part, text) for part in union) for union in unions)
+        )
 
     def _branches(self, node: Any, value: Any) -> Iterator[Schema]:
         """Yield `node` and the schemas that it combines, except those that `value` rules out."""
@@ -86,6 +106,8 @@ def _decoded(text: str, allowed: frozenset[str]) -> Any:
         is_exact = not isinstance(value, float) or Decimal(text.strip()) == Decimal(repr(value))
     except (ValueError, ArithmeticError):
         return text
+    if isinstance(value, str):  # it was encoded twice
+        return text if (inner := _decoded(value, allowed)) is value else inner
     return value if is_exact and _TYPES[type(value)] in allowed else text
 
 
@@ -96,12 +118,14 @@ def _values(node: Any) -> list[Any] | None:
 
 
 def _is_excluded(node: Schema, value: Any) -> bool:
-    """Tell whether `value` has a tag, such as its `type`, that names another branch of a union."""
-    for key, spec in node.get("properties", {}).items() if isinstance(value, dict) else ():
+    """Tell whether `value` lacks a required key, or has the tag of another branch of a union."""
+    if not isinstance(value, dict):
+        return False
+    for key, spec in node.get("properties", {}).items():
         tags, tag = _values(spec), value.get(key)
         if tags and isinstance(tag, str) and isinstance(tags[0], str) and tag not in tags:
-            return True
-    return False
+            return tag != "null"
+    return any(key not in value for key in node.get("required", ()))
 
 
 def _properties(nodes: list[Schema], key: str) -> list[Any]:

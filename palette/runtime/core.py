@@ -101,16 +101,24 @@ class ToolRuntime:
     def tool(self, function: Function, /, **fields: Any) -> Function: ...
     @overload
     def tool(self, /, **fields: Any) -> Callable[[Function], Function]: ...
-    def tool(self, function: Callable[..., Any] | None = None, /, **fields: Any) -> Any:
-        """Register a typed function as a global tool, for good. Use it as a decorator.
+    def tool(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        scope: Agent | str | None = None,
+        **fields: Any,
+    ) -> Any:
+        """Register a typed function as a tool, without a handle. Use it as a decorator.
 
         Args:
             function: The function, which is returned unchanged.
+            scope: As in `register`. Without it, the tool is global.
             fields: Fields of `Tool`, which override what is read from the function.
         """
         if function is None:
-            return partial(self.tool, **fields)
-        self.register(Tool.from_function(function, **fields))
+            return partial(self.tool, scope=scope, **fields)
+        self.register(Tool.from_function(function, **fields), scope=scope)
         return function
 
     def restrict(
@@ -323,7 +331,7 @@ class ToolRuntime:
             on_progress: Called with `done`, `total` and `message`, on the handler's thread.
             id: The provider's id for the call. By default it gets a fresh one.
             approved: Answers every `Ask` of this call, but none of the calls nested in it.
-                Pass the `pending` that was shown, and it holds only for those very arguments.
+                Pass the `pending` that was shown, and it holds only for that id and arguments.
 
         Returns:
             The result. A failure is a result too: only the caller's cancellation raises.

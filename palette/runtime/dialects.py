@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from contextlib import suppress
 from typing import Any
 
-import jsonschema_rs
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_jsonable_python
+
+from palette.runtime.regexes import portable
 
 Schema = dict[str, Any]
 
@@ -16,7 +17,13 @@ _HOLD_SCHEMAS = (
 )
 _NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
-_ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]?", re.S)
+_NUMBERS = (*_BOUNDS, *_BOUNDS.values(), "minLength", "maxLength", "minItems", "maxItems")
+_MAY_BE_NULL = ("const", "default", "example")
+_KNOWN_DRAFT = re.compile(r"json-schema\.org/(draft-0[67]|draft/20(19-09|20-12))/").search
+_TYPES = {name: name for name in ("object", "array", "string", "number", "integer", "boolean")}
+_TYPES |= {"null": "null", "dict": "object", "list": "array", "tuple": "array", "str": "string"}
+_TYPES |= {"int": "integer", "float": "number", "double": "number", "bool": "boolean"}
+_TYPES |= {"file": "string"}
 
 
 def subschemas(root: Schema) -> Iterator[Schema]:
@@ -32,21 +39,30 @@ def subschemas(root: Schema) -> Iterator[Schema]:
             for keyword in _NAME_SCHEMAS:
                 if isinstance(node.get(keyword), dict):
                     stack += node[keyword].values()
+            match node.get("components"):  # where OpenAPI keeps its definitions
+                case {"schemas": dict(definitions)}:
+                    stack += definitions.values()
 
 
 def modernized(schema: Schema) -> Schema:
     """A copy that means the same in draft 2020-12. It equals `schema` if nothing needs a change."""
     root: Schema = to_jsonable_python(schema)
     for node in subschemas(root):
-        for rewrite in (_empty_objects, _nullable, _tuples, _flags, _dependencies, _pattern):
+        for rewrite in (_empty_values, _types, _loose_values, _nullable):
             rewrite(node)
-    if root != schema:
+        for rewrite in (_tuples, _flags, _dependencies, _ids, _patterns):
+            rewrite(node)
+    if root != schema or not _KNOWN_DRAFT(str(root.get("$schema"))):
         root.pop("$schema", None)
     return root
 
 
-def _empty_objects(node: Schema) -> None:
-    """PHP writes an empty object as `[]`."""
+def _empty_values(node: Schema) -> None:
+    """PHP writes an empty object as `[]`, Lua an empty list as `{}`, and Go either as null."""
+    for keyword in [key for key in node if node[key] is None and key not in _MAY_BE_NULL]:
+        del node[keyword]
+    if node.get("required") == {}:
+        del node["required"]
     for keyword in (*_NAME_SCHEMAS, "additionalProperties", "items"):
         if node.get(keyword) == []:
             node[keyword] = {}
@@ -54,11 +70,30 @@ def _empty_objects(node: Schema) -> None:
         properties.update({name: {} for name, spec in properties.items() if spec == []})
 
 
+def _types(node: Schema) -> None:
+    """Gemini writes types in capitals, and people write those of their own language."""
+    if isinstance(name := node.get("type"), str):
+        node["type"] = _TYPES.get(name.lower(), name)
+
+
+def _loose_values(node: Schema) -> None:
+    """Generators quote numbers, repeat required names, and give examples as OpenAPI does."""
+    for keyword in _NUMBERS:
+        if isinstance(node.get(keyword), str):
+            with suppress(ValueError):
+                node[keyword] = from_json(node[keyword], allow_inf_nan=False)
+    if isinstance(names := node.get("required"), list) and all(isinstance(n, str) for n in names):
+        node["required"] = [*dict.fromkeys(names)]
+    if not isinstance(node.get("examples", []), list):
+        node["examples"] = [node["examples"]]
+
+
 def _nullable(node: Schema) -> None:
-    """OpenAPI 3.0 has a flag in place of the type `null`."""
-    if node.get("nullable") is not True:
+    """OpenAPI has a flag in place of the type `null`."""
+    if not (flags := [key for key in ("nullable", "x-nullable") if node.get(key) is True]):
         return
-    del node["nullable"]
+    for flag in flags:
+        del node[flag]
     if combined := {k: node.pop(k) for k in ("$ref", "allOf", "anyOf", "oneOf") if k in node}:
         node["anyOf"] = [combined, {"type": "null"}]
     if isinstance(node.get("type"), str):
@@ -99,28 +134,16 @@ def _dependencies(node: Schema) -> None:
             node.setdefault(keyword, {})[name] = needs
 
 
-def _pattern(node: Schema) -> None:
-    """JavaScript takes some patterns that the validator does not."""
-    if isinstance(pattern := node.get("pattern"), str) and not _compiles(pattern):
-        portable = _ESCAPE_OR_CLASS.sub(lambda found: _portable(found[0]), pattern)
-        if _compiles(portable):
-            node["pattern"] = portable
+def _ids(node: Schema) -> None:
+    """Up to draft 7, an `$id` could be a fragment: a name, or a pointer that says nothing."""
+    if isinstance(node.get("$id"), str) and node["$id"].startswith("#"):
+        name = node.pop("$id")[1:]
+        if name and not name.startswith("/"):
+            node["$anchor"] = name
 
 
-def _portable(token: str) -> str:
-    if token in ("[^]", "[]"):
-        return r"[\s\S]" if token == "[^]" else r"[^\s\S]"
-    if token.startswith("\\"):
-        return token[1] if token[1] in "_<>" else token
-    # In a class, JavaScript reads `[` as itself, and so a `-` that follows `\w` or its like.
-    literal = {"[": r"\[", r"\_": "_"} | {rf"\{c}-": rf"\{c}\-" for c in "wdsWDS"}
-    return "[" + re.sub(r"\\[wdsWDS]-|\\.|\[", lambda m: literal.get(m[0], m[0]), token[1:])
-
-
-@lru_cache(maxsize=1024)
-def _compiles(pattern: str) -> bool:
-    try:
-        jsonschema_rs.validator_for({"pattern": pattern})
-    except ValueError:
-        return False
-    return True
+def _patterns(node: Schema) -> None:
+    if isinstance(node.get("pattern"), str):
+        node["pattern"] = portable(node["pattern"])
+    if isinstance(by_pattern := node.get("patternProperties"), dict):
+        node["patternProperties"] = {portable(key): spec for key, spec in by_pattern.items()}

@@ -28,6 +28,9 @@ logger = logging.getLogger("palette")
 # The list is emptied when the handler returns, because a task that it started keeps this value.
 _running: ContextVar[list[ToolCall]] = ContextVar("running_call")
 
+MAX_CAUSE_CHARS = 20_000
+"""An exception may quote its whole input."""
+
 _FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
 
@@ -60,7 +63,7 @@ class Execution:
             self._lookup.agent,
             current_call(),
             on_progress,
-            id=id or new_call_id(),
+            id=id or (approved.id if isinstance(approved, Pending) else new_call_id()),
             approved=approved is True or isinstance(approved, Pending),
         )
 
@@ -117,7 +120,11 @@ class Execution:
     async def _attempt(self, call: ToolCall) -> ToolResult:
         """Admit the call and run its handler. This is what the innermost wrapper proceeds to."""
         shown = self._approved_call
-        if shown and (shown.name, shown.arguments) != (call.name, call.arguments):
+        if shown and (shown.id, shown.name, shown.arguments) != (
+            call.id,
+            call.name,
+            call.arguments,
+        ):
             call = replace(call, approved=False)
         tool = await self._admit(call)
         if isinstance(tool, ToolResult):
@@ -207,7 +214,7 @@ class Execution:
 
     def _failure(self, code: ErrorCode, what: str, error: BaseException) -> ToolResult:
         """Turn what the user's code raised into a result. The caller's cancellation is raised."""
-        cause = f"{type(error).__name__}: {error}"
+        cause = f"{type(error).__name__}: {error}"[:MAX_CAUSE_CHARS]
         if isinstance(error, asyncio.CancelledError):
             if (task := asyncio.current_task()) and task.cancelling():
                 raise error

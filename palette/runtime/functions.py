@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, get_origin, get_type_hints
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
@@ -12,13 +12,11 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
 from palette.runtime.call import ToolCall
-from palette.runtime.dialects import subschemas
-from palette.runtime.payloads import is_deeper
 from palette.runtime.result import ToolResult
+from palette.runtime.union_cost import has_plain_union, is_too_costly
 from palette.runtime.validation import invalid_arguments
 
-MAX_UNION_DEPTH = 32
-"""Pydantic tries every model of a union, so its time doubles with each level of a recursive one."""
+_TOO_COSTLY = "they are nested too deep for a union of models. Send a flatter or smaller value"
 
 # The docstring parser drops these sections when they follow `Args:`.
 _CAUTIONS = re.compile(r"^(?:Notes?|Warnings?|Caution|Important):.*(?:\n +.+)*", re.M).findall
@@ -35,10 +33,10 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
     """The name, description, schemas and handler of the tool that `function` is."""
     inner = function.func if isinstance(function, functools.partial) else function
     name = getattr(inner, "__name__", type(inner).__name__)
-    docstring = inspect.getdoc(inner) or ""
+    annotated = _typed_function(inner)
+    docstring = inspect.getdoc(inner) or inspect.cleandoc(annotated.__doc__ or "")
     doc = docstring_parser.parse(docstring)
     try:
-        annotated = inner if inspect.isroutine(inner) else type(inner).__call__
         hints = get_type_hints(annotated, include_extras=True)
         arguments = _Arguments(_open_signature(function), hints)
         parameters = arguments.model.model_json_schema(schema_generator=_WithoutTitles)
@@ -50,17 +48,16 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
         if param.description and param.arg_name in parameters["properties"]:
             parameters["properties"][param.arg_name].setdefault("description", param.description)
 
-    has_union = any(_is_union_of_models(node) for node in subschemas(parameters))
+    has_union = has_plain_union(parameters)
 
     def run(call: ToolCall) -> Any:
-        if has_union and is_deeper(call.arguments, MAX_UNION_DEPTH):
-            problem = f"they are nested over {MAX_UNION_DEPTH} levels deep"
-            return invalid_arguments(call.name, [((), problem)])
+        if has_union and is_too_costly(parameters, call.arguments):
+            return invalid_arguments(call.name, [((), _TOO_COSTLY)])
         try:
-            bound = arguments.bind(call)
+            positional, named = arguments.bind(call)
         except ValidationError as error:
             return invalid_arguments(call.name, [(e["loc"], e["msg"]) for e in error.errors()])
-        return function(*bound.args, **bound.kwargs)
+        return function(*positional, **named)
 
     async def run_async(call: ToolCall) -> Any:
         outcome = run(call)
@@ -77,16 +74,22 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
     }
 
 
-def _is_union_of_models(node: dict[str, Any]) -> bool:
-    return sum("$ref" in branch for branch in node.get("anyOf", ())) > 1
+def _typed_function(function: Any) -> Any:
+    """Return the function whose annotations belong to the signature of a callable."""
+    if inspect.isroutine(function):
+        return function
+    return function if isinstance(function, type) else type(function).__call__
 
 
 def _field(name: str, hint: Any) -> Any:
-    """Plain text in `Annotated` describes the parameter, unless a `Field` there does."""
-    if get_origin(hint) is not Annotated:
-        return Annotated[hint, Field(alias=name)]
-    texts = [Field(description=each) for each in hint.__metadata__ if isinstance(each, str)]
-    return Annotated[hint.__origin__, *texts, *hint.__metadata__, Field(alias=name)]
+    """Plain text or a `Doc` in `Annotated` describes the parameter, unless a `Field` there does."""
+    is_annotated = get_origin(hint) is Annotated
+    choices = get_args(hint) if get_origin(hint) is Union else [hint]  # as in `... | None`
+    marks = [mark for each in choices for mark in getattr(each, "__metadata__", ())]
+    texts = [getattr(mark, "documentation", mark) for mark in marks]
+    described = [Field(description=text) for text in texts if isinstance(text, str)]
+    base, own = (hint.__origin__, marks) if is_annotated else (hint, [])
+    return Annotated[base, *described, *own, Field(alias=name)]
 
 
 def _open_signature(function: Callable[..., Any]) -> inspect.Signature:
@@ -127,12 +130,13 @@ class _Arguments:
             **fields,
         )
 
-    def bind(self, call: ToolCall) -> inspect.BoundArguments:
+    def bind(self, call: ToolCall) -> tuple[list[Any], dict[str, Any]]:
+        """Return the arguments, by name wherever allowed, as a decorator may look for them so."""
         values = self.model.model_validate_json(to_json(call.arguments))
-        bound = self._signature.bind_partial()
-        bound.arguments.update({self._names[field]: value for field, value in values})
-        bound.arguments.update(dict.fromkeys(self._takes_call, call))
-        return bound
+        named = {self._names[field]: value for field, value in values}
+        named |= dict.fromkeys(self._takes_call, call)
+        parameters = self._signature.parameters.values()
+        return [named.pop(p.name) for p in parameters if p.kind is p.POSITIONAL_ONLY], named
 
 
 def _output_schema(returns: Any) -> dict[str, Any] | None:

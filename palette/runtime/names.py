@@ -11,7 +11,7 @@ _SEPARATORS = re.compile(r"[\W_]+")
 
 def similar_names(wrong: str, names: Iterable[str]) -> list[str]:
     """Return the names that differ by a prefix, case, separators or a typo, closest first."""
-    wrong = wrong[:MAX_NAME_CHARS]
+    given, wrong = wrong, wrong[:MAX_NAME_CHARS].partition("<|")[0]  # a special token may leak in
     spellings: dict[str, list[str]] = {}
     for name in names:
         server, short = split_name(name)
@@ -22,7 +22,7 @@ def similar_names(wrong: str, names: Iterable[str]) -> list[str]:
     alike = [spelling for spelling in spellings if spelling[:2] == whole[:2]]
     close = [whole, last, *get_close_matches(whole, alike, n=10, cutoff=0.88)]
     found = dict.fromkeys(name for each in close if each for name in spellings.get(each, ()))
-    return [name for name in found if name != wrong]
+    return [name for name in found if name != given]
 
 
 def _bare(name: str) -> str:

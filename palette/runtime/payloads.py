@@ -1,19 +1,19 @@
 """What goes into a handler and what comes out of it, as JSON within stated limits."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, MappingView
+from typing import Any, cast
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from palette.runtime.result import ImageContent, TextContent, ToolResult
+from palette.runtime.result import ErrorCode, ImageContent, TextContent, ToolResult
 
 MAX_ARGUMENT_BYTES = 50_000_000
 MAX_RESULT_CHARS = 100_000_000
 MAX_RESULT_ITEMS = 1_000_000
 """For all the iterators of one result together."""
 
-_COLLECTIONS = (dict, list, tuple, set, frozenset)
+_COLLECTIONS = (list, tuple, set, frozenset, MappingView)
 
 
 def json_object(arguments: object) -> dict[str, Any]:
@@ -32,20 +32,9 @@ def json_object(arguments: object) -> dict[str, Any]:
     return copied
 
 
-def is_deeper(value: Any, levels: int) -> bool:
-    level = [value]
-    for _ in range(levels):
-        children = (
-            c for node in level for c in (node.values() if isinstance(node, dict) else node)
-        )
-        if not (level := [child for child in children if isinstance(child, dict | list)]):
-            return False
-    return True
-
-
 def as_result(outcome: Any) -> ToolResult:
     """Turn what a handler returned into a result. Raises ValueError."""
-    budget = _Budget()
+    budget, outcome = _Budget(), _from_mcp(outcome)
     if isinstance(outcome, ToolResult):
         budget.take([part.text if part.type == "text" else part.data for part in outcome.content])
         return outcome
@@ -57,14 +46,32 @@ def as_result(outcome: Any) -> ToolResult:
     if any(isinstance(part, TextContent | ImageContent) for part in parts):
         return ToolResult(content=tuple(block for part in parts for block in _blocks(part)))
     try:
-        return ToolResult(value=outcome)
+        result = ToolResult(value=outcome)
     except ValidationError as error:
         raise ValueError(f"its result is not JSON: {error.errors()[0]['msg']}") from error
+    _Budget().count(len(result.text))  # the inside of a model or dataclass was not counted yet
+    return result
 
 
 async def collected(items: AsyncIterator[Any]) -> list[Any]:
     budget = _Budget()
     return [budget.take_item(item) async for item in items]
+
+
+def _from_mcp(value: Any) -> Any:
+    """Turn the MCP SDK's own results and blocks into ours, without importing it."""
+    if not type(value).__module__.startswith(("mcp_types", "mcp.types")):
+        return value
+    match value.model_dump(by_alias=True):
+        case {"type": "text", "text": text}:
+            return TextContent(text=text)
+        case {"type": "image", "data": data, "mimeType": mime_type}:
+            return ImageContent(data=data, mime_type=mime_type)
+        case {"content": _, "isError": is_error, "structuredContent": structured}:
+            content = as_result(value.content).content if value.content else ()
+            code: ErrorCode | None = "failed" if is_error else None
+            return ToolResult(value=structured, content=content, error_code=code)
+    return value
 
 
 def _blocks(part: Any) -> tuple[TextContent | ImageContent, ...]:
@@ -79,19 +86,28 @@ class _Budget:
 
     def take(self, value: Any) -> Any:
         """Count `value`, and return a copy in which each iterator has been read into a list."""
-        if isinstance(value, TextContent | ImageContent):
-            self.take(value.text if value.type == "text" else value.data)
-        self._chars += len(value) + 1 if isinstance(value, str | bytes) else 8
-        if self._chars > MAX_RESULT_CHARS:
-            raise ValueError(f"its result is over {MAX_RESULT_CHARS:,} characters. Ask for less")
+        self.count(len(value) + 1 if isinstance(value, str | bytes) else 8)
         if isinstance(value, str):
             # No wire takes half of a surrogate pair.
             return value if value.isascii() else value.encode(errors="replace").decode()
-        if isinstance(value, dict):
+        if isinstance(value, int | float | None):
+            return value
+        if isinstance(value, Mapping):
             return {key: self.take(item) for key, item in value.items()}
         if isinstance(value, _COLLECTIONS):
-            return [*map(self.take, value)]
-        return [*map(self.take_item, value)] if isinstance(value, Iterator) else value
+            return [*map(self.take, cast(Iterable[Any], value))]
+        if isinstance(value, Iterator | range):
+            return [*map(self.take_item, value)]
+        if type(value).__module__ == "numpy":
+            return self.take(value.tolist())
+        if isinstance(value := _from_mcp(value), TextContent | ImageContent):
+            self.take(value.text if value.type == "text" else value.data)
+        return value
+
+    def count(self, chars: int) -> None:
+        self._chars += chars
+        if self._chars > MAX_RESULT_CHARS:
+            raise ValueError(f"its result is over {MAX_RESULT_CHARS:,} characters. Ask for less")
 
     def take_item(self, item: Any) -> Any:
         self._items += 1

@@ -22,6 +22,7 @@ class Access(IntEnum):
     CALLABLE = 2
     """Runs when called, but is left out of requests."""
     DECLARED = 3
+    """In the agent's requests."""
 
 
 class Restriction(ABC):

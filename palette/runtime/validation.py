@@ -62,8 +62,8 @@ class _Checker:
                 node["$ref"] = re.sub(r"/((?:any|one)Of/\d)", r"/allOf/0/if/\1", ref)
             if union := {keyword: node.pop(keyword) for keyword in _UNIONS if keyword in node}:
                 node["allOf"] = [{"if": union, "else": {"not": {}}}, *node.get("allOf", ())]
-        if str(root.get("$schema")).rstrip("#").endswith(("04/schema", "06/schema")):
-            del root["$schema"]  # these drafts have no `if`
+        if str(root.get("$schema")).rstrip("#").endswith("06/schema"):
+            del root["$schema"]  # this draft has no `if`
         return _compile(root)
 
 

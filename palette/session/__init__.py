@@ -18,9 +18,12 @@ from palette.session.listing import (
 from palette.session.names import TOOL_CALL, wire_name
 from palette.session.schemas import Adaptation
 from palette.session.session import Session
+from palette.session.stops import CUT_OFF, REFUSED, refusal_for
 from palette.session.text import SearchReply, declined
 
 __all__ = [
+    "CUT_OFF",
+    "REFUSED",
     "TOOL_CALL",
     "Adaptation",
     "ClientSearch",
@@ -36,6 +39,7 @@ __all__ = [
     "declined",
     "only_text",
     "parts",
+    "refusal_for",
     "resume_request",
     "state_of_record",
     "text_or_blocks",

@@ -7,7 +7,13 @@ from palette.runtime import ImageContent, TextContent, ToolResult
 
 T = TypeVar("T")
 
-IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
+_BASE64_STARTS = {
+    "R0lGOD": "image/gif",
+    "/9j/": "image/jpeg",
+    "iVBORw": "image/png",
+    "UklGR": "image/webp",
+}
+IMAGE_TYPES = (*_BASE64_STARTS.values(),)
 NO_OUTPUT = TextContent(text="(No output.)")
 
 
@@ -16,13 +22,21 @@ def parts(
 ) -> list[TextContent | ImageContent]:
     """Return at least one part, and no blank text, which providers reject."""
     kept = [
-        part
-        if part.type == "text" or part.mime_type in image_types
-        else TextContent(text=f"(An image of type {part.mime_type}, which cannot be shown here.)")
+        part if part.type == "text" else _image(part, image_types)
         for part in result.content
         if part.type == "image" or part.text.strip()
     ]
     return kept or [NO_OUTPUT]
+
+
+def _image(image: ImageContent, image_types: Collection[str]) -> TextContent | ImageContent:
+    """A provider rejects the whole request for a data URL, an empty image, or a wrong type."""
+    data = image.data.rpartition(",")[2]
+    found = (kind for start, kind in _BASE64_STARTS.items() if data.startswith(start))
+    mime_type = next(found, image.mime_type)
+    if data and mime_type in image_types:
+        return ImageContent(data=data, mime_type=mime_type)
+    return TextContent(text=f"(An image of type {mime_type}, which cannot be shown here.)")
 
 
 def only_text(result: ToolResult) -> str:

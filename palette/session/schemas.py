@@ -4,7 +4,15 @@ import weakref
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
-from palette.runtime import Tool, ToolSchema, modernized, resolve_ref, schema_error, subschemas
+from palette.runtime import (
+    Tool,
+    ToolSchema,
+    coerced,
+    modernized,
+    resolve_ref,
+    schema_error,
+    subschemas,
+)
 from palette.session.names import wire_key, wire_name
 
 Provider = Literal["anthropic", "openai"]
@@ -44,13 +52,16 @@ class Adaptation:
         if obstacle:
             self.problems = [Problem(tool.name, "any", "set aside", obstacle)]
 
-    def restore(self, arguments: Any) -> Any:
-        """The model's arguments, under the keys that the tool knows."""
-        if self._real_keys and isinstance(arguments, dict):
-            return {self._real_keys.get(k, k): self.restore(v) for k, v in arguments.items()}
-        if self._real_keys and isinstance(arguments, list):
-            return [*map(self.restore, arguments)]
-        return arguments
+    def restore(self, arguments: dict[str, Any]) -> Any:
+        """Return the model's arguments under the keys that the tool knows."""
+        if not self._real_keys:
+            return arguments
+        return self._with_real_keys(coerced(self.parameters, arguments))  # JSON text has keys too
+
+    def _with_real_keys(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._real_keys.get(k, k): self._with_real_keys(v) for k, v in value.items()}
+        return [*map(self._with_real_keys, value)] if isinstance(value, list) else value
 
     def _adapt(self, providers: tuple[Provider, ...]) -> str | None:
         root = self.parameters

@@ -1,15 +1,16 @@
 """One conversation of one agent."""
 
+import logging
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult, within_budget
-from palette.runtime import Agent, OnProgress, Pending, Tool, ToolResult, ToolSchema, coerced
+from palette.runtime import Agent, OnProgress, Pending, Tool, ToolResult, ToolSchema
 from palette.session import text
 from palette.session.content import NO_OUTPUT
 from palette.session.dispatch import parse_arguments, unwrap
@@ -24,6 +25,10 @@ from palette.session.listing import (
 from palette.session.names import TOOL_CALL, is_respelt, wire_name
 from palette.session.state import State, read_state, write_state
 from palette.session.translator import Listed, Translator
+
+logger = logging.getLogger("palette")
+
+_warned: WeakSet[Palette] = WeakSet()
 
 
 class Session:
@@ -64,6 +69,8 @@ class Session:
         self._order: list[str] = []
         self._delayed_unlocks: list[str] = []
         """Unlocks that wait for the palette to be loaded, or for a respelt name's tool."""
+        if not palette.loaded:
+            _warn_once(palette)
         if state is not None:
             self._restore(read_state(state))
 
@@ -209,12 +216,7 @@ class Session:
         if name == TOOL_CALL and TOOL_CALL not in self._listed():
             raise _NotDeclared(f"Unknown tool {TOOL_CALL!r}. Call the tools in your list directly.")
         sent = unwrap(arguments) if name == TOOL_CALL else (name, parse_arguments(arguments))
-        real, given = self._translator.real_call(*sent)
-        # Here too, because a host's own policy must see what the handler gets.
-        with suppress(Exception):  # the call reports a restriction that fails
-            if tool := self._runtime.get(real, self.agent):
-                return real, coerced(tool.parameters, given)
-        return real, given
+        return self._translator.real_call(*sent)
 
     def _search_reply(self, result: ToolResult, asked: Any) -> ToolResult:
         try:
@@ -272,6 +274,12 @@ class Session:
             self._delayed_unlocks = [n for n in real if is_respelt(n) and not resolver.resolve(n)]
             known = [name for name in real if name not in self._delayed_unlocks]
             self._palette.resume(self.agent, [TOOL_SEARCH, *known])
+
+
+def _warn_once(palette: Palette) -> None:
+    if palette not in _warned:
+        _warned.add(palette)
+        logger.warning("The palette is not loaded, so every tool is declared. Call load().")
 
 
 class _NotDeclared(ValueError):

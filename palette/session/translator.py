@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from palette.manager import TOOL_SEARCH, Palette
-from palette.runtime import Agent, Tool, ToolSchema
+from palette.runtime import Agent, Tool, ToolSchema, coerced
 from palette.session.names import is_respelt, wire_name
 from palette.session.schemas import Provider, adapt
 
@@ -55,9 +55,13 @@ class Translator:
         return [known.get(str(name), name) for name in names]
 
     def real_call(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """Return a call under the name and keys that the tool knows. Real ones pass unchanged."""
+        """Return a call under the name and keys that the tool knows. Real ones pass unchanged.
+
+        The runtime would coerce the arguments too, but a host's own policy must see them first.
+        """
         [name] = self.real_names([name])
+        if tool := self._palette.runtime.get(name, self._agent):
+            arguments = coerced(tool.parameters, adapt(tool, self._providers).restore(arguments))
         if name == TOOL_SEARCH and isinstance(asked := arguments.get("names"), list):
             return name, arguments | {"names": self.real_names(asked)}
-        tool = self._palette.runtime.get(name, self._agent)
-        return name, adapt(tool, self._providers).restore(arguments) if tool else arguments
+        return name, arguments

@@ -28,7 +28,7 @@ def responses(reason):
 @pytest.mark.parametrize(
     ("format", "reply", "stops"),
     [
-        (ChatTools, chat, ["length", "content_filter"]),
+        (ChatTools, chat, ["length", "content_filter", "insufficient_system_resource"]),
         (AnthropicTools, anthropic, ["max_tokens", "model_context_window_exceeded", "refusal"]),
         (ResponsesTools, responses, ["max_output_tokens", "content_filter"]),
     ],
@@ -49,6 +49,10 @@ async def test_the_history_stays_valid(load, agent):
     assert turn["tool_calls"][0]["function"]["arguments"] == "{}"
     refusal = {"role": "assistant", "content": None, "refusal": "No."}
     assert (await ChatTools(palette, agent).answer(refusal))[0]["content"] == "No."
+    said = {"role": "assistant", "content": "Hi."}
+    assert await ChatTools(palette, agent).answer(said | {"tool_calls": []}) == [said]
+    blank = {"stop_reason": "end_turn", "content": [{"type": "text", "text": ""}]}
+    assert await AnthropicTools(palette, agent).answer(blank) == []
     empty = {"stop_reason": "refusal", "content": []}
     assert await AnthropicTools(palette, agent).answer(empty) == []
 
@@ -69,3 +73,13 @@ async def test_an_error_for_anthropic_holds_only_text(runtime, load, agent):
     tools = AnthropicTools(load(always_visible=["shoot"]), agent)
     _, turn = await tools.answer(anthropic("tool_use", "shoot"))
     assert [part["type"] for part in turn["content"][0]["content"]] == ["text"]
+
+
+async def test_an_image_is_sent_as_plain_base64_under_its_true_type(runtime, load, agent):
+    images = [ImageContent(data=data, mime_type="image/png") for data in ("data:;base64,/9j/", "")]
+    runtime.register(tool("shoot", handler=lambda _: images))
+    tools = AnthropicTools(load(always_visible=["shoot"]), agent)
+    _, turn = await tools.answer(anthropic("tool_use", "shoot"))
+    image, empty = turn["content"][0]["content"]
+    assert (image["source"]["media_type"], image["source"]["data"]) == ("image/jpeg", "/9j/")
+    assert empty["type"] == "text"

@@ -3,13 +3,15 @@
 import itertools
 import subprocess
 import sys
-from functools import partial
-from typing import Annotated
+from functools import partial, wraps
+from typing import Annotated, Literal
 
+import numpy as np
 import pytest
 from fastapi import Depends
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from palette import ImageContent, Palette, Session, TextContent, Tool, ToolRuntime
@@ -49,6 +51,10 @@ ISSUE = obj(
     labels={"type": "array", "items": STRING},
     rows={"type": "array", "items": {"$ref": "#"}},
     filter=TAGGED,
+    limit={"anyOf": [INTEGER, {"type": "string", "enum": ["all", "0"]}]},
+    owner={
+        "anyOf": [obj(id=INTEGER) | {"required": ["org"]}, obj(id=STRING) | {"required": ["x"]}]
+    },
     sizes={"patternProperties": {"^x": INTEGER}},
     mode={"if": {"required": ["fast"]}, "then": obj(fast=INTEGER)},
 ) | {"required": ["ref"]}
@@ -62,6 +68,9 @@ ISSUE = obj(
         ({"labels": '["b", "5"]', "note": "null"}, {"labels": ["b", "5"], "note": "null"}),
         ({"rows": '[{"ref": "1", "count": "2"}]'}, {"rows": [{"ref": "1", "count": 2}]}),
         ({"filter": {"op": "over", "value": "3"}}, {"filter": {"op": "over", "value": 3}}),
+        ({"limit": "5", "count": "null"}, {"limit": 5}),
+        ({"limit": "0", "labels": '"[]"'}, {"limit": "0", "labels": []}),
+        ({"owner": {"org": "a", "id": "5"}}, {"owner": {"org": "a", "id": 5}}),
         ({"sizes": {"xl": "3"}, "mode": {"fast": "1"}}, {"sizes": {"xl": 3}, "mode": {"fast": 1}}),
     ],
 )
@@ -118,7 +127,14 @@ async def test_a_search_and_a_hosts_policy_get_the_same_reading():
 
 
 @pytest.mark.parametrize(
-    "wrong", ["create_issue", "createIssue", "github.create_issue", "create_isue"]
+    "wrong",
+    [
+        "create_issue",
+        "createIssue",
+        "github.create_issue",
+        "create_isue",
+        "create_issue<|channel|>commentary",
+    ],
 )
 def test_a_name_that_is_nearly_right_gets_the_right_one_unless_that_is_forbidden(wrong):
     runtime, name = ToolRuntime(), "mcp__github__create_issue"
@@ -142,6 +158,12 @@ def test_a_name_that_is_nearly_right_gets_the_right_one_unless_that_is_forbidden
         ({"type": "array", "items": [STRING], "additionalItems": False}, ["a"], ["a", "b"]),
         ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, 0),
         (obj(a={"type": "integer", "required": True}), {"a": 1}, {}),
+        ({"type": "STRING", "x-nullable": True}, None, 1),
+        ({"type": "int", "minimum": "1", "enum": None, "examples": {"one": 1}}, 1, 0),
+        ({"type": "object", "properties": None, "required": {}}, {}, 1),
+        ({"required": ["a", "a"], "$id": "#/properties/x"}, {"a": 1}, {}),
+        ({"pattern": r"\A{{[^\ud800-\udfff]{1,2}}}\Z"}, "{{a}}", "{{😀}}"),
+        ({"patternProperties": {"^[^]*$": INTEGER}}, {"a": 1}, {"a": "b"}),
         ({"dependencies": {"a": ["b"]}}, {"a": 1, "b": 2}, {"a": 1}),
     ],
 )
@@ -212,6 +234,7 @@ resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
 for arguments in (
     tree(14, "x"), tree(60, "x"), tree(60, 1), tree(5000, 1),
+    {"where": {"op": "or", "args": [tree(13, 1)["where"]] * 1000}},
     {"ids": ["x"] * 1_000_000}, {"n": "x" * 200_000_000}, tree(10, "1"),
 ):
     print(runtime.execute_sync("find", arguments).error_code)
@@ -221,7 +244,7 @@ print(runtime.execute_sync("endless").error_code)
 
 def test_small_inputs_stay_under_a_cap_on_memory_and_time():
     done = subprocess.run([sys.executable, "-c", COSTLY], capture_output=True, text=True)
-    assert done.stdout.split() == [*["invalid_arguments"] * 6, "None", "failed"], done.stderr
+    assert done.stdout.split() == [*["invalid_arguments"] * 7, "None", "failed"], done.stderr
 
 
 def test_a_web_frameworks_dependency_is_not_left_to_the_model():
@@ -230,3 +253,53 @@ def test_a_web_frameworks_dependency_is_not_left_to_the_model():
     with pytest.raises(ValueError, match="user is a dependency"):
         Tool.from_function(orders)
     assert Tool.from_function(partial(orders, user="me")).parameters["properties"] == {}
+
+
+class Leaf(BaseModel):
+    op: Literal["leaf"]
+
+
+class Not(BaseModel):
+    op: Literal["not"]
+    of: "Annotated[Leaf | Not | Maybe, Field(discriminator='op')]"
+
+
+class Maybe(Not):
+    op: Literal["maybe"]
+
+
+def test_a_union_may_be_deep_if_it_has_a_discriminator_and_wide_in_any_case():
+    def count(nodes: list[Leaf | Not | Maybe]):
+        return len(nodes)
+
+    runtime, node = ToolRuntime(), {"op": "leaf"}
+    runtime.tool(count)
+    assert runtime.execute_sync("count", {"nodes": [node] * 80_000}).value == 80_000
+    for _ in range(60):
+        node = {"op": "not", "of": node}
+    assert runtime.execute_sync("count", {"nodes": [node]}).value == 1
+
+
+def test_a_decorator_gets_the_arguments_by_name():
+    def remove(flag: bool, /, path: Annotated[str, "What to remove"] | None = None): ...
+
+    runtime = ToolRuntime()
+    runtime.tool(wraps(remove)(lambda *args, **named: [args, named]))
+    assert runtime.get("remove").parameters["properties"]["path"]["description"] == "What to remove"
+    result = runtime.execute_sync("remove", {"flag": True, "path": "/etc"})
+    assert result.value == [[True], {"path": "/etc"}]
+
+
+def test_views_ranges_and_numpy_values_are_json():
+    value = [{"a": 1}.keys(), range(2), np.int64(3), np.zeros(1)]
+    assert returning(lambda: value).value == [["a"], [0, 1], 3, [0.0]]
+
+
+def test_an_exception_that_quotes_much_is_cut():
+    assert len(returning(lambda: float("x" * 1_000_000)).text) < 21_000
+
+
+@pytest.mark.parametrize("draft", ["draft-03", "draft-04", "another"])
+def test_any_draft_may_be_named(draft):
+    schema = obj(a=INTEGER) | {"$schema": f"http://json-schema.org/{draft}/schema#", "required": []}
+    assert [run(schema, {"a": a}).error_code for a in (1, "x")] == [None, "invalid_arguments"]

@@ -234,3 +234,10 @@ def test_a_tool_that_is_forbidden_while_a_search_ranks_is_not_named(runtime, loa
     names = found(palette.search(agent, "anything"))
     assert "resize" in names
     assert "bash" not in [*names, *palette.unlocked(agent)]
+
+
+def test_the_decorator_takes_a_scope(runtime, tenants):
+    @runtime.tool(scope="globex")
+    def bonus(): ...
+
+    assert runtime.get("bonus", "globex-chat") and not runtime.get("bonus", "acme-chat")

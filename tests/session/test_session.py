@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from palette import Ask, Session
+from palette import Ask, Palette, Session
 from palette.code_mode import CodeMode
 from tests.helpers import tool
 
@@ -127,3 +127,31 @@ def test_a_tool_that_came_late_keeps_its_place_in_a_growing_list(runtime, load, 
     assert names(session) == [*first, "archive"]
     later = Session(palette, runtime.agents.create("later"), state=session.state())
     assert names(later) == [*first, "archive"]
+
+
+async def test_respelt_names_and_keys_are_restored_inside_json_text(runtime, load, agent):
+    inner = {"type": "object", "properties": {"a b": {"type": "integer"}}}
+    parameters = {"type": "object", "properties": {"row": inner}}
+    runtime.register(tool("crm.add", parameters=parameters, handler=lambda call: call.arguments))
+    session = Session(load(keep=["crm.add"]), agent)
+    [schema] = [each for each in session.schemas() if each.name.startswith("crm")]
+    [key] = schema.parameters["properties"]["row"]["properties"]
+    result = await session.call(schema.name, {"row": json.dumps({key: "1"})})
+    assert result.value == {"row": {"a b": 1}}
+    result = await session.call("tool_search", {"names": json.dumps([schema.name])})
+    assert result.value["alreadyLoaded"] == ["crm.add"]
+
+
+async def test_a_pending_approves_no_call_of_another_id(runtime, load, agent):
+    runtime.guard(lambda call: Ask("Sure?"))
+    session = Session(load(), agent)
+    pending = (await session.call("read", {}, "one")).pending
+    assert (await session.call("read", {}, "two", pending)).pending.id == "two"
+    assert (await session.call("read", {}, approved=pending)).text == "ran read"
+
+
+def test_a_palette_that_is_not_loaded_is_reported_once(runtime, agent, caplog):
+    palette = Palette(runtime)
+    for _ in range(2):
+        Session(palette, agent)
+    assert caplog.text.count("not loaded") == 1

@@ -1,0 +1,27 @@
+"""Tells from a reply's finish reason whether its calls may run."""
+
+from palette.runtime import ToolResult
+
+CUT_OFF = ToolResult.error("invalid_arguments", "The call was cut off, so it did not run.")
+REFUSED = ToolResult.error("denied", "The reply was refused or filtered, so the call did not run.")
+
+# Servers have many words for a normal end, so these list the bad ones.
+_CUT_OFF_REASONS = {
+    *("length", "max_tokens", "max_output_tokens", "model_length", "incomplete", "abort", "error"),
+    *("model_context_window_exceeded", "insufficient_system_resource", "malformed_function_call"),
+}
+_REFUSED_REASONS = {
+    *("content_filter", "refusal", "sensitive", "guardrail_intervened"),
+    *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
+}
+
+
+def refusal_for(finish_reason: object, is_last: bool = True) -> ToolResult | None:
+    """Return the result for a call that must not run, or None.
+
+    A refusal stops every call of its reply, and a cut only the last.
+    """
+    reason = str(getattr(finish_reason, "value", finish_reason)).lower()
+    if reason in _REFUSED_REASONS:
+        return REFUSED
+    return CUT_OFF if is_last and reason in _CUT_OFF_REASONS else None
