@@ -18,7 +18,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from palette.files import read_document
 from palette.testing.drivers.adk import ScriptedLlm, play_agent
-from palette.testing.drivers.live import Scene
+from palette.testing.drivers.live import Scenario
 from palette.testing.drivers.openai_agents import ScriptedModel
 from tests import api_reference
 from tests.demo_picture import PICTURE, draw
@@ -91,7 +91,7 @@ async def test_each_frameworks_agent_searches_and_calls():
     await page["with_openai_agents"](ScriptedModel(model := Script(*calls)), tracing_disabled=True)
     assert model.steps[-1].result == "42"
     await play_agent(
-        page["with_adk"](ScriptedLlm(script=(model := Script(*calls)))), Scene(None, None)
+        page["with_adk"](ScriptedLlm(script=(model := Script(*calls)))), Scenario(None, None)
     )
     assert model.steps[-1].result == "42"
 

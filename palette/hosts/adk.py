@@ -7,9 +7,10 @@ from typing import Any
 
 from palette.extras import needs
 from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
+from palette.hosts.run import explain_unknown
 from palette.manager import Palette
 from palette.runtime import ToolCall, ToolResult, ToolSchema
-from palette.session import TOOL_CALL, declined, parts
+from palette.session import TOOL_CALL, declined, parts, refusal_for
 
 with needs("adk"):
     from google.adk.agents.readonly_context import ReadonlyContext
@@ -129,6 +130,8 @@ class _Proxy(BaseTool):
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
         run, id = self._agent_run.run, tool_context.function_call_id
         answer = tool_context.tool_confirmation
+        if refusal := _refusal_of_reply(tool_context):
+            return _response(refusal)
         name, arguments = run.session.resolve(self.name, args)
         if name not in (self.name, TOOL_CALL):
             return await self._dispatch(tool_context, name, arguments, id)
@@ -198,10 +201,35 @@ class _RunEvents(BasePlugin):
         if agent_run := _runs.get(tool_context.invocation_id, {}).get(tool_context.agent_name):
             agent_run.run.enter()  # each call has a task of its own
 
+    async def on_tool_error_callback(
+        self, *, tool: BaseTool, tool_context: ToolContext, **_: Any
+    ) -> dict[str, Any] | None:
+        agent_run = _runs.get(tool_context.invocation_id, {}).get(tool_context.agent_name)
+        # For a name that it does not know, ADK makes a plain `BaseTool`.
+        if agent_run and type(tool) is BaseTool and not _handles_errors(tool_context):
+            advice = await explain_unknown(agent_run.run, tool.name)
+            return {"error": advice} if advice else None
+        return None
+
     async def after_run_callback(self, *, invocation_context: Any, **_: Any) -> None:
         _end(invocation_context.invocation_id)
 
     on_run_error_callback = after_run_callback
+
+
+def _handles_errors(context: ToolContext) -> bool:
+    """Tell whether the user has a callback for a tool's error, which ours must not cut off."""
+    invocation, plain = context.get_invocation_context(), BasePlugin.on_tool_error_callback
+    others = [p for p in invocation.plugin_manager.plugins if not isinstance(p, _RunEvents)]
+    has_plugin = any(type(each).on_tool_error_callback is not plain for each in others)
+    return has_plugin or bool(getattr(invocation.agent, "on_tool_error_callback", None))
+
+
+def _refusal_of_reply(context: ToolContext) -> ToolResult | None:
+    for event in reversed(context.session.events):
+        if context.function_call_id in (ids := [call.id for call in event.get_function_calls()]):
+            return refusal_for(event.finish_reason, ids[-1] == context.function_call_id)
+    return None
 
 
 def _end(invocation_id: str) -> None:

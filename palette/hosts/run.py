@@ -291,6 +291,15 @@ class Run:
             del self._nested_calls[call.id]
 
 
+async def explain_unknown(run: Run, name: str) -> str | None:
+    """Word the refusal of a name that the framework does not know, with the right one if any."""
+    runtime = run._runtime  # noqa: SLF001
+    if not run.agent.alive or runtime.get(name, run.agent):
+        return None
+    refusal = await runtime.check(name, {}, run.agent)
+    return refusal.text if refusal else None
+
+
 class _Withheld(Restriction):
     """The restriction behind `Run.withhold`."""
 

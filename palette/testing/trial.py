@@ -37,6 +37,8 @@ class Trial:
             self.register(name)
         self._palette.load()
         self._driver = driver(self._palette)
+        self._hosts_own = set(self._runtime.agents)
+        """Agents that the host has beforehand, such as a tenant's. Runs may go below them."""
         self._stepper = Stepper()
         self.fixed, self.sub_agents = self._driver.fixed, self._driver.sub_agents
         self.per_request = False
@@ -61,7 +63,7 @@ class Trial:
             self.per_request = True
         elif agent is None or agent in self._agents.values():
             self._fail(f"{id} has no agent of its own in the runtime.")
-        elif agent.parent is not self._agents.get(parent or ""):
+        elif self._line(agent)[1:2] != ([self._agents[parent]] if parent else []):
             self._fail(f"{id} should have the parent {parent}, but has {agent.parent}.")
         else:
             self._agents[id] = agent
@@ -120,7 +122,7 @@ class Trial:
 
         def equip(_: object, agent: Agent) -> None:
             made.append(agent)
-            if (depth := len([*agent.lineage()])) <= len(line):
+            if (depth := len(self._line(agent))) <= len(line):
                 self._agents[line[depth - 1]] = agent
                 self._equip(line[depth - 1], self.model.agents[line[depth - 1]])
 
@@ -128,9 +130,12 @@ class Trial:
             outcome = self._stepper.run(step, id, *arguments)
         if left := [agent.id for agent in made if agent.alive]:
             raise AssertionError(f"A request of {id} has ended, but left {left} in the runtime.")
-        if made and len([*made[-1].lineage()]) != len(line):
+        if made and len(self._line(made[-1])) != len(line):
             raise AssertionError(f"A request of {id} should run below {line[:-1]}, but does not.")
         return outcome
+
+    def _line(self, agent: Agent) -> list[Agent]:
+        return [each for each in agent.lineage() if each not in self._hosts_own]
 
     # Behind the host's back
 

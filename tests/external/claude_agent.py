@@ -10,7 +10,7 @@ import claude_agent_sdk as sdk
 
 from palette import Tool
 from palette.hosts.claude_agent import PaletteServer
-from palette.testing.drivers.live import Ending, Step
+from palette.testing.drivers.live import Outcome, Step
 from palette.testing.drivers.sessions import as_declared
 from tests.external.messages_api import ScriptedApi, claude_environment, last_result
 
@@ -80,7 +80,7 @@ async def play(scene, **options):
                         result = message
                         assert not result.is_error, result.result
     waiting = result.deferred_tool_use and result.deferred_tool_use.id
-    return Ending((home, result.session_id, server.state(), waiting), bool(waiting))
+    return Outcome((home, result.session_id, server.state(), waiting), bool(waiting))
 
 
 async def _nothing():

@@ -8,7 +8,7 @@ import pytest
 from palette import Ask
 from palette.code_mode import CodeMode
 from palette.hosts.claude_agent import PaletteServer
-from palette.testing.drivers.live import Scene
+from palette.testing.drivers.live import Scenario
 from tests.external.claude_agent import PREFIX, only_path, play
 from tests.external.messages_api import ScriptedApi, claude_environment, last_result
 from tests.helpers import tool
@@ -41,7 +41,7 @@ async def test_sub_agents_are_children_and_stay_apart(runtime, load):
         ),
     }
     await play(
-        Scene(load(), model),
+        Scenario(load(), model),
         agents=agents,
         tools=["Agent"],
         allowed_tools=["Agent", "mcp__palette"],
@@ -59,7 +59,7 @@ async def test_allowed_and_disallowed_tools_go_by_the_real_name(runtime, load, r
     allowed = [PREFIX + name for name in ("bash", "send_mail", "run_code")]
     with CodeMode(runtime):
         await play(
-            Scene(load(), model), allowed_tools=allowed, disallowed_tools=[PREFIX + "send_*"]
+            Scenario(load(), model), allowed_tools=allowed, disallowed_tools=[PREFIX + "send_*"]
         )
     assert "No tool is named: send_mail" in model.steps[1].result
     assert ["ran " in step.result for step in model.steps[2:]] == [True, False, False]
@@ -76,7 +76,7 @@ async def test_can_use_tool_is_asked_under_the_real_name_also_for_an_ask(runtime
 
     runtime.guard(lambda call: Ask("Sure?") if call.name == "bash" else None)
     model = Script(search("bash", "resize"), ("resize", {"by": 2}), ("bash", {}))
-    await play(Scene(load(), model), allowed_tools=[PREFIX + "bash"], can_use_tool=can_use)
+    await play(Scenario(load(), model), allowed_tools=[PREFIX + "bash"], can_use_tool=can_use)
     assert asked == [(PREFIX + "resize", {"by": 2}), (PREFIX + "bash", {})]
     assert ["ran " in step.result for step in model.steps[2:]] == [False, True]
 
@@ -85,7 +85,7 @@ async def test_a_settings_files_rules_hold_or_refuse_with_the_fix(runtime, load)
     runtime.register(tool("mcp__git__push"))
     rules = {"permissions": {"deny": ["mcp__git"], "ask": [PREFIX + "bash"]}}
     model = Script(search("bash", "mcp__git__push"), ("bash", {}))
-    await play(Scene(load(), model), settings=json.dumps(rules))
+    await play(Scenario(load(), model), settings=json.dumps(rules))
     assert "No tool is named: mcp__git__push" in model.steps[1].result
     assert "Move it to" in model.steps[2].result
 

@@ -7,7 +7,7 @@ import pytest
 
 from palette import Ask, ImageContent, Palette, Tool, ToolResult
 from palette.code_mode import CodeMode
-from palette.testing.drivers.live import Scenario
+from palette.testing.drivers.live import CutOff, Scenario
 from tests.helpers import python, runtime_with, tool
 from tests.hosts.script import FRAMEWORKS, ROUTES, Script, search, stack
 
@@ -214,14 +214,14 @@ async def test_a_call_waits_for_approval_and_resumes_in_a_new_runtime(
 RESUME = """
 import asyncio, pickle, sys
 from palette import Ask, Palette
-from palette.testing.drivers.live import Scene
+from palette.testing.drivers.live import Scenario
 from tests.helpers import runtime_with, tool
 from tests.hosts.script import Script, stack
 runtime = runtime_with(tool("pay", handler=lambda call: print("paid", call.approved)))
 runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
 with Palette(runtime) as palette:
     history = pickle.loads(bytes.fromhex(sys.stdin.read()))
-    scene = Scene(palette, Script(), settings={"fixed": True}, history=history, approve=True)
+    scene = Scenario(palette, Script(), settings={"fixed": True}, history=history, approve=True)
     asyncio.run(stack(sys.argv[1]).play(scene))
 """
 
@@ -328,3 +328,22 @@ async def test_arguments_are_read_as_the_model_meant_them(runtime, play, load, p
         call = ("tool_call", {"name": "pay", "arguments": '{"cents": "5"}'})
     await play(load(), Script(("tool_search", {"names": '["pay"]', "query": None}), call), route)
     assert paid == [5]
+
+
+@IN_PROCESS
+@MODELS_OWN
+async def test_a_call_that_was_cut_off_does_not_run(runtime, play, load, route, framework):
+    if framework == "strands":
+        pytest.skip("Strands ends the run at a cut-off reply.")
+    ran = []
+    runtime.register(tool("wipe", handler=ran.append))
+    name, arguments = ROUTES[route]("wipe")
+    model = Script(search("wipe"), (name, CutOff(arguments)), (name, arguments))
+    await play(load(), model, route)
+    assert "cut off" in model.steps[2].result and len(ran) == 1
+
+
+@IN_PROCESS
+async def test_a_name_that_is_nearly_right_gets_the_right_one(play, load):
+    await play(load(), model := Script(("sendMail", {})))
+    assert "send_mail" in model.steps[1].result

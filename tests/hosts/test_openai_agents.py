@@ -119,3 +119,27 @@ async def test_a_tripwire_ends_the_run(runtime, load, route):
         await PaletteRunner.run(
             make(load(), model, hidden_tools=own, fixed=route != "direct"), "Go.", **QUIET
         )
+
+
+async def test_arguments_that_are_no_object_are_an_error_and_no_pause(load):
+    model = Script(("read", '{"pa'), ("read", "[]"), ("read", ""))
+    result = await PaletteRunner.run(make(load(), model), "Go.", **QUIET)
+    assert result.final_output == "done"
+    assert ["Call again" in step.result for step in model.steps[1:]] == [True, True, False]
+    assert model.steps[-1].result == "ran read"
+
+
+async def test_an_interruption_has_the_real_call_and_the_reason(runtime, load):
+    runtime.guard(lambda call: Ask("Sure?"))
+    model = Script(ROUTES["tool_call"]("read"))
+    result = await PaletteRunner.run(make(load(), model, fixed=True), "Go.", **QUIET)
+    pending = result.interruptions[0].raw_item.provider_data["palette_pending"]
+    assert (pending["name"], pending["reason"]) == ("read", "Sure?")
+
+
+async def test_empty_arguments_are_no_way_round_an_approval(runtime, load):
+    paid, model = [], Script(search("pay"), ("pay", ""), ("read", ""))
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "read" else None)
+    agent = make(load(), model, hidden_tools=[paying(paid, needs_approval=True)])
+    await PaletteRunner.run(agent, "Go.", **QUIET)
+    assert not paid and all("Call again" in step.result for step in model.steps[2:])

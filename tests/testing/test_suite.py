@@ -122,6 +122,19 @@ class TestPerRequestFlatAndFixed(IsolationSuite):
     driver = type("Flat", (PerRequest,), {"sub_agents": False, "fixed": True})
 
 
+class UnderATenant(SessionDriver):
+    def __init__(self, palette):
+        super().__init__(palette)
+        self.tenant = palette.runtime.agents.create("the tenant")
+
+    def create(self, agent_id, parent_id):
+        super().create(agent_id, parent_id or self.tenant.id)
+
+
+class TestUnderATenant(IsolationSuite):
+    driver = UnderATenant
+
+
 class OneStateForSiblings(PerRequest):
     def key(self, id):
         return f"child of {self.parents[id]}"

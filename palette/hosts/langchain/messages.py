@@ -10,7 +10,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 
 from palette.hosts import Run
-from palette.session import TOOL_CALL
+from palette.runtime import ToolResult
+from palette.session import TOOL_CALL, refusal_for
 
 _AS_SENT = "palette_calls"
 _DROPPED = "palette_dropped"
@@ -41,6 +42,18 @@ def dropped_at_last_step(messages: Sequence[Any]) -> list[str]:
     """Return the tools that a filter left out of the last request, for a run that is resumed."""
     last = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
     return last.response_metadata.get(_DROPPED, []) if last else []
+
+
+def refusal_of_reply(messages: Sequence[Any], id: str) -> ToolResult | None:
+    """Return the result for a call of the last reply, if that was cut off or refused."""
+    last = next((each for each in reversed(messages) if isinstance(each, AIMessage)), None)
+    if last is None:
+        return None
+    reasons = map(
+        last.response_metadata.get, ("finish_reason", "stop_reason", "stopReason", "status")
+    )
+    is_last = [call["id"] for call in last.tool_calls[-1:]] == [id] and not last.invalid_tool_calls
+    return refusal_for(next(filter(None, reasons), None), is_last)
 
 
 def as_sent(messages: Sequence[Any]) -> list[Any]:

@@ -13,6 +13,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import interrupt
 
 from palette.hosts import Framework, NativeResult, Run
+from palette.hosts.langchain.messages import refusal_of_reply
 from palette.hosts.langchain.programs import dispatch
 from palette.manager import TOOL_SEARCH
 from palette.runtime import ImageContent, Pending, TextContent, ToolCall, ToolResult, run_blocking
@@ -88,7 +89,7 @@ class Proxy(BaseTool):
                 raise result.exception
             return result
 
-        result = await attempt(arguments)
+        result = refusal_of_reply(self.request.state["messages"], id) or await attempt(arguments)
         if result.pending:
             match _decision(result.pending):
                 case {"type": "approve"}:

@@ -12,12 +12,15 @@ import agents
 from agents import FunctionTool
 from agents.tool import invoke_function_tool
 from agents.tool_context import ToolContext
-from agents.util._approvals import evaluate_function_tool_approval  # it knows the SDK's own rule
+from agents.util._approvals import (  # they know the SDK's own rules
+    evaluate_function_tool_approval,
+    parse_function_tool_arguments,
+)
 
 from palette.hosts import Framework, NativeResult, Run
 from palette.hosts.openai_agents.runner import Runs
 from palette.runtime import ImageContent, TextContent, ToolCall, ToolSchema
-from palette.session import TOOL_CALL, text_or_blocks
+from palette.session import TOOL_CALL, refusal_for, text_or_blocks
 
 _TRIPWIRES = (
     agents.ToolInputGuardrailTripwireTriggered,
@@ -31,7 +34,7 @@ class Tools:
     def __init__(self, agent: Any, run: Run, own: dict[str, FunctionTool], runs: Runs) -> None:
         self._agent, self._run, self._own = agent, run, own
         self._hooks = [*filter(None, [runs.hooks, agent.hooks])]
-        self._real_tools = runs.real_tools
+        self._runs = runs
 
     def declare(self, schema: ToolSchema) -> FunctionTool:
         if own := self._own.get(schema.name):
@@ -46,7 +49,8 @@ class Tools:
         return tool
 
     async def _needs_approval(self, name: str, context: Any, arguments: Any, id: str) -> bool:
-        if await self._run.session.pending(name, arguments, id):
+        if pending := await self._run.session.pending(name, arguments, id):
+            self._runs.pending[id] = pending
             return True
         name, arguments = self._run.session.resolve(name, arguments)
         return await self._own_rule_asks(name, context, arguments, id)
@@ -61,7 +65,14 @@ class Tools:
 
     async def _invoke(self, context: ToolContext[Any], sent: str) -> Any:
         called, id = context.tool_name, context.tool_call_id
+        if refusal := refusal_for(context.tool_call and context.tool_call.status):
+            return refusal.text
         approved = context.is_tool_approved(called, id) is True
+        if parse_function_tool_arguments(sent) is None:
+            # The runner has approved this unseen, so it may run only if it needs no approval.
+            if sent.strip() or await self._needs_approval(called, context, {}, id):
+                return "The arguments must be a JSON object, such as {}. Call again."
+            sent, approved = "{}", False
         name, arguments = self._run.session.resolve(called, sent)
         if name in (called, TOOL_CALL):
             return await self._answer(context, called, sent, approved)
@@ -117,7 +128,7 @@ class Tools:
                 return verdict.behavior["message"]
         for hooks in self._hooks:
             await hooks.on_tool_start(context, self._agent, tool)
-        self._real_tools[id] = tool
+        self._runs.real_tools[id] = tool
         output = await self._answer(context, name, arguments, approved)
         for after in tool.tool_output_guardrails or ():
             verdict = await after.run(agents.ToolOutputGuardrailData(context, self._agent, output))

@@ -6,7 +6,13 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any, Self
 
-from pydantic_ai import BinaryContent, RunContext, ToolReturn, ToolReturnPart
+from pydantic_ai import (
+    BinaryContent,
+    ModelResponse,
+    RunContext,
+    ToolReturn,
+    ToolReturnPart,
+)
 from pydantic_ai._run_context import get_current_run_context  # no public name tells the caller
 from pydantic_ai.exceptions import (
     ApprovalRequired,
@@ -21,9 +27,12 @@ from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ToolsetTool
 from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
 from palette.hosts.pydantic_ai.definitions import Validator, as_json, as_schema, declare, run_own
 from palette.hosts.pydantic_ai.policy import Policy, Tools, may_filter
+from palette.hosts.run import explain_unknown
 from palette.manager import TOOL_SEARCH, Palette
-from palette.runtime import ImageContent, TextContent, ToolCall, ToolSchema
-from palette.session import TOOL_CALL, text_or_blocks
+from palette.runtime import ImageContent, TextContent, ToolCall, ToolResult, ToolSchema
+from palette.session import TOOL_CALL, refusal_for, text_or_blocks
+
+_UNKNOWN = "Unknown tool name:"
 
 _runs: dict[str | None, Run] = {}
 
@@ -117,11 +126,14 @@ class _RunToolset(AbstractToolset[Any]):
         if ctx.tool_manager and ctx.tool_manager.tools is not None:
             for name in ctx.retries.keys() - ctx.tool_manager.tools.keys() - self._retried:
                 del ctx.retries[name]
+        await self._explain_unknown_names(ctx)
         return tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        if refusal := _refusal_of_reply(ctx):
+            raise ToolFailed(refusal.text)
         arguments = as_json(tool_args)
         real, unwrapped = self._run.session.resolve(name, arguments)
         if real not in (name, TOOL_CALL):
@@ -151,6 +163,15 @@ class _RunToolset(AbstractToolset[Any]):
         if result.is_error:
             raise ToolFailed(result.text)
         return self._recorded(text_or_blocks(result, _block))
+
+    async def _explain_unknown_names(self, ctx: RunContext[Any]) -> None:
+        """Reword the framework's refusals of unknown names, which are about to be sent."""
+        last: list[Any] = [part for message in ctx.messages[-1:] for part in message.parts]
+        for part in (each for each in last if getattr(each, "tool_name", None)):
+            if isinstance(text := getattr(part, "content", None), str) and text.startswith(
+                _UNKNOWN
+            ):
+                part.content = await explain_unknown(self._run, part.tool_name) or text
 
     async def _forward(self, name: str, arguments: Any, ctx: RunContext[Any]) -> Any:
         """Make the call behind `tool_call` or a respelt name again, under its real name."""
@@ -225,6 +246,14 @@ class _RunToolset(AbstractToolset[Any]):
             return returned  # the next result carries the record
         metadata = {**(returned.metadata or {}), "palette": self._run.record()}
         return replace(returned, metadata=metadata)
+
+
+def _refusal_of_reply(ctx: RunContext[Any]) -> ToolResult | None:
+    for message in reversed(ctx.messages):
+        if isinstance(message, ModelResponse):
+            ids = [call.tool_call_id for call in message.tool_calls]
+            return refusal_for(message.finish_reason, ids[-1:] == [ctx.tool_call_id])
+    return None
 
 
 def _called_as(ctx: RunContext[Any]) -> str | None:

@@ -13,7 +13,7 @@ from google.adk.sessions import InMemorySessionService, Session
 from google.adk.tools import FunctionTool
 from google.genai import types
 
-from palette.testing.drivers.live import LiveDriver, Outcome, Scenario, Step, calls_of
+from palette.testing.drivers.live import LiveDriver, Outcome, Scenario, Step, calls_of, is_cut_off
 
 __all__ = ["AdkDriver"]
 
@@ -33,7 +33,8 @@ class ScriptedLlm(BaseLlm):
             types.Part(function_call=types.FunctionCall(id=i, name=n, args=a)) for i, n, a in calls
         ]
         yield LlmResponse(
-            content=types.Content(role="model", parts=parts or [types.Part(text="done")])
+            content=types.Content(role="model", parts=parts or [types.Part(text="done")]),
+            finish_reason=types.FinishReason("MAX_TOKENS" if is_cut_off(calls) else "STOP"),
         )
 
 

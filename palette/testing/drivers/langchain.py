@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from palette.runtime import run_blocking
-from palette.testing.drivers.live import LiveDriver, Outcome, Scenario, Step, calls_of
+from palette.testing.drivers.live import LiveDriver, Outcome, Scenario, Step, calls_of, is_cut_off
 
 __all__ = ["LangChainDriver"]
 
@@ -39,8 +39,12 @@ class ScriptedChat(BaseChatModel):
 
     async def _agenerate(self, messages: Any, *arguments: Any, **options: Any) -> ChatResult:
         step = Step([*self.names], messages[0].text, str(messages[-1].content))
-        calls = [{"id": id, "name": n, "args": a} for id, n, a in await calls_of(self.script, step)]
-        message = AIMessage("" if calls else "done", tool_calls=calls)
+        calls = await calls_of(self.script, step)
+        message = AIMessage(
+            "" if calls else "done",
+            tool_calls=[{"id": id, "name": name, "args": given} for id, name, given in calls],
+            response_metadata={"finish_reason": "length" if is_cut_off(calls) else "stop"},
+        )
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 

@@ -52,6 +52,14 @@ class Outcome(NamedTuple):
     paused: bool
 
 
+class CutOff(dict[str, Any]):
+    """The arguments of a call in which the model runs out of tokens."""
+
+
+def is_cut_off(calls: Sequence[tuple[str, str, Any]]) -> bool:
+    return any(isinstance(arguments, CutOff) for _, _, arguments in calls)
+
+
 async def calls_of(model: Model, step: Step) -> list[tuple[str, str, Any]]:
     """The model's next calls, each with a new id."""
     return [(f"call_{uuid4().hex[:8]}", name, given) for name, given in await model(step)]

@@ -9,7 +9,15 @@ from palette.hosts.openai_agents import PaletteAgent, PaletteRunner  # it names 
 import agents
 from openai.types import responses
 
-from palette.testing.drivers.live import LiveDriver, Model, Outcome, Scenario, Step, calls_of
+from palette.testing.drivers.live import (
+    CutOff,
+    LiveDriver,
+    Model,
+    Outcome,
+    Scenario,
+    Step,
+    calls_of,
+)
 
 __all__ = ["OpenAiAgentsDriver"]
 
@@ -32,7 +40,11 @@ class ScriptedModel(agents.Model):
         step = Step(names, asked["system_instructions"], str(asked["input"][-1].get("output", "")))
         output: list[Any] = [
             responses.ResponseFunctionToolCall(
-                type="function_call", call_id=id, name=name, arguments=json.dumps(given)
+                type="function_call",
+                call_id=id,
+                name=name,
+                arguments=given if isinstance(given, str) else json.dumps(given),
+                status="incomplete" if isinstance(given, CutOff) else "completed",
             )
             for id, name, given in await calls_of(self._model, step)
         ]

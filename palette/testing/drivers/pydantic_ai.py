@@ -10,7 +10,15 @@ import pydantic_ai
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
-from palette.testing.drivers.live import LiveDriver, Model, Outcome, Scenario, Step, calls_of
+from palette.testing.drivers.live import (
+    LiveDriver,
+    Model,
+    Outcome,
+    Scenario,
+    Step,
+    calls_of,
+    is_cut_off,
+)
 
 __all__ = ["PydanticAiDriver"]
 
@@ -27,7 +35,10 @@ def scripted(model: Model) -> FunctionModel:
     async def respond(messages: Any, info: Any) -> pydantic_ai.ModelResponse:
         calls = await ask(messages, info)
         parts: list[Any] = [pydantic_ai.ToolCallPart(name, given, id) for id, name, given in calls]
-        return pydantic_ai.ModelResponse(parts or [pydantic_ai.TextPart("done")])
+        return pydantic_ai.ModelResponse(
+            parts or [pydantic_ai.TextPart("done")],
+            finish_reason="length" if is_cut_off(calls) else "stop",
+        )
 
     async def stream(messages: Any, info: Any) -> Any:
         calls = await ask(messages, info)
