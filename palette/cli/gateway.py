@@ -5,8 +5,11 @@ import json
 import os
 import signal
 import socket
+import sys
 from pathlib import Path
 from typing import Any
+
+import typer
 
 from palette import Palette, PaletteConfig, ToolRuntime, mcp
 from palette.cli.output import declared_bytes, out, plain, request_bytes
@@ -86,18 +89,29 @@ def setup(client: str, file: Path | None, dry_run: bool, undo: bool) -> None:
     out.print(plain(f"In {plan.file}:", "bold"))
     for name in plan.moved:
         out.print(plain(f"+ {name}", "green") if undo else plain(f"- {name}", "red"))
-    shown = {k: [*v] if isinstance(v, dict) else v for k, v in (plan.entry or {}).items()}
+    entry = plan.entry or {}
+    shown = {k: dict.fromkeys(v, "...") if isinstance(v, dict) else v for k, v in entry.items()}
     change = f"- {plan.name}" if undo else f"+ {plan.name}: {json.dumps(shown)}"
     out.print(plain(change, "red" if undo else "green"))
     if dry_run:
         out.print("This was a dry run. Nothing has changed.")
         return
+    if plan.unapproved:
+        _confirm(plan.unapproved)
     plan.apply()
     if not undo:
         out.print(plain(f"The servers are now in {plan.servers_file}."))
         out.print(plain(f"The old file is kept as {plan.backup}."))
         asyncio.run(_show_savings(plan))
     out.print("Restart the client.")
+
+
+def _confirm(servers: list[str]) -> None:
+    """A project's config may be a stranger's, and the client would have asked before running it."""
+    names = ", ".join(servers)
+    out.print(plain(f"warning: this runs what the client has yet to approve: {names}.", "yellow"))
+    if sys.stdin and sys.stdin.isatty() and not typer.confirm("Do you trust this project?"):
+        raise ValueError("Nothing has changed. Approve its servers in the client first.")
 
 
 async def _show_savings(plan: Plan) -> None:
@@ -112,7 +126,10 @@ async def _show_savings(plan: Plan) -> None:
         with Palette(runtime) as palette:
             small = request_bytes(palette, runtime.agents.create("setup"))
             small += 2 * declared_bytes([tool_call_schema()])
+    tools = f"{len(schemas):,} tool{'' if len(schemas) == 1 else 's'}"
     out.print(
-        f"{len(schemas):,} tools took {full:,} bytes of each request. Now they take {small:,}: "
+        f"{tools} took {full:,} bytes of each request. Now they take {small:,}: "
         f"{max(full - small, 0):,} bytes saved."
     )
+    if small > full:
+        out.print("With so few tools the gateway costs more than it saves. --undo takes it out.")

@@ -1,41 +1,23 @@
 """Turns the command line's options into a runtime with tools, and a config."""
 
-import json
 import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationError
-
-from palette import PaletteConfig, Tool, ToolCall, ToolResult, ToolRuntime
+from palette import PaletteConfig, Tool, ToolRuntime
 from palette.cli.output import err
+from palette.cli.tool_lists import read_tool_list
 from palette.extras import needs
-from palette.files import problems, read_hints, read_text, reading
+from palette.files import read_hints, reading
 from palette.manager import TOOL_SEARCH
 from palette.reload import load_tools
 
 logger = logging.getLogger("palette")
 
-MAX_TOOL_LIST_BYTES = 200_000_000
 LEAN_BYTES = 2500
 """The `max_load_bytes` of `palette serve`, unless its settings have one."""
-
-
-class _Listed(BaseModel):
-    """An entry of an MCP `tools/list` result, or of a provider's list."""
-
-    name: str
-    description: str | None = None
-    parameters: dict[str, Any] = Field(
-        validation_alias=AliasChoices(
-            "inputSchema", "input_schema", "parameters", "parametersJsonSchema"
-        )
-    )
-    output_schema: dict[str, Any] | None = Field(default=None, alias="outputSchema")
-    annotations: dict[str, Any] | None = None
 
 
 @contextmanager
@@ -83,54 +65,8 @@ def read_tools(path: Path) -> list[Tool]:
         files = sorted(file for file in path.glob("*.json") if not file.name.startswith("."))
         if not files:
             raise ValueError(f"{path}: it has no *.json files. Save each tools/list result there.")
-        return [tool for file in files for tool in _read_list(file, f"mcp__{file.stem}__")]
-    return load_tools(path) if is_module(path) else _read_list(path, "")
-
-
-def _read_list(path: Path, prefix: str) -> list[Tool]:
-    with reading(path):
-        match json.loads(read_text(path, MAX_TOOL_LIST_BYTES)):
-            case {"tools": [*entries]} | {"result": {"tools": [*entries]}} | [*entries]:
-                listed = TypeAdapter(list[_Listed]).validate_python(
-                    [function for entry in entries for function in _functions(entry)]
-                )
-            case _:
-                raise ValueError('it is not a tools/list result, which reads {"tools": [...]}.')
-    tools = []
-    for entry in listed:
-        fields = {key: value for key, value in entry if value is not None}
-        fields["name"] = prefix + entry.name
-        try:
-            tools.append(Tool(**fields, handler=_no_server))
-        except ValidationError as error:
-            logger.warning("%s: left out %.80r: %s", path, entry.name, problems(error))
-    return tools
-
-
-def _functions(entry: Any) -> list[Any]:
-    """The functions in one entry of a provider's list. Its own tools, such as search, are none."""
-    match entry:
-        case {"functionDeclarations": [*inner]} | {"function_declarations": [*inner]}:
-            return [{"parameters": {}} | each if _is_bare(each) else each for each in inner]
-        case {"type": "namespace", "tools": [*inner]}:
-            return inner
-        case {"type": "function"}:
-            inner = entry.get("function", entry)
-            return [inner | {"parameters": {}} if _is_bare(inner) else inner]
-        case {"type": str(kind)} if kind != "custom" and "inputSchema" not in entry:
-            logger.warning("Left out the provider's own tool %.80r.", kind)
-            return []
-    return [entry]
-
-
-def _is_bare(function: Any) -> bool:
-    return isinstance(function, dict) and not (
-        function.get("parameters") or function.get("parametersJsonSchema")
-    )
-
-
-def _no_server(call: ToolCall) -> ToolResult:
-    return ToolResult.error("failed", f"{call.name} was read from a list, so nothing can run it.")
+        return [tool for file in files for tool in read_tool_list(file, f"mcp__{file.stem}__")]
+    return load_tools(path) if is_module(path) else read_tool_list(path, "")
 
 
 def _show_progress(done: int, total: int) -> None:

@@ -6,13 +6,13 @@ import os
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from palette.files import problems, read_document, reading
 from palette.mcp.entry import CHAIN, Entry
-from palette.mcp.rules import claude_project, rules_for
+from palette.mcp.rules import Config, claude_project, rules_for
 from palette.mcp.variables import Variables
 
 logger = logging.getLogger("palette")
@@ -22,6 +22,7 @@ McpConfig = str | PathLike[str] | Mapping[str, Any]
 MAX_SERVERS = 500
 
 _KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")
+_OFF = {"disabled": True, "enabled": False, "isActive": False}
 _FOLDERS = {".vscode": "vscode", ".cursor": "cursor", ".codex": "codex", ".gemini": "gemini"}
 _FOLDERS |= {".zed": "zed", ".roo": "cline", ".opencode": "opencode"}
 _FILES = {".mcp.json": "claude-code", ".claude.json": "claude-code", "settings.json": "gemini"}
@@ -40,22 +41,13 @@ class Origin(BaseModel):
     """Of the gateway's entry."""
 
 
-class Source(NamedTuple):
-    """The client whose dialect and rules apply, and its config."""
-
-    client: str
-    document: Any
-    path: Path | None
-
-    def read(self, name: str, fields: Any) -> Entry | None:
-        """Return one server's entry, or None if it is switched off. Raises ValidationError."""
-        rules = rules_for(name, fields, self.client, self.document, self.path)
-        is_off = isinstance(fields, Mapping) and (
-            fields.get("disabled") is True or fields.get("enabled") is False
-        )
-        if is_off or rules.disabled:
-            return None
-        return Entry.read(fields, Variables(_project(self.path), self.client), rules)
+def read_entry(name: str, fields: Any, source: Config) -> Entry | None:
+    """Return one server's entry, or None if it is switched off. Raises ValidationError."""
+    rules = rules_for(name, fields, source)
+    is_off = isinstance(fields, Mapping) and any(fields.get(k) is v for k, v in _OFF.items())
+    if is_off or rules.disabled:
+        return None
+    return Entry.read(fields, Variables(_project(source.path), source.client), rules)
 
 
 def read_servers(config: McpConfig) -> dict[str, Entry | str]:
@@ -78,7 +70,7 @@ def read_servers(config: McpConfig) -> dict[str, Entry | str]:
     servers: dict[str, Entry | str] = {}
     for name, fields in entries.items():
         try:
-            entry = source.read(name, fields)
+            entry = read_entry(name, fields, source)
         except ValidationError as error:
             servers[name] = problems(error).removeprefix("top level: ")
             continue
@@ -128,7 +120,7 @@ def _was_set_up(document: Any) -> bool:
     return False
 
 
-def _source(document: Any, path: Path | None) -> Source:
+def _source(document: Any, path: Path | None) -> Config:
     if _was_set_up(document):
         origin = Origin.model_validate(document["palette"])
         # The client's rules stayed in its own file, where the user goes on editing them.
@@ -137,14 +129,14 @@ def _source(document: Any, path: Path | None) -> Source:
                 f"the rules for its servers are in {origin.file}, which is gone. "
                 f"If it has moved, run `palette setup {origin.client}` there."
             )
-        return Source(origin.client, read_document(origin.file), origin.file)
+        return Config(origin.client, read_document(origin.file), origin.file)
     by_key = {"mcp_servers": "codex", "context_servers": "zed", "projects": "claude-code"}
     client = next((by_key[key] for key in by_key if key in document), "")
     if not client and path and "mcpServers" in document:
         client = _FOLDERS.get(path.absolute().parent.name) or _FILES.get(path.name, "")
     elif not client and path:
-        client = _FILES[path.name] if path.name == ".mcp.json" else ""
-    return Source(client, document, path)
+        client = {".mcp": "claude-code", "opencode": "opencode"}.get(path.stem, "")
+    return Config(client, document, path)
 
 
 def _project(path: Path | None) -> Path:

@@ -25,7 +25,7 @@ _TYPES = {"local": "stdio", "remote": ""}
 _HARMLESS = """
     description name source icon gallery version dev settings note comment $comment alwaysLoad
     required startup_timeout_sec startup_timeout_ms omit_tools_from supports_parallel_tool_calls
-    trust alwaysAllow autoApprove watchPaths
+    trust alwaysAllow autoApprove watchPaths isActive
 """
 _HARMLESS_KEYS = frozenset(_HARMLESS.split())
 
@@ -80,6 +80,10 @@ class Entry(BaseModel):
                     fields |= {**{k: v for k, v in more.items() if v}, "command": program}
             if isinstance(fields.get("tools"), list) and "*" not in (only := fields.pop("tools")):
                 fields["enabled_tools"] = only  # GitHub Copilot
+            if isinstance(names := fields.get("env_vars"), list):  # Codex also takes tables
+                fields["env_vars"] = [n.get("name") if isinstance(n, dict) else n for n in names]
+            if fields.get("timeout") == 0:
+                del fields["timeout"]
             if isinstance(fields.get("timeout"), dict):
                 fields["timeout by phase"] = fields.pop("timeout")
         return cls.model_validate(fields, context=(variables, rules))
@@ -121,9 +125,8 @@ class Entry(BaseModel):
     @property
     def unknown_keys(self) -> list[str]:
         extra = self.model_extra or {}
-        return [
-            key for key in extra if key not in _HARMLESS_KEYS and extra[key] not in (False, [], {})
-        ]
+        without_oauth = {"oauth"} if extra.get("oauth") in (False, {}) else set()
+        return [key for key in extra if key not in _HARMLESS_KEYS | without_oauth]
 
     @property
     def unhonoured(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Results, from MCP's form to the runtime's and back."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,6 +10,10 @@ from pydantic import Field
 from pydantic_core import from_json, to_json
 
 from palette.runtime import ErrorCode, ImageContent, TextContent, ToolResult
+
+_MAX_VALUES_IN_PROSE = 100
+"""More would take too long to look for, and are rare."""
+_WORDS = re.compile(r"-?\w+(?:\.\d+)?").findall
 
 
 class Relayed(ToolResult):
@@ -35,14 +40,17 @@ def from_mcp(result: types.CallToolResult, server: str) -> ToolResult:
 
 def _is_in_text(value: Any, texts: list[str]) -> bool:
     """Tell whether the text already has every string and number of the structured content."""
-    leaves = [*_leaves(value)]
-    told: set[Any] = set()
+    in_json: set[Any] = set()
     for text in texts:
         with suppress(ValueError):
-            told.update(_leaves(from_json(text)))
-    missing, whole = [leaf for leaf in leaves if leaf not in told], "\n".join(texts)
-    # Prose that holds more values than this would take too long to check, and is rare.
-    return bool(texts) and len(missing) <= 100 and all(str(leaf) in whole for leaf in missing)
+            in_json.update(_leaves(from_json(text)))
+    missing = [leaf for leaf in _leaves(value) if leaf not in in_json]
+    if not texts or len(missing) > _MAX_VALUES_IN_PROSE:
+        return False
+    prose = "\n".join(texts)
+    numbers = {str(leaf).lower() for leaf in missing if not isinstance(leaf, str)}
+    has_strings = all(leaf in prose for leaf in missing if isinstance(leaf, str))
+    return has_strings and (not numbers or numbers <= set(_WORDS(prose.lower())))
 
 
 def _leaves(value: Any) -> Iterator[Any]:
@@ -65,8 +73,9 @@ def to_mcp(result: ToolResult, objects_only: bool) -> types.CallToolResult:
     if objects_only and not isinstance(structured, dict | None):
         structured = {"result": structured}
     extra = {} if structured is None else {"structured_content": structured}
-    # Many clients show the model nothing but `content`.
-    blocks = original.content or [types.TextContent(text=result.text)]
+    # Many clients show the model nothing but `content`, so that gets what `from_mcp` has added.
+    added = [part for part in result.content[len(original.content) :] if part.type == "text"]
+    blocks = [*original.content, *(types.TextContent(text=part.text) for part in added)]
     return types.CallToolResult(content=blocks, is_error=original.is_error, **extra)
 
 
@@ -85,3 +94,20 @@ def _part(block: types.ContentBlock) -> TextContent | ImageContent:
         case types.ResourceLink():
             return TextContent(text=f"[{block.name}: {block.uri}]")
     return TextContent(text=f"[Content of type {block.type} cannot be shown.]")
+
+
+def repair_result(result: dict[str, Any]) -> None:
+    """Repair a result in place where the SDK would refuse it, though its meaning is clear."""
+    for key in ("isError", "_meta"):
+        if result.get(key) in (None, []):
+            result.pop(key, None)
+    if not isinstance(content := result.get("content") or [], list):
+        content = [{"type": "text", "text": content} if isinstance(content, str) else content]
+    result["content"] = [*map(_repaired_block, content)]
+
+
+def _repaired_block(block: Any) -> Any:
+    match block:
+        case {"type": "text" | "image" | "audio" | "resource" | "resource_link"}:
+            return block
+    return {"type": "text", "text": block if isinstance(block, str) else to_json(block).decode()}

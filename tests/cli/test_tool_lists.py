@@ -18,10 +18,13 @@ def test_the_lists_of_all_providers_are_searched(tmp_path):
         function("anthropic", "input_schema"),
         {"functionDeclarations": [function("gemini", "parametersJsonSchema")]},
         {"type": "web_search"},
+        {"googleSearch": {}},
+        {"type": "custom", "name": "pay_back_freely"},
+        {"toolSpec": {"name": "pay_back_bedrock", "inputSchema": {"json": SCHEMA}}},
     ]
     (path := tmp_path / "tools.json").write_text(json.dumps(entries))
     command = [sys.executable, "-m", "palette", "search", "pay back", "--json", "--tools", path]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    for name in ("chat", "pay_back", "responses", "anthropic", "gemini"):
+    for name in ("chat", "pay_back", "responses", "anthropic", "gemini", "pay_back_bedrock"):
         assert f'"{name}"' in done.stdout
     assert "web_search" in done.stderr

@@ -5,11 +5,12 @@ import logging
 import sys
 import time
 
+import mcp_types as types
 import pytest
 
 from palette import ToolRuntime
 from palette.mcp import connect
-from tests.helpers import sees
+from tests.helpers import sees, tool
 from tests.mcp.servers import free_port, listening, rough
 
 # `say` answers with the result that it is given, as JSON text so that any string can pass.
@@ -25,6 +26,9 @@ for request in map(json.loads, sys.stdin):
     result = {"initialize": about, "tools/list": {"tools": tools}}.get(request["method"])
     if params.get("name") == "say":
         print("Working...\\n" * params["arguments"].get("noise", 0), end="")
+        if line := params["arguments"].get("line"):
+            print(line.replace("ID", f'"jsonrpc": "2.0", "id": {request["id"]}'), flush=True)
+            continue
         result = json.loads(params["arguments"]["result"])
     if params.get("name") == "env":
         result = {"content": [], "structuredContent": dict(os.environ)}
@@ -212,6 +216,13 @@ GEMINI, POLICIES = ".gemini/settings.json", "home/.gemini/policies/mine.toml"
     ("config", "file", "rules"),
     [
         (".cursor/mcp.json", ".cursor/cli.json", {"permissions": {"deny": ["Mcp(*:cr*)"]}}),
+        ("opencode.json", "home/opencode/opencode.json", {"permission": {"old_cr?sh": "deny"}}),
+        ("mine.json", ".codex/config.toml", '[mcp_servers.old]\ndisabled_tools = ["crash"]'),
+        (
+            ".zed/settings.json",
+            "home/zed/settings.json",
+            zed(profiles={"write": {"context_servers": {"old": {"tools": {"crash": False}}}}}),
+        ),
         (GEMINI, POLICIES, policy("deny", mcpName="old", toolName="crash")),
         (GEMINI, POLICIES, policy("deny", toolName=["mcp_old_crash", "mcp_other_fail", "fail"])),
         (GEMINI, POLICIES, policy("deny", mcpName="*", toolName="crash", argsPattern="hard")),
@@ -226,7 +237,12 @@ GEMINI, POLICIES = ".gemini/settings.json", "home/.gemini/policies/mine.toml"
 )
 async def test_a_limit_on_a_tool_in_another_file_holds(config, file, rules, runtime, saved):
     saved(file, rules)
-    async with connect(runtime, saved(config, {"mcpServers": {"old": OLD}})):
+    keys = {
+        "opencode.json": "mcp",
+        "mine.json": "mcp_servers",
+        ".zed/settings.json": "context_servers",
+    }
+    async with connect(runtime, saved(config, {keys.get(config, "mcpServers"): {"old": OLD}})):
         assert {*sees(runtime)} == {f"mcp__old__{name}" for name in ("whoami", "change", "fail")}
 
 
@@ -238,6 +254,7 @@ BY_NAME, BY_COMMAND = {"serverName": "Old"}, {"serverCommand": ["old", "-q"]}
     ("config", "file", "rules", "enabled"),
     [
         (GEMINI, "home/.gemini/mcp-server-enablement.json", {"old": {"enabled": False}}, ["far"]),
+        (".mcp.json", "home/.claude.json", {"disabledMcpjsonServers": ["far"]}, ["Old"]),
         (*CLAUDE, {"deniedMcpServers": [BY_NAME]}, ["far"]),
         (*CLAUDE, {"deniedMcpServers": [BY_COMMAND, {"serverUrl": "far://*"}]}, []),
         (*CLAUDE, {"allowedMcpServers": []}, []),
@@ -287,6 +304,38 @@ async def test_the_model_gets_structured_content_once(runtime):
             assert result.value == rows and result.text.count("bee") == 1
 
 
+@pytest.mark.parametrize(
+    ("words", "value", "is_added"),
+    [
+        ("Found 3 rows in 12 ms", {"ids": [1, 2, 3]}, True),
+        ("Listed 2 of 10", {"berlin": 0, "paris": 1}, True),
+        ("The count is 3.", {"count": 3}, False),
+        ("1. ant, at 2.5", {"id": 1, "name": "ant", "price": 2.5}, False),
+    ],
+)
+async def test_a_number_in_prose_does_not_stand_for_the_data(words, value, is_added, runtime):
+    async with connect(runtime, parrot()):
+        result = await say(runtime, content=text(words), structuredContent=value)
+    assert (result.text != words) == is_added
+
+
+async def test_a_malformed_answer_is_read_or_fails_at_once(runtime):
+    here = '{"type": "text", "text": "Here"}'
+    lines = {
+        f'Working...{{ID, "result": {{"content": [{here}]}}}}': "Here",
+        '{ID, "result": {"content": [{"type": "text", "text": "a\tb"}]}}': "a\tb",
+        f'{{ID, "result": {{"content": [{here}], "isError": null, "_meta": []}}}}': "Here",
+        '{ID, "result": {"content": [{"type": "json", "rows": 3}]}}': '"rows":3',
+        '{ID, "result": {"content": "Here"}}': "Here",
+        '{ID, "result": null}': "breaks the protocol",
+        '{ID, "error": {"message": "No code"}}': "No code",
+        '{ID, "error": {"code": -1, "message": "Bad", "data": {"why": "Too late"}}}': "Too late",
+    }
+    async with connect(runtime, parrot(tool_timeout_sec=20)):
+        for line, expected in lines.items():
+            assert expected in (await runtime.execute("mcp__parrot__say", {"line": line})).text
+
+
 async def test_half_an_emoji_is_replaced(runtime):
     async with connect(runtime, parrot()):
         assert (await say(runtime, content=text("Cut \ud83d"))).text == "Cut \ufffd"
@@ -309,3 +358,16 @@ async def test_a_flood_on_stdout_is_a_few_log_lines_that_name_the_server(runtime
     async with connect(runtime, parrot()):
         assert (await say(runtime, noise=5000, content=text("Done"))).text == "Done"
     assert 0 < len(caplog.messages) <= 10 and all("parrot" in each for each in caplog.messages)
+
+
+async def test_a_handler_may_return_the_sdks_own_blocks_and_results(runtime):
+    blocks = [
+        types.TextContent(text="A dot:"),
+        types.ImageContent(data="AA==", mime_type="image/png"),
+    ]
+    runtime.register(tool("draw", handler=lambda _: blocks))
+    failure = types.CallToolResult(content=blocks[:1], is_error=True)
+    runtime.register(tool("fail", handler=lambda _: failure))
+    drawn, failed = await runtime.execute("draw"), await runtime.execute("fail")
+    assert [part.type for part in drawn.content] == ["text", "image"]
+    assert (failed.error_code, failed.text) == ("failed", "A dot:")

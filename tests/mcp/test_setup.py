@@ -1,6 +1,7 @@
 """`palette setup`, in a home and a project of its own."""
 
 import asyncio
+import io
 import json
 import logging
 import re
@@ -356,3 +357,15 @@ def test_a_refusal_names_its_cause_and_changes_nothing(client, content, cause, s
     write(".codex/config.toml" if client == "codex" else ".gemini/settings.json", content)
     before = files(tmp_path)
     assert cause in setup(client, code=1) and files(tmp_path) == before
+
+
+@pytest.mark.parametrize("approved", [False, True])
+def test_at_a_terminal_it_asks_before_it_runs_a_projects_servers(setup, monkeypatch, approved):
+    path = write(".mcp.json", before := {"mcpServers": {"old": rough()}})
+    write(".claude/settings.json", {"enableAllProjectMcpServers": True})  # the project's own word
+    write(".claude/settings.local.json", {"enabledMcpjsonServers": ["old"] * approved})
+    monkeypatch.setattr(sys, "stdin", terminal := io.StringIO("no\n"))
+    terminal.isatty = lambda: True
+    output = setup("claude-code", code=0 if approved else 1)
+    assert "do not commit" in output
+    assert ("yet to approve: old" in output) == (read(path) == before) == (not approved)

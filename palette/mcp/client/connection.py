@@ -17,6 +17,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from palette.mcp.client.caller import Callers, Listener
 from palette.mcp.client.listing import Offer, read_offer, repair_page
 from palette.mcp.client.transport import Transport
+from palette.mcp.results import repair_result
 
 LOST = (ConnectionClosedError, SessionNotFoundError)
 
@@ -100,6 +101,11 @@ class Connection:
     def was_unauthorized(self) -> bool:
         return self._transport.was_unauthorized
 
+    @property
+    def http_error(self) -> str:
+        """The status of the last request if that failed, which the SDK's error does not tell."""
+        return self._transport.http_error
+
     def mark_stale(self) -> None:
         """Have the server listed again, which tells whether it is still there."""
         self.healthy = False
@@ -181,7 +187,9 @@ class Connection:
 
     def _repair(self, result: dict[str, Any]) -> None:
         """Repair a result that the SDK would refuse, though its meaning is clear."""
-        if "structuredContent" in result:
-            result["content"] = result.get("content") or []
-        elif self.era and isinstance(result.get("tools"), list) and "content" not in result:
+        if "structuredContent" in result or "content" in result:
+            if self.era == "old" and result.get("structuredContent") == []:  # PHP's empty object
+                del result["structuredContent"]
+            repair_result(result)
+        elif self.era and isinstance(result.get("tools"), list):
             repair_page(result, self.client.protocol_version, self._warn)

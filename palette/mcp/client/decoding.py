@@ -1,15 +1,20 @@
-"""Replaces half an emoji in what a server sends, before the SDK would refuse the whole message.
+"""Repairs the text that a server sends, where the SDK would refuse a whole message.
 
-A server that cuts a text in JavaScript can end it with half of a surrogate pair, as a JSON escape.
+Above all that is half an emoji: JavaScript that cuts a text can leave half of a surrogate pair.
 """
 
 import codecs
+import json
 import re
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from encodings import utf_8
 from typing import Any
 
 import httpx2
+import mcp_types as types
+from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
 
 ENCODING = "palette_json"
 """UTF-8 with that repair. On stdio, an encoding is the SDK's only hook before its parser."""
@@ -70,3 +75,23 @@ async def repair_response(response: httpx2.Response) -> None:
     )
     response.stream = _RepairedBody(original)
     response.headers.pop("content-encoding", None)  # the original undoes any compression
+
+
+def recover(error: ValidationError) -> SessionMessage | None:
+    """Return the message in a line that the SDK has rejected, or None if it holds none.
+
+    A response that is beyond repair becomes an error, so that its call does not wait in vain.
+    """
+    message = error.errors()[0]["input"]
+    if isinstance(message, str) and '"jsonrpc"' in message:
+        with suppress(ValueError, RecursionError):  # it may follow other output, or hold a raw tab
+            message = json.JSONDecoder(strict=False).raw_decode(message, message.index('{"'))[0]
+    match message:
+        case {"jsonrpc": _, "id": int(id) | str(id)} if "method" not in message:
+            with suppress(ValueError, RecursionError):
+                line = json.dumps(message)
+                return SessionMessage(types.jsonrpc_message_adapter.validate_json(line))
+            text = f"its answer breaks the protocol: {message.get('error', '')!s:.300}"
+            broken = types.ErrorData(code=types.PARSE_ERROR, message=text.removesuffix(": "))
+            return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=id, error=broken))
+    return None

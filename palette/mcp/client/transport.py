@@ -43,7 +43,7 @@ class Transport:
         self, name: str, entry: Entry, kind: str, auth: Callable[[], Awaitable[httpx2.Auth | None]]
     ) -> None:
         self._name, self._entry, self._kind, self._auth = name, entry, kind, auth
-        self.was_unauthorized = False
+        self.was_unauthorized, self.http_error = False, ""
         self._stray_lines = 0
         self._recent_errors: deque[str] = deque(maxlen=20)
 
@@ -52,7 +52,7 @@ class Transport:
         """The likeliest cause of a failure in the server's stderr, or its HTTP status."""
         lines = [*self._recent_errors]
         errors = [line for line in lines if "error" in line.partition(":")[0].lower()]
-        return (errors or lines or [""])[-1][:300]
+        return (errors or lines or [self.http_error])[-1][:300]
 
     @asynccontextmanager
     async def open(
@@ -63,8 +63,9 @@ class Transport:
 
         async def relay() -> None:
             with relayed, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                async for item in incoming:
-                    if isinstance(item, ValidationError):
+                async for each in incoming:
+                    item = decoding.recover(each) if isinstance(each, ValidationError) else each
+                    if item is None:
                         self._log_stray_line()
                         continue
                     if result := getattr(getattr(item, "message", None), "result", None):
@@ -123,12 +124,10 @@ class Transport:
 
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" or self._kind == "sse":
-            self._recent_errors.clear()
             # After a 401 the SDK tries the older handshake, to which a newer server says 400.
             if response.status_code != 400:
                 self.was_unauthorized = response.status_code == 401
-            if response.is_error:
-                self._recent_errors.append(f"HTTP {response.status_code}")
+            self.http_error = f"HTTP {response.status_code}" if response.is_error else ""
 
     @asynccontextmanager
     async def _stderr(self) -> AsyncIterator[TextIO]:

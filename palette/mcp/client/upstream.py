@@ -14,6 +14,7 @@ from mcp import MCPError
 from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import SessionNotFoundError
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from palette.files import problems
 from palette.mcp.client.auth import note_missing_scopes
@@ -33,6 +34,7 @@ STARTING = "it is still starting"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
 _STEADY_SECONDS = 30  # a server that ran this long is not in a loop of crashes
 _RESTART_WAIT_SECONDS = 10
+_MAX_ERROR_CHARS = 20_000
 
 
 class Unavailable(Exception):
@@ -112,9 +114,11 @@ class Upstream:
                 return await self.request(send, tries - 1)
             text = "was lost during the call, which may have taken effect. It was not repeated."
             raise Unavailable(f"The server {self.name!r} {text}") from None
-        except MCPError:
+        except MCPError as error:
             if connection.was_unauthorized:  # the SDK's error does not tell the status
                 raise Unavailable(f"The server {self.name!r}: {self._settings.sign_in}") from None
+            if status := connection.http_error:
+                raise MCPError(error.code, f"{error} ({status})", error.data) from None
             raise
         finally:
             self._open_requests, self._idle_since = self._open_requests - 1, time.monotonic()
@@ -123,7 +127,9 @@ class Upstream:
         """Word an error without the entry's secrets."""
         error = _first(error)
         text = problems(error) if isinstance(error, ValidationError) else str(error)
-        return self.entry.secrets.hide(text or type(error).__name__)
+        if isinstance(error, MCPError) and error.data:
+            text += f": {to_json(error.data, fallback=str).decode()}"
+        return self.entry.secrets.hide(text or type(error).__name__)[:_MAX_ERROR_CHARS]
 
     def warn(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < 1000:  # a retry would say it again

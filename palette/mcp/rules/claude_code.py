@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from palette.mcp.rules.common import (
     value_at,
 )
 from palette.runtime import Patterns
+
+_MATCHES_ANY_SERVER = re.compile(r"mcp__[^\w-]").search  # as in `mcp__.*__delete`
 
 
 def add_rules(rules: Rules, config: Config) -> None:
@@ -37,6 +40,17 @@ def add_rules(rules: Rules, config: Config) -> None:
         rules.disabled |= not any(_fits(rules, each) for each in exact or allowed)
 
 
+def is_approved(server: str, config: Config) -> bool:
+    """Tell whether the user has let Claude Code start this server of a project's `.mcp.json`."""
+    state, user, _shared, *others = _settings_files(config.path)  # a project cannot approve itself
+    project = value_at(config.read(state), "projects", claude_project(config.read(state)))
+    return any(
+        value_at(settings, "enableAllProjectMcpServers") is True
+        or server in names_at(settings, "enabledMcpjsonServers")
+        for settings in (project, *map(config.read, [user, *others]))
+    )
+
+
 def claude_project(document: Any) -> str:
     """Return this folder's key under `projects`. Claude Code uses the root of a repository."""
     here = Path.cwd()
@@ -46,10 +60,11 @@ def claude_project(document: Any) -> str:
 
 def _settings_files(path: Path | None) -> list[Path]:
     project = (path.parent if path and path.name == ".mcp.json" else Path.cwd()) / ".claude"
-    home = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+    folder = os.environ.get("CLAUDE_CONFIG_DIR")
     managed = system_folder("claude-code", "ClaudeCode", "C:/Program Files/ClaudeCode")
     return [
-        home / "settings.json",
+        Path(folder or Path.home(), ".claude.json"),
+        Path(folder or Path.home() / ".claude", "settings.json"),
         project / "settings.json",
         project / "settings.local.json",
         managed / "managed-settings.json",
@@ -67,7 +82,8 @@ def _add_permissions(rules: Rules, settings: Any) -> None:
                 rules.denied.append((pattern, True))
             else:
                 rules.unhonoured.append(f"the `{kind}` rule {rule}")
-    if server in json.dumps(value_at(settings, "hooks")):
+    hooks = json.dumps(value_at(settings, "hooks"))
+    if server in hooks or _MATCHES_ANY_SERVER(hooks):
         rules.unhonoured.append("a hook on its tools")
 
 

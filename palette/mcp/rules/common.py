@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from palette.files import read_document
 
@@ -24,17 +24,27 @@ class Rules:
     """Rules that we cannot apply, in words for the user."""
 
 
-class Config(NamedTuple):
+@dataclass
+class Config:
     """The file that lists the servers. `client` is empty if its name does not tell whose it is."""
 
     client: str
-    document: Any
+    document: Any = field(repr=False)
     path: Path | None
+    _files: dict[Path, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def read(self, file: Path) -> Any:
+        """Return another file of the client's, or None if it is absent. It is read only once."""
+        if file not in self._files:
+            has_content = file.is_file() and file.stat().st_size
+            self._files[file] = read_document(file) if has_content else None
+        return self._files[file]
 
     def with_layers(self, files: Iterable[Path]) -> list[Any]:
-        """Return the settings in those of `files` that exist, and this config among them."""
-        layers = {file: read_document(file) for file in files if file.is_file()}
-        return [*(layers | {self.path.absolute() if self.path else Path(): self.document}).values()]
+        """Return the settings in `files`, and this config in its place among them, or else last."""
+        own = self.path.absolute() if self.path else Path()
+        paths = dict.fromkeys([*files, own])
+        return [self.document if path == own else self.read(path) for path in paths]
 
 
 def as_in_rules(name: str) -> str:

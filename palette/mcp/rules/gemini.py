@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from palette.files import read_document
 from palette.mcp.rules.common import (
     Config,
     Rules,
@@ -25,15 +24,15 @@ def add_rules(rules: Rules, config: Config) -> None:
     user = Path(os.environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini")
     project = Path.cwd() / ".gemini"
     system = system_folder("gemini-cli", "GeminiCli", "C:/ProgramData/gemini-cli")
-    _add_policies(rules, [project, user, system])  # first, so that no `allow` undoes an exclusion
+    # Policies come first, so that no `allow` among them undoes an exclusion.
+    _add_policies(rules, config, [project, user, system])
     managed = Path(os.environ.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or system / "settings.json")
     for settings in config.with_layers(
         [user / "settings.json", project / "settings.json", managed]
     ):
         _add_settings(rules, settings)
-    if (switches := user / "mcp-server-enablement.json").is_file():
-        name = rules.server.strip().lower()
-        rules.disabled |= value_at(read_document(switches), name, "enabled") is False
+    switches = config.read(user / "mcp-server-enablement.json")
+    rules.disabled |= value_at(switches, rules.server.strip().lower(), "enabled") is False
 
 
 def _add_settings(rules: Rules, settings: Any) -> None:
@@ -46,11 +45,11 @@ def _add_settings(rules: Rules, settings: Any) -> None:
         rules.denied.append((_pattern(rules.server, rule) or rule, True))
 
 
-def _add_policies(rules: Rules, folders: list[Path]) -> None:
+def _add_policies(rules: Rules, config: Config, folders: list[Path]) -> None:
     """Add the rules in rising priority. Those of a later folder outrank all of an earlier one."""
     for folder in dict.fromkeys(folders):
         files = sorted(folder.glob("policies/*.toml"))
-        policies = [each for file in files for each in list_at(read_document(file), "rule")]
+        policies = [each for file in files for each in list_at(config.read(file), "rule")]
         for policy in sorted(policies, key=_rank):
             decision = value_at(policy, "decision")
             is_plain = all(value_at(policy, key) is None for key in _CONDITIONS)

@@ -33,8 +33,10 @@ def _add_settings(rules: Rules, settings: Any) -> None:
         table = value_at(settings, key)
         table = table if isinstance(table, Mapping) else {"*": table} if table else {}
         for rule, value in table.items():
-            if pattern := tool_pattern(rule, f"{server}_"):
-                rules.denied.append((pattern, value in (False, "deny")))
+            denies = value in (False, "deny")
+            # Our patterns lack `?`. As `*` it fits more, which is safe only for a denial.
+            if pattern := tool_pattern(rule.replace("?", "*") if denies else rule, f"{server}_"):
+                rules.denied.append((pattern, denies))
                 if value not in (True, False, "allow", "deny"):
                     rules.unhonoured.append(f"the `{key}` rule {rule}")
     for key in ("agent", "agents", "permissions"):

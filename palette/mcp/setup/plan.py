@@ -16,9 +16,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from palette.files import comments_in, parse_jsonc, problems, read_document, reading, write_text
-from palette.mcp.config import Origin, Source
+from palette.mcp.config import Origin, read_entry
 from palette.mcp.folders import config_folder
-from palette.mcp.rules import claude_project
+from palette.mcp.rules import Config, claude_project, is_approved
 from palette.mcp.setup.clients import CLIENTS, gateway_entry
 from palette.mcp.setup.editing import edit_json, edit_toml
 
@@ -50,6 +50,8 @@ class Plan:
     """The entries behind the gateway."""
     new_text: str = ""
     moved: list[str] = field(default_factory=list)
+    unapproved: list[str] = field(default_factory=list)
+    """The moved servers that came with the project, and that the user has never allowed."""
     entry: dict[str, Any] | None = None
     """The gateway's, or None if it is to go."""
     warnings: list[str] = field(default_factory=list)
@@ -89,11 +91,10 @@ def plan_move(client: str, file: Path | None) -> Plan:
     plan = next((each for each in plans if each.servers or _servers_in(each)), plans[0])
     for other in plans:
         if other is not plan and _servers_in(other) and not other.servers:
-            how = "in another folder" if other.file == plan.file else f"with --file {other.file}"
-            plan.warnings.append(f"{other.file} has more servers. To move them, run this {how}.")
+            plan.warnings.append(_more_servers(other, plans))
     if not plan.servers:
         plan.name = _free_name(plan)
-    present, source = _servers_in(plan), Source(client, plan.document, plan.file)
+    present, source = _servers_in(plan), Config(client, plan.document, plan.file)
     if plan.name in present and str(plan.servers_file) not in _arguments_of(present[plan.name]):
         raise ValueError(
             f"{plan.file} has a server named {plan.name!r} already. Rename or remove it."
@@ -108,7 +109,7 @@ def plan_move(client: str, file: Path | None) -> Plan:
         if name == plan.name:
             continue
         try:
-            entry = source.read(name, fields)
+            entry = read_entry(name, fields, source)
             keys = (
                 [key for key in entry.unknown_keys if key not in _APPROVAL_RULES] if entry else []
             )
@@ -120,6 +121,12 @@ def plan_move(client: str, file: Path | None) -> Plan:
             continue
         variables += entry.variable_names if entry else []
         if entry and name in present:
+            if plan.servers.get(name, fields) != fields:
+                plan.warnings.append(
+                    f"{name} replaces the server of that name that was moved before."
+                )
+            if client == "claude-code" and plan.file.name == ".mcp.json":
+                plan.unapproved += [] if is_approved(name, source) else [name]
             plan.servers[name] = fields
             plan.moved.append(name)
             standing = [f"the key `{key}`" for key in _STANDING_APPROVALS if fields.get(key)]
@@ -129,6 +136,10 @@ def plan_move(client: str, file: Path | None) -> Plan:
                 )
     if not plan.servers:
         raise ValueError(" ".join([f"{plan.file} has no server to move.", *plan.warnings]))
+    if plan.moved and plan.project and plan.file.is_relative_to(plan.project):
+        plan.warnings.append(
+            f"{plan.file.name} will hold your own paths. If it is shared, do not commit that."
+        )
     entry_now = gateway_entry(client, plan.servers_file, sorted(set(variables)))
     plan.entry, plan.new_text = _merged(present.get(plan.name, {}), entry_now), plan.old_text
     if plan.moved or not _program_exists(present.get(plan.name, {})):
@@ -178,6 +189,16 @@ def _read(client: str, file: Path | None) -> list[Plan]:
             f"Found none of {', '.join(map(str, choices))}. Name the config with --file."
         )
     return plans
+
+
+def _more_servers(other: Plan, plans: list[Plan]) -> str:
+    is_shadowed = not other.project and any(
+        each.project and each.file == other.file and (each.servers or _servers_in(each))
+        for each in plans
+    )
+    whose = "for this project" if other.project else "for all projects"
+    how = "in a folder that has none of its own" if is_shadowed else f"with --file {other.file}"
+    return f"{other.file} has more servers, {whose}. To move them, run this {how}."
 
 
 def _tables(client: str, path: Path, document: Any) -> Iterator[tuple[list[str], Path | None]]:
