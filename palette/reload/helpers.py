@@ -1,42 +1,57 @@
 """The user's own modules that tools files import, so that a change to one is seen too."""
 
 import importlib
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
 from palette.reload.modules import import_root
 
+_IMPORTS = re.compile(rb"^[ \t]*(?:from|import)[ \t].*", re.MULTILINE).findall
+_NAMES = re.compile(rb"\w+").findall
+
 
 class Helpers:
-    """Modules beside or below a tools file that it was the first to import.
+    """Modules beside or below the tools files, which those were the first to import.
 
     One that the host had imported is left alone, as the host would keep the old one anyway.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tools_files: Iterable[Path]) -> None:
+        self._tools_files = {file.resolve() for file in tools_files}
+        self._roots = set(map(import_root, self._tools_files))
         self._files: dict[str, Path] = {}
+        self._checked = set(sys.modules)
 
     @property
     def paths(self) -> list[Path]:
         return [*self._files.values()]
 
     @contextmanager
-    def tracking(self, tools_file: Path) -> Iterator[None]:
-        """Notes the helpers that are imported within the block."""
-        before, root = set(sys.modules), import_root(tools_file)
+    def tracking(self) -> Iterator[None]:
+        """Note the helpers that the block imports, or fails to import."""
+        before = set(sys.modules)
         try:
             yield
+        except ValueError as error:
+            self._note_failure(error.__cause__)
+            raise
         finally:
             for name in sys.modules.keys() - before:
-                spec = getattr(sys.modules.get(name), "__spec__", None)
-                if spec and spec.origin and spec.origin.endswith(".py"):
-                    # By its name, which leaves out a virtual environment below the root.
-                    stem = root.joinpath(*name.split("."))
-                    if Path(spec.origin) in (stem.with_suffix(".py"), stem / "__init__.py"):
-                        self._files[name] = Path(spec.origin)
+                self._note(name, getattr(sys.modules.get(name), "__file__", None))
+
+    def track_late_imports(self, sources: Iterable[bytes | None]) -> None:
+        """Note the helpers that a function has imported since, if one of `sources` names them."""
+        if new := sys.modules.copy().keys() - self._checked:
+            self._checked |= new
+            lines = [line for source in sources for line in _IMPORTS(source or b"")]
+            named = {name.decode() for line in lines for name in _NAMES(line)}
+            for name in new:
+                if name.rpartition(".")[2] in named:
+                    self._note(name, getattr(sys.modules.get(name), "__file__", None))
 
     @contextmanager
     def reimporting(self) -> Iterator[None]:
@@ -50,6 +65,30 @@ class Helpers:
         except BaseException:
             sys.modules.update(old)
             raise
+
+    def _note(self, name: str, file: str | Path | None) -> None:
+        if not file or (path := Path(file).resolve()) in self._tools_files:
+            return
+        is_installed = "site-packages" in path.parts or path.is_relative_to(
+            sys.base_prefix + "/lib"
+        )
+        if path.suffix == ".py" and not is_installed and any(map(path.is_relative_to, self._roots)):
+            self._files[name] = path
+
+    def _note_failure(self, error: BaseException | None) -> None:
+        """A helper that is missing or broken is no module yet, so its path stands for its name."""
+        files: list[str | Path | None] = []
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            files += [root / f"{error.name.replace('.', '/')}.py" for root in self._roots]
+        if isinstance(error, SyntaxError):
+            files.append(error.filename)
+        traceback = error.__traceback__ if error else None
+        while traceback:
+            if traceback.tb_frame.f_code.co_name == "<module>":
+                files.append(traceback.tb_frame.f_code.co_filename)
+            traceback = traceback.tb_next
+        for file in files:
+            self._note(str(file), file)
 
 
 def _forget(name: str, module: ModuleType) -> None:

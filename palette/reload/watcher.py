@@ -70,7 +70,8 @@ class Watcher:
     def __enter__(self) -> Self:
         self._seen = {path: _contents(path) for path in self._paths}
         self._modules: dict[Path, list[Tool]] = {}
-        self._helpers = Helpers()
+        self._helpers = Helpers(path for path in self._paths if path != self._config_path)
+        self._helpers_are_stale = False
         self._waiting_config: PaletteConfig | None = None
         for path in self._paths:
             self._read(path)
@@ -101,6 +102,8 @@ class Watcher:
         # Polling a few files works on every file system, and a busy neighbour cannot starve it.
         last = self._seen
         while not self._stop.wait(_POLL_SECONDS):
+            self._helpers.track_late_imports(self._seen.values())
+            self._watch_helpers()
             now = {path: _contents(path) for path in self._seen}
             if now == last and (saved := [path for path in now if now[path] != self._seen[path]]):
                 self._seen = dict(now)
@@ -112,12 +115,16 @@ class Watcher:
 
     def _reload(self, saved: list[Path]) -> None:
         errors: list[str] = []
-        if helpers := [path for path in saved if path in self._helpers.paths]:
+        helpers = [path for path in saved if path not in self._paths]
+        # It stays set until all files have run well with the new helpers.
+        self._helpers_are_stale |= bool(helpers)
+        if run_all := self._helpers_are_stale:
             with _reported(errors), self._helpers.reimporting():
-                self._require_content(helpers)
+                self._require_content([*helpers, *self._modules.keys() & saved])
                 self._modules |= {path: self._load(path) for path in self._modules}
+                self._helpers_are_stale = False
         for path in self._paths:
-            if path in saved and not (helpers and path in self._modules):
+            if path in saved and not (run_all and path in self._modules):
                 with _reported(errors):
                     self._require_content([path])
                     self._read(path)
@@ -128,7 +135,8 @@ class Watcher:
 
     def _require_content(self, paths: list[Path]) -> None:
         for path in paths:
-            if self._seen[path] == b"":  # editors empty a file before they write it
+            # Editors empty a file before they write it.
+            if self._seen[path] == b"" and path.name != "__init__.py":
                 raise ValueError(f"{path}: it is empty, so it counts as half-written.")
 
     def _read(self, path: Path) -> None:
@@ -139,12 +147,15 @@ class Watcher:
 
     def _load(self, path: Path) -> list[Tool]:
         try:
-            with self._helpers.tracking(path):
+            with self._helpers.tracking():
                 return load_tools(path)
         except ValueError as error:
             raise ValueError(_with_advice(error)) from error
         finally:
-            self._seen |= {p: _contents(p) for p in self._helpers.paths if p not in self._seen}
+            self._watch_helpers()
+
+    def _watch_helpers(self) -> None:
+        self._seen |= {p: _contents(p) for p in self._helpers.paths if p not in self._seen}
 
     def _apply(self) -> Reload:
         """Apply what was read. What fails is kept for the next save, which may complete it."""

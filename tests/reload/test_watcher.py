@@ -167,3 +167,37 @@ def test_a_file_that_registers_its_own_tools_is_told_not_to(project, monkeypatch
     monkeypatch.setitem(sys.modules, "the_host", project)
     reload = project.save(project.module, f"from the_host import runtime\n@runtime.tool\n{GREET}")
     assert "@runtime.tool" in reload.errors[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "at_first"), [("absent", None), ("unparsed", "WORD = "), ("raising", "1 / 0")]
+)
+def test_a_helper_that_was_missing_or_broken_is_seen_once_it_is_mended(project, name, at_first):
+    helper = project.module.with_name(f"{name}.py")
+    if at_first:
+        helper.write_text(at_first)
+    assert project.save(project.module, f"from {name} import WORD\ndef greet(): return WORD").errors
+    assert not project.save(helper, "WORD = 'v2'").errors
+    del sys.modules[name]
+    assert project.greet() == "v2"
+
+
+def test_a_helper_that_a_function_imports_is_seen(project):
+    (helper := project.module.with_name("lazy_words.py")).write_text("WORD = 'v2'")
+    source = "def greet():\n    import lazy_words\n    return lazy_words.WORD"
+    project.save(project.module, source)
+    assert project.greet() == "v2"
+    project.save(project.module, f"{source}\n")  # by now the watcher has looked again
+    assert project.save(helper, "WORD = 'v3'").changed == ["greet"]
+    assert project.greet() == "v3"
+    del sys.modules["lazy_words"]
+
+
+def test_a_helpers_change_waits_for_a_broken_tools_file(project):
+    (helper := project.module.with_name("kept_words.py")).write_text("WORD = 'v2'")
+    source = "from kept_words import WORD\ndef greet(): return WORD"
+    project.save(project.module, source)
+    assert project.save(project.module, "def").errors
+    assert project.save(helper, "WORD = 'v3'").errors
+    assert not project.save(project.module, source).errors and project.greet() == "v3"
+    del sys.modules["kept_words"]
