@@ -10,6 +10,14 @@ from tests.helpers import ROOT
 from tests.test_public import EXPORTS
 
 PAGE = ROOT / "docs" / "api.md"
+RETURNED = {
+    "palette.runtime.agents": "Agents",
+    "palette.runtime.resolve": "Resolver Resolution",
+    "palette.runtime.scope": "Scope",
+    "palette.manager.results": "Related",
+    "palette.mcp.client.servers": "Servers",
+}
+"""Public objects that users get from others, and so need not import."""
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 HEAD = """# API reference
 
@@ -47,6 +55,7 @@ def signature(name, function):
 def prose(node):
     """A Google-style docstring as Markdown."""
     text = re.sub(r"\n {8,}", " ", ast.get_docstring(node) or "")
+    text = text.partition("PYTEST_DONT_REWRITE")[0]
     text = re.sub(r"^    (\*{0,2}\w+): ", r"- `\1`: ", text, flags=re.M)
     text = re.sub(r"^(Args|Attributes|Raises|Returns|Yields):$", r"*\1*\n", text, flags=re.M)
     return re.sub(r"^    ", "", text, flags=re.M)
@@ -54,7 +63,8 @@ def prose(node):
 
 def fields(node):
     for statement, after in zip(node.body, [*node.body[1:], None], strict=True):
-        if isinstance(statement, ast.AnnAssign) and not statement.target.id.startswith("_"):
+        is_field = isinstance(statement, ast.AnnAssign) and not statement.target.id.startswith("_")
+        if is_field or (isinstance(statement, ast.Assign) and statement.targets[0].id.isupper()):
             note = ast.get_docstring(ast.Module([after], [])) if after else None
             yield f"- `{ast.unparse(statement)}` {' '.join((note or '').split())}".rstrip()
 
@@ -64,20 +74,27 @@ def entries():
     for module, names in EXPORTS.items():
         yield f"## {module}", "", prose(source_of(module))
         for name in names.split():
-            node = definition(module, name)
-            if isinstance(node, ast.Assign):
-                yield f"### {name}", ast.unparse(node), "A type alias."
-                continue
-            if isinstance(node, FUNCTIONS):
-                yield f"### {name}", signature(name, node), prose(node)
-                continue
-            methods = {each.name: each for each in node.body if isinstance(each, FUNCTIONS)}
-            declared = signature(name, methods["__init__"]) if "__init__" in methods else ""
-            yield f"### {name}", declared, "\n\n".join([prose(node), "\n".join(fields(node))])
-            for method, function in methods.items():
-                is_override = node.bases and not prose(function)
-                if not (is_override or method.startswith(("_", "model_", "test_"))):
-                    yield f"#### {name}.{method}", signature(method, function), prose(function)
+            yield from entries_of(name, definition(module, name))
+    yield "## Returned objects", "", "You get these from the names above, and do not import them."
+    for module, names in RETURNED.items():
+        for name in names.split():
+            yield from entries_of(name, definition(module, name), is_built=False)
+
+
+def entries_of(name, node, is_built=True):
+    if isinstance(node, ast.Assign):
+        yield f"### {name}", ast.unparse(node), "A type alias."
+    elif isinstance(node, FUNCTIONS):
+        yield f"### {name}", signature(name, node), prose(node)
+    else:
+        methods = {each.name: each for each in node.body if isinstance(each, FUNCTIONS)}
+        has_signature = is_built and "__init__" in methods
+        declared = signature(name, methods["__init__"]) if has_signature else ""
+        yield f"### {name}", declared, "\n\n".join([prose(node), "\n".join(fields(node))])
+        for method, function in methods.items():
+            is_override = node.bases and not prose(function)
+            if not (is_override or method.startswith(("_", "model_", "test_"))):
+                yield f"#### {name}.{method}", signature(method, function), prose(function)
 
 
 def render():

@@ -16,9 +16,10 @@ _USAGE = '''\
 Call with `await tools.name(arg=value)` or `await tools["odd-name"](**{"odd-arg": value})`, and
 side by side with `asyncio.gather`. A failed call raises RuntimeError. `help("name")` prints a
 tool's stub. You get back what the program prints and its last expression, so return only what you
-need. Programs share no state. This is a subset of Python: json, re, math, datetime and
-collections work. Files, the network, `yield`, `del`, `async for`, exception classes, method
-decorators, `next(generator)`, a function in `re.sub` and keywords of `gather` do not.
+need. Programs share no state. This is a subset of Python, with the common parts of json, re, math,
+datetime and collections. It has no files, network, `yield`, `del`, `async for`, exception classes,
+method decorators, methods as values (use a lambda), `next(generator)`, function in `re.sub` or
+keywords of `gather`. The stubs below are for reading: do not import or build their types.
 """
 from typing import Any, Literal, NotRequired, Protocol, TypedDict, Union, Unpack, overload
 '''

@@ -254,3 +254,33 @@ class ThroughPrograms(RuntimeDriver):
 class TestIsolation(IsolationSuite):
     driver = ThroughPrograms
     histories = 5
+
+
+LACKING = [
+    "def numbers():\n    yield 1\n[*numbers()]",
+    "x = 1\ndel x",
+    "class Failure(Exception): ...",
+    "class A:\n    @staticmethod\n    def f(): ...",
+    "max({'a': 1}, key={'a': 1}.get)",
+    "next(n for n in [1])",
+    "any(1 / n for n in [1, 0])",
+    "import re\nre.sub('a', lambda found: 'b', 'a')",
+    "import re\nre.VERBOSE",
+    "import asyncio\nawait asyncio.gather(return_exceptions=True)",
+    "from asyncio import wait_for",
+    "from collections import OrderedDict",
+    "from datetime import UTC",
+    *(f"import {module}" for module in ("string", "operator", "urllib")),
+]
+
+
+async def test_the_sandbox_has_and_lacks_what_the_docs_say(run):
+    common = """
+import json, math, re
+from collections import Counter, defaultdict
+from datetime import date, timedelta
+day = date(2030, 1, 1) + timedelta(days=math.floor(1.5))
+[json.loads("1"), re.findall("a", "aa"), Counter("aa")["a"], defaultdict(int)[0], day.isoformat()]
+"""
+    assert (await run(common)).value == [1, ["a", "a"], 2, 0, "2030-01-02"]
+    assert [program for program in LACKING if not (await run(program)).is_error] == []

@@ -4,9 +4,10 @@ import json
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx2
@@ -64,7 +65,12 @@ def test_a_refund_pauses_on_one_worker_and_ends_on_the_other(workers, provider):
     guesses = [through("mcp__crm__lookup"), through("mcp__crm__acme_secret")]
     post(1, "two", [search], guesses, [], text="Hello.", approvals=yes)
     post(1, "one", [], approvals=yes)
+    post(0, "one", approvals=yes)
     post(0, "one", [], text="Again.", approvals=yes)
+    with closing(sqlite3.connect("chats.db", isolation_level=None)) as db:
+        db.execute("UPDATE chats SET busy = 1")
+    with pytest.raises(httpx2.HTTPStatusError, match="409"):
+        post(1, "one", text="Meanwhile.")
 
     acme, globex = provider.requests[5], provider.requests[4]
     assert (acme["tools"], acme["messages"][:4]) == (
