@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationError
 
 from palette import Tool, ToolCall, ToolResult
-from palette.files import problems, read_text, reading
+from palette.files import problems, read_text, reading, without_comments
 
 logger = logging.getLogger("palette")
 
@@ -30,7 +30,7 @@ def read_tool_list(path: Path, prefix: str) -> list[Tool]:
     with reading(path):
         if not (text := read_text(path, MAX_TOOL_LIST_BYTES)).strip():
             raise ValueError('it is empty. It needs a tools/list result: {"tools": [...]}.')
-        match json.loads(text):
+        match json.loads(without_comments(text)):
             case (
                 {"tools": [*entries]}
                 | {"result": {"tools": [*entries]}}

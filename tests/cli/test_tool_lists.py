@@ -22,7 +22,7 @@ def test_the_lists_of_all_providers_are_searched(tmp_path):
         {"type": "custom", "name": "pay_back_freely"},
         {"toolSpec": {"name": "pay_back_bedrock", "inputSchema": {"json": SCHEMA}}},
     ]
-    (path := tmp_path / "tools.json").write_text(json.dumps(entries))
+    (path := tmp_path / "tools.json").write_text(f"// Saved by hand\n{json.dumps(entries)}")
     command = [sys.executable, "-m", "palette", "search", "pay back", "--json", "--tools", path]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     for name in ("chat", "pay_back", "responses", "anthropic", "gemini", "pay_back_bedrock"):

@@ -52,15 +52,16 @@ def _add_policies(rules: Rules, config: Config, folders: list[Path]) -> None:
         policies = [each for file in files for each in list_at(config.read(file), "rule")]
         for policy in sorted(policies, key=_rank):
             decision = value_at(policy, "decision")
+            denies = decision not in ("allow", "ask_user")
             is_plain = all(value_at(policy, key) is None for key in _CONDITIONS)
             for pattern in _patterns(rules.server, policy):
                 # We cannot test a condition, so such a rule always denies, and never allows.
-                if is_plain or decision == "deny":
-                    rules.denied.append((pattern, decision == "deny"))
-                if not is_plain and decision == "deny":
-                    rules.unhonoured.append(f"the condition of a policy, so it denies {pattern}")
-                elif decision != "deny":
+                if is_plain or denies:
+                    rules.denied.append((pattern, denies))
+                if not denies:
                     rules.unhonoured.append(f"the `{decision}` policy for {pattern}")
+                elif not is_plain:
+                    rules.unhonoured.append(f"the condition of a policy, so it denies {pattern}")
 
 
 def _rank(policy: Any) -> tuple[float, bool]:

@@ -271,7 +271,7 @@ def _edited(plan: Plan, remove: list[str], add: Mapping[str, Any]) -> str:
     for name in remove:
         table.pop(name, None)
     table.update(add)
-    edit = edit_toml if plan.file.suffix == ".toml" else edit_json
+    edit = edit_toml if plan.file.suffix.lower() == ".toml" else edit_json
     mark = "\ufeff" * plan.old_text.startswith("\ufeff")
     try:
         text = edit(plan.old_text.removeprefix(mark), plan.keys, remove, add)
@@ -283,11 +283,13 @@ def _edited(plan: Plan, remove: list[str], add: Mapping[str, Any]) -> str:
 
 
 def _parse(file: Path, text: str) -> Any:
-    return (tomllib.loads if file.suffix == ".toml" else parse_jsonc)(text.removeprefix("\ufeff"))
+    return (tomllib.loads if file.suffix.lower() == ".toml" else parse_jsonc)(
+        text.removeprefix("\ufeff")
+    )
 
 
 def _same_comments(file: Path, original: str, text: str) -> bool:
-    if file.suffix != ".toml":
+    if file.suffix.lower() != ".toml":
         old, new = (sorted(map(str.strip, comments_in(each))) for each in (original, text))
         return old == new
     old, new = (sorted(re.findall(r"(?m)^[ \t]*(#[^\r\n]*)", each)) for each in (original, text))
