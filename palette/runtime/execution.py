@@ -119,12 +119,7 @@ class Execution:
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
         """Admit the call and run its handler. This is what the innermost wrapper proceeds to."""
-        shown = self._approved_call
-        if shown and (shown.id, shown.name, shown.arguments) != (
-            call.id,
-            call.name,
-            call.arguments,
-        ):
+        if (shown := self._approved_call) and not _is_same_call(shown, call):
             call = replace(call, approved=False)
         tool = await self._admit(call)
         if isinstance(tool, ToolResult):
@@ -222,6 +217,10 @@ class Execution:
         if not isinstance(error, self._hooks.pauses):
             logger.warning("%s", what, exc_info=error)
         return ToolResult(error_code=code, text=f"{what}: {cause}", exception=error)
+
+
+def _is_same_call(shown: Pending, call: ToolCall) -> bool:
+    return (shown.id, shown.name, shown.arguments) == (call.id, call.name, call.arguments)
 
 
 async def _answer_of(guard: Guard, call: ToolCall) -> str | Ask | None:
