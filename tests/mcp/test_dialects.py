@@ -371,3 +371,14 @@ async def test_a_handler_may_return_the_sdks_own_blocks_and_results(runtime):
     drawn, failed = await runtime.execute("draw"), await runtime.execute("fail")
     assert [part.type for part in drawn.content] == ["text", "image"]
     assert (failed.error_code, failed.text) == ("failed", "A dot:")
+
+
+async def test_a_server_that_inherits_all_variables_lacks_the_gateways_token(
+    runtime, saved, monkeypatch
+):
+    for name in ("PALETTE_TOKEN", "OTHER"):
+        monkeypatch.setenv(name, "sesame")
+    origin = {"version": 1, "client": "claude-code", "file": str(saved(".mcp.json", parrot()))}
+    async with connect(runtime, {"palette": origin, **parrot("servers")}):
+        env = (await runtime.execute("mcp__parrot__env")).value
+    assert "OTHER" in env and "PALETTE_TOKEN" not in env

@@ -241,3 +241,18 @@ def test_the_decorator_takes_a_scope(runtime, tenants):
     def bonus(): ...
 
     assert runtime.get("bonus", "globex-chat") and not runtime.get("bonus", "acme-chat")
+
+
+def test_scopes_with_the_same_names_do_not_find_by_each_others_words(runtime, load, tenants):
+    runtime.register(tool("payroll", "Print the bonus slips.", group="hr"), scope="globex")
+    palette = load()
+    assert found(palette.search("acme-chat", "wages", unlock=False)) == ["payroll"]
+    assert found(palette.search("globex-chat", "wages", unlock=False)) == []
+    assert found(palette.search("globex-chat", "bonus", unlock=False)) == ["payroll"]
+
+
+def test_a_wrong_name_gets_no_hint_of_a_filtered_tool_or_another_scopes(runtime, tenants):
+    assert "payroll" in runtime.execute_sync("pay_roll", {}, "acme-chat").text
+    assert "payroll" not in runtime.execute_sync("pay_roll", {}, "globex-chat").text
+    runtime.filter_requests(lambda agent, name: name != "payroll")
+    assert "payroll" not in runtime.execute_sync("pay_roll", {}, "acme-chat").text

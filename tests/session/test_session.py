@@ -142,11 +142,12 @@ async def test_respelt_names_and_keys_are_restored_inside_json_text(runtime, loa
     assert result.value["alreadyLoaded"] == ["crm.add"]
 
 
-async def test_a_pending_approves_no_call_of_another_id(runtime, load, agent):
+async def test_a_pending_approves_no_call_of_another_id_or_tool(runtime, load, agent):
     runtime.guard(lambda call: Ask("Sure?"))
     session = Session(load(), agent)
     pending = (await session.call("read", {}, "one")).pending
     assert (await session.call("read", {}, "two", pending)).pending.id == "two"
+    assert (await session.call("tool_search", {}, "one", pending)).pending.name == "tool_search"
     assert (await session.call("read", {}, approved=pending)).text == "ran read"
 
 
