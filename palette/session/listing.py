@@ -96,7 +96,7 @@ class Deferred:
         if TOOL_SEARCH in listed:
             listed[TOOL_CALL] = tool_call_schema()
             hidden = translator.declare(translator.hidden()[:MAX_DEFERRED])
-            listed |= {name: DeferredSchema(**dict(schema)) for name, schema in hidden.items()}
+            listed |= {name: DeferredSchema(**vars(schema)) for name, schema in hidden.items()}
         return listed
 
     def next(self, translator: Translator, order: Iterable[str]) -> None:
