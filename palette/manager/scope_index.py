@@ -28,7 +28,7 @@ class ScopeIndex:
         self.groups: dict[str | None, set[str]] = {}
         """The names of the deferred tools."""
         self.aliases: dict[str, set[str]] = {}
-        """From a name in lower case, with or without its server's prefix, to the full names."""
+        """From a name in lower case, with or without its server's prefix, to other full names."""
         self._defers = defers
         self._summaries: dict[str | None, Summaries] = {}
         self._counts: dict[Hashable, ToolCounts] = {}
@@ -78,8 +78,8 @@ class ScopeIndex:
 
 
 @lru_cache(maxsize=4096)  # each run of a framework registers the same names again
-def _aliases(name: str) -> tuple[str, str]:
-    return name.casefold(), split_name(name)[1].casefold()
+def _aliases(name: str) -> frozenset[str]:
+    return frozenset([name.casefold(), split_name(name)[1].casefold()]) - {name}
 
 
 def _discard(table: dict[Any, set[str]], key: str | None, name: str) -> None:

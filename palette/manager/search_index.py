@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from palette.runtime import Scope, Tool
+from palette.runtime import Scope, Tool, cached_per_tool
 from palette.search import Engine, Index
 
 _KEPT_UNUSED = 8
@@ -71,13 +71,13 @@ class IndexPool:
         hints = self._hints.get(tool.name)
         return tool.model_copy(update={"hints": (*tool.hints, *hints)}) if hints else tool
 
+    def new_index(self, tools: Iterable[Tool]) -> LazyIndex:
+        return LazyIndex(self.engine.new_index(), map(self.with_hints, tools))
+
     def acquire(self, tools: list[Tool]) -> tuple[bytes, LazyIndex]:
-        texts = [
-            (t.name, t.description, t.group, t.parameters, t.annotations, t.hints) for t in tools
-        ]
-        key = hashlib.sha256(to_json(sorted(texts))).digest()
+        key = hashlib.sha256(b"".join(sorted(map(_digest, tools)))).digest()
         if key not in self._shared:
-            self._shared[key] = LazyIndex(self.engine.new_index(), tools)
+            self._shared[key] = self.new_index(tools)
         self._unused.pop(key, None)
         self._shared[key].users += 1
         return key, self._shared[key]
@@ -103,11 +103,11 @@ class SearchIndex:
 
     def open(self) -> LazyIndex:
         if self._lazy is None:
-            tools = [self._pool.with_hints(t) for t in self._scope.tools.values() if not t.exempt]
+            tools = [tool for tool in self._scope.tools.values() if not tool.exempt]
             if self._may_share:
                 self._key, self._lazy = self._pool.acquire(tools)
             else:
-                self._lazy = LazyIndex(self._pool.engine.new_index(), tools)
+                self._lazy = self._pool.new_index(tools)
         return self._lazy
 
     def note(self, name: str, tool: Tool | None) -> None:
@@ -123,3 +123,10 @@ class SearchIndex:
         elif self._lazy:
             self._lazy.index.close()
         self._key = self._lazy = None
+
+
+@cached_per_tool
+def _digest(tool: Tool) -> bytes:
+    """A hash of all that a ranker may read of the tool."""
+    texts = tool.name, tool.description, tool.group, tool.parameters, tool.annotations, tool.hints
+    return hashlib.sha256(to_json(texts)).digest()

@@ -95,7 +95,7 @@ class View:
             return [name]
         alias = name.casefold()
         named = {each for scope in self.scopes for each in scope.aliases.get(alias, ())}
-        return [*filter(accept, sorted(named))]
+        return [*filter(accept, sorted({alias, *named}))]
 
     def ancestors_in_scope(self, name: str) -> Iterator[AllowList]:
         """Yield the ancestors that may learn of a tool: none above the owner of its scope."""

@@ -41,7 +41,7 @@ class ChatTools:
     def declare(self) -> list[Json]:
         """Return the `tools` of the next request."""
         schemas = self._conversation.session.schemas()
-        return [{"type": "function", "function": dict(schema)} for schema in schemas]
+        return [{"type": "function", "function": vars(schema)} for schema in schemas]
 
     async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:
         """Run the calls in a completion.

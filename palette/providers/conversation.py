@@ -97,8 +97,9 @@ class Conversation:
         answers = self._checked(approvals or {})
         names = [self.session.resolve(call.name, call.arguments)[0] for call in calls]
         keys = [_digest(at, call.id, call.name, call.arguments) for at, call in enumerate(calls)]
-        if self._turn.reply != _digest(*keys) and not answers:  # an earlier one was abandoned
-            self._turn = _Turn(reply=_digest(*keys))
+        reply = _digest(*keys)
+        if self._turn.reply != reply and not answers:  # an earlier one was abandoned
+            self._turn = _Turn(reply=reply)
         turn, pending = self._turn, dict[int, Pending]()
 
         async def run_one(at: int) -> None:

@@ -101,7 +101,7 @@ class ResponsesTools:
 
 
 def _definition(schema: ToolSchema) -> Json:
-    fields = dict(schema)
+    fields = vars(schema).copy()
     if schema.name == TOOL_SEARCH:
         del fields["name"]
         return {"type": "tool_search", "execution": "client", **fields}

@@ -1,6 +1,7 @@
 """Owns tools and agents, decides what an agent sees, and runs calls."""
 
 from palette.runtime.agents import Agent
+from palette.runtime.caching import cached_per_tool
 from palette.runtime.call import Ask, OnProgress, Proceed, ToolCall
 from palette.runtime.core import ToolRuntime
 from palette.runtime.dialects import modernized, subschemas
@@ -42,6 +43,7 @@ __all__ = [
     "ToolRuntime",
     "ToolSchema",
     "ToolSource",
+    "cached_per_tool",
     "coerced",
     "modernized",
     "resolve_ref",

@@ -1,12 +1,12 @@
 """Adapts a schema to what a provider accepts. Calls are still checked against the original."""
 
-import weakref
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
 from palette.runtime import (
     Tool,
     ToolSchema,
+    cached_per_tool,
     coerced,
     modernized,
     resolve_ref,
@@ -108,15 +108,14 @@ class Adaptation:
             self.problems.append(problem)
 
 
-_adapted: dict[int, dict[tuple[Provider, ...], Adaptation]] = {}
+@cached_per_tool
+def _adaptations(tool: Tool) -> dict[tuple[Provider, ...], Adaptation]:
+    return {}
 
 
 def adapt(tool: Tool, providers: tuple[Provider, ...]) -> Adaptation:
     """The adaptation, made once for as long as the tool exists. Do not change it."""
-    if id(tool) not in _adapted:  # a Tool holds dicts, and so cannot be a key itself
-        _adapted[id(tool)] = {}
-        weakref.finalize(tool, _adapted.pop, id(tool), None)
-    known = _adapted[id(tool)]
+    known = _adaptations(tool)
     if providers not in known:
         known[providers] = Adaptation(tool, providers)
     return known[providers]

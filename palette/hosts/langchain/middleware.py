@@ -110,7 +110,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> tuple[ModelRequest[Any], Callable[[Any], Any]]:
         run = self._run(request.state, request.runtime.context, request.tools)
         others, session = self._update(run, request.tools), run.session
-        ours = [{"type": "function", "function": dict(schema)} for schema in session.schemas()]
+        ours = [{"type": "function", "function": vars(schema)} for schema in session.schemas()]
 
         dropped = sorted(self._own.keys() - set(map(_name, request.tools)))
 
