@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter, itemgetter
 
 import numpy as np
@@ -44,13 +44,7 @@ class LexicalEngine:
     def unmentioned(
         self, indexes: Sequence[LexicalIndex], query: str, allowed: Callable[[str], bool] | None
     ) -> list[str]:
-        frequency = _frequency(indexes)
-
-        def is_mentioned(stem: str) -> bool:
-            if allowed is None:
-                return frequency(stem) > 0
-            return any(any(map(allowed, index.mentioning(stem))) for index in indexes)
-
+        is_mentioned = partial(_mentions, indexes, allowed) if allowed else _frequency(indexes)
         return [
             token
             for token in dict.fromkeys(tokens(query))
@@ -66,8 +60,7 @@ class LexicalEngine:
         scored = self._score(indexes, text, stems) if stems else []
 
         # Tools that hold the whole query come first, and are never weak.
-        whole = phrase(text)
-        close = sorted(hit for each in scored for hit in _take_closest(*each, whole))
+        close = sorted([hit for each in scored for hit in _take_closest(*each, text)])
         floor = 0.0
         for _, negated, name in close:
             if allowed(name):
@@ -112,9 +105,9 @@ class LexicalEngine:
             word_weights.clear()
         factors: dict[str, float] = {}
         for word in (*text, *joined(text, frequency)):
-            if word not in cache:
-                cache[word] = _weigh_word(indexes, word, frequency)
-            for stem, factor in cache[word]:
+            if (weights := cache.get(word)) is None:
+                weights = cache[word] = _weigh_word(indexes, word, frequency)
+            for stem, factor in weights:
                 if factor > factors.get(stem, 0):
                     factors[stem] = factor
         return factors
@@ -125,6 +118,10 @@ def _frequency(indexes: Sequence[LexicalIndex]) -> Callable[[str], int]:
     if len(indexes) == 1:
         return indexes[0].postings.frequency
     return lambda stem: sum([index.postings.frequency(stem) for index in indexes])
+
+
+def _mentions(indexes: Sequence[LexicalIndex], allowed: Callable[[str], bool], stem: str) -> bool:
+    return any(any(map(allowed, index.mentioning(stem))) for index in indexes)
 
 
 @lru_cache(maxsize=_CACHED_WORDS)
@@ -150,14 +147,17 @@ def _weigh_word(
 
 
 def _take_closest(
-    documents: list[Document], scores: Scores, slots: NDArray[np.intp], whole: str
+    documents: list[Document], scores: Scores, slots: NDArray[np.intp], query: list[Word]
 ) -> list[tuple[int, float, str]]:
     """Remove the tools that hold the whole query from `scores`, and return their sort keys."""
     if not len(slots):
         return []
-    stems, taken = set(whole.split()), []
-    for slot in slots[_highest(scores[slots], _PHRASE_CANDIDATES)].tolist():
-        if closeness := documents[slot].closeness(whole, stems):
+    if len(slots) > _PHRASE_CANDIDATES:
+        slots = slots[_highest(scores[slots], _PHRASE_CANDIDATES)]
+    whole, taken = phrase(query), []
+    stems = set(whole.split())
+    for slot in slots.tolist():
+        if scores[slot] and (closeness := documents[slot].closeness(whole, stems)):
             taken.append((-closeness, -float(scores[slot]), documents[slot].name))
             scores[slot] = 0
     return taken
@@ -168,9 +168,10 @@ def _highest(scores: Scores, count: int) -> NDArray[np.intp]:
     positive = (scores > 0).nonzero()[0]  # among many zeros, partition is 40 times slower
     if len(positive) <= count:
         return positive
-    ordered = scores[positive]
+    found = scores[positive]
+    ordered = found.copy()
     ordered.partition(-count)
-    return positive[scores[positive] >= float(ordered[-count])]
+    return positive[found >= float(ordered[-count])]
 
 
 def _best_first(documents: list[Document], scores: Scores) -> Iterator[tuple[float, str]]:

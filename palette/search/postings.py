@@ -12,6 +12,7 @@ _ENTRY = np.dtype([("slot", "<i4"), ("weight", "<f4")])
 _NO_SLOTS = np.empty(0, np.intp)
 _FORMAT = struct.Struct("<if")
 _pack = _FORMAT.pack
+_ENTRY_BYTES = _FORMAT.size
 
 
 class Postings:
@@ -37,7 +38,7 @@ class Postings:
                 self._entries[stem] = bytearray(kept.tobytes())
 
     def frequency(self, stem: str) -> int:
-        return len(self._entries.get(stem, b"")) // _ENTRY.itemsize
+        return len(self._entries.get(stem, b"")) // _ENTRY_BYTES
 
     def slots(self, stem: str) -> Iterator[int]:
         return (slot for slot, _ in _FORMAT.iter_unpack(bytes(self._entries.get(stem, b""))))
@@ -46,7 +47,7 @@ class Postings:
         """For each slot, the sum of its weights for these stems, each times its factor."""
         lists = [self._entries.get(stem, b"") for stem in factors]
         entries = np.frombuffer(b"".join(lists), _ENTRY)
-        each = np.array([*factors.values()]).repeat([len(one) // _ENTRY.itemsize for one in lists])
+        each = np.array([*factors.values()]).repeat([len(one) // _ENTRY_BYTES for one in lists])
         return np.bincount(entries["slot"], each * entries["weight"], slots)  # type: ignore[return-value]
 
     def with_all(self, stems: set[str]) -> NDArray[np.intp]:

@@ -5,7 +5,7 @@ import threading
 import unicodedata
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import Stemmer
@@ -38,7 +38,7 @@ def words(text: str) -> list[Word]:
     if not text.isascii():
         decomposed = unicodedata.normalize("NFKD", text)
         text = unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed))
-    return [word for token in _TOKEN.findall(text) for word in _split(token)]
+    return [*chain.from_iterable(map(_split, _TOKEN.findall(text)))]
 
 
 def tokens(text: str) -> list[str]:
@@ -70,6 +70,9 @@ def parted(word: Word, known: Callable[[str], object]) -> list[Word]:
 
 @lru_cache(maxsize=50_000)
 def _split(token: str) -> tuple[Word, ...]:
+    if token.isascii() and token.isalpha() and token.islower():  # most are, and have no parts
+        spelling = token[:_MAX_WORD_CHARS]
+        return () if spelling in STOP_WORDS else (Word(spelling, _stem(spelling), False),)
     if _IS_UNSPACED(token):
         parts = [token[i : i + 2] for i in range(max(len(token) - 1, 1))]
         others = _HAN_CHARACTERS(token) if len(token) > 1 else []

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import attrgetter, itemgetter
 
 from palette.search.synonyms import SYNONYMS
 from palette.search.text import Word
@@ -17,6 +18,8 @@ _MIN_PREFIX = 3
 _MIN_ROOT = 5
 _MIN_TYPO = 4
 _MAX_GUESSES = 8
+
+_STEM = attrgetter("stem")
 
 
 class Vocabulary:
@@ -47,14 +50,19 @@ class Vocabulary:
     def _entries(self, word: Word) -> list[tuple[dict[str, set[Word]], str]]:
         if not word.spelling.isalpha():
             return []
-        deletions = [(self._by_deletion, key) for key in _deletions(word.spelling)]
-        return [(self._by_start, word.stem[:_MIN_PREFIX]), *deletions]
+        starts = {word.stem[:length] for length in range(_MIN_PREFIX, _MIN_ROOT + 1)}
+        return [
+            *((self._by_start, key) for key in starts),
+            *((self._by_deletion, key) for key in _deletions(word.spelling)),
+        ]
 
     def relatives(self, stem: str) -> set[str]:
         """The stems that abbreviate this one or extend it, or share a root with it."""
         root, short = stem[:_MIN_ROOT], stem[: _MIN_PREFIX + 1]
-        near = self._by_start.get(stem[:_MIN_PREFIX], ())
-        return {other for _, other, _ in near if other.startswith(root) or other == short}
+        found = {*map(_STEM, self._by_start.get(root, ()))}
+        if short in map(_STEM, self._by_start.get(short, ())):
+            found.add(short)
+        return found
 
     def one_typo_from(self, spelling: str) -> set[str]:
         near = [word for key in _deletions(spelling) for word in self._by_deletion.get(key, ())]
@@ -64,18 +72,20 @@ class Vocabulary:
 def meanings(word: Word, vocabularies: Sequence[Vocabulary]) -> list[tuple[str, float]]:
     """Other stems that `word` may stand for, each with its likelihood."""
     stem = word.stem
-    relatives = {other for each in vocabularies for other in each.relatives(stem)}
+    relatives: set[str] = set()
+    for vocabulary in vocabularies:
+        relatives |= vocabulary.relatives(stem)
     known = stem in relatives
+    relatives.discard(stem)
     scale = _PREFIX * (_BESIDE_EXACT if known else 1)
-    guesses = {
-        other: scale * _prefix_similarity(stem, other) for other in relatives if other != stem
-    }
+    guesses = {other: scale * _prefix_similarity(stem, other) for other in relatives}
     if not known:
         for vocabulary in vocabularies:
             guesses |= dict.fromkeys(vocabulary.one_typo_from(word.spelling), _TYPO)
     guesses |= dict.fromkeys(SYNONYMS.get(stem, ()), _SYNONYM)
     guesses.pop(stem, None)
-    return sorted(guesses.items(), key=lambda guess: (-guess[1], guess[0]))[:_MAX_GUESSES]
+    by_stem = sorted(guesses.items())
+    return sorted(by_stem, key=itemgetter(1), reverse=True)[:_MAX_GUESSES]
 
 
 def _prefix_similarity(stem: str, other: str) -> float:
