@@ -35,7 +35,8 @@ METHODS = {
         unload unlock unlocked""",
     "palette.Agent": "alive context dispose execute execute_sync id lineage local_tools parent",
     "palette.Session": "call instructions pending resolve schemas state",
-    "palette.hosts.Run": "call close enter knows nesting offer record schema session withhold",
+    "palette.hosts.Run": """call close enter explain_unknown knows nesting offer record schema
+        session withhold""",
     "palette.code_mode.CodeMode": "load sdk set_mode unload",
     "palette.providers.AnthropicTools": "answer declare instructions state",
     "palette.providers.ChatTools": "answer declare instructions state",

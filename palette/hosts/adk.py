@@ -7,7 +7,6 @@ from typing import Any
 
 from palette.extras import needs
 from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
-from palette.hosts.run import explain_unknown
 from palette.manager import Palette
 from palette.runtime import ToolCall, ToolResult, ToolSchema
 from palette.session import TOOL_CALL, declined, parts, refusal_for
@@ -207,7 +206,7 @@ class _RunEvents(BasePlugin):
         agent_run = _runs.get(tool_context.invocation_id, {}).get(tool_context.agent_name)
         # For a name that it does not know, ADK makes a plain `BaseTool`.
         if agent_run and type(tool) is BaseTool and not _handles_errors(tool_context):
-            advice = await explain_unknown(agent_run.run, tool.name)
+            advice = await agent_run.run.explain_unknown(tool.name)
             return {"error": advice} if advice else None
         return None
 

@@ -146,6 +146,17 @@ class Run:
         """Tell whether the run's scopes have a tool of this name, hidden or not."""
         return self._tool(name) is not None
 
+    async def explain_unknown(self, name: str) -> str | None:
+        """Word the refusal of a name that the framework does not know, with the right one if any.
+
+        Returns:
+            The text for the model, or None if the run can call this name or has ended.
+        """
+        if not self.agent.alive or self._runtime.get(name, self.agent):
+            return None
+        refusal = await self._runtime.check(name, {}, self.agent)
+        return refusal.text if refusal else None
+
     def offer(self, tools: Iterable[ToolSchema]) -> None:
         """Replace the framework's own tools in this run with `tools`."""
         own = self._adapter._as_tools(tools)  # noqa: SLF001
@@ -289,15 +300,6 @@ class Run:
             return ToolResult.error("denied", "The run is ending.")
         finally:
             del self._nested_calls[call.id]
-
-
-async def explain_unknown(run: Run, name: str) -> str | None:
-    """Word the refusal of a name that the framework does not know, with the right one if any."""
-    runtime = run._runtime  # noqa: SLF001
-    if not run.agent.alive or runtime.get(name, run.agent):
-        return None
-    refusal = await runtime.check(name, {}, run.agent)
-    return refusal.text if refusal else None
 
 
 class _Withheld(Restriction):

@@ -20,7 +20,6 @@ from agents import (
 from agents.util._approvals import parse_function_tool_arguments  # the SDK's own reading
 
 from palette.hosts import Run
-from palette.hosts.run import explain_unknown
 from palette.runtime import Pending, run_blocking
 
 current: ContextVar["Runs"] = ContextVar("runs")
@@ -84,7 +83,7 @@ class Runs(RunHooks[Any]):
         worded = self._format_error(error) if self._format_error else None
         text = await worded if isawaitable(worded) else worded
         if text is None and error.kind == "tool_not_found" and error.call_id in self._run_of:
-            return await explain_unknown(self._run_of[error.call_id], error.tool_name)
+            return await self._run_of[error.call_id].explain_unknown(error.tool_name)
         return text
 
     def _stamp(self, items: Iterable[Any]) -> None:

@@ -27,7 +27,6 @@ from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ToolsetTool
 from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
 from palette.hosts.pydantic_ai.definitions import Validator, as_json, as_schema, declare, run_own
 from palette.hosts.pydantic_ai.policy import Policy, Tools, may_filter
-from palette.hosts.run import explain_unknown
 from palette.manager import TOOL_SEARCH, Palette
 from palette.runtime import ImageContent, TextContent, ToolCall, ToolResult, ToolSchema
 from palette.session import TOOL_CALL, refusal_for, text_or_blocks
@@ -167,11 +166,10 @@ class _RunToolset(AbstractToolset[Any]):
     async def _explain_unknown_names(self, ctx: RunContext[Any]) -> None:
         """Reword the framework's refusals of unknown names, which are about to be sent."""
         last: list[Any] = [part for message in ctx.messages[-1:] for part in message.parts]
-        for part in (each for each in last if getattr(each, "tool_name", None)):
-            if isinstance(text := getattr(part, "content", None), str) and text.startswith(
-                _UNKNOWN
-            ):
-                part.content = await explain_unknown(self._run, part.tool_name) or text
+        for part in last:
+            name, text = getattr(part, "tool_name", None), getattr(part, "content", None)
+            if name and isinstance(text, str) and text.startswith(_UNKNOWN):
+                part.content = await self._run.explain_unknown(name) or text
 
     async def _forward(self, name: str, arguments: Any, ctx: RunContext[Any]) -> Any:
         """Make the call behind `tool_call` or a respelt name again, under its real name."""
