@@ -93,10 +93,9 @@ class View:
         """Return `[name]` if it is accepted, or else the accepted tools with that short name."""
         if accept(name):
             return [name]
-        named = {alias := name.casefold()}
-        for scope in self.scopes:
-            named.update(scope.aliases.get(alias, ()))
-        return [*filter(accept, sorted(named))]
+        alias = name.casefold()
+        named = {each for scope in self.scopes for each in scope.aliases.get(alias, ())}
+        return [*filter(accept, sorted({alias, *named}))]
 
     def ancestors_in_scope(self, name: str) -> Iterator[AllowList]:
         """Yield the ancestors that may learn of a tool: none above the owner of its scope."""

@@ -41,7 +41,7 @@ class Helpers:
             raise
         finally:
             for name in sys.modules.keys() - before:
-                self._note(name, getattr(sys.modules.get(name), "__file__", None))
+                self._note_module(name)
 
     def track_late_imports(self, sources: Iterable[bytes | None]) -> None:
         """Note the helpers that a function has imported since, if one of `sources` names them."""
@@ -51,7 +51,7 @@ class Helpers:
             named = {name.decode() for line in lines for name in _NAMES(line)}
             for name in new:
                 if name.rpartition(".")[2] in named:
-                    self._note(name, getattr(sys.modules.get(name), "__file__", None))
+                    self._note_module(name)
 
     @contextmanager
     def reimporting(self) -> Iterator[None]:
@@ -65,6 +65,9 @@ class Helpers:
         except BaseException:
             sys.modules.update(old)
             raise
+
+    def _note_module(self, name: str) -> None:
+        self._note(name, getattr(sys.modules.get(name), "__file__", None))
 
     def _note(self, name: str, file: str | Path | None) -> None:
         if not file or (path := Path(file).resolve()) in self._tools_files:

@@ -5,6 +5,7 @@ from palette.runtime.caching import cached_per_tool
 from palette.runtime.call import Ask, OnProgress, Proceed, ToolCall
 from palette.runtime.core import ToolRuntime
 from palette.runtime.dialects import modernized, subschemas
+from palette.runtime.execution import MAX_CAUSE_CHARS
 from palette.runtime.handle import Handle
 from palette.runtime.patterns import Patterns
 from palette.runtime.references import resolve_ref
@@ -19,6 +20,7 @@ from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name
 from palette.runtime.validation import coerced, schema_error
 
 __all__ = [
+    "MAX_CAUSE_CHARS",
     "MAX_NAME_CHARS",
     "Access",
     "Agent",

@@ -48,9 +48,7 @@ def modernized(schema: Schema) -> Schema:
     """A copy that means the same in draft 2020-12. It equals `schema` if nothing needs a change."""
     root: Schema = to_jsonable_python(schema)
     for node in subschemas(root):
-        for rewrite in (_empty_values, _types, _loose_values, _nullable):
-            rewrite(node)
-        for rewrite in (_tuples, _flags, _dependencies, _ids, _patterns):
+        for rewrite in _REWRITES:
             rewrite(node)
     if root != schema or not _KNOWN_DRAFT(str(root.get("$schema"))):
         root.pop("$schema", None)
@@ -147,3 +145,16 @@ def _patterns(node: Schema) -> None:
         node["pattern"] = portable(node["pattern"])
     if isinstance(by_pattern := node.get("patternProperties"), dict):
         node["patternProperties"] = {portable(key): spec for key, spec in by_pattern.items()}
+
+
+_REWRITES = (
+    _empty_values,
+    _types,
+    _loose_values,
+    _nullable,
+    _tuples,
+    _flags,
+    _dependencies,
+    _ids,
+    _patterns,
+)

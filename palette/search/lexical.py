@@ -152,12 +152,10 @@ def _take_closest(
     """Remove the tools that hold the whole query from `scores`, and return their sort keys."""
     if not len(slots):
         return []
-    if len(slots) > _PHRASE_CANDIDATES:
-        slots = slots[_highest(scores[slots], _PHRASE_CANDIDATES)]
     whole, taken = phrase(query), []
     stems = set(whole.split())
-    for slot in slots.tolist():
-        if scores[slot] and (closeness := documents[slot].closeness(whole, stems)):
+    for slot in slots[_highest(scores[slots], _PHRASE_CANDIDATES)].tolist():
+        if closeness := documents[slot].closeness(whole, stems):
             taken.append((-closeness, -float(scores[slot]), documents[slot].name))
             scores[slot] = 0
     return taken

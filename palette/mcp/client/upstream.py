@@ -24,6 +24,7 @@ from palette.mcp.client.connection import LOST, Connection
 from palette.mcp.client.listing import Offer
 from palette.mcp.client.transport import Transport
 from palette.mcp.entry import Entry
+from palette.runtime import MAX_CAUSE_CHARS
 
 logger = logging.getLogger("palette")
 
@@ -34,7 +35,6 @@ STARTING = "it is still starting"
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
 _STEADY_SECONDS = 30  # a server that ran this long is not in a loop of crashes
 _RESTART_WAIT_SECONDS = 10
-_MAX_ERROR_CHARS = 20_000
 
 
 class Unavailable(Exception):
@@ -129,7 +129,7 @@ class Upstream:
         text = problems(error) if isinstance(error, ValidationError) else str(error)
         if isinstance(error, MCPError) and error.data:
             text += f": {to_json(error.data, fallback=str).decode()}"
-        return self.entry.secrets.hide(text or type(error).__name__)[:_MAX_ERROR_CHARS]
+        return self.entry.secrets.hide(text or type(error).__name__)[:MAX_CAUSE_CHARS]
 
     def warn(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < 1000:  # a retry would say it again

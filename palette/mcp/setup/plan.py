@@ -271,7 +271,7 @@ def _edited(plan: Plan, remove: list[str], add: Mapping[str, Any]) -> str:
     for name in remove:
         table.pop(name, None)
     table.update(add)
-    edit = edit_toml if plan.file.suffix.lower() == ".toml" else edit_json
+    edit = edit_toml if _is_toml(plan.file) else edit_json
     mark = "\ufeff" * plan.old_text.startswith("\ufeff")
     try:
         text = edit(plan.old_text.removeprefix(mark), plan.keys, remove, add)
@@ -282,14 +282,17 @@ def _edited(plan: Plan, remove: list[str], add: Mapping[str, Any]) -> str:
     raise ValueError(f"{plan.file}: cannot edit it safely. Give each server a table of its own.")
 
 
+def _is_toml(file: Path) -> bool:
+    return file.suffix.lower() == ".toml"
+
+
 def _parse(file: Path, text: str) -> Any:
-    return (tomllib.loads if file.suffix.lower() == ".toml" else parse_jsonc)(
-        text.removeprefix("\ufeff")
-    )
+    parse = tomllib.loads if _is_toml(file) else parse_jsonc
+    return parse(text.removeprefix("\ufeff"))
 
 
 def _same_comments(file: Path, original: str, text: str) -> bool:
-    if file.suffix.lower() != ".toml":
+    if not _is_toml(file):
         old, new = (sorted(map(str.strip, comments_in(each))) for each in (original, text))
         return old == new
     old, new = (sorted(re.findall(r"(?m)^[ \t]*(#[^\r\n]*)", each)) for each in (original, text))
