@@ -7,6 +7,10 @@ from palette import Tool, ToolRuntime
 
 ROOT = Path(__file__).parent.parent
 
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAE"
+    "hQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 CATALOGUE = {
     "read": "Read a file.",
     "bash": "Run a shell command.",

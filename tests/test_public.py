@@ -9,7 +9,7 @@ from tests.helpers import python
 EXPORTS = {
     "palette": """Access Agent Ask Binding Explanation Handle ImageContent Match Palette
         PaletteConfig Pending Ranker Restriction SearchResult Session TextContent Tool
-        ToolCall ToolResult ToolRuntime ToolSchema""",
+        ToolCall ToolError ToolResult ToolRuntime ToolSchema""",
     "palette.code_mode": "CodeMode Limits",
     "palette.hosts": "Adapter Framework NativeResult Parent Run Setup",
     "palette.hosts.adk": "PaletteToolset",
@@ -30,18 +30,19 @@ EXPORTS = {
 METHODS = {
     "palette.ToolRuntime": """around batch check current_call execute execute_sync filter_requests
         get guard instructions pause_on register requested resolver restrict restrictions schemas
-        tool tools unannounced""",
-    "palette.Palette": """catalog config explain hidden load loaded release reload resume search
+        tool tools""",
+    "palette.Palette": """catalog config explain held hidden load loaded release reload restore
+        resume search
         unload unlock unlocked""",
     "palette.Agent": "alive context dispose execute execute_sync id lineage local_tools parent",
-    "palette.Session": "call instructions pending resolve schemas state",
+    "palette.Session": "answer call instructions pending real_name resolve schemas state",
     "palette.hosts.Run": """call close enter explain_unknown knows nesting offer record schema
         session withhold""",
     "palette.code_mode.CodeMode": "load sdk set_mode unload",
-    "palette.providers.AnthropicTools": "answer declare instructions state",
-    "palette.providers.ChatTools": "answer declare instructions state",
-    "palette.providers.GeminiTools": "answer declare instructions state",
-    "palette.providers.ResponsesTools": "answer declare instructions state",
+    "palette.providers.AnthropicTools": "answer declare instructions state state_from_request",
+    "palette.providers.ChatTools": "answer declare instructions state state_from_request",
+    "palette.providers.GeminiTools": "answer declare instructions state state_from_request",
+    "palette.providers.ResponsesTools": "answer declare instructions state state_from_request",
     "palette.testing.Driver": """agent call call_and_decide close create dispose fixed sees
         sub_agents undeclared_calls""",
 }

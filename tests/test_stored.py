@@ -1,19 +1,23 @@
-"""The files in `stored/` were written by commit b3e0122, in format version 1. Never change them."""
+"""What earlier releases have stored. Never change these files.
+
+`stored/1` was written by commit b3e0122, and `stored/2` by a193eab.
+"""
 
 import json
 
 import pytest
 
+from palette import Ask
 from palette.code_mode import CodeMode
 from tests.helpers import ROOT, tool
 from tests.hosts.frameworks import Script, run_langchain, run_pydantic_ai
-from tests.providers.formats import Anthropic, Chat, FixedChat, Responses
+from tests.providers.formats import FORMATS, Gemini
 
 UNLOCKED = ["send_mail", "crm.find", "bash"]
 
 
-def stored(name):
-    return (ROOT / "tests" / "stored" / f"{name}.json").read_text("utf-8")
+def stored(version, name):
+    return (ROOT / "tests" / "stored" / str(version) / f"{name}.json").read_text("utf-8")
 
 
 @pytest.fixture
@@ -22,19 +26,28 @@ def palette(runtime, load):
     return load()
 
 
-@pytest.mark.parametrize("format", [Chat, FixedChat, Anthropic, Responses])
-async def test_a_request_resumes_and_goes_on_as_a_state(runtime, palette, agent, format):
-    request = json.loads(stored(f"request-{format.__name__.lower()}"))
+@pytest.mark.parametrize(
+    ("version", "format"), [(v, f) for v in (1, 2) for f in FORMATS if (v, f) != (1, Gemini)]
+)
+async def test_a_request_becomes_a_state(runtime, palette, agent, version, format):
+    request = json.loads(stored(version, f"request-{format.__name__.lower()}"))
     with CodeMode(runtime):
         talk = format(palette, agent, resume=request)
-        assert talk.request() == request
+        assert talk.tools.declare() == request.get("config", request)["tools"]
+        assert version == 1 or talk.request() == request  # Code Mode's text has changed since 1
         assert palette.unlocked(agent) == UNLOCKED
         assert "ran bash" in await talk.call("bash")
-        later = format.tools_class(
-            palette, runtime.agents.create("later"), state=talk.tools.state()
-        )
-        assert later.declare() == request["tools"]
-    assert palette.unlocked("later") == UNLOCKED
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_a_paused_turn_goes_on_and_runs_its_call_once(runtime, palette, format):
+    turn, ran = json.loads(stored(2, f"turn-{format.__name__.lower()}")), []
+    runtime.guard(lambda call: Ask("Run it?") if call.name == "resize" else None)
+    runtime.signals.tool_called.connect(lambda _, call, result: ran.append(result.text))
+    for id in ("first", "second"):
+        tools = format.tools_class(palette, runtime.agents.create(id), state=turn["state"])
+        assert "ran read" in str(await tools.answer(turn["reply"], {turn["pending"]["id"]: True}))
+    assert ran[0] == "ran resize" and "used already" in ran[1] and len(ran) == 2
 
 
 @pytest.mark.parametrize(
@@ -44,5 +57,5 @@ async def test_a_request_resumes_and_goes_on_as_a_state(runtime, palette, agent,
 async def test_a_frameworks_history_keeps_its_unlocks(palette, run, name, read):
     unlocked = []
     palette.signals.unlocked.connect(lambda _, agent, names: unlocked.extend(names))
-    await run(palette, model := Script(("bash", {})), read(stored(f"history-{name}")))
+    await run(palette, model := Script(("bash", {})), read(stored(1, f"history-{name}")))
     assert unlocked == UNLOCKED and model.steps[-1].result == "ran bash"

@@ -77,7 +77,7 @@ class _Show:
             calls = [self._call(agent, script) for agent in (first, second)]
             self._step(f"Both children call {script.tool}", *calls)
             first.dispose()
-            self._step("child-a is disposed")
+            self._step("child-a is disposed, and its parent lets go of its tools")
         self._step("The palette unloads")
         if self._as_json:
             print_json(self._steps)

@@ -1,5 +1,6 @@
 """The plugin that registers `run_code`."""
 
+import json
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Literal, Self, get_args
@@ -118,7 +119,7 @@ class CodeMode:
         return self._mode(agent) != ("native" if name == RUN_CODE else "code")
 
     def _guard(self, call: ToolCall) -> str | None:
-        if _is_in_program(call):
+        if _serves_a_program(call):
             return "a program cannot start another." if call.name == RUN_CODE else None
         if self._is_direct(call.agent, call.name):
             return None
@@ -131,7 +132,7 @@ class CodeMode:
         known = {tool.name for tool in self._visible(agent)}
 
         async def call_tool(name: str, arguments: Any) -> ToolResult:
-            result = await runtime.execute(name, arguments, agent)
+            result = await runtime.execute(name, arguments, agent, in_program=True)
             if result.error_code == "invalid_arguments":
                 known.discard(name)  # the model may have lost its stub
             return result
@@ -143,17 +144,20 @@ class CodeMode:
         result = await Program(call.arguments["code"], self._limits, call_tool, stub).run(sandbox)
         if not (new := [tool for tool in self._visible(agent) if tool.name not in known]):
             return result
-        text = f"{result.text}\n\nAlso in `tools`:\n```python\n{stubs(new)}\n```"
+        names = json.dumps([tool.name for tool in new])
+        text = (
+            f"{result.text}\n\nAlso in `tools`:\n```python\n{stubs(new)}\n```\nNow loaded: {names}"
+        )
         return ToolResult(value=result.value, text=text, error_code=result.error_code)
 
 
-def _is_in_program(call: ToolCall) -> bool:
+def _serves_a_program(call: ToolCall) -> bool:
     """Whether a program of this very agent made the call, itself or through a tool."""
-    outer = call.parent
-    while outer is not None and outer.agent is call.agent:
-        if outer.name == RUN_CODE:
+    each: ToolCall | None = call
+    while each and each.agent is call.agent:
+        if each.in_program:
             return True
-        outer = outer.parent
+        each = each.parent
     return False
 
 

@@ -81,7 +81,7 @@ async def run_native(call: ToolCall) -> ToolResult:
     try:
         native = await framework.run_tool(call)
     except Exception as error:
-        text = f"Tool {call.name!r} failed: {type(error).__name__}: {error}"
+        text = f"Tool {call.name!r} failed: {type(error).__name__}"
         if isinstance(error, framework.pauses):
             text += " It would pause the run, which a nested call cannot. Call the tool directly."
         return NativeResult(error_code="failed", text=text, exception=error)

@@ -30,7 +30,7 @@ from palette.runtime import (
     ToolResult,
     ToolSchema,
 )
-from palette.session import Session, state_of_record
+from palette.session import Session
 
 Setup = Callable[[Agent], object]
 Parent = Agent | str | Callable[[Any], Agent | str]
@@ -130,7 +130,7 @@ class Run:
     @cached_property
     def session(self) -> Session:
         """The run's session. It is made on first use, so `offer` and `withhold` can come before."""
-        state = state_of_record(self._last) if self._last else None
+        state = {"version": 1, **self._last} if self._last else None  # the first had no number
         return Session(self._adapter.palette, self.agent, self._adapter.fixed, state)
 
     def schema(self, name: str) -> ToolSchema:
@@ -280,11 +280,8 @@ class Run:
 
     async def _through_framework(self, call: ToolCall, proceed: Proceed) -> ToolResult:
         """Wrap each call, so that those of a program pass the framework's policy too."""
-        framework, outer = framework_of(call), call.parent
-        if not (framework and outer and call.agent is outer.agent is self.agent):
-            return await proceed(call)
-        program = self._runtime.get(outer.name, self.agent)
-        if not (program and program.exempt):
+        framework = framework_of(call)
+        if not (framework and call.in_program and call.agent is self.agent):
             return await proceed(call)
         if self._fatal:
             return ToolResult.error("denied", "The run is ending.")

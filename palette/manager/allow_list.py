@@ -1,7 +1,11 @@
-"""The palette's restriction on one agent, and how it widens along the agent's ancestors."""
+"""The palette's restriction on one agent, and how it widens along the agent's ancestors.
+
+An agent holds the tools that it has asked for or called. While it does, it lends them to its
+ancestors, which see them too. When the last lender lets go, so does an ancestor.
+"""
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 
@@ -14,15 +18,24 @@ _clock = count(1)
 
 @dataclass(slots=True)
 class Unlock:
-    by: str
-    """The id of the agent that asked: this one, or a descendant."""
-    last_used: int
+    top: "AllowList"
+    """The highest ancestor that may be lent the tool, or the agent's own list if none may."""
+    is_held: bool = False
+    last_used: int = 0
+
+
+class Changes:
+    """What each agent has gained and lost in one step, in the order in which that happened."""
+
+    def __init__(self) -> None:
+        self.unlocked: dict[Agent, list[str]] = {}
+        self.released: dict[Agent, list[str]] = {}
 
 
 class AllowList(Restriction):
     """Admits the baseline and the agent's unlocks, and passes its descendants' through."""
 
-    __slots__ = ("_index", "_needed_below", "agent", "parent", "unlocks")
+    __slots__ = ("_index", "_lenders", "_needed_below", "agent", "parent", "unlocks")
 
     def __init__(self, index: ToolIndex, agent: Agent, parent: "AllowList | None") -> None:
         self._index = index
@@ -30,6 +43,7 @@ class AllowList(Restriction):
         self.parent = parent
         self.unlocks: dict[str, Unlock] = {}
         self._needed_below: dict[str, int] = {}  # how many children admit each name
+        self._lenders: dict[str, dict[Agent, None]] = {}  # the descendants that hold each name
 
     def access(self, name: str) -> Access:
         if name in self.unlocks or not self._index.defers(name):
@@ -46,39 +60,72 @@ class AllowList(Restriction):
         arguments = json.dumps({"names": [name]}, ensure_ascii=False)
         return f"Tool {name!r} is not loaded. Call {TOOL_SEARCH} with {arguments}, then try again."
 
-    def add(self, names: Collection[str], by: str) -> list[str]:
-        """Unlock `names`, and return the new ones."""
-        new = [name for name in names if name not in self.unlocks]
-        for name in new:
-            self.unlocks[name] = Unlock(by, 0)
-            if name not in self._needed_below:
-                self._tell_ancestors(name, +1)
-        self.touch(names)
-        return new
+    def asker(self, name: str) -> Agent:
+        """Return the agent for whose sake an unlock is here: this one, or a descendant."""
+        return self.agent if self.unlocks[name].is_held else next(iter(self._lenders[name]))
 
-    def remove(self, names: Iterable[str]) -> list[str]:
-        """Hide `names` again, and return those that were unlocked."""
-        gone = [name for name in names if self.unlocks.pop(name, None)]
-        for name in gone:
-            if name not in self._needed_below:
-                self._tell_ancestors(name, -1)
-        return gone
+    def add(self, name: str, top: "AllowList", changes: Changes) -> None:
+        """Unlock a tool that the agent lacks, for it and for its ancestors up to `top`."""
+        for each in (self, *self._ancestors_up_to(top)):
+            if name not in each.unlocks:
+                each.unlocks[name] = Unlock(top)
+                changes.unlocked.setdefault(each.agent, []).append(name)
+                if name not in each._needed_below:
+                    each._tell_ancestors(name, +1)
+            each.unlocks[name].last_used = next(_clock)
+        self.use([name])
 
-    def touch(self, names: Iterable[str]) -> None:
+    def use(self, names: Iterable[str]) -> None:
+        """Note that the agent itself has asked for or called these, if they are unlocked."""
         for name in names:
             if unlock := self.unlocks.get(name):
                 unlock.last_used = next(_clock)
+                if not unlock.is_held:
+                    unlock.is_held = True
+                    for ancestor in self._ancestors_up_to(unlock.top):
+                        ancestor._lenders.setdefault(name, {})[self.agent] = None
+
+    def remove(self, names: Iterable[str], changes: Changes) -> None:
+        """Hide `names` again, also from the ancestors that had them for this agent's sake alone."""
+        for name in [*names]:
+            unlock = self._drop(name, changes)
+            if unlock and unlock.is_held:
+                for ancestor in self._ancestors_up_to(unlock.top):
+                    ancestor._take_back(name, self.agent, changes)
 
     def trim(
-        self, spared: Collection[str] = (), is_forbidden: Callable[[str], object] = lambda _: False
-    ) -> list[str]:
-        """Hide the least recently used unlocks beyond the budget, and return them."""
+        self,
+        changes: Changes,
+        spared: Collection[str] = (),
+        is_forbidden: Callable[[str], object] = lambda _: False,
+    ) -> None:
+        """Hide the least recently used unlocks beyond the budget."""
         budget = self._index.config.max_unlocked
         if budget is None or len(self.unlocks) <= budget:
-            return []
+            return
         counted = [n for n in self.unlocks if self._index.defers(n) and not is_forbidden(n)]
         idle = sorted(set(counted).difference(spared), key=lambda n: self.unlocks[n].last_used)
-        return self.remove(idle[: max(len(counted) - budget, 0)])
+        self.remove(idle[: max(len(counted) - budget, 0)], changes)
+
+    def _take_back(self, name: str, lender: Agent, changes: Changes) -> None:
+        del self._lenders[name][lender]
+        if not self._lenders[name]:
+            del self._lenders[name]
+            if name in self.unlocks and not self.unlocks[name].is_held:
+                self._drop(name, changes)
+
+    def _drop(self, name: str, changes: Changes) -> Unlock | None:
+        if unlock := self.unlocks.pop(name, None):
+            changes.released.setdefault(self.agent, []).append(name)
+            if name not in self._needed_below:
+                self._tell_ancestors(name, -1)
+        return unlock
+
+    def _ancestors_up_to(self, top: "AllowList") -> Iterator["AllowList"]:
+        each = self
+        while each is not top and each.parent:
+            each = each.parent
+            yield each
 
     def _tell_ancestors(self, name: str, change: int) -> None:
         """This list has begun (+1) or ceased (-1) to admit `name`."""

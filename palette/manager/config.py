@@ -38,7 +38,7 @@ class PaletteConfig(BaseModel):
     enforce: bool = Field(default=True, strict=True)
     """Whether a hidden tool is refused when called, or only left out of requests."""
     share_with_ancestors: bool = Field(default=True, strict=True)
-    """Whether ancestors get a child's unlock themselves, or only pass it through."""
+    """Whether ancestors see a child's unlock while it has it, or only pass it through."""
     max_results: Count = 8
     max_query_chars: Count = 400
     description_max_chars: Count = 240
@@ -46,6 +46,8 @@ class PaletteConfig(BaseModel):
     """Beyond this many, an agent's least recently used unlocks are hidden again."""
     max_load_bytes: Count | None = None
     """A search loads definitions while they fit in this, and lists the next best in a line each."""
+    max_result_chars: Count | None = 40_000
+    """A session cuts a longer result, and offers `tool_result` to read the rest."""
     hints: dict[str, list[str]] = Field(default={}, repr=False)
     """From a tool's name to phrases that find it. Names that are not registered are no error."""
     ranker: str | Ranker = "lexical"

@@ -1,28 +1,24 @@
 """The allow-lists of all living agents, for as long as a palette is loaded."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from itertools import chain
-from typing import NamedTuple
 
-from palette.manager.allow_list import AllowList
+from palette.manager.allow_list import AllowList, Changes
 from palette.manager.config import PaletteConfig
 from palette.manager.tool_index import ToolIndex
 from palette.manager.view import View
 from palette.runtime import Agent, Handle, Scope, Tool, ToolCall, ToolResult, ToolRuntime
 
 
-class Change(NamedTuple):
-    agent: Agent
-    unlocked: list[str]
-    released: list[str]
-
-
 class Hierarchy:
     """Follows the runtime's signals. Its methods need the runtime's lock."""
 
-    def __init__(self, runtime: ToolRuntime, index: ToolIndex) -> None:
+    def __init__(
+        self, runtime: ToolRuntime, index: ToolIndex, announce: Callable[[Changes], None]
+    ) -> None:
         self._runtime = runtime
+        self._announce = announce
         self.index = index
         self.allow_lists: dict[Agent, AllowList] = {}
         self._handles: dict[Agent, Handle] = {}
@@ -57,19 +53,18 @@ class Hierarchy:
                 "Register them first, or move them to `keep` if not every agent has them."
             )
 
-    def grant(self, view: View, names: list[str], spared: Collection[str]) -> list[Change]:
-        """Unlock `names`, which the agent lacks. The first change is the agent's own."""
-        own, kept = view.allow_list, {*names, *spared}
-        gained = own.add(names, by=own.agent.id)
-        changes = [Change(own.agent, gained, own.trim(kept, view.forbidden_by) if gained else [])]
-        shared: dict[AllowList, list[str]] = {}
-        if own.parent and self.index.config.share_with_ancestors:
-            for name in names:
-                for ancestor in view.ancestors_in_scope(name):
-                    shared.setdefault(ancestor, []).append(name)
-        for ancestor, its_names in shared.items():
-            gained = ancestor.add(its_names, by=own.agent.id)
-            changes.append(Change(ancestor.agent, gained, ancestor.trim(kept) if gained else []))
+    def grant(self, view: View, names: list[str], spared: Collection[str]) -> Changes:
+        """Unlock `names`, which the agent lacks, and keep each gainer within its budget."""
+        own, changes = view.allow_list, Changes()
+        shares = own.parent and self.index.config.share_with_ancestors
+        for name in names:
+            own.add(name, view.highest_in_scope(name) if shares else own, changes)
+        kept = {*names, *spared}
+        for agent in changes.unlocked:
+            if agent is own.agent:
+                own.trim(changes, kept, view.forbidden_by)
+            else:
+                self.allow_lists[agent].trim(changes, kept)
         return changes
 
     def _allow_list_of(self, agent: Agent) -> AllowList:
@@ -98,10 +93,11 @@ class Hierarchy:
     def _on_disposed(self, _: object, agent: Agent) -> None:
         self.index.forget(agent)
         if allow_list := self.allow_lists.pop(agent, None):
-            allow_list.remove([*allow_list.unlocks])
             del self._handles[agent]
+            allow_list.remove(allow_list.unlocks, changes := Changes())
+            self._announce(changes)
 
     def _on_called(self, _: object, call: ToolCall, result: ToolResult) -> None:
         with self._runtime.batch():
-            if call.agent in self.allow_lists:
-                self.allow_lists[call.agent].touch([call.name])
+            if call.agent in self.allow_lists and result.error_code != "unknown_tool":
+                self.allow_lists[call.agent].use([call.name])

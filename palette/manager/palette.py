@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import NamedTuple, Self
 
+from palette.manager.allow_list import Changes
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
-from palette.manager.hierarchy import Change, Hierarchy
+from palette.manager.hierarchy import Hierarchy
 from palette.manager.prompts import catalog_text, search_tool
 from palette.manager.results import Explanation, SearchOutcome, SearchResult
 from palette.manager.search_index import IndexPool
@@ -84,7 +85,8 @@ class Palette:
                         "palette, or rename that tool."
                     )
                 undo.enter_context(self.runtime.register(search_tool(self._answer, self.catalog)))
-                hierarchy = Hierarchy(self.runtime, ToolIndex(self.runtime, config, pool))
+                index = ToolIndex(self.runtime, config, pool)
+                hierarchy = Hierarchy(self.runtime, index, self._announce)
                 hierarchy.attach(undo)
                 self._config, self._hierarchy, self._undo = config, hierarchy, undo.pop_all()
 
@@ -116,12 +118,14 @@ class Palette:
                 hierarchy.check_baseline(config, agent)
             hierarchy.index.configure(config, pool)
             self._config = config
-            self._announce(
-                [
-                    Change(agent, [], own.trim() if keep_unlocks else own.remove([*own.unlocks]))
-                    for agent, own in hierarchy.allow_lists.items()
-                ]
-            )
+            changes = Changes()
+            # Children first, so that a budget does not count what they are about to take back.
+            for own in reversed(hierarchy.allow_lists.values()):
+                if keep_unlocks:
+                    own.trim(changes)
+                else:
+                    own.remove(own.unlocks, changes)
+            self._announce(changes)
 
     def __enter__(self) -> Self:
         self.load()
@@ -178,7 +182,7 @@ class Palette:
             return self._grant(view, [name for each in found.values() for name in each])
 
     def resume(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
-        """Unlock again what a conversation's last request declared, registered yet or not.
+        """Unlock again what a conversation's last request declared, as `restore` does.
 
         Args:
             agent: A living agent, or its id.
@@ -192,16 +196,32 @@ class Palette:
             ValueError: The palette is not loaded, or the agent is not alive.
         """
         names = _listed(names)
+        if names and TOOL_SEARCH not in names:
+            logger.warning(_IGNORED)
+            names = []
+        return self.restore(agent, names)
+
+    def restore(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
+        """Unlock again what was stored, whether it is registered yet or not.
+
+        Args:
+            agent: A living agent, or its id.
+            names: Exact names. They count as used in this order.
+
+        Returns:
+            The names that are new to the agent. Forbidden ones are left out.
+
+        Raises:
+            ValueError: The palette is not loaded, or the agent is not alive.
+        """
+        names = _listed(names)
         with self.runtime.batch():
             view = self._view(agent)
-            if names and TOOL_SEARCH not in names:
-                logger.warning(_IGNORED)
-                return []
             wanted = [n for n in names if not (view.is_unmanaged(n) or view.forbidden_by(n))]
             return self._grant(view, wanted)
 
     def release(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
-        """Hide unlocked tools again, from this agent alone.
+        """Hide unlocked tools again, from this agent and the ancestors that had them for it.
 
         Args:
             agent: A living agent, or its id.
@@ -220,9 +240,9 @@ class Palette:
                 [name] if name in own.unlocks else view.matching(name, view.permits)
                 for name in _listed(names)
             ]
-            released = own.remove([name for each in found for name in each])
-            self._announce([Change(own.agent, [], released)])
-        return released
+            own.remove([name for each in found for name in each], changes := Changes())
+            self._announce(changes)
+        return changes.released.get(own.agent, [])
 
     # Questions
 
@@ -232,6 +252,18 @@ class Palette:
             if not self._hierarchy or (isinstance(agent, Agent) and not agent.alive):
                 return []
             return [*self._view(agent).allow_list.unlocks]
+
+    def held(self, agent: Agent | str) -> list[str]:
+        """Return the unlocks that `agent` itself asked for or called, least recently used first.
+
+        It has its other unlocks only for the sake of a descendant.
+        """
+        with self.runtime.batch():
+            if not self.unlocked(agent):
+                return []
+            unlocks = self._view(agent).allow_list.unlocks
+            held = [name for name, unlock in unlocks.items() if unlock.is_held]
+            return sorted(held, key=lambda name: unlocks[name].last_used)
 
     def hidden(self, agent: Agent | str) -> list[Tool]:
         """Return the tools that a search could unlock for `agent`, sorted by name.
@@ -285,33 +317,37 @@ class Palette:
                 selection.check_again(view)
             wanted = selection.choose_unlocks()
             if request.unlock:
-                view.allow_list.touch(selection.visible)
+                view.allow_list.use(selection.visible)
             changes = self._loaded().grant(view, wanted, spared=selection.named)
-            result = selection.result(view, changes[0].unlocked, changes[0].released)
+            own = view.allow_list.agent
+            result = selection.result(
+                view, changes.unlocked.get(own, []), changes.released.get(own, [])
+            )
             self._announce(changes)
         return result
 
     def _grant(self, view: View, names: list[str]) -> list[str]:
         own = view.allow_list
-        own.touch(names)
         lacking = [n for n in names if n not in own.unlocks and view.index.defers(n)]
         changes = self._loaded().grant(view, [*dict.fromkeys(lacking)], spared=names)
+        own.use(names)
         self._announce(changes)
-        return changes[0].unlocked
+        return changes.unlocked.get(own.agent, [])
 
-    def _announce(self, changes: list[Change]) -> None:
-        for agent, unlocked, released in changes:
-            if unlocked:
-                self.signals.unlocked.notify(self, agent=agent, names=unlocked.copy())
-            if released:
-                self.signals.released.notify(self, agent=agent, names=released.copy())
+    def _announce(self, changes: Changes) -> None:
+        for signal, by_agent in (
+            (self.signals.unlocked, changes.unlocked),
+            (self.signals.released, changes.released),
+        ):
+            for agent, names in by_agent.items():
+                if agent.alive:
+                    signal.notify(self, agent=agent, names=names.copy())
 
     def _answer(self, call: ToolCall) -> ToolResult:
         if call.agent is None:
             return ToolResult.error("failed", f"{TOOL_SEARCH} loads tools for an agent. Pass one.")
         try:
-            in_program = call.parent is not None and call.parent.agent is call.agent
-            result = self._search(call.agent, _request(**call.arguments), in_program)
+            result = self._search(call.agent, _request(**call.arguments), call.in_program)
         except BadRequest as error:
             return ToolResult.error("invalid_arguments", str(error))
         return SearchOutcome(value=result.model_dump(by_alias=True), text=result.text, found=result)

@@ -8,14 +8,22 @@ from typing import Any, NamedTuple
 from palette.manager.search_index import SearchIndex
 from palette.manager.summaries import Summaries
 from palette.runtime import Scope, Tool, split_name
+from palette.search import Subset
 
-_CACHED_COUNTS = 64
+_KEPT_ADMISSIONS = 256
 
 
 class ToolCounts(NamedTuple):
     baseline: int
     deferred: Counter[str | None]
     """By group."""
+
+
+class Admission(NamedTuple):
+    """The tools of a scope that one set of rules lets through."""
+
+    counts: ToolCounts
+    subset: Subset
 
 
 class ScopeIndex:
@@ -31,13 +39,14 @@ class ScopeIndex:
         """From a name in lower case, with or without its server's prefix, to other full names."""
         self._defers = defers
         self._summaries: dict[str | None, Summaries] = {}
-        self._counts: dict[Hashable, ToolCounts] = {}
+        self._admissions: dict[Hashable, Admission] = {}
+        self._all: ToolCounts | None = None
         for tool in scope.tools.values():
             self.add(tool)
 
     def add(self, tool: Tool) -> None:
         if not tool.exempt:
-            self._counts.clear()
+            self._forget_counts()
             if self._defers(tool.name):
                 if tool.group in self._summaries:
                     self._summaries[tool.group].add(tool)
@@ -48,7 +57,7 @@ class ScopeIndex:
                 self.aliases.setdefault(alias, set()).add(tool.name)
 
     def remove(self, tool: Tool) -> None:
-        self._counts.clear()
+        self._forget_counts()
         self.baseline.discard(tool.name)
         if tool.group in self._summaries and tool.name in self.groups.get(tool.group, ()):
             self._summaries[tool.group].remove(tool)
@@ -63,18 +72,31 @@ class ScopeIndex:
             self._summaries[tool.group] = Summaries(tools)
         return self._summaries[tool.group].line(tool)
 
-    def count_tools(self, admits: Callable[[str], bool] | None, key: Hashable | None) -> ToolCounts:
-        """Count the tools that `admits` lets through, or all. With a `key`, the count is kept."""
-        if counts := self._counts.get(key):
-            return counts
-        count = len if admits is None else lambda names: sum(map(admits, names))
-        deferred = Counter({group: count(names) for group, names in self.groups.items()})
-        counts = ToolCounts(count(self.baseline), +deferred)
+    def count_all(self) -> ToolCounts:
+        if self._all is None:
+            deferred = Counter({group: len(names) for group, names in self.groups.items()})
+            self._all = ToolCounts(len(self.baseline), deferred)
+        return self._all
+
+    def admission(self, names: Callable[[], list[str]], key: Hashable | None) -> Admission:
+        """Sort out the tools that `names()` gives. With a `key`, the answer is kept."""
+        if admission := self._admissions.pop(key, None):
+            self._admissions[key] = admission  # so that the least recently used is first
+            return admission
+        tools = self.scope.tools
+        admitted = [name for name in names() if name not in self.scope.exempt]
+        deferred = Counter(tools[name].group for name in admitted if name not in self.baseline)
+        counts = ToolCounts(len(admitted) - deferred.total(), deferred)
+        admission = Admission(counts, Subset(admitted))
         if key is not None:
-            if len(self._counts) >= _CACHED_COUNTS:
-                del self._counts[next(iter(self._counts))]
-            self._counts[key] = counts
-        return counts
+            if len(self._admissions) >= _KEPT_ADMISSIONS:
+                del self._admissions[next(iter(self._admissions))]
+            self._admissions[key] = admission
+        return admission
+
+    def _forget_counts(self) -> None:
+        self._all = None
+        self._admissions.clear()
 
 
 @lru_cache(maxsize=4096)  # each run of a framework registers the same names again

@@ -77,6 +77,7 @@ class Selection:
         self._engine = view.index.pool.engine
         ranks = query and not self._group
         self._indexes = [scope.search.open() for scope in view.scopes] if ranks else []
+        self._allowed = view.allowed()
         self._hidden: list[Tool] = []
         self._related: list[Tool] = []
         self._unmentioned: list[str] = []
@@ -87,11 +88,9 @@ class Selection:
         if self._indexes:
             # A scope and one above it may hold the same definitions, and so share an index.
             indexes = [each.current() for each in dict.fromkeys(self._indexes)]
-            query, allowed = self._request.query, view.findable
-            ranked = self._engine.rank(indexes, query, allowed)
-            self._unmentioned = self._engine.unmentioned(
-                indexes, query, None if view.is_unrestricted else allowed
-            )
+            query = self._request.query
+            ranked = self._engine.rank(indexes, query, self._allowed)
+            self._unmentioned = self._engine.unmentioned(indexes, query, self._allowed)
         self._pick(view, ranked)
 
     def check_again(self, view: View) -> None:

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 
 from palette.manager.allow_list import AllowList
 from palette.manager.config import TOOL_SEARCH
 from palette.manager.results import Explanation
-from palette.manager.scope_index import ToolCounts
+from palette.manager.scope_index import Admission, ToolCounts
 from palette.manager.tool_index import ToolIndex
-from palette.runtime import Access, Tool, ToolRuntime
+from palette.runtime import Access, Resolution, Scope, Tool, ToolRuntime
+from palette.search import Allowed
 
 
 class View:
@@ -28,7 +30,8 @@ class View:
         self.is_unrestricted = not resolver.bindings and not resolver.filters
         """Whether no restriction of the host and no filter bears on the agent."""
         # A search serves the next request, unless a program makes it or only a program can.
-        self._for_request = not for_program and resolver.passes_filters(TOOL_SEARCH)
+        search = resolver.resolve(TOOL_SEARCH) if resolver.filters else None
+        self._for_request = not for_program and not (search and search.filtered)
         self.index = index
         self.allow_list = allow_list
         self.scopes = [index.of(scope) for scope in resolver.scopes]
@@ -42,15 +45,22 @@ class View:
     def tool(self, name: str) -> Tool | None:
         """Return the tool, if the palette manages it and a search may give it to the agent."""
         if name not in self._found:
-            tool = self._managed(name)
-            if tool and not self.is_unrestricted:
+            if self.is_unrestricted:
+                found = self._managed(name)
+            else:
                 with self._lock:  # the ranker asks from outside it, and restrictions rely on it
-                    tool = tool if self._admits(name) else None
-            self._found[name] = tool
+                    found = self._managed(name)
+            self._found[name] = found.tool if found and found.is_usable(self._for_request) else None
         return self._found[name]
 
     def findable(self, name: str) -> bool:
         return (self._found.get(name) or self.tool(name)) is not None
+
+    def allowed(self) -> Allowed:
+        """Return what a ranker may give the agent."""
+        if self.is_unrestricted:
+            return Allowed(self.findable)
+        return Allowed(self.findable, [each.subset for each in self._admissions])
 
     def group(self, label: str) -> list[str]:
         """Name the deferred tools in the group that has this label in the catalog."""
@@ -82,12 +92,12 @@ class View:
     def is_unmanaged(self, name: str) -> bool:
         """Whether `name` is a local or an exempt tool, which the agent has whatever we do."""
         found = self._resolver.resolve(name)
-        return found is not None and (found.scope is None or found.tool.exempt)
+        return found is not None and _is_unmanaged(found)
 
     def has_unmanaged(self, name: str) -> bool:
         """Tell whether `name` is a local or exempt tool that a search may report as visible."""
-        passes = self._resolver.passes_filters
-        return self.is_unmanaged(name) and (not self._for_request or passes(name))
+        found = self._resolver.resolve(name)
+        return found is not None and _is_unmanaged(found) and found.is_usable(self._for_request)
 
     def matching(self, name: str, accept: Callable[[str], object]) -> list[str]:
         """Return `[name]` if it is accepted, or else the accepted tools with that short name."""
@@ -97,14 +107,13 @@ class View:
         named = {each for scope in self.scopes for each in scope.aliases.get(alias, ())}
         return [*filter(accept, sorted({alias, *named}))]
 
-    def ancestors_in_scope(self, name: str) -> Iterator[AllowList]:
-        """Yield the ancestors that may learn of a tool: none above the owner of its scope."""
-        found = self._resolver.resolve(name)
+    def highest_in_scope(self, name: str) -> AllowList:
+        """Return the highest ancestor that may learn of a tool: the owner of its scope, at most."""
+        found, top = self._resolver.resolve(name), self.allow_list
         if found and found.scope:  # one that is not registered may yet come in any scope
-            allow_list = self.allow_list
-            while allow_list.parent and allow_list.agent is not found.scope.owner:
-                allow_list = allow_list.parent
-                yield allow_list
+            while top.parent and top.agent is not found.scope.owner:
+                top = top.parent
+        return top
 
     def hidden(self) -> list[Tool]:
         names = {n for scope in self.scopes for group in scope.groups.values() for n in group}
@@ -112,12 +121,16 @@ class View:
 
     def count_tools(self) -> ToolCounts:
         """Count the findable tools in the baseline, and the deferred ones of each group."""
-        rules = self._resolver.cache_key()
-        key = None if rules is None else (rules, self._for_request)
-        per_scope = [
-            s.count_tools(None if self.is_unrestricted else self._admits, key) for s in self.scopes
-        ]
-        shadowed = [tool for tool in self._shadowed() if self._admits(tool.name)]
+        if self.is_unrestricted:
+            per_scope = [scope.count_all() for scope in self.scopes]
+            shadowed = [tool for _, tool in self._shadowed()]
+        else:
+            per_scope = [each.counts for each in self._admissions]
+            shadowed = [
+                tool
+                for scope, tool in self._shadowed()
+                if self._resolver.judge(tool, scope).is_usable(self._for_request)
+            ]
         if len(per_scope) == 1 and not shadowed:
             return per_scope[0]
         deferred = Counter[str | None]()
@@ -148,26 +161,34 @@ class View:
             return Explanation(**about, status="local")
         if found.tool.exempt or not self.index.defers(name):
             return Explanation(**about, status="baseline")
-        if unlock := self.allow_list.unlocks.get(name):
-            return Explanation(**about, status="unlocked", by=unlock.by)
+        if name in self.allow_list.unlocks:
+            return Explanation(**about, status="unlocked", by=self.allow_list.asker(name).id)
         return Explanation(**about, status="hidden")
 
-    def _managed(self, name: str) -> Tool | None:
+    @cached_property
+    def _admissions(self) -> list[Admission]:
+        rules = self._resolver.cache_key()
+        key = None if rules is None else (rules, self._for_request)
+        return [each.admission(partial(self._admitted, each.scope), key) for each in self.scopes]
+
+    def _admitted(self, scope: Scope) -> list[str]:
+        found = (self._resolver.judge(tool, scope) for tool in scope.tools.values())
+        return [each.tool.name for each in found if each.is_usable(self._for_request)]
+
+    def _managed(self, name: str) -> Resolution | None:
         found = self._resolver.resolve(name)
-        return found.tool if found and found.scope and not found.tool.exempt else None
+        return None if found is None or _is_unmanaged(found) else found
 
-    def _admits(self, name: str) -> bool:
-        access = self._resolver.access(name)
-        if self._for_request:
-            return access is Access.DECLARED and self._resolver.passes_filters(name)
-        return access >= Access.CALLABLE
-
-    def _shadowed(self) -> Iterator[Tool]:
+    def _shadowed(self) -> Iterator[tuple[Scope, Tool]]:
         """The managed tools that a nearer tool of the same name hides."""
         nearer = [self._resolver.local]
         for scope in self._resolver.scopes:
             names = {
                 name for tools in nearer if tools for name in tools.keys() & scope.tools.keys()
             }
-            yield from (scope.tools[name] for name in names - scope.exempt)
+            yield from ((scope, scope.tools[name]) for name in names - scope.exempt)
             nearer.append(scope.tools)
+
+
+def _is_unmanaged(found: Resolution) -> bool:
+    return found.scope is None or found.tool.exempt

@@ -9,7 +9,7 @@ import mcp_types as types
 from pydantic import Field
 from pydantic_core import from_json, to_json
 
-from palette.runtime import ErrorCode, ImageContent, TextContent, ToolResult
+from palette.runtime import ErrorCode, ImageContent, TextContent, ToolResult, without_data
 
 _MAX_VALUES_IN_PROSE = 100
 """More would take too long to look for, and are rare."""
@@ -29,13 +29,18 @@ def from_mcp(result: types.CallToolResult, server: str) -> ToolResult:
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
     content = [_part(block) for block in result.content]
     if value is not None and not _is_in_text(value, texts):
-        content.append(TextContent(text=to_json(value).decode()))
+        attachments = filter(None, map(_base64_of, result.content))
+        content.append(TextContent(text=without_data(to_json(value).decode(), attachments)))
     if value is None and not result.is_error:
         value = "\n".join(part.text for part in content if part.type == "text") or None
     code: ErrorCode | None = "failed" if result.is_error else None
     return Relayed(
         value=value, content=tuple(content), error_code=code, original=result, server=server
     )
+
+
+def _base64_of(block: types.ContentBlock) -> str | None:
+    return getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None)
 
 
 def _is_in_text(value: Any, texts: list[str]) -> bool:

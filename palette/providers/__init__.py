@@ -2,8 +2,8 @@
 
 from palette.providers.anthropic import AnthropicTools
 from palette.providers.chat import ChatTools
-from palette.providers.conversation import ApprovalNeeded
 from palette.providers.gemini import GeminiTools
 from palette.providers.responses import ResponsesTools
+from palette.session import ApprovalNeeded
 
 __all__ = ["AnthropicTools", "ApprovalNeeded", "ChatTools", "GeminiTools", "ResponsesTools"]

@@ -4,17 +4,28 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from palette.manager import Palette
-from palette.providers.conversation import Approvals, Call, Conversation
 from palette.providers.replies import (
     Json,
     as_sent,
     blocks,
     field,
     notes_of,
+    stopped_by,
     text_of,
 )
+from palette.providers.requests import ParsedRequest, state_of
 from palette.runtime import Agent, ImageContent, TextContent, ToolResult, ToolSchema
-from palette.session import Deferred, DeferredSchema, ParsedRequest, SearchReply, parts, refusal_for
+from palette.session import (
+    NO_IMAGES,
+    Approvals,
+    Call,
+    Deferred,
+    DeferredSchema,
+    SearchReply,
+    parts,
+    refusal_for,
+    session_with,
+)
 
 
 class AnthropicTools:
@@ -26,7 +37,6 @@ class AnthropicTools:
         palette: The palette.
         agent: A living agent, or its id.
         state: What `state()` returned, to go on with a conversation.
-        resume: In place of `state`, the arguments of the conversation's last request.
     """
 
     def __init__(
@@ -35,14 +45,13 @@ class AnthropicTools:
         agent: Agent | str,
         *,
         state: Mapping[str, Any] | None = None,
-        resume: Mapping[str, Any] | None = None,
     ) -> None:
-        self._conversation = Conversation(palette, agent, Deferred(), state, resume, _parse)
+        self._session = session_with(Deferred(), palette, agent, state)
 
     @property
     def instructions(self) -> str:
         """For the system prompt. It never changes."""
-        return self._conversation.session.instructions
+        return self._session.instructions
 
     def declare(self, messages: Iterable[Any] = ()) -> list[Json]:
         """Return the `tools` of the next request.
@@ -51,7 +60,7 @@ class AnthropicTools:
             messages: The history. Anthropic rejects a request whose history refers to a tool
                 that it lacks, so each such tool, gone since `state()`, gets a placeholder.
         """
-        schemas = {schema.name: schema for schema in self._conversation.session.schemas()}
+        schemas = {schema.name: schema for schema in self._session.schemas()}
         for name in _references(messages):
             empty = {"type": "object", "properties": {}}
             gone = DeferredSchema(name=name, description="No longer available.", parameters=empty)
@@ -76,20 +85,28 @@ class AnthropicTools:
         # The API writes empty text blocks, but rejects them in a history.
         content = [each for each in content if field(each, "text") != ""]
         turn = {"role": "assistant", "content": [*map(as_sent, content)]}
-        # The input of a call that was cut off is an object all the same, with keys missing.
-        stop, last = field(reply, "stop_reason"), _calls(content[-1:])
-        calls = [c._replace(refusal=refusal_for(stop, c in last)) for c in _calls(content)]
         if not content:
             return []  # the API rejects an empty turn in a history
-        results = await self._conversation.run(
-            calls, lambda at, result: _result(calls[at], result), approvals
-        )
+        # The input of a call that was cut off is an object all the same, with keys missing.
+        stop = field(reply, "stop_reason")
+        refusal = None if stop == "tool_use" else refusal_for(stop) or stopped_by(stop)
+        calls = [call._replace(refusal=refusal) for call in _calls(content)]
+        results = await self._session.answer(calls, approvals, _result)
         results.sort(key=lambda block: block["type"] == "text")  # the results must come first
         return [turn, {"role": "user", "content": results}] if results else [turn]
 
     def state(self) -> Json:
         """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
-        return self._conversation.state()
+        return self._session.state()
+
+    @staticmethod
+    def state_from_request(request: Mapping[str, Any]) -> Json:
+        """Return the `state` of a conversation, given the arguments of its last request.
+
+        Raises:
+            ValueError: It is no request of this format.
+        """
+        return state_of(request, _parse)
 
 
 def _definition(schema: ToolSchema) -> Json:
@@ -109,7 +126,9 @@ def _calls(content: Any) -> list[Call]:
 def _result(call: Call, result: ToolResult) -> list[Json]:
     attached = result.attached if isinstance(result, SearchReply) else ()
     references = [{"type": "tool_reference", "tool_name": schema.name} for schema in attached]
-    shown = parts(result, ()) if result.is_error else parts(result)  # an error takes only text
+    shown = (
+        parts(result, NO_IMAGES) if result.is_error else parts(result)
+    )  # an error takes only text
     content = references or [*map(_block, shown)]
     error = {"is_error": True} if result.is_error else {}
     # A result with references can hold no text, so that goes beside it.
@@ -134,22 +153,11 @@ def _references(messages: Iterable[Any]) -> list[str]:
 
 
 def _parse(request: Mapping[str, Any]) -> ParsedRequest:
-    listed = [
-        (DeferredSchema if tool.get("defer_loading") else ToolSchema)(
-            name=tool["name"],
-            description=tool.get("description", ""),
-            parameters=tool["input_schema"],
-        )
-        for tool in request["tools"]
-        if tool.get("type", "custom") == "custom"
-    ]
     messages = request["messages"]
     texts = {each["tool_use_id"]: text_of(each.get("content")) for each in _results(messages)}
     calls = [call for message in messages for call in _calls(field(message, "content"))]
-    shown = [schema.name for schema in listed if not isinstance(schema, DeferredSchema)]
     return ParsedRequest(
-        system=text_of(request.get("system")),
-        listed=listed,
-        loaded=[*shown, *_references(messages)],
-        calls=[(call.name, call.arguments, texts.get(call.id, "")) for call in calls],
+        listed=[tool["name"] for tool in request["tools"] if not tool.get("defer_loading")],
+        delivered=_references(messages),
+        results=[(call, texts.get(call.id, "")) for call in calls],
     )

@@ -4,10 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from palette.manager import Palette
-from palette.providers.conversation import Approvals, Call, Conversation
 from palette.providers.replies import Json, as_sent, field, is_json, text_of
-from palette.runtime import Agent, ToolResult, ToolSchema
-from palette.session import Fixed, Growing, ParsedRequest, only_text, refusal_for
+from palette.providers.requests import ParsedRequest, state_of
+from palette.runtime import Agent, ToolResult
+from palette.session import (
+    CUT_OFF,
+    TOOL_CALL,
+    Adaptation,
+    Approvals,
+    Call,
+    Fixed,
+    Growing,
+    only_text,
+    refusal_for,
+    session_with,
+)
 
 
 class ChatTools:
@@ -18,7 +29,6 @@ class ChatTools:
         agent: A living agent, or its id.
         fixed: Never change the list, and reach what a search finds through `tool_call`.
         state: What `state()` returned, to go on with a conversation.
-        resume: In place of `state`, the arguments of the conversation's last request.
     """
 
     def __init__(
@@ -28,19 +38,19 @@ class ChatTools:
         *,
         fixed: bool = False,
         state: Mapping[str, Any] | None = None,
-        resume: Mapping[str, Any] | None = None,
     ) -> None:
         listing = Fixed(("openai",)) if fixed else Growing(("openai",))
-        self._conversation = Conversation(palette, agent, listing, state, resume, _parse)
+        self._runtime = palette.runtime
+        self._session = session_with(listing, palette, agent, state)
 
     @property
     def instructions(self) -> str:
         """For the system prompt. It never changes."""
-        return self._conversation.session.instructions
+        return self._session.instructions
 
     def declare(self) -> list[Json]:
         """Return the `tools` of the next request."""
-        schemas = self._conversation.session.schemas()
+        schemas = self._session.schemas()
         return [{"type": "function", "function": vars(schema)} for schema in schemas]
 
     async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:
@@ -64,7 +74,10 @@ class ChatTools:
         finish = field(choices[0], "finish_reason") if choices else None
         finish = "refusal" if turn.get("refusal") else finish
         for at, (call, sent) in enumerate(zip(calls, turn.get("tool_calls") or (), strict=True)):
-            calls[at] = call._replace(refusal=refusal_for(finish, is_last=at == len(calls) - 1))
+            refusal = refusal_for(finish, is_last=at == len(calls) - 1)
+            if not finish and self._lacks_arguments(call):
+                refusal = CUT_OFF
+            calls[at] = call._replace(refusal=refusal)
             # Some servers parse the arguments in a history, and reject half of them.
             if calls[at].refusal and sent.get("function") and not is_json(call.arguments):
                 sent["function"]["arguments"] = "{}"
@@ -72,15 +85,36 @@ class ChatTools:
             del turn["tool_calls"]  # OpenAI rejects an empty list
         if not calls and turn.get("content") is None:
             turn["content"] = turn.get("refusal") or ""  # only a turn with calls may have none
-
-        def render(at: int, result: ToolResult) -> list[Json]:
-            return [{"role": "tool", "tool_call_id": calls[at].id, "content": only_text(result)}]
-
-        return [turn, *await self._conversation.run(calls, render, approvals)]
+        return [turn, *await self._session.answer(calls, approvals, _result)]
 
     def state(self) -> Json:
         """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
-        return self._conversation.state()
+        return self._session.state()
+
+    @staticmethod
+    def state_from_request(request: Mapping[str, Any]) -> Json:
+        """Return the `state` of a conversation, given the arguments of its last request.
+
+        Raises:
+            ValueError: It is no request of this format.
+        """
+        return state_of(request, _parse)
+
+    def _lacks_arguments(self, call: Call) -> bool:
+        """Tell whether the model may have run out of tokens just after the name.
+
+        Some servers send no arguments at all for a tool that takes none.
+        """
+        if call.arguments is not None and str(call.arguments).strip():
+            return False
+        tool = self._runtime.get(self._session.real_name(call.name, {}), self._session.agent)
+        schema = Adaptation(tool).parameters if tool else {}
+        keywords = ("properties", "patternProperties", "additionalProperties")
+        return tool is None or any(map(schema.get, keywords))
+
+
+def _result(call: Call, result: ToolResult) -> list[Json]:
+    return [{"role": "tool", "tool_call_id": call.id, "content": only_text(result)}]
 
 
 def _calls(message: Any) -> list[Call]:
@@ -94,13 +128,11 @@ def _call(call: Any) -> Call:
 
 def _parse(request: Mapping[str, Any]) -> ParsedRequest:
     messages = request.get("messages", ())
-    listed = [ToolSchema(**{"description": "", **tool["function"]}) for tool in request["tools"]]
-    texts = [(message, text_of(field(message, "content"))) for message in messages]
-    results = {field(m, "tool_call_id"): text for m, text in texts if field(m, "role") == "tool"}
-    calls = [call for message in messages for call in _calls(message)]
+    texts = {field(m, "tool_call_id"): text_of(field(m, "content")) for m in messages}
+    listed = [tool["function"]["name"] for tool in request["tools"]]
     return ParsedRequest(
-        system="\n".join(text for m, text in texts if field(m, "role") in ("system", "developer")),
         listed=listed,
-        loaded=[schema.name for schema in listed],
-        calls=[(call.name, call.arguments, results.get(call.id, "")) for call in calls],
+        grows=TOOL_CALL not in listed,
+        delivered=[],
+        results=[(call, texts.get(call.id, "")) for m in messages for call in _calls(m)],
     )

@@ -1,17 +1,39 @@
 """Google's Gemini, as `google-genai` speaks it."""
 
+import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from palette.manager import Palette
-from palette.providers.conversation import Approvals, Call, Conversation
-from palette.providers.replies import Json, as_sent, field
-from palette.runtime import Agent, ToolResult, ToolSchema
-from palette.session import CUT_OFF, Fixed, Growing, ParsedRequest, parts
+from palette.manager import TOOL_SEARCH, Palette
+from palette.providers.replies import Json, as_sent, field, stopped_by
+from palette.providers.requests import ParsedRequest, state_of
+from palette.runtime import Agent, ToolResult
+from palette.session import (
+    TOOL_CALL,
+    Approvals,
+    Call,
+    Fixed,
+    Growing,
+    ImageLimits,
+    parts,
+    refusal_for,
+    session_with,
+)
 
-_IMAGE_TYPES = ("image/jpeg", "image/png", "image/webp")
+_IMAGES = ImageLimits(("image/jpeg", "image/png", "image/webp"), 20_000_000, side_pixels=None)
+_REJECTS_NESTED_IMAGES = re.compile(r"gemini-[12]\b").search
+_MAX_FAILURES_IN_A_ROW = 3
+_FAILED_CALLS = {
+    "MALFORMED_FUNCTION_CALL": "Your function call was malformed, so it did not run. Call again.",
+    "UNEXPECTED_TOOL_CALL": (
+        "You called a function that is not declared, so it did not run. "
+        f"Call only the declared ones, and find others with {TOOL_SEARCH}."
+    ),
+    "TOO_MANY_TOOL_CALLS": "You made too many calls at once, so none ran. Make fewer.",
+}
 
 
 class GeminiTools:
@@ -22,7 +44,6 @@ class GeminiTools:
         agent: A living agent, or its id.
         fixed: Never change the list, and reach what a search finds through `tool_call`.
         state: What `state()` returned, to go on with a conversation.
-        resume: In place of `state`, the `contents` and `config` of the last request.
     """
 
     def __init__(
@@ -32,22 +53,22 @@ class GeminiTools:
         *,
         fixed: bool = False,
         state: Mapping[str, Any] | None = None,
-        resume: Mapping[str, Any] | None = None,
     ) -> None:
         listing = Fixed() if fixed else Growing()
-        self._conversation = Conversation(palette, agent, listing, state, resume, _parse)
+        self._session = session_with(listing, palette, agent, state)
+        self._failures = 0
 
     @property
     def instructions(self) -> str:
         """For `system_instruction`. It never changes."""
-        return self._conversation.session.instructions
+        return self._session.instructions
 
     def declare(self) -> list[Json]:
         """Return the `tools` in the config of the next request."""
         # Not `parameters`, which takes only a small part of JSON Schema.
         functions = [
             {"name": s.name, "description": s.description, "parameters_json_schema": s.parameters}
-            for s in self._conversation.session.schemas()
+            for s in self._session.schemas()
         ]
         return [{"function_declarations": functions}] if functions else []
 
@@ -60,29 +81,52 @@ class GeminiTools:
 
         Returns:
             The contents to append: the model's, with its signatures, and then the results, if any.
+            After a call that Gemini failed to make, they end with a request to call again.
 
         Raises:
             ApprovalNeeded: Some calls wait for approval.
+            ValueError: Gemini has failed to make a call more than three times in a row.
         """
         candidates = _get(reply, "candidates")
         if not candidates and not _get(reply, "prompt_feedback"):
             raise ValueError("answer() takes the response that generate_content returned.")
         candidate = candidates[0] if candidates else {}
-        content = _get(candidate, "content")
-        if not _get(content, "parts"):  # it was blocked, and an empty turn would be rejected
-            return [{"role": "model", "parts": [{"text": "(No reply.)"}]}]
-        asked = _parts(content, "function_call")
-        calls = [Call(*(_get(each, key) for key in ("id", "name", "args"))) for each in asked]
-        if _get(candidate, "finish_reason") not in (None, "STOP"):
-            calls = [call._replace(refusal=CUT_OFF) for call in calls]
-        results = await self._conversation.run(
-            calls, lambda at, result: [_result(asked[at], result)], approvals
-        )
-        return [as_sent(content), *([{"role": "user", "parts": results}] if results else [])]
+        content, reason = _get(candidate, "content"), _get(candidate, "finish_reason")
+        reason = getattr(reason, "value", reason)
+        advice = self._advice_after(reason)
+        turn = as_sent(content) if _get(content, "parts") else _no_reply()
+        refusal = None if reason == "STOP" else refusal_for(reason) or stopped_by(reason)
+        if advice:
+            refusal = ToolResult.error("failed", advice)
+        calls = [_call(each)._replace(refusal=refusal) for each in _parts(content, "function_call")]
+        nests_images = not _REJECTS_NESTED_IMAGES(_get(reply, "model_version") or "")
+        results = await self._session.answer(calls, approvals, partial(_result, nests_images))
+        results.sort(key=lambda part: "function_response" not in part)
+        if advice and not results:
+            results = [{"text": f"(Not from the user.) {advice}"}]
+        return [turn, *([{"role": "user", "parts": results}] if results else [])]
 
     def state(self) -> Json:
         """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
-        return self._conversation.state()
+        return self._session.state()
+
+    @staticmethod
+    def state_from_request(request: Mapping[str, Any]) -> Json:
+        """Return the `state` of a conversation, given the arguments of its last request.
+
+        Raises:
+            ValueError: It is no request of this format.
+        """
+        return state_of(request, _parse)
+
+    def _advice_after(self, reason: Any) -> str | None:
+        """Return what to tell the model if its call has failed. A loop must not go on for ever."""
+        advice = _FAILED_CALLS.get(reason)
+        self._failures = self._failures + 1 if advice else 0
+        if self._failures > _MAX_FAILURES_IN_A_ROW:
+            self._failures = 0
+            raise ValueError(f"Gemini keeps failing to make a call ({reason}). Try another model.")
+        return advice
 
 
 def _get(owner: Any, name: str) -> Any:
@@ -94,45 +138,44 @@ def _parts(content: Any, kind: str) -> list[Any]:
     return [each for part in _get(content, "parts") or () if (each := _get(part, kind))]
 
 
-def _result(asked: Any, result: ToolResult) -> Json:
-    shown = parts(result, _IMAGE_TYPES)
+def _call(asked: Any) -> Call:
+    return Call(_get(asked, "id"), _get(asked, "name"), _get(asked, "args"))
+
+
+def _no_reply() -> Json:
+    """Stands for a turn that was blocked or has failed, as an empty one would be rejected."""
+    return {"role": "model", "parts": [{"text": "(No reply.)"}]}
+
+
+def _result(nests_images: bool, call: Call, result: ToolResult) -> list[Json]:
+    shown = parts(result, _IMAGES)
     text = "\n".join(part.text for part in shown if part.type == "text")
-    response = {
-        "name": _get(asked, "name"),
+    response: Json = {
+        "name": call.name,
         "response": {"error" if result.is_error else "output": text},
     }
-    if id := _get(asked, "id"):
-        response["id"] = id
-    if images := [part for part in shown if part.type == "image"]:
-        response["parts"] = [
-            {"inline_data": {"mime_type": i.mime_type, "data": i.data}} for i in images
-        ]
-    return {"function_response": response}
+    if call.id:
+        response["id"] = call.id
+    images = [
+        {"inline_data": {"mime_type": part.mime_type, "data": part.data}}
+        for part in shown
+        if part.type == "image"
+    ]
+    if images and nests_images:
+        return [{"function_response": response | {"parts": images}}]
+    return [{"function_response": response}, *images]
 
 
 def _parse(request: Mapping[str, Any]) -> ParsedRequest:
-    config, contents = request["config"], request["contents"]
-    listed = [
-        ToolSchema(
-            name=_get(each, "name"),
-            description=_get(each, "description") or "",
-            parameters=_get(each, "parameters_json_schema"),
-        )
-        for tool in _get(config, "tools")
-        for each in _get(tool, "function_declarations") or ()
-    ]
-    calls = [each for content in contents for each in _parts(content, "function_call")]
-    results = [each for content in contents for each in _parts(content, "function_response")]
+    tools, contents = _get(request["config"], "tools"), request["contents"]
+    declared = [each for tool in tools for each in _get(tool, "function_declarations") or ()]
+    calls = [_call(each) for content in contents for each in _parts(content, "function_call")]
+    responses = [each for content in contents for each in _parts(content, "function_response")]
+    texts = ["".join(map(str, _get(each, "response").values())) for each in responses]
+    listed = [_get(each, "name") for each in declared]
     return ParsedRequest(
-        system=str(_get(config, "system_instruction") or ""),
         listed=listed,
-        loaded=[schema.name for schema in listed],
-        calls=[
-            (
-                _get(call, "name"),
-                _get(call, "args"),
-                "".join(map(str, _get(result, "response").values())),
-            )
-            for call, result in zip(calls, results, strict=False)
-        ],
+        grows=TOOL_CALL not in listed,
+        delivered=[],
+        results=[*zip(calls, texts, strict=False)],
     )

@@ -15,8 +15,14 @@ _PARSED = ("parsed", "parsed_arguments", "parsed_output")
 
 def notes_of(result: ToolResult) -> list[str]:
     """What a search has to say beside its definitions, if anything, marked as its output."""
-    notes = result.notes if isinstance(result, SearchReply) else ""
+    notes = result.notes if isinstance(result, SearchReply) else result.text
     return [f"(Output of tool_search, not from the user.)\n{notes}"] if notes else []
+
+
+def stopped_by(reason: object) -> ToolResult:
+    """The result of a call in a reply that did not end in the one way known to be good."""
+    why = f"stopped with {reason!s:.60}" if reason else "does not say why it stopped"
+    return ToolResult.error("failed", f"The reply {why}, so the call did not run. Call again.")
 
 
 def field(owner: Any, name: str) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from palette.manager import TOOL_SEARCH, Palette
-from palette.providers.conversation import Approvals, Call, Conversation
 from palette.providers.replies import (
     Json,
     as_sent,
@@ -13,15 +12,22 @@ from palette.providers.replies import (
     notes_of,
     text_of,
 )
+from palette.providers.requests import ParsedRequest, state_of
 from palette.runtime import Agent, ImageContent, TextContent, ToolResult, ToolSchema
 from palette.session import (
     CUT_OFF,
     REFUSED,
+    Approvals,
+    Call,
     ClientSearch,
-    ParsedRequest,
+    ImageLimits,
+    Reply,
     SearchReply,
+    session_with,
     text_or_blocks,
 )
+
+_IMAGES = ImageLimits(base64_chars=20_000_000, side_pixels=None)
 
 
 class ResponsesTools:
@@ -33,7 +39,6 @@ class ResponsesTools:
         palette: The palette.
         agent: A living agent, or its id.
         state: What `state()` returned, to go on with a conversation.
-        resume: In place of `state`, the arguments of the conversation's last request.
     """
 
     def __init__(
@@ -42,19 +47,18 @@ class ResponsesTools:
         agent: Agent | str,
         *,
         state: Mapping[str, Any] | None = None,
-        resume: Mapping[str, Any] | None = None,
     ) -> None:
         self._palette = palette
-        self._conversation = Conversation(palette, agent, ClientSearch(), state, resume, _parse)
+        self._session = session_with(ClientSearch(), palette, agent, state)
 
     @property
     def instructions(self) -> str:
         """For the system prompt. It never changes."""
-        return self._conversation.session.instructions
+        return self._session.instructions
 
     def declare(self) -> list[Json]:
         """Return the `tools` of the next request."""
-        return [*map(_definition, self._conversation.session.schemas())]
+        return [*map(_definition, self._session.schemas())]
 
     async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:
         """Run the calls in a response.
@@ -79,22 +83,34 @@ class ResponsesTools:
         ]
         while field(reply, "status") == "incomplete" and items and items[-1]["type"] == "reasoning":
             items.pop()  # the API rejects reasoning that nothing follows
-        results = await self._conversation.run(
-            calls, lambda at, result: _result(asking[at], result), approvals
-        )
+        searches = {item["call_id"] for item in asking if item["type"] == "tool_search_call"}
+
+        def render(call: Call, result: ToolResult) -> list[Json]:
+            return (_search_output if call.id in searches else _output)(call, result)
+
+        results = await self._session.answer(calls, approvals, render)
         results.sort(key=lambda item: "call_id" in item)  # a loop may go on while the last has one
         return [*items, *results]
 
     def state(self) -> Json:
         """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
-        return self._conversation.state()
+        return self._session.state()
+
+    @staticmethod
+    def state_from_request(request: Mapping[str, Any]) -> Json:
+        """Return the `state` of a conversation, given the arguments of its last request.
+
+        Raises:
+            ValueError: It is no request of this format.
+        """
+        return state_of(request, _parse)
 
     def _name(self, item: Json) -> str:
         name, namespace = _call(item).name, item.get("namespace")
         # We send bare functions, which come back with their own name as their namespace.
         if not namespace or namespace == name:
             return name
-        palette, agent = self._palette, self._conversation.session.agent
+        palette, agent = self._palette, self._session.agent
         hidden = palette.hidden(agent) if palette.loaded and agent.alive else []
         tools = [*palette.runtime.tools(agent), *hidden]
         return next((t.name for t in tools if (t.group, t.short_name) == (namespace, name)), name)
@@ -131,14 +147,20 @@ def _call(item: Any) -> Call:
     )
 
 
-def _result(item: Json, result: ToolResult) -> list[Json]:
-    if item["type"] == "function_call":
-        output = text_or_blocks(result, _part)
-        return [{"type": "function_call_output", "call_id": item["call_id"], "output": output}]
+def _output(call: Call, result: ToolResult) -> list[Json]:
+    output = text_or_blocks(result, _part, _IMAGES)
+    items = [{"type": "function_call_output", "call_id": call.id, "output": output}]
+    if isinstance(result, Reply) and not isinstance(result, SearchReply):  # it offers `tool_result`
+        tools = [*map(_definition, result.attached)]
+        return [{"type": "additional_tools", "role": "developer", "tools": tools}, *items]
+    return items
+
+
+def _search_output(call: Call, result: ToolResult) -> list[Json]:
     attached = result.attached if isinstance(result, SearchReply) else ()
     found = {
         "type": "tool_search_output",
-        "call_id": item["call_id"],
+        "call_id": call.id,
         "execution": "client",
         "status": "completed",
         "tools": [_definition(schema) | {"defer_loading": True} for schema in attached],
@@ -155,18 +177,12 @@ def _part(part: TextContent | ImageContent) -> Json:
 
 def _parse(request: Mapping[str, Any]) -> ParsedRequest:
     items = [] if isinstance(request["input"], str) else [*request["input"]]
-    listed = [
-        ToolSchema(**{"name": TOOL_SEARCH, "description": "", **tool})
-        for tool in request["tools"]
-        if tool["type"] in ("function", "tool_search")
-    ]
     found = [tool for item in blocks(items, "tool_search_output") for tool in item["tools"]]
-    prompts = [field(i, "content") for i in items if field(i, "role") in ("system", "developer")]
     texts = {i["call_id"]: text_of(i["output"]) for i in blocks(items, "function_call_output")}
     calls = [_call(item) for item in items if _is_for_us(item)]
+    ours = [tool for tool in request["tools"] if tool["type"] in ("function", "tool_search")]
     return ParsedRequest(
-        system="\n".join(map(text_of, (request.get("instructions"), *prompts))),
-        listed=listed,
-        loaded=[*(schema.name for schema in listed), *(tool["name"] for tool in found)],
-        calls=[(call.name, call.arguments, texts.get(call.id, "")) for call in calls],
+        listed=[tool.get("name", TOOL_SEARCH) for tool in ours],
+        delivered=[tool["name"] for tool in found],
+        results=[(call, texts.get(call.id, "")) for call in calls],
     )

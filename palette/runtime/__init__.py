@@ -2,22 +2,30 @@
 
 from palette.runtime.agents import Agent
 from palette.runtime.caching import cached_per_tool
-from palette.runtime.call import Ask, OnProgress, Proceed, ToolCall
+from palette.runtime.call import Ask, OnProgress, Proceed, ToolCall, new_call_id
 from palette.runtime.core import ToolRuntime
-from palette.runtime.dialects import modernized, subschemas
 from palette.runtime.execution import MAX_CAUSE_CHARS
 from palette.runtime.handle import Handle
 from palette.runtime.patterns import Patterns
-from palette.runtime.references import resolve_ref
 from palette.runtime.resolve import Resolution, Resolver
 from palette.runtime.restrictions import Access, Binding, Restriction
-from palette.runtime.result import ErrorCode, ImageContent, Pending, TextContent, ToolResult
+from palette.runtime.result import (
+    ErrorCode,
+    ImageContent,
+    Pending,
+    TextContent,
+    ToolError,
+    ToolResult,
+    without_data,
+)
+from palette.runtime.schema.dialects import modernized, subschemas
+from palette.runtime.schema.references import resolve_ref
+from palette.runtime.schema.validation import coerced, schema_error
 from palette.runtime.scope import Scope
 from palette.runtime.signals import Signal
 from palette.runtime.source import ToolSource
 from palette.runtime.threads import run_blocking
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name
-from palette.runtime.validation import coerced, schema_error
 
 __all__ = [
     "MAX_CAUSE_CHARS",
@@ -41,6 +49,7 @@ __all__ = [
     "TextContent",
     "Tool",
     "ToolCall",
+    "ToolError",
     "ToolResult",
     "ToolRuntime",
     "ToolSchema",
@@ -48,9 +57,11 @@ __all__ = [
     "cached_per_tool",
     "coerced",
     "modernized",
+    "new_call_id",
     "resolve_ref",
     "run_blocking",
     "schema_error",
     "split_name",
     "subschemas",
+    "without_data",
 ]

@@ -71,10 +71,7 @@ class Agent:
         id: str | None = None,
         approved: bool | Pending = False,
     ) -> ToolResult:
-        """Run a call as this agent. The arguments and result are those of `ToolRuntime.execute`.
-
-        Prefer it to that method, where an agent that is None would mean the unrestricted host.
-        """
+        """Run a call as this agent. The arguments and result are those of `ToolRuntime.execute`."""
         return await self._agents._runtime.execute(
             name, arguments, self, on_progress=on_progress, id=id, approved=approved
         )
@@ -118,9 +115,8 @@ class Agents:
     def __init__(self, runtime: "ToolRuntime") -> None:
         self._runtime = runtime
         self._living: dict[str, Agent] = {}
-        self._being_created: set[Agent] = (
-            set()
-        )  # alive, but their `created` receivers are still running
+        self._being_created: set[Agent] = set()
+        """They are alive, but the receivers of `agent_created` are still running."""
 
     def create(
         self,
@@ -171,14 +167,16 @@ class Agents:
                 self._being_created.remove(agent)
             return agent
 
-    def get(self, id: str) -> Agent | None:
-        """Return the living agent with this id, or None.
+    def get(self, id: str) -> Agent:
+        """Return the living agent with this id. To ask whether there is one, use `id in agents`.
 
-        Do not pass that None on: to the runtime's methods it means the unrestricted host.
+        Raises:
+            ValueError: There is none.
         """
         with self._runtime.batch():
-            agent = self._living.get(id)
-            return None if agent in self._being_created else agent
+            if id not in self:
+                raise ValueError(f"{id!r} is not a living agent. Ask with `id in runtime.agents`.")
+            return self.require(id)
 
     def require(self, agent: Agent | str) -> Agent:
         """Return the living agent that `agent` is or names.
@@ -268,6 +266,16 @@ class Agents:
         if isinstance(agent, Agent):
             return agent if self._living.get(agent._id) is agent else None
         return self._living.get(agent) if isinstance(agent, str) else None
+
+    def _find_or_disposed(self, agent: Agent | str) -> Agent:
+        """Never None, which a wrapper or a receiver would take for the host."""
+        if found := self._find(agent):
+            return found
+        if isinstance(agent, Agent) and not agent.alive:
+            return agent
+        stranger = Agent(self, agent.id if isinstance(agent, Agent) else str(agent), None, None)
+        stranger._end()
+        return stranger
 
     def _send_created(self, agent: Agent) -> None:
         # A plugin that a receiver loads cannot find this agent yet, so it is told as well.

@@ -17,7 +17,7 @@ def cached_per_tool(function: Callable[[Tool], T]) -> Callable[[Tool], T]:
     @wraps(function)
     def cached(tool: Tool) -> T:
         if id(tool) not in results:
-            results[id(tool)] = function(tool)
+            results.setdefault(id(tool), function(tool))  # another thread may have been first
             weakref.finalize(tool, results.pop, id(tool), None)
         return results[id(tool)]
 

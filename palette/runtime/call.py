@@ -28,6 +28,7 @@ class ToolCall:
         parent: The call whose handler made this one.
         id: The provider's id for the call, or a fresh one.
         approved: Whether someone has said yes to this call's `Ask`.
+        in_program: Whether a Code Mode program made this call.
     """
 
     name: str
@@ -38,6 +39,7 @@ class ToolCall:
     _: KW_ONLY
     id: str = field(default_factory=new_call_id)
     approved: bool = False
+    in_program: bool = False
 
     @property
     def context(self) -> Any:

@@ -6,14 +6,15 @@ from itertools import count
 from typing import Any, TypeVar, overload
 
 from palette.runtime.agents import Agent, Agents
+from palette.runtime.approvals import Approvals
 from palette.runtime.call import Guard, OnProgress, ToolCall, Wrapper
-from palette.runtime.execution import Execution, current_call
+from palette.runtime.execution import Execution
 from palette.runtime.handle import Handle
+from palette.runtime.handlers import current_call
 from palette.runtime.hooks import Chain, Hooks, chain
 from palette.runtime.lock import RuntimeLock
-from palette.runtime.patterns import Patterns
-from palette.runtime.resolve import RequestFilter, Resolver
-from palette.runtime.restrictions import Access, Binding, NameFilter, Restriction
+from palette.runtime.resolve import RequestFilter, Resolution, Resolver
+from palette.runtime.restrictions import Access, Binding, Restriction, Role, restriction_of
 from palette.runtime.result import Pending, ToolResult
 from palette.runtime.scope import ChangeLog, Scope
 from palette.runtime.signals import RuntimeSignals
@@ -43,6 +44,7 @@ class ToolRuntime:
         self._lock = RuntimeLock(self._changes.before, self._changes.announce)
         self._keys = count()
         self._hooks = Hooks()
+        self._approvals = Approvals()
         self._filters: dict[int, RequestFilter] = {}
         self.signals: RuntimeSignals = RuntimeSignals(self._lock)
         self.agents = Agents(self)
@@ -124,26 +126,28 @@ class ToolRuntime:
     def restrict(
         self,
         agent: Agent | str,
-        allow: Iterable[str] | Restriction | None = None,
-        deny: Iterable[str] | None = None,
+        allow: Iterable[str] | Role | Restriction | None = None,
+        deny: Iterable[str] | Role | None = None,
     ) -> Handle:
         """Narrow the global and scoped tools of an agent and its descendants.
 
         Args:
             agent: The agent. Its restrictions and those of its ancestors intersect.
-            allow: Names or `*` patterns, or a plugin's own `Restriction`.
-            deny: Names or `*` patterns. They win over `allow`.
+            allow: Names or `*` patterns, a role, or a plugin's own `Restriction`. A role is a
+                function that judges a `Tool`, by that alone. If it raises, the tool is forbidden.
+            deny: Names or `*` patterns, with or without the `mcp__<server>__` prefix, or a role.
+                It wins over `allow`.
 
         Returns:
             A handle that lifts the restriction.
 
         Raises:
-            ValueError: Neither list is given, or the agent is not alive.
+            ValueError: Neither is given, or the agent is not alive.
         """
         if allow is None and deny is None:
             raise ValueError("restrict() needs allow or deny. To allow nothing, pass allow=[].")
         if not isinstance(allow, Restriction):
-            allow = NameFilter(None if allow is None else Patterns(allow), Patterns(deny or ()))
+            allow = restriction_of(allow, deny)
         elif deny is not None:
             raise ValueError("A Restriction takes no deny list. Call restrict() again for that.")
         with self._lock:
@@ -245,18 +249,11 @@ class ToolRuntime:
         Raises:
             ValueError: No living agent has this id. A disposed `Agent` gives an empty list.
         """
-        with self._lock:
-            gone = isinstance(agent, Agent) and not agent.alive
-            return [] if gone else self.resolver(agent).visible()
+        return [found.tool for found in self._visible(agent)]
 
     def requested(self, agent: Agent | str | None = None) -> list[Tool]:
         """Return those of `tools(agent)` that pass the request filters, in the same order."""
-        with self._lock:
-            tools = self.tools(agent)
-            if tools and self._filters:
-                resolver = self.resolver(agent)
-                return [tool for tool in tools if resolver.passes_filters(tool.name)]
-            return tools
+        return [found.tool for found in self._visible(agent) if found.declared]
 
     def schemas(self, agent: Agent | str | None = None) -> list[ToolSchema]:
         """Return the definitions for an agent's next request: a copy of each of `requested(agent)`.
@@ -300,11 +297,6 @@ class ToolRuntime:
                 [*resolver.bindings] if withholding is None else resolver.withholding(withholding)
             )
 
-    def unannounced(self) -> list[str]:
-        """Return the global names whose change has yet to reach every `tools_changed` receiver."""
-        with self._lock:
-            return [*self._changes.announcing, *self._changes.before]
-
     # Calls
 
     @property
@@ -321,24 +313,27 @@ class ToolRuntime:
         on_progress: OnProgress | None = None,
         id: str | None = None,
         approved: bool | Pending = False,
+        in_program: bool = False,
     ) -> ToolResult:
         """Look a tool up, validate the arguments, ask the guards, and run it within its deadline.
 
         Args:
             name: The tool's registered name.
             arguments: A JSON object.
-            agent: Who calls. None is the unrestricted host, so in a service use `agent.execute`.
+            agent: Who calls. Without one, it is the unrestricted host.
             on_progress: Called with `done`, `total` and `message`, on the handler's thread.
             id: The provider's id for the call. By default it gets a fresh one.
-            approved: Answers every `Ask` of this call, but none of the calls nested in it.
-                Pass the `pending` that was shown, and it holds only for that id and arguments.
+            approved: The `pending` to which someone has said yes. It holds once, and only for
+                what it shows. True answers every `Ask`. Neither reaches a nested call.
+            in_program: For a plugin that runs a model's programs: a program makes this call.
 
         Returns:
             The result. A failure is a result too: only the caller's cancellation raises.
         """
         if self._lock.held_here:
             return _under_lock(name)
-        return await Execution(self, agent, name, arguments, id, approved, on_progress).run()
+        call = Execution(self, agent, name, arguments, id, approved, on_progress, in_program)
+        return await call.run()
 
     def execute_sync(
         self,
@@ -374,7 +369,12 @@ class ToolRuntime:
         """
         if self._lock.held_here:
             return _under_lock(name)
-        return await Execution(self, agent, name, arguments, id, False, None).check()
+        return await Execution(self, agent, name, arguments, id).check()
+
+    def _visible(self, agent: Agent | str | None) -> list[Resolution]:
+        with self._lock:
+            is_gone = isinstance(agent, Agent) and not agent.alive
+            return [] if is_gone else self.resolver(agent).visible()
 
     def _attach(self, attached: dict[Any, T], item: T, key: str | None = None) -> Handle:
         slot = key or next(self._keys)

@@ -3,21 +3,27 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
+from palette.runtime.approvals import has_asked, is_for
 from palette.runtime.call import Ask, Guard, OnProgress, ToolCall, new_call_id
+from palette.runtime.handlers import current_call, run_handler
 from palette.runtime.lookup import Lookup
-from palette.runtime.payloads import as_result, collected, json_object
-from palette.runtime.result import ErrorCode, Pending, TextContent, ToolResult
-from palette.runtime.threads import in_thread, on_loop
+from palette.runtime.payloads import json_object
+from palette.runtime.result import ErrorCode, Pending, TextContent, ToolError, ToolResult
+from palette.runtime.schema.validation import (
+    check_arguments,
+    coerced,
+    invalid_arguments,
+    may_be_slow,
+)
+from palette.runtime.threads import in_thread
 from palette.runtime.tool import Tool
-from palette.runtime.validation import check_arguments, coerced, invalid_arguments
 
 if TYPE_CHECKING:
     from palette.runtime.agents import Agent
@@ -25,17 +31,12 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("palette")
 
-# The list is emptied when the handler returns, because a task that it started keeps this value.
-_running: ContextVar[list[ToolCall]] = ContextVar("running_call")
+T = TypeVar("T")
 
 MAX_CAUSE_CHARS = 20_000
 """An exception may quote its whole input."""
 
 _FAILURES = (Exception, SystemExit, asyncio.CancelledError)
-
-
-def current_call() -> ToolCall | None:
-    return next(iter(_running.get(())), None)
 
 
 class Execution:
@@ -47,29 +48,37 @@ class Execution:
         agent: "Agent | str | None",
         name: str,
         arguments: object,
-        id: str | None,
-        approved: bool | Pending,
-        on_progress: OnProgress | None,
+        id: str | None = None,
+        approved: bool | Pending = False,
+        on_progress: OnProgress | None = None,
+        in_program: bool = False,
     ) -> None:
         self._runtime = runtime
-        self._approved_call = approved if isinstance(approved, Pending) else None
+        self._shown = approved if isinstance(approved, Pending) else None
+        self._has_spent = False
         with runtime.batch():
-            self._lookup = Lookup(runtime, agent, nested=current_call() is not None)
+            self._lookup = Lookup(runtime, agent, in_program)
             self._hooks = runtime._chain(self._lookup.agent)
         self._malformed: ToolResult | None = None
+        try:
+            copied = json_object(arguments)
+        except ValueError as error:
+            copied, self._malformed = {}, invalid_arguments(name, [((), str(error))])
         self._call = ToolCall(
             name,
-            self._read_arguments(name, arguments),
+            copied,
             self._lookup.agent,
             current_call(),
             on_progress,
-            id=id or (approved.id if isinstance(approved, Pending) else new_call_id()),
-            approved=approved is True or isinstance(approved, Pending),
+            id=id or (self._shown.id if self._shown else new_call_id()),
+            approved=approved is True or self._shown is not None,
+            in_program=in_program,
         )
 
     async def run(self) -> ToolResult:
         """Send the call through the wrappers, and tell the receivers of `tool_called`."""
         try:
+            await self._coerce()
             result = await self._through_wrappers(self._call, 0)
         except asyncio.CancelledError:
             self._announce(ToolResult.error("failed", "The call was cancelled."))
@@ -79,20 +88,18 @@ class Execution:
 
     async def check(self) -> ToolResult | None:
         """Return the refusal that `run` would give, without running a wrapper or the handler."""
+        await self._coerce()
         admitted = await self._admit(self._call)
         return admitted if isinstance(admitted, ToolResult) else None
 
-    def _read_arguments(self, name: str, arguments: object) -> dict[str, Any]:
-        """Copy and coerce them before any hook runs, so that all see what the handler gets."""
-        try:
-            copied = json_object(arguments)
-        except ValueError as error:
-            self._malformed = invalid_arguments(name, [((), str(error))])
-            return {}
+    async def _coerce(self) -> None:
+        """Read the arguments before any hook runs, so that all see what the handler gets."""
         with suppress(Exception):  # `_admit` reports a restriction that fails
-            if isinstance(tool := self._lookup.find(name), Tool):
-                return coerced(tool.parameters, copied)
-        return copied
+            if isinstance(tool := self._lookup.find(self._call.name), Tool):
+                sent = self._call.arguments
+                meant = await _off_loop_if_slow(tool, sent, lambda: coerced(tool.parameters, sent))
+                if meant is not sent:
+                    self._call = replace(self._call, arguments=meant)
 
     def _announce(self, result: ToolResult) -> None:
         self._runtime.signals.tool_called.notify(self._runtime, call=self._call, result=result)
@@ -112,18 +119,21 @@ class Execution:
         try:
             result = await self._hooks.wrappers[position](call, proceed)
             if not isinstance(result, ToolResult):
-                raise TypeError("it must return a ToolResult, as in `return await proceed(call)`")
+                raise ToolError("it must return a ToolResult, as in `return await proceed(call)`")
         except _FAILURES as error:
             return self._failure("failed", f"A wrapper of {call.name!r} failed", error)
         return result if any(result is each for each in inner) else _rebuilt(result, inner)
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
         """Admit the call and run its handler. This is what the innermost wrapper proceeds to."""
-        if (shown := self._approved_call) and not _is_same_call(shown, call):
+        if self._shown and not is_for(self._shown, call, self._lookup.scopes(call.name)):
             call = replace(call, approved=False)
         tool = await self._admit(call)
         if isinstance(tool, ToolResult):
             return tool
+        if call.approved and not self._spend_approval():
+            text = f"The approval of this call to {call.name!r} was used already, by an earlier run"
+            return ToolResult.error("denied", f"{text} of it. It did not run a second time.")
         if not self._hooks.wrappers:
             return await self._run_handler(tool, call)
         validated = to_json(call.arguments)
@@ -132,17 +142,24 @@ class Execution:
         finally:
             _restore_arguments(call, validated)  # a wrapper may try again
 
+    def _spend_approval(self) -> bool:
+        """Tell whether the yes is still good. A wrapper's retries are one use of it."""
+        if self._shown and not self._has_spent:
+            self._has_spent = self._runtime._approvals.spend(self._shown)
+            return self._has_spent
+        return True
+
     async def _admit(self, call: ToolCall) -> Tool | ToolResult:
         """Return the tool if lookup, validation and the guards allow it, or the refusal."""
         tool = self._look_up(call)
         if isinstance(tool, ToolResult):
             return self._lookup.with_suggestions(call.name, tool)
-        invalid = self._malformed or check_arguments(call.name, tool.parameters, call.arguments)
-        if invalid:
-            return invalid
-        if not self._hooks.guards:
-            return tool
-        if refusal := await self._ask_guards(call):
+        invalid = self._malformed or await _off_loop_if_slow(
+            tool,
+            call.arguments,
+            lambda: check_arguments(call.name, tool.parameters, call.arguments),
+        )
+        if refusal := invalid or await self._ask_guards(call):
             return refusal
         # A guard can take minutes, in which the agent may have lost the tool.
         now = self._look_up(call)
@@ -156,8 +173,10 @@ class Execution:
 
     async def _ask_guards(self, call: ToolCall) -> ToolResult | None:
         """Return the first denial, or else one pending result for every `Ask`, or else None."""
+        if not self._hooks.guards:
+            return None
         validated = to_json(call.arguments)
-        reasons: list[str] = []
+        questions: list[str] = []
         pause: Exception | None = None
         for guard in self._hooks.guards:
             try:
@@ -175,52 +194,47 @@ class Execution:
                         guard,
                     )
             if isinstance(answer, Ask):
-                reasons.append(str(answer.reason))
+                questions.append(str(answer.reason))
             elif answer is not None:
                 return ToolResult.error("denied", f"The call to {call.name!r} was denied: {answer}")
-        if call.approved or not reasons:
+        questions = [*dict.fromkeys(questions)]
+        is_answered = call.approved and (self._shown is None or has_asked(self._shown, questions))
+        if is_answered or not questions:
             return None
-        reason = " ".join(dict.fromkeys(reasons))
+        pending = self._runtime._approvals.ask(call, questions, self._lookup.scopes(call.name))
         return ToolResult(
             error_code="denied",
-            text=f"The call to {call.name!r} needs approval, so it did not run: {reason}",
-            pending=Pending(
-                id=call.id, name=call.name, arguments=from_json(validated), reason=reason
-            ),
+            text=f"The call to {call.name!r} needs approval, so it did not run: {pending.reason}",
+            pending=pending,
             exception=pause,
         )
 
     async def _run_handler(self, tool: Tool, call: ToolCall) -> ToolResult:
-        deadline = asyncio.timeout(tool.timeout)
-        token = _running.set(running := [call])
         try:
-            async with deadline:
-                result = await on_loop(tool.loop, lambda: _invoke(tool, call))
+            result = await run_handler(tool, call)
         except _FAILURES as error:
-            if isinstance(error, TimeoutError) and deadline.expired():
-                text = f"Tool {tool.name!r} gave no result within {tool.timeout:g} s."
-                return ToolResult.error("timeout", f"{text} It may still take effect.")
             return self._failure("failed", f"Tool {tool.name!r} failed", error)
-        finally:
-            running.clear()
-            _running.reset(token)
         # A handler may pass on a nested call's result. Approving this call would not answer that.
         return result.model_copy(update={"pending": None}) if result.pending else result
 
     def _failure(self, code: ErrorCode, what: str, error: BaseException) -> ToolResult:
         """Turn what the user's code raised into a result. The caller's cancellation is raised."""
-        cause = f"{type(error).__name__}: {error}"[:MAX_CAUSE_CHARS]
+        is_for_model = isinstance(error, ToolError)
+        cause = str(error)[:MAX_CAUSE_CHARS] if is_for_model else type(error).__name__
         if isinstance(error, asyncio.CancelledError):
             if (task := asyncio.current_task()) and task.cancelling():
                 raise error
             cause = "its own work was cancelled."
         if not isinstance(error, self._hooks.pauses):
-            logger.warning("%s", what, exc_info=error)
+            level = logging.INFO if is_for_model and not error.__cause__ else logging.WARNING
+            logger.log(level, "%s", what, exc_info=error)
         return ToolResult(error_code=code, text=f"{what}: {cause}", exception=error)
 
 
-def _is_same_call(shown: Pending, call: ToolCall) -> bool:
-    return (shown.id, shown.name, shown.arguments) == (call.id, call.name, call.arguments)
+async def _off_loop_if_slow(tool: Tool, arguments: Any, check: Callable[[], T]) -> T:
+    if may_be_slow(tool.parameters, arguments):
+        return await asyncio.wrap_future(in_thread(check))
+    return check()
 
 
 async def _answer_of(guard: Guard, call: ToolCall) -> str | Ask | None:
@@ -229,22 +243,6 @@ async def _answer_of(guard: Guard, call: ToolCall) -> str | Ask | None:
     if isinstance(answer, bool):
         return f"a guard returned {answer}, but must return a reason, an Ask, or None to allow"
     return answer
-
-
-async def _invoke(tool: Tool, call: ToolCall) -> ToolResult:
-    def start() -> ToolResult | Awaitable[Any]:
-        outcome = tool.handler(call)
-        if isinstance(outcome, AsyncIterator):
-            return collected(outcome)
-        # Made here, on a sync handler's thread, because making it runs a generator to its end.
-        return outcome if inspect.isawaitable(outcome) else as_result(outcome)
-
-    try:
-        is_async = inspect.iscoroutinefunction(tool.handler)
-        started = start() if is_async else await asyncio.wrap_future(in_thread(start))
-        return started if isinstance(started, ToolResult) else as_result(await started)
-    except SystemExit as error:  # a wrapped command-line parser must not end the host
-        raise RuntimeError(f"it tried to exit with {error.code!r}") from error
 
 
 def _rebuilt(result: ToolResult, originals: list[ToolResult]) -> ToolResult:

@@ -13,8 +13,8 @@ from pydantic_core import to_json
 
 from palette.runtime.call import ToolCall
 from palette.runtime.result import ToolResult
-from palette.runtime.union_cost import has_plain_union, is_too_costly
-from palette.runtime.validation import invalid_arguments
+from palette.runtime.schema.union_cost import has_plain_union, is_too_costly
+from palette.runtime.schema.validation import invalid_arguments
 
 _TOO_COSTLY = "they are nested too deep for a union of models. Send a flatter or smaller value"
 

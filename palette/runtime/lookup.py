@@ -20,13 +20,14 @@ class Lookup:
     """Looks names up for one caller. No refusal names a tool that the caller may not have.
 
     Attributes:
-        agent: The calling agent. It is None for the host, but also for an unknown agent, so never
-            read rights from it.
+        agent: The calling agent, or None for the host. An unknown caller is a disposed agent.
     """
 
-    def __init__(self, runtime: "ToolRuntime", caller: "Agent | str | None", nested: bool) -> None:
-        self._runtime, self._caller, self._is_nested = runtime, caller, nested
-        self.agent = None if caller is None else runtime.agents._find(caller)
+    def __init__(
+        self, runtime: "ToolRuntime", caller: "Agent | str | None", in_program: bool
+    ) -> None:
+        self._runtime, self._in_program = runtime, in_program
+        self.agent = None if caller is None else runtime.agents._find_or_disposed(caller)
 
     def find(self, name: str) -> Tool | ToolResult:
         """Return the tool, or the refusal. What a restriction or filter raises is passed on."""
@@ -34,18 +35,23 @@ class Lookup:
             return _unknown(repr(name))
         with self._runtime.batch():
             if self._is_gone():
-                text = f"{self.agent or self._caller!r} is not a living agent, so it has no tools."
+                text = f"{self.agent!r} is not a living agent, so it has no tools."
                 return ToolResult.error("unknown_tool", text)
             resolver = self._runtime.resolver(self.agent)
             found = resolver.resolve(name)
             if found and found.access >= Access.CALLABLE:
                 return found.tool
             # A hint must not give away a tool that a filter or another restriction hides.
-            if found and (self._is_nested or resolver.passes_filters(name)):
+            if found and (self._in_program or not found.filtered):
                 hints = [each.restriction.refusal(name) for each in resolver.withholding(name)]
                 if hints and all(hints):
                     return ToolResult.error("not_unlocked", str(hints[0]))
             return _unknown(name)
+
+    def scopes(self, name: str) -> list[str]:
+        """Return the ids that an approval of a call of `name` is tied to."""
+        with self._runtime.batch():
+            return [] if self._is_gone() else self._runtime.resolver(self.agent).scope_ids(name)
 
     def with_suggestions(self, name: str, refusal: ToolResult) -> ToolResult:
         """Add the names that the model may have meant to the refusal of an unknown one."""
@@ -62,13 +68,14 @@ class Lookup:
         return refusal
 
     def _is_gone(self) -> bool:
-        return self._caller is not None and not (self.agent and self.agent.alive)
+        return self.agent is not None and not self.agent.alive
 
     def _may_learn_of(self, name: str) -> bool:
         with suppress(Exception), self._runtime.batch():  # a rule that fails reveals nothing
             found = self.find(name)
             is_permitted = isinstance(found, Tool) or found.error_code == "not_unlocked"
-            return is_permitted and self._runtime.resolver(self.agent).passes_filters(name)
+            resolved = self._runtime.resolver(self.agent).resolve(name)
+            return is_permitted and resolved is not None and not resolved.filtered
         return False
 
 

@@ -6,7 +6,14 @@ from typing import Any, cast
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from palette.runtime.result import ErrorCode, ImageContent, TextContent, ToolResult
+from palette.runtime.result import (
+    ErrorCode,
+    ImageContent,
+    TextContent,
+    ToolError,
+    ToolResult,
+    encodable,
+)
 
 MAX_ARGUMENT_BYTES = 50_000_000
 MAX_RESULT_CHARS = 100_000_000
@@ -33,7 +40,7 @@ def json_object(arguments: object) -> dict[str, Any]:
 
 
 def as_result(outcome: Any) -> ToolResult:
-    """Turn what a handler returned into a result. Raises ValueError."""
+    """Turn what a handler returned into a result. Raises ToolError."""
     budget, outcome = _Budget(), _from_mcp(outcome)
     if isinstance(outcome, ToolResult):
         budget.take([part.text if part.type == "text" else part.data for part in outcome.content])
@@ -41,15 +48,17 @@ def as_result(outcome: Any) -> ToolResult:
     try:
         outcome = budget.take(outcome)
     except RecursionError:
-        raise ValueError("its result is not JSON: it holds itself, or is nested too deep") from None
+        raise ToolError("its result is not JSON: it holds itself, or is nested too deep") from None
     parts = outcome if isinstance(outcome, list) else [outcome]
     if any(isinstance(part, TextContent | ImageContent) for part in parts):
         return ToolResult(content=tuple(block for part in parts for block in _blocks(part)))
     try:
         result = ToolResult(value=outcome)
     except ValidationError as error:
-        raise ValueError(f"its result is not JSON: {error.errors()[0]['msg']}") from error
+        raise ToolError("its result is not JSON") from error
     _Budget().count(len(result.text))  # the inside of a model or dataclass was not counted yet
+    if budget.images:  # deeper in the value
+        return ToolResult(value=result.value, content=(*result.content, *budget.images))
     return result
 
 
@@ -83,13 +92,13 @@ class _Budget:
 
     def __init__(self) -> None:
         self._chars = self._items = 0
+        self.images: list[ImageContent] = []
 
     def take(self, value: Any) -> Any:
         """Count `value`, and return a copy in which each iterator has been read into a list."""
         self.count(len(value) + 1 if isinstance(value, str | bytes) else 8)
         if isinstance(value, str):
-            # No wire takes half of a surrogate pair.
-            return value if value.isascii() else value.encode(errors="replace").decode()
+            return encodable(value)
         if isinstance(value, int | float | None):
             return value
         if isinstance(value, Mapping):
@@ -102,15 +111,17 @@ class _Budget:
             return self.take(value.tolist())
         if isinstance(value := _from_mcp(value), TextContent | ImageContent):
             self.take(value.text if value.type == "text" else value.data)
+        if isinstance(value, ImageContent):
+            self.images.append(value)
         return value
 
     def count(self, chars: int) -> None:
         self._chars += chars
         if self._chars > MAX_RESULT_CHARS:
-            raise ValueError(f"its result is over {MAX_RESULT_CHARS:,} characters. Ask for less")
+            raise ToolError(f"its result is over {MAX_RESULT_CHARS:,} characters. Ask for less")
 
     def take_item(self, item: Any) -> Any:
         self._items += 1
         if self._items > MAX_RESULT_ITEMS:
-            raise ValueError(f"it yields over {MAX_RESULT_ITEMS:,} items. Ask for less")
+            raise ToolError(f"it yields over {MAX_RESULT_ITEMS:,} items. Ask for less")
         return self.take(item)

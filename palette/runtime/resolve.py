@@ -24,6 +24,18 @@ class Resolution(NamedTuple):
     scope: Scope | None
     """None for a tool that is local to the agent."""
     access: Access
+    """How far the restrictions admit it."""
+    filtered: bool
+    """Whether a request filter leaves it out, so that only a program is told of it."""
+
+    @property
+    def declared(self) -> bool:
+        """Whether the agent's next request holds the tool."""
+        return self.access is Access.DECLARED and not self.filtered
+
+    def is_usable(self, for_request: bool) -> bool:
+        """Whether a request may declare the tool, or else whether a program may call it."""
+        return self.declared if for_request else self.access >= Access.CALLABLE
 
 
 @dataclass(slots=True)
@@ -43,30 +55,35 @@ class Resolver:
 
     def resolve(self, name: str) -> Resolution | None:
         """The nearest tool of this name, or None if the agent's scopes have none."""
-        if name in self.local:
-            return Resolution(self.local[name], None, Access.DECLARED)
-        for scope in self.scopes:
-            if tool := scope.tools.get(name):
-                unrestricted = tool.exempt or not self.bindings
-                return Resolution(
-                    tool, scope, Access.DECLARED if unrestricted else self.access(name)
-                )
-        return None
+        tool, scope = self._nearest(name)
+        return None if tool is None else self.judge(tool, scope)
 
-    def access(self, name: str) -> Access:
-        """How far the restrictions admit a tool of this name, registered or not."""
-        access = Access.DECLARED
-        for binding in self.bindings:
-            access = min(access, binding.access(name))
-        return access
+    def judge(self, tool: Tool, scope: Scope | None) -> Resolution:
+        """How far the agent may have a tool of one of its scopes, were it the nearest."""
+        access, filtered = Access.DECLARED, False
+        if scope and not tool.exempt:
+            for binding in self.bindings:
+                access = min(access, binding.access(tool.name, tool))
+        for each in self.filters:
+            filtered = filtered or not each.keep(self.agent, tool.name)
+        return Resolution(tool, scope, access, filtered)
 
     def withholding(self, name: str) -> list[Binding]:
         """The restrictions that keep the agent from calling a tool of this name."""
-        return [binding for binding in self.bindings if binding.access(name) < Access.CALLABLE]
+        tool, _ = self._nearest(name)
+        return [each for each in self.bindings if each.access(name, tool) < Access.CALLABLE]
 
-    def passes_filters(self, name: str) -> bool:
-        """Whether the request filters let a request declare a tool of this name."""
-        return all(each.keep(self.agent, name) for each in self.filters)
+    def scope_ids(self, name: str) -> list[str]:
+        """The ancestors that own tools, such as a tenant, nearest first, by their ids.
+
+        An agent that is made for one request has a new id in the next. So the agent itself counts
+        only if `name` is one of the tools that it shares with its descendants.
+        """
+        if self.agent is None:
+            return []
+        _, scope = self._nearest(name)
+        owners = [each for each in self.agent.lineage() if each._scope and each._scope.tools]
+        return [each.id for each in owners if each is not self.agent or each._scope is scope]
 
     def cache_key(self) -> Hashable | None:
         """A value that stands for all answers of the restrictions and filters, if they have one."""
@@ -81,7 +98,7 @@ class Resolver:
             keys.add((each, each.cache_key(self.agent)))
         return frozenset(keys)
 
-    def visible(self) -> list[Tool]:
+    def visible(self) -> list[Resolution]:
         """The tools that every restriction declares, in request order."""
         offered = [b.restriction.listing() for b in self.bindings if not b.inherited]
         listings = [listing for listing in offered if listing is not None]
@@ -95,5 +112,13 @@ class Resolver:
             if (found := self.resolve(name)) and found.access is Access.DECLARED:
                 ordered = listings if found.scope and not found.tool.exempt else ()
                 place = max([listing.get(name, 0) for listing in ordered], default=0)
-                placed.append((place, name, found.tool))
-        return [tool for _, _, tool in sorted(placed)]
+                placed.append((place, name, found))
+        return [found for _, _, found in sorted(placed)]
+
+    def _nearest(self, name: str) -> tuple[Tool | None, Scope | None]:
+        if name in self.local:
+            return self.local[name], None
+        for scope in self.scopes:
+            if tool := scope.tools.get(name):
+                return tool, scope
+        return None, None

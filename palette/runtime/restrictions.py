@@ -1,15 +1,22 @@
 """The one mechanism that keeps global and scoped tools from an agent."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 from palette.runtime.patterns import Patterns
+from palette.runtime.threads import is_async
+from palette.runtime.tool import Tool, split_name
 
 if TYPE_CHECKING:
     from palette.runtime.agents import Agent
+
+logger = logging.getLogger("palette")
+
+Role = Callable[[Tool], object]
 
 
 class Access(IntEnum):
@@ -28,7 +35,8 @@ class Access(IntEnum):
 class Restriction(ABC):
     """A plugin's own rule on which tools an agent may have. Pass it to `ToolRuntime.restrict`.
 
-    It is asked anew for each name, under the runtime's lock, so keep it quick.
+    It is asked anew for each name, under the runtime's lock, so keep it quick. For a rule that
+    goes by what a tool is, pass a function to `restrict` instead.
     """
 
     __slots__ = ()
@@ -52,7 +60,7 @@ class Restriction(ABC):
     def cache_key(self) -> Hashable | None:
         """Return a value that changes whenever an answer of `access` does, or None.
 
-        With a key, a search need not ask about every tool in order to count them.
+        With a key, a search need not ask about every tool each time.
         """
         return None
 
@@ -65,7 +73,9 @@ class NameFilter(Restriction):
     deny: Patterns
 
     def access(self, name: str) -> Access:
-        admitted = name not in self.deny and (self.allow is None or name in self.allow)
+        # A search finds a tool by its short name too. To allow by that would allow too much.
+        is_denied = name in self.deny or split_name(name)[1] in self.deny
+        admitted = not is_denied and (self.allow is None or name in self.allow)
         return Access.DECLARED if admitted else Access.EXCLUDED
 
     def listing(self) -> Mapping[str, int] | None:
@@ -76,6 +86,47 @@ class NameFilter(Restriction):
         return self
 
 
+class ToolFilter(Restriction):
+    """The restriction by functions of a tool. `Binding` asks it about the tool itself."""
+
+    __slots__ = ("_allow", "_deny", "_has_failed", "_names")
+
+    def __init__(self, names: NameFilter, allow: Role | None, deny: Role | None) -> None:
+        self._names, self._allow, self._deny = names, allow, deny
+        self._has_failed = False
+
+    def access(self, name: str) -> Access:
+        return self._names.access(name)
+
+    def admits(self, tool: Tool) -> bool:
+        try:
+            is_allowed = self._allow is None or self._allow(tool)
+            return bool(is_allowed and not (self._deny and self._deny(tool)))
+        except Exception:
+            if not self._has_failed:  # it may fail for thousands of tools
+                self._has_failed = True
+                logger.exception("A role failed for %r. It forbids each such tool.", tool.name)
+            return False
+
+    def listing(self) -> Mapping[str, int] | None:
+        return self._names.listing()
+
+    def cache_key(self) -> Hashable:
+        return self
+
+
+def restriction_of(
+    allow: Iterable[str] | Role | None, deny: Iterable[str] | Role | None
+) -> Restriction:
+    """Make the restriction that `ToolRuntime.restrict` attaches for these arguments."""
+    allowed = None if allow is None or callable(allow) else Patterns(allow)
+    names = NameFilter(allowed, Patterns(() if deny is None or callable(deny) else deny))
+    roles = [rule if callable(rule) else None for rule in (allow, deny)]
+    if any(map(is_async, roles)):
+        raise TypeError("A role must be a plain function. For a rule that waits, use a guard.")
+    return names if roles == [None, None] else ToolFilter(names, *roles)
+
+
 class Binding(NamedTuple):
     """A restriction as it bears on one agent: its own, or inherited from `owner`."""
 
@@ -83,7 +134,12 @@ class Binding(NamedTuple):
     restriction: Restriction
     inherited: bool
 
-    def access(self, name: str) -> Access:
-        """Return the restriction's answer. One that is inherited can only exclude a tool."""
+    def access(self, name: str, tool: Tool | None = None) -> Access:
+        """Return the restriction's answer for a name, and for the `tool` that it means, if any.
+
+        One that is inherited can only exclude a tool.
+        """
+        if tool and isinstance(self.restriction, ToolFilter) and not self.restriction.admits(tool):
+            return Access.EXCLUDED
         answer = self.restriction.access(name)
         return Access.DECLARED if self.inherited and answer is not Access.EXCLUDED else answer

@@ -1,14 +1,34 @@
 """What a call gives back."""
 
-from typing import Any, Literal, Self
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import to_json, to_jsonable_python
 
 ErrorCode = Literal[
     "unknown_tool", "not_unlocked", "invalid_arguments", "denied", "timeout", "failed"
 ]
+
+_MIN_ATTACHMENT_CHARS = 32
+
+
+class ToolError(Exception):
+    """Raise it in a handler, guard or wrapper to tell the model why a call failed.
+
+    Of any other exception the model reads only the class, as its message may hold a secret.
+    """
+
+
+def encodable(text: Any) -> Any:
+    """Return text with `?` for each half of a surrogate pair, which no wire takes."""
+    is_doubtful = isinstance(text, str) and not text.isascii()
+    return text.encode(errors="replace").decode() if is_doubtful else text
+
+
+Text = Annotated[str, BeforeValidator(encodable)]
 
 
 class TextContent(BaseModel):
@@ -17,7 +37,7 @@ class TextContent(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     type: Literal["text"] = "text"
-    text: str
+    text: Text
 
 
 class ImageContent(BaseModel):
@@ -31,13 +51,18 @@ class ImageContent(BaseModel):
 
 
 class Pending(BaseModel):
-    """A call that waits for approval.
+    """A call that waits for approval. Store it whole, and pass it as `approved=` for a yes.
+
+    Two are equal if they show the same call and reason.
 
     Attributes:
         id: The call's id.
         name: The tool's registered name, also if the model went through `tool_call`.
         arguments: The validated arguments.
         reason: What the guards said in their `Ask`.
+        questions: The same, one by one.
+        scopes: The ids of the agents under whose tools it was asked, such as its tenant's.
+        nonce: Tells this request from an equal one, so that a yes is spent on it alone.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -45,7 +70,14 @@ class Pending(BaseModel):
     id: str
     name: str
     arguments: dict[str, Any]
-    reason: str
+    reason: Text
+    questions: list[Text] = Field(default=[], repr=False)
+    scopes: list[str] | None = Field(default=None, repr=False)
+    nonce: str = Field(default="", repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        shown = ("id", "name", "arguments", "reason")
+        return isinstance(other, Pending) and all(vars(self)[k] == vars(other)[k] for k in shown)
 
 
 class ToolResult(BaseModel):
@@ -66,7 +98,7 @@ class ToolResult(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
 
     value: Any = None
-    text: str = ""
+    text: Text = ""
     content: tuple[TextContent | ImageContent, ...] = ()
     error_code: ErrorCode | None = None
     pending: Pending | None = Field(default=None, exclude_if=lambda pending: pending is None)
@@ -84,15 +116,39 @@ class ToolResult(BaseModel):
 
     @model_validator(mode="after")
     def _derive(self) -> Self:
-        value = to_jsonable_python(self.value, inf_nan_mode="null")
+        value = _as_json(self.value)
         text, content = self.text, self.content
-        if content:
-            text = text or "\n".join(part.text for part in content if part.type == "text")
-        else:
+        if not content:
             if not text and value is not None:
                 text = value if isinstance(value, str) else to_json(value).decode()
-            text = text.encode(errors="replace").decode()  # no wire takes a lone surrogate
             content = (TextContent(text=text),)
+            text = encodable(text)
+        elif images := [part.data for part in content if part.type == "image"]:
+            text = without_data(text, images)
+            content = tuple(
+                TextContent(text=without_data(part.text, images)) if part.type == "text" else part
+                for part in content
+            )
+        text = text or "\n".join(part.text for part in content if part.type == "text")
         # Past `frozen`: the result is still being built.
         vars(self).update(value=value, text=text, content=content)
         return self
+
+
+def _as_json(value: Any) -> Any:
+    try:
+        plain = to_jsonable_python(value, inf_nan_mode="null")
+        to_json(plain)
+        return plain
+    except ValueError:  # it may hold half of a surrogate pair, which only this encoder takes
+        text = json.dumps(value, ensure_ascii=False, default=to_jsonable_python)
+        return to_jsonable_python(json.loads(encodable(text)), inf_nan_mode="null")
+
+
+def without_data(text: str, attachments: Iterable[str]) -> str:
+    """Return `text` without the base64 of these attachments, which no model can read."""
+    for data in attachments:
+        if len(data) >= _MIN_ATTACHMENT_CHARS:
+            for spelling in (data, data.replace("/", r"\/")):  # PHP's JSON escapes slashes
+                text = text.replace(spelling, "(attached)")
+    return text

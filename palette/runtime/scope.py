@@ -43,19 +43,14 @@ class ChangeLog:
     def __init__(self, scope: Scope, send: Callable[..., None]) -> None:
         self.before: dict[str, Tool | None] = {}
         """What each name that this batch touched held when the batch began."""
-        self.announcing: list[str] = []
         self._tools = scope.tools
         self._send = send
 
     def announce(self) -> None:
         changed = {n: old for n, old in self.before.items() if self._tools.get(n) is not old}
         self.before.clear()
-        self.announcing = sorted(changed)
-        try:
-            if changed:
-                self._send(
-                    added=tuple(name for name in self.announcing if name in self._tools),
-                    removed=tuple(name for name in self.announcing if changed[name] is not None),
-                )
-        finally:
-            self.announcing = []
+        if names := sorted(changed):
+            self._send(
+                added=tuple(name for name in names if name in self._tools),
+                removed=tuple(name for name in names if changed[name] is not None),
+            )

@@ -1,12 +1,13 @@
 """blinker signals made fit for plugins."""
 
-import inspect
 import logging
 from collections.abc import Callable, Generator, Hashable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 import blinker
+
+from palette.runtime.threads import is_async
 
 logger = logging.getLogger("palette")
 
@@ -35,7 +36,7 @@ class Signal(blinker.Signal):
     def connect(
         self, receiver: Receiver, sender: Any = blinker.ANY, weak: bool = False
     ) -> Receiver:
-        if any(map(inspect.iscoroutinefunction, (receiver, type(receiver).__call__))):
+        if is_async(receiver):
             raise TypeError(
                 f"{receiver!r} is async, but these signals are sent synchronously. "
                 "Connect a plain function that starts a task."

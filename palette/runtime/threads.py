@@ -2,16 +2,27 @@
 
 import asyncio
 import contextvars
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
+
+from palette.runtime.result import ToolError
 
 T = TypeVar("T")
 
+CLEANUP_SECONDS = 0.1
+"""How long cancelled work may take to end, before it is left behind."""
+
 _blocked_loops: contextvars.ContextVar[tuple[asyncio.AbstractEventLoop, ...]]
 _blocked_loops = contextvars.ContextVar("blocked_loops", default=())
+
+
+def is_async(function: object) -> bool:
+    """Tell whether a function, or an object that can be called, is a coroutine function."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def in_thread(function: Callable[[], T]) -> Future[T]:
@@ -52,8 +63,14 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 
     def run() -> T:
         # A factory keeps the runner from replacing this thread's current loop.
-        with asyncio.Runner(loop_factory=_Loop) as runner:
+        runner = asyncio.Runner(loop_factory=_Loop)
+        try:
             return runner.run(coroutine)
+        finally:
+            if asyncio.all_tasks(runner.get_loop()):  # closing waits for these, which may never end
+                wait([in_thread(runner.close)], CLEANUP_SECONDS)
+            else:
+                runner.close()
 
     loop = _running_loop()
     if loop is None:
@@ -72,12 +89,12 @@ async def on_loop(
     if loop is None or loop is asyncio.get_running_loop():
         return await start()
     if loop in _blocked_loops.get():
-        raise RuntimeError(
+        raise ToolError(
             "it runs on the event loop that execute_sync() is blocking. "
             "Use `await runtime.execute(...)` there, or call from another thread."
         )
     if not loop.is_running():
-        raise RuntimeError("the event loop that it is bound to is not running.")
+        raise ToolError("the event loop that it is bound to is not running.")
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(start(), loop))
 
 

@@ -1,7 +1,8 @@
 """Ranks tool text against a query."""
 
 from palette.search.choice import engine_for
-from palette.search.engine import Engine, Index
+from palette.search.engine import Allowed, Engine, Index
 from palette.search.ranker import Ranker
+from palette.search.subset import Subset
 
-__all__ = ["Engine", "Index", "Ranker", "engine_for"]
+__all__ = ["Allowed", "Engine", "Index", "Ranker", "Subset", "engine_for"]

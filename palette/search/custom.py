@@ -2,11 +2,12 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 
 from palette.runtime import Tool
+from palette.search.engine import Allowed
 from palette.search.ranker import Ranker
 
 
@@ -51,21 +52,19 @@ class CustomEngine:
             index.keys.update(keys)
             self._names.update({key: name for name, key in keys.items()})
 
-    def rank(
-        self, indexes: Sequence[CustomIndex], query: str, allowed: Callable[[str], bool]
-    ) -> Iterator[str]:
+    def rank(self, indexes: Sequence[CustomIndex], query: str, allowed: Allowed) -> Iterator[str]:
         self.forget_closed()
 
         def is_meant(key: str) -> bool:
             name = self._names.get(key, key)
             nearest = next(filter(None, (index.keys.get(name) for index in indexes)), None)
-            return nearest == key and allowed(name)
+            return nearest == key and allowed.check(name)
 
         ranked = self._ranker.rank(query, is_meant)
         return (self._names.get(key, key) for key in ranked if is_meant(key))
 
     def unmentioned(
-        self, indexes: Sequence[CustomIndex], query: str, allowed: Callable[[str], bool] | None
+        self, indexes: Sequence[CustomIndex], query: str, allowed: Allowed
     ) -> list[str]:
         return []  # a `Ranker` does not tell
 

@@ -5,9 +5,19 @@ tools can neither slow another's search nor shift its ranking.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from palette.runtime import Tool
+from palette.search.subset import Subset
+
+
+class Allowed(NamedTuple):
+    """Which tools a search may give."""
+
+    check: Callable[[str], bool]
+    """It has the last word on each name."""
+    among: Sequence[Subset] | None = None
+    """Every name that passes is in one of these. None if no rule narrows the search."""
 
 
 class Index(Protocol):
@@ -24,12 +34,8 @@ IndexType = TypeVar("IndexType", bound=Index)
 class Engine(Protocol[IndexType]):
     def new_index(self) -> IndexType: ...
 
-    def rank(
-        self, indexes: Sequence[IndexType], query: str, allowed: Callable[[str], bool]
-    ) -> Iterable[str]:
+    def rank(self, indexes: Sequence[IndexType], query: str, allowed: Allowed) -> Iterable[str]:
         """The names that fit, best first. Where indexes share a name, the earlier one counts."""
 
-    def unmentioned(
-        self, indexes: Sequence[IndexType], query: str, allowed: Callable[[str], bool] | None
-    ) -> list[str]:
-        """The words of the query that no allowed tool mentions, as typed. None allows all."""
+    def unmentioned(self, indexes: Sequence[IndexType], query: str, allowed: Allowed) -> list[str]:
+        """The words of the query that no allowed tool mentions, as typed."""

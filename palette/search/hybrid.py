@@ -1,13 +1,14 @@
 """The lexical ranker fused with embeddings, which also find a tool by other words."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
 
 from palette.runtime import Tool
 from palette.search.embedder import Embedder
+from palette.search.engine import Allowed
 from palette.search.fields import summary
 from palette.search.lexical import LexicalEngine
 from palette.search.lexical_index import LexicalIndex
@@ -92,9 +93,7 @@ class HybridEngine:
     def new_index(self) -> HybridIndex:
         return HybridIndex(self._embedder)
 
-    def rank(
-        self, indexes: Sequence[HybridIndex], query: str, allowed: Callable[[str], bool]
-    ) -> Iterator[str]:
+    def rank(self, indexes: Sequence[HybridIndex], query: str, allowed: Allowed) -> Iterator[str]:
         if all(word.stem in PARTICLES for word in words(query)):
             return
         by_words = self._lexical.scored([index.lexical for index in indexes], query, allowed)
@@ -115,7 +114,7 @@ class HybridEngine:
         yield from sorted(strong, key=lambda name: (name not in named, -scores[name], name))
 
     def unmentioned(
-        self, indexes: Sequence[HybridIndex], query: str, allowed: Callable[[str], bool] | None
+        self, indexes: Sequence[HybridIndex], query: str, allowed: Allowed
     ) -> list[str]:
         return self._lexical.unmentioned([index.lexical for index in indexes], query, allowed)
 
@@ -123,7 +122,7 @@ class HybridEngine:
         self,
         indexes: Sequence[HybridIndex],
         query: str,
-        allowed: Callable[[str], bool],
+        allowed: Allowed,
         also: Collection[str],
     ) -> dict[str, float]:
         """Similarities from 0 to 1, for the nearest allowed tools and for those in `also`."""
@@ -137,7 +136,8 @@ class HybridEngine:
         for names, matrix in reversed(tables):  # so that the nearest scope has the last word
             cosines.update(zip(names, (matrix @ vector).tolist(), strict=True))
         order = sorted(cosines, key=cosines.__getitem__, reverse=True)
-        nearest = [*islice(filter(allowed, order), _CANDIDATES)]
+        among = set(chain(*(each.names for each in allowed.among))) if allowed.among else cosines
+        nearest = [*islice((n for n in order if n in among and allowed.check(n)), _CANDIDATES)]
         if not also and not (nearest and cosines[nearest[0]] >= self._min_similarity):
             return {}
         low, high = cosines[order[-1]], cosines[order[0]]

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from palette.search.document import Document, phrase
+from palette.search.engine import Allowed
 from palette.search.lexical_index import LexicalIndex
 from palette.search.postings import Scores
 from palette.search.stop_words import PARTICLES, VAGUE_WORDS
@@ -36,15 +37,15 @@ class LexicalEngine:
     def new_index(self) -> LexicalIndex:
         return LexicalIndex()
 
-    def rank(
-        self, indexes: Sequence[LexicalIndex], query: str, allowed: Callable[[str], bool]
-    ) -> Iterator[str]:
+    def rank(self, indexes: Sequence[LexicalIndex], query: str, allowed: Allowed) -> Iterator[str]:
         return map(itemgetter(0), self.scored(indexes, query, allowed))
 
     def unmentioned(
-        self, indexes: Sequence[LexicalIndex], query: str, allowed: Callable[[str], bool] | None
+        self, indexes: Sequence[LexicalIndex], query: str, allowed: Allowed
     ) -> list[str]:
-        is_mentioned = partial(_mentions, indexes, allowed) if allowed else _frequency(indexes)
+        is_mentioned = (
+            partial(_mentions, indexes, allowed) if allowed.among else _frequency(indexes)
+        )
         return [
             token
             for token in dict.fromkeys(tokens(query))
@@ -52,30 +53,30 @@ class LexicalEngine:
         ][:_MAX_UNMENTIONED]
 
     def scored(
-        self, indexes: Sequence[LexicalIndex], query: str, allowed: Callable[[str], bool]
+        self, indexes: Sequence[LexicalIndex], query: str, allowed: Allowed
     ) -> Iterator[tuple[str, float]]:
         """As `rank`, with each name's BM25 score."""
         text = words(query)
         stems = {w.stem for w in text if not w.alternative and w.stem not in PARTICLES}
-        scored = self._score(indexes, text, stems) if stems else []
+        scored = self._score(indexes, text, stems, allowed) if stems else []
 
         # Tools that hold the whole query come first, and are never weak.
         close = sorted([hit for each in scored for hit in _take_closest(*each, text)])
         floor = 0.0
         for _, negated, name in close:
-            if allowed(name):
+            if allowed.check(name):
                 floor = floor or -negated * _RELATIVE_FLOOR
                 yield name, -negated
         pages = [_best_first(documents, scores) for documents, scores, _ in scored]
         for negated, name in pages[0] if len(pages) == 1 else heapq.merge(*pages):
             if -negated < floor:
                 return
-            if allowed(name):
+            if allowed.check(name):
                 floor = floor or -negated * _RELATIVE_FLOOR
                 yield name, -negated
 
     def _score(
-        self, indexes: Sequence[LexicalIndex], text: list[Word], stems: set[str]
+        self, indexes: Sequence[LexicalIndex], text: list[Word], stems: set[str], allowed: Allowed
     ) -> list[tuple[list[Document], Scores, NDArray[np.intp]]]:
         """For each index: its documents, their scores, and the slots that have all `stems`."""
         locks = sorted(map(attrgetter("lock"), indexes), key=id)  # one order, so no deadlock
@@ -90,6 +91,8 @@ class LexicalEngine:
                 scores = index.postings.weigh(factors, len(index.documents))
                 for nearer in indexes[:position]:
                     scores[[index.slots[n] for n in nearer.slots.keys() & index.slots.keys()]] = 0
+                if allowed.among:
+                    scores *= index.mask(allowed.among)
                 scored.append((index.documents, scores, index.postings.with_all(stems)))
             return scored
         finally:
@@ -120,8 +123,10 @@ def _frequency(indexes: Sequence[LexicalIndex]) -> Callable[[str], int]:
     return lambda stem: sum([index.postings.frequency(stem) for index in indexes])
 
 
-def _mentions(indexes: Sequence[LexicalIndex], allowed: Callable[[str], bool], stem: str) -> bool:
-    return any(any(map(allowed, index.mentioning(stem))) for index in indexes)
+def _mentions(indexes: Sequence[LexicalIndex], allowed: Allowed, stem: str) -> bool:
+    return any(
+        any(map(allowed.check, each.mentioning(stem, allowed.among or ()))) for each in indexes
+    )
 
 
 @lru_cache(maxsize=_CACHED_WORDS)

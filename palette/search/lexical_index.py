@@ -2,11 +2,15 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import count
+
+import numpy as np
 
 from palette.runtime import Tool
 from palette.search.document import Document, analyse
 from palette.search.postings import Postings
+from palette.search.subset import Mask, Subset
 from palette.search.text import Word
 from palette.search.vocabulary import Vocabulary
 
@@ -41,10 +45,16 @@ class LexicalIndex:
                 self.postings.add(slot, weights)
                 self.vocabulary.add(document.words)
 
-    def mentioning(self, stem: str) -> Iterator[str]:
-        """The names of the tools that have this stem."""
+    def mask(self, among: Sequence[Subset]) -> Mask:
+        """Mark the slots of the tools in any of these subsets. The caller holds `lock`."""
+        masks = [each.mask(self.version, self.slots, len(self.documents)) for each in among]
+        return reduce(np.logical_or, masks)
+
+    def mentioning(self, stem: str, among: Sequence[Subset]) -> Iterator[str]:
+        """The names of the tools in these subsets that have this stem."""
         with self.lock:
             documents, slots = self.documents, self.postings.slots(stem)
+            slots = slots[self.mask(among)[slots]]
         return (documents[slot].name for slot in slots)
 
     def close(self) -> None:

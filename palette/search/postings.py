@@ -1,7 +1,7 @@
 """An inverted index that grows in place and is summed by numpy."""
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,8 +40,8 @@ class Postings:
     def frequency(self, stem: str) -> int:
         return len(self._entries.get(stem, b"")) // _ENTRY_BYTES
 
-    def slots(self, stem: str) -> Iterator[int]:
-        return (slot for slot, _ in _FORMAT.iter_unpack(bytes(self._entries.get(stem, b""))))
+    def slots(self, stem: str) -> NDArray[np.int32]:
+        return np.frombuffer(bytes(self._entries.get(stem, b"")), _ENTRY)["slot"]
 
     def weigh(self, factors: Mapping[str, float], slots: int) -> Scores:
         """For each slot, the sum of its weights for these stems, each times its factor."""

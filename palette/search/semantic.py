@@ -6,6 +6,7 @@ from pathlib import Path
 
 from palette.runtime import Tool
 from palette.search.embedder import Embed, Embedder
+from palette.search.engine import Allowed
 from palette.search.hybrid import HybridEngine
 from palette.search.vector_cache import VectorCache, default_folder
 
@@ -57,4 +58,4 @@ class SemanticRanker:
 
     def rank(self, query: str, allowed: Callable[[str], bool]) -> Iterator[str]:
         """As in `Ranker`: the names of the tools given to `update` that fit, best first."""
-        return self.engine.rank([self._index], query, allowed)
+        return self.engine.rank([self._index], query, Allowed(allowed))

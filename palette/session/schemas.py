@@ -84,11 +84,20 @@ class Adaptation:
             if "openai" in providers and _may_be(node, "array") and "items" not in node:
                 self._note("openai", "an array in its schema has no items")
                 node["items"] = {}
+            if "openai" in providers and isinstance(node.get("properties"), dict):
+                self._spell_out_booleans(node["properties"])
             if "anthropic" in providers and isinstance(node.get("properties"), dict):
                 self._respell_keys(node)
         if self.problems and (broken := schema_error(root)):
             return f"its schema breaks when it is adapted: {broken}"
         return None
+
+    def _spell_out_booleans(self, properties: Schema) -> None:
+        """Ollama, which speaks OpenAI's format, reads each property's schema as an object."""
+        for key, spec in properties.items():
+            if isinstance(spec, bool):
+                self._note("openai", f"the schema of {key!r} is a boolean")
+                properties[key] = {} if spec else {"not": {}}
 
     def _respell_keys(self, node: Schema) -> None:
         wire = {key: wire_key(key) for key in node["properties"] if wire_key(key) != key}

@@ -1,7 +1,13 @@
-"""One conversation of one agent."""
+"""One conversation of one agent.
+
+A session stands between a model and the runtime. It fixes the start of every request on first use,
+so that the prompt cache holds, and leaves the way that tools reach the model to a `Listing`. It
+turns the model's calls into real ones, and their results into text of a bounded length. All that it
+knows can be stored, and taken up by another agent in another process.
+"""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -10,21 +16,25 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult, within_budget
-from palette.runtime import Agent, OnProgress, Pending, Tool, ToolResult, ToolSchema
+from palette.runtime import (
+    Agent,
+    OnProgress,
+    Pending,
+    Tool,
+    ToolResult,
+    ToolSchema,
+    coerced,
+    new_call_id,
+)
 from palette.session import text
 from palette.session.content import NO_OUTPUT
 from palette.session.dispatch import parse_arguments, unwrap
-from palette.session.listing import (
-    DeferredSchema,
-    Fixed,
-    Growing,
-    Listing,
-    PromptPrefix,
-    undeclared,
-)
+from palette.session.listing import Fixed, Growing, Listing, PromptPrefix, undeclared
+from palette.session.long_results import LongResults, text_of
 from palette.session.names import TOOL_CALL, is_respelt, wire_name
-from palette.session.state import State, read_state, write_state
+from palette.session.state import State, read_state
 from palette.session.translator import Listed, Translator
+from palette.session.turn import Approvals, Call, Render, Turn, as_text
 
 logger = logging.getLogger("palette")
 
@@ -40,14 +50,13 @@ class Session:
         fixed: Never change the list of tools. What a search finds comes as text, and is called
             through `tool_call`. This keeps the prompt cache.
         state: What `state()` returned, to go on with a conversation from anywhere.
-        listing: Internal: a provider's own way of listing tools, in place of `fixed`.
-        prefix: Internal: the first request, where someone else has made it.
 
     Attributes:
         agent: The agent.
 
     Raises:
-        ValueError: The agent is not alive, or the state is damaged or of an unknown version.
+        ValueError: The agent is not alive, the state is damaged or of an unknown version, or it
+            waits for an approval that was asked under another tenant.
     """
 
     def __init__(
@@ -56,16 +65,23 @@ class Session:
         agent: Agent | str,
         fixed: bool = False,
         state: Mapping[str, Any] | None = None,
-        *,
-        listing: Listing | None = None,
-        prefix: PromptPrefix | None = None,
+    ) -> None:
+        self._start(palette, agent, Fixed() if fixed else Growing(), state)
+
+    def _start(
+        self,
+        palette: Palette,
+        agent: Agent | str,
+        listing: Listing,
+        state: Mapping[str, Any] | None,
     ) -> None:
         self.agent = palette.runtime.agents.require(agent)
         self._palette, self._runtime = palette, palette.runtime
-        self._listing: Listing = listing or (Fixed() if fixed else Growing())
+        self._listing = listing
         self._translator = Translator(palette, self.agent, self._listing.providers)
-        self._prefix = prefix
-        self._unlocked_at_start: list[str] | None = None
+        self._prefix: PromptPrefix | None = None
+        self._turn = Turn()
+        self._unlocked_at_start: list[str] = []
         self._order: list[str] = []
         self._delayed_unlocks: list[str] = []
         """Unlocks that wait for the palette to be loaded, or for a respelt name's tool."""
@@ -100,9 +116,18 @@ class Session:
             call, which `call` refuses, comes back as it is.
         """
         try:
-            return self._resolve(name, arguments)
+            real, given = self._resolve(name, arguments)
         except ValueError:
             return name, arguments
+        tool = self._runtime.get(real, self.agent)
+        return real, coerced(tool.parameters, given) if tool else given
+
+    def real_name(self, name: str, arguments: Any) -> str:
+        """Return the name that `resolve` would, without the cost of reading the arguments."""
+        try:
+            return self._resolve(name, arguments)[0]
+        except ValueError:
+            return name
 
     async def call(
         self,
@@ -118,7 +143,7 @@ class Session:
             name: As the model gave it.
             arguments: A JSON object, or JSON text that holds one.
             id: The provider's id for the call.
-            approved: The `pending` of this call once someone has said yes to it, or just True.
+            approved: The `pending` of this call once someone has said yes to it.
             on_progress: Called with `done`, `total` and `message`, on the handler's thread.
 
         Returns:
@@ -133,7 +158,7 @@ class Session:
         except ValueError as error:
             return ToolResult.error("invalid_arguments", str(error))
         tool = self._runtime.get(real, self.agent)
-        before = set(self._palette.unlocked(self.agent))
+        id = id or (approved.id if isinstance(approved, Pending) else new_call_id())
         result = await self.agent.execute(
             real, given, id=id, approved=approved, on_progress=on_progress
         )
@@ -144,13 +169,33 @@ class Session:
             unseen = name == TOOL_CALL or undeclared(self._translator.declare([tool]), listed)
             if unseen and TOOL_CALL in listed:
                 return text.with_line(result, text.schema_lines([tool]))
-        if tool and tool.exempt and not result.pending:  # a program may have searched
-            new = [each for each in self._palette.unlocked(self.agent) if each not in before]
-            if new:
-                return text.with_line(result, text.loaded_line(new))
         if all(part.type == "text" and not part.text.strip() for part in result.content):
             return result.model_copy(update={"text": NO_OUTPUT.text, "content": (NO_OUTPUT,)})
-        return result
+        return (
+            result if tool and isinstance(tool.handler, LongResults) else self._bounded(result, id)
+        )
+
+    async def answer(
+        self,
+        calls: Sequence[tuple[str | None, str, Any] | Call],
+        approvals: Approvals | None = None,
+        render: Render = as_text,
+    ) -> list[dict[str, Any]]:
+        """Run all the calls of one turn: searches first, and then the others side by side.
+
+        Args:
+            calls: The id, name and arguments of each, as the model gave them.
+            approvals: From the id of each pending call to True, or to the reason for a no.
+            render: Turns a call and its result into a list of JSON dicts, which `state()` keeps
+                while the turn waits. By default that is one dict, of `id`, `text` and `is_error`.
+
+        Returns:
+            What `render` gave, in the order of the calls.
+
+        Raises:
+            ApprovalNeeded: Some calls wait. Store `state()`, and pass the same calls again.
+        """
+        return await self._turn.run(self, [Call(*each) for each in calls], approvals or {}, render)
 
     async def pending(self, name: str, arguments: Any, id: str | None = None) -> Pending | None:
         """Ask the guards about a call, for a framework that must know of a pause beforehand.
@@ -179,15 +224,18 @@ class Session:
         if not self.agent.alive:
             raise ValueError(f"Agent {self.agent.id!r} is disposed. Call state() before that.")
         with self._runtime.batch():
-            listed = self._listed()
-            unlocked = self._palette.unlocked(self.agent)
-            at_start = self._unlocked_at_start
-            if at_start is None:  # someone else made the first request
-                shown = {n for n, s in listed.items() if not isinstance(s, DeferredSchema)}
-                at_start = [name for name in unlocked if wire_name(name) in shown]
-            return write_state(
-                [*unlocked, *self._delayed_unlocks], unlocked_at_start=at_start, order=self._order
-            )
+            self._listed()
+            held = self._palette.held(self.agent)
+            # What it has for a descendant's sake would outlive that descendant if it were stored.
+            unlocked = [*filter(set(held).__contains__, self._palette.unlocked(self.agent))]
+            return State(
+                unlocked=[*unlocked, *self._delayed_unlocks],
+                unlocked_at_start=self._unlocked_at_start,
+                last_used=[] if held == unlocked else held,
+                order=self._order,
+                has_cut=LongResults.of(self.agent) is not None,
+                turn=self._turn,
+            ).dump()
 
     def _open(self) -> PromptPrefix:
         """Return the start of every request, which is made on first use and then never changes."""
@@ -195,6 +243,9 @@ class Session:
             if self._prefix is None:
                 listed = self._listing.first(self._translator)
                 requested = self._translator.declare(self._translator.requested())
+                if long_results := LongResults.of(self.agent):  # an earlier session has added it
+                    listed.pop(long_results.name, None)
+                    requested.pop(long_results.name, None)
                 guide = self._runtime.instructions(self.agent) if self.agent.alive else ""
                 left_out = [name for name in requested if name not in listed]
                 self._prefix = PromptPrefix(text.tool_guide(guide, left_out), listed)
@@ -217,6 +268,31 @@ class Session:
             raise _NotDeclared(f"Unknown tool {TOOL_CALL!r}. Call the tools in your list directly.")
         sent = unwrap(arguments) if name == TOOL_CALL else (name, parse_arguments(arguments))
         return self._translator.real_call(*sent)
+
+    def _bounded(self, result: ToolResult, id: str) -> ToolResult:
+        limit = self._palette.config.max_result_chars
+        if limit is None or len(text_of(result)) <= limit:
+            return result
+        with self._runtime.batch():
+            if not self.agent.alive:
+                return ToolResult.error("failed", "The agent ended while the call was under way.")
+            known = LongResults.of(self.agent)
+            long_results = known or self._offer_tool_result()
+            schemas = self._translator.declare([self.agent.local_tools[long_results.name]])
+            attached, as_text = self._listing.deliver(schemas, listed := self._listed())
+        way = f" through {TOOL_CALL}" if as_text and TOOL_CALL in listed else ""
+        cut = long_results.cut(result, id, way)
+        return (
+            cut
+            if known or not attached
+            else text.Reply(**dict(cut), attached=(*attached.values(),))
+        )
+
+    def _offer_tool_result(self) -> LongResults:
+        palette = self._palette
+        return LongResults.attach(
+            self._runtime, self.agent, lambda: palette.config.max_result_chars
+        )
 
     def _search_reply(self, result: ToolResult, asked: Any) -> ToolResult:
         try:
@@ -253,16 +329,34 @@ class Session:
     def _restore(self, state: State) -> None:
         """Make the first request again from the unlocks of its time, then add the later ones."""
         with self._runtime.batch():
-            present = self._palette.unlocked(self.agent)
-            at_start = present if state.unlocked_at_start is None else state.unlocked_at_start
-            self._replace_unlocks(at_start)
+            self._check_scopes(state.turn)
+            present, held = self._palette.unlocked(self.agent), self._palette.held(self.agent)
+            at_start = state.unlocked_at_start
+            from_host = [name for name in present if name in held and name not in (at_start or ())]
+            if at_start is not None:
+                self._replace_unlocks(at_start)
             self._open()
-            from_host = [name for name in present if name not in (state.unlocked_at_start or ())]
             self._replace_unlocks([*dict.fromkeys([*state.unlocked, *from_host])])
-            self._order = state.order
+            if state.last_used and self._palette.loaded:
+                self._palette.restore(self.agent, [*state.last_used, *from_host])
+            if state.has_cut and not LongResults.of(self.agent):
+                self._offer_tool_result()
+            self._order, self._turn = state.order, state.turn
+
+    def _check_scopes(self, turn: Turn) -> None:
+        for shown in turn.asked.values():
+            here = self._runtime.resolver(self.agent).scope_ids(shown.name)
+            if shown.scopes is not None and shown.scopes != here:
+                raise ValueError(
+                    f"This state waits for an approval that was asked under the scopes "
+                    f"{shown.scopes}, but agent {self.agent.id!r} is under {here}. Resume it "
+                    "below the same tenant, once that has its tools."
+                )
 
     def _replace_unlocks(self, names: list[str]) -> None:
-        present = self._palette.unlocked(self.agent)
+        """Leave the agent with these, in this order, beside what its descendants lend it."""
+        held = set(self._palette.held(self.agent))
+        present = [name for name in self._palette.unlocked(self.agent) if name in held]
         if present != names[: len(present)]:
             self._palette.release(self.agent, present)
         self._unlock(names)
@@ -273,7 +367,16 @@ class Session:
             resolver = self._runtime.resolver(self.agent)
             self._delayed_unlocks = [n for n in real if is_respelt(n) and not resolver.resolve(n)]
             known = [name for name in real if name not in self._delayed_unlocks]
-            self._palette.resume(self.agent, [TOOL_SEARCH, *known])
+            self._palette.restore(self.agent, known)
+
+
+def session_with(
+    listing: Listing, palette: Palette, agent: Agent | str, state: Mapping[str, Any] | None = None
+) -> Session:
+    """Make a session that lists its tools in the own way of a provider, or of the gateway."""
+    session = Session.__new__(Session)
+    session._start(palette, agent, listing, state)  # noqa: SLF001
+    return session
 
 
 def _warn_once(palette: Palette) -> None:

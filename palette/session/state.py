@@ -1,23 +1,36 @@
-"""The versioned snapshot of a session. It holds names alone, never definitions or prose."""
+"""The versioned snapshot of a session. It holds no definitions, and prose only while a turn waits.
+
+Each version only adds keys to the one before, so one model reads them all. Version 1 had no
+snapshot: a framework's record held `unlocked` alone, and a provider's conversation was its request.
+"""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from palette.files import problems
+from palette.session.turn import Turn
 
-VERSION = 2
-"""Version 1 had no snapshot. `legacy.py` reads what it stored instead."""
+VERSION = 3
 
 
 class State(BaseModel):
-    version: Literal[2]
     unlocked: list[str]
     unlocked_at_start: list[str] | None = None
     """The first request is made again from these. None means the agent's present unlocks."""
+    last_used: list[str] = []
+    """The unlocks, least recently used first, if that is not their order anyway."""
     order: list[str] = []
     """The names in a growing list."""
+    has_cut: bool = False
+    """Whether `tool_result` has been offered."""
+    turn: Turn = Field(default_factory=Turn)
+
+    def dump(self) -> dict[str, Any]:
+        stored = self.model_dump(exclude_defaults=True, exclude={"turn"})
+        turn = self.turn.model_dump(exclude_defaults=True)
+        return {"version": VERSION, **stored, **({"turn": turn} if turn else {})}
 
 
 def read_state(stored: object) -> State:
@@ -26,16 +39,12 @@ def read_state(stored: object) -> State:
         raise ValueError(
             "`state` must be the dict that state() returned. Decode it first if it is JSON text."
         )
-    if stored["version"] != VERSION:
+    if stored["version"] not in range(1, VERSION + 1):
         raise ValueError(
             f"This state has version {stored['version']!r:.40}, and this release of palette reads "
-            f"version {VERSION}. Upgrade palette to the release that wrote it."
+            f"up to version {VERSION}. Upgrade palette to the release that wrote it."
         )
     try:
         return State.model_validate(stored)
     except ValidationError as error:
         raise ValueError(f"This state is damaged: {problems(error)}. Store it unchanged.") from None
-
-
-def write_state(unlocked: list[str], **more: Any) -> dict[str, Any]:
-    return State(version=2, unlocked=unlocked, **more).model_dump(exclude_defaults=True)

@@ -1,6 +1,5 @@
-"""The wording of results for the model. `legacy.py` reads some of it back, and says which."""
+"""The wording of results for the model."""
 
-import json
 from collections.abc import Collection, Sequence
 
 from pydantic import Field
@@ -9,14 +8,17 @@ from palette.manager import SearchResult
 from palette.runtime import Tool, ToolResult, ToolSchema
 from palette.session.names import TOOL_CALL, wire_name
 
-LOADED = "Now loaded: "
 
-
-class SearchReply(ToolResult):
-    """The result of a search in a session."""
+class Reply(ToolResult):
+    """A result that gives the model new tools."""
 
     attached: tuple[ToolSchema, ...] = Field(default=(), exclude=True)
-    """The definitions that the format is to deliver in its own way, in place of the text."""
+    """The definitions that the format is to deliver in its own way."""
+
+
+class SearchReply(Reply):
+    """The result of a search in a session. What is attached stands in place of the text."""
+
     tools: tuple[Tool, ...] = Field(default=(), exclude=True)
     """The tools that the search lets the agent call."""
     notes: str = Field(default="", exclude=True)
@@ -29,7 +31,6 @@ def tool_guide(instructions: str, left_out: Sequence[str]) -> str:
             f"\nYour list is full, and leaves out {len(left_out)} loaded tools, such as "
             f"{', '.join(left_out[:10])}. Search for them too."
         )
-    # The tags let `resume=` find our part of the system prompt again.
     return instructions and f"<tool_guide>\n{instructions}\n</tool_guide>"
 
 
@@ -73,10 +74,6 @@ def search_text(
 def schema_lines(tools: Sequence[Tool]) -> str:
     lines = [tool.declaration().model_dump_json() for tool in tools]
     return "\n".join([f"Call through {TOOL_CALL}:", *lines])
-
-
-def loaded_line(names: Sequence[str]) -> str:
-    return LOADED + json.dumps(names)
 
 
 def with_line(result: ToolResult, line: str) -> ToolResult:

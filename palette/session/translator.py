@@ -55,13 +55,12 @@ class Translator:
         return [known.get(str(name), name) for name in names]
 
     def real_call(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """Return a call under the name and keys that the tool knows. Real ones pass unchanged.
-
-        The runtime would coerce the arguments too, but a host's own policy must see them first.
-        """
+        """Return a call under the name and keys that the tool knows. Real ones pass unchanged."""
         [name] = self.real_names([name])
         if tool := self._palette.runtime.get(name, self._agent):
-            arguments = coerced(tool.parameters, adapt(tool, self._providers).restore(arguments))
+            arguments = adapt(tool, self._providers).restore(arguments)
+            if name == TOOL_SEARCH:  # its `names` may have come as JSON text
+                arguments = coerced(tool.parameters, arguments)
         if name == TOOL_SEARCH and isinstance(asked := arguments.get("names"), list):
             return name, arguments | {"names": self.real_names(asked)}
         return name, arguments

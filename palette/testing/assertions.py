@@ -12,7 +12,11 @@ def build_tree(runtime: ToolRuntime, *paths: str) -> dict[str, Agent]:
     for path in paths:
         parent = None
         for id in path.split("/"):
-            agent = runtime.agents.get(id) or runtime.agents.create(id, parent)
+            agent = (
+                runtime.agents.get(id)
+                if id in runtime.agents
+                else runtime.agents.create(id, parent)
+            )
             if agent.parent is not parent:
                 raise ValueError(f"{path!r} gives {id!r} a second parent. Start from the root.")
             agents[id] = parent = agent

@@ -56,7 +56,8 @@ class Driver(ABC):
 
         None is right for a host that makes an agent for each request, and disposes it after.
         """
-        return self.palette.runtime.agents.get(agent_id)
+        agents = self.palette.runtime.agents
+        return agents.get(agent_id) if agent_id in agents else None
 
     def close(self) -> Awaitable[None] | None:  # noqa: B027 - optional
         """Shut the host down, and detach it from the runtime."""

@@ -68,12 +68,10 @@ class IsolationSuite:
 
     def test_ancestors_stay_wide_enough_for_a_descendant(self, trial: Trial) -> None:
         trial.search("a1", "alpha")
-        if trial.per_request:
-            trial.expect("alpha", seen_by=_shared(trial, "a1", "a root"))
-        else:
+        if not trial.per_request:
             trial.release("a", "alpha")
             trial.release("root", "alpha")
-            trial.expect("alpha", seen_by="a1")
+        trial.expect("alpha", seen_by="a1")
 
     def test_a_local_tool_stays_with_its_agent(self, trial: Trial) -> None:
         trial.register_local("a", LATE)
@@ -100,7 +98,15 @@ class IsolationSuite:
         trial.search("a1", "alpha")
         trial.dispose("a1")
         trial.create("a1", "a")
-        trial.expect("alpha", seen_by=_shared(trial, "", "a root"))
+        trial.expect("alpha", seen_by="")
+
+    def test_an_ancestor_keeps_only_what_it_has_called(self, trial: Trial) -> None:
+        for name in ("alpha", "bravo"):
+            trial.search("a1", name)
+        trial.call("root", "alpha")
+        trial.dispose("a1")
+        trial.expect("alpha", seen_by=_shared(trial, "", "root"))
+        trial.expect("bravo", seen_by="")
 
     def test_disposing_a_parent_ends_its_descendants(self, trial: Trial) -> None:
         trial.dispose("root")
@@ -153,5 +159,6 @@ class IsolationSuite:
 
 
 def _shared(trial: Trial, own: str, ancestors: str) -> str:
-    shares = trial.sub_agents and trial.model.config.share_with_ancestors
+    outlive_requests = trial.sub_agents and not trial.per_request
+    shares = outlive_requests and trial.model.config.share_with_ancestors
     return f"{own} {ancestors}" if shares else own

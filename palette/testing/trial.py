@@ -79,7 +79,8 @@ class Trial:
 
     def search(self, id: str, name: str) -> None:
         self._request(self._driver.call, id, TOOL_SEARCH, {"names": [name]})
-        self.model.search(id, name)
+        # An agent that ends with its request takes its unlocks back from its ancestors.
+        self.model.search(id, name, may_share=not self.per_request)
         self._compare()
 
     def call(self, id: str, name: str) -> None:
@@ -87,6 +88,8 @@ class Trial:
         self._request(self._driver.call, id, name, {})
         guesses = self._driver.undeclared_calls or self.fixed
         self._expect_run(id, name, self.model.can_call(id, name, guesses))
+        if self._runs:
+            self.model.use(id, name)
 
     def call_and_decide(self, id: str, name: str, approve: bool) -> None:
         asked: list[bool] = []
@@ -175,7 +178,7 @@ class Trial:
 
     def release(self, id: str, name: str) -> None:
         self._palette.release(self._agents[id], [name])
-        self.model.agents[id].unlocked.discard(name)
+        self.model.release(id, name)
         self._compare()
 
     def reload(self, keep_unlocks: bool, **settings: Any) -> None:

@@ -49,6 +49,29 @@ def run(data):
         ["median", "634 tools", "10,000", "ratio"],
         [["create, list, dispose", *map(ms, lifetimes), f"{lifetimes[1] / lifetimes[0]:.2f}"]],
     )
+    role_times(data, queries)
+
+
+def role_times(data, queries):
+    """A new agent for each search, below an owner with a role and below one without."""
+    roles = {
+        "none": None,
+        "half of the tools": lambda tool: len(tool.name) % 2,
+        "one server": lambda tool: tool.group == "github",
+    }
+    with indexed(data.scaled(10_000)) as (palette, _):
+        for name, role in roles.items():
+            owner = palette.runtime.agents.create(name)
+            if role:
+                palette.runtime.restrict(owner, allow=role)
+
+        def search(owner, query):
+            with palette.runtime.agents.create("request", owner) as agent:
+                palette.search(agent, query)
+
+        times = search_times({name: partial(search, name) for name in roles}, queries)
+    rows = [[name, ms(time), f"{time / times['none']:.2f}"] for name, time in times.items()]
+    table(["role, at 10,000 tools", "a new agent's search", "ratio"], rows)
 
 
 def search_times(searches, queries, rounds=5):

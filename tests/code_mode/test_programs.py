@@ -284,3 +284,18 @@ day = date(2030, 1, 1) + timedelta(days=math.floor(1.5))
 """
     assert (await run(common)).value == [1, ["a", "a"], 2, 0, "2030-01-02"]
     assert [program for program in LACKING if not (await run(program)).is_error] == []
+
+
+async def test_a_call_says_whether_a_program_made_it(runtime, agent):
+    seen = {}
+    runtime.signals.tool_called.connect(lambda _, call, result: seen.update({call.name: call}))
+    runtime.register(tool("relay", handler=lambda call: agent.execute_sync("bash")))
+    with CodeMode(runtime):
+        await agent.execute("run_code", {"code": "await tools.relay()"})
+    assert [name for name, call in seen.items() if call.in_program] == ["relay"]
+
+
+def test_under_code_alone_a_tool_resolves_as_not_declared(runtime, agent):
+    with CodeMode(runtime, mode="code"), runtime.batch():
+        declared = [runtime.resolver(agent).resolve(name).declared for name in ("read", "run_code")]
+    assert declared == [False, True]

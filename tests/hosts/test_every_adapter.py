@@ -8,13 +8,9 @@ import pytest
 from palette import Ask, ImageContent, Palette, Tool, ToolResult
 from palette.code_mode import CodeMode
 from palette.testing.drivers.live import CutOff, Scenario
-from tests.helpers import python, runtime_with, tool
+from tests.helpers import PIXEL, python, runtime_with, tool
 from tests.hosts.script import FRAMEWORKS, ROUTES, Script, search, stack
 
-PIXEL = (
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAE"
-    "hQGAhKmMIQAAAABJRU5ErkJggg=="
-)
 EVERY_ROUTE = pytest.mark.parametrize("route", ROUTES)
 MODELS_OWN = pytest.mark.parametrize("route", ["direct", "tool_call"])
 
@@ -164,7 +160,7 @@ async def test_parallel_sub_agents_become_children_and_stay_apart(runtime, play,
     assert parents[0] is parents[3] is None and parents[1] is parents[2] is not None
     for name, child in children.items():
         assert set(child.steps[-1].tools) - {"delegate"} == {"read", "tool_search", name}
-    assert {"bash", "resize"} <= set(model.steps[-1].tools)
+    assert {"bash", "resize"}.isdisjoint(model.steps[-1].tools)
 
 
 async def test_a_run_goes_under_its_tenant_with_the_frameworks_context(runtime, play, load):

@@ -4,7 +4,7 @@ import pytest
 
 from palette import ImageContent, Tool, ToolResult
 from palette.code_mode import CodeMode
-from tests.helpers import tool
+from tests.helpers import PIXEL, tool
 from tests.hosts.frameworks import (
     Script,
     run_langchain,
@@ -136,7 +136,7 @@ async def test_setup_equips_and_restricts_a_run(runtime, run, load):
 
 
 async def test_an_image_reaches_the_model(runtime, run, load):
-    image = ImageContent(data="AAAA", mime_type="image/png")
+    image = ImageContent(data=PIXEL, mime_type="image/png")
     runtime.register(tool("shot", handler=lambda call: ToolResult(content=[image])))
     history = await run(load(keep=["shot"]), Script(("shot", {})))
     assert "image/png" in str(history) and "AAAA" in str(history)

@@ -20,13 +20,44 @@ def test_a_child_starts_from_the_baseline(runtime, load, agent):
     assert sees(runtime, runtime.agents.create("child", agent)) == BASELINE
 
 
-def test_a_shared_unlock_is_the_ancestors_own_and_outlives_the_child(runtime, load, family):
-    parent, child, _ = family
-    palette = load()
-    palette.search(child, "shell")
-    child.dispose()
+def test_an_ancestor_sees_an_unlock_until_the_last_descendant_lets_go(runtime, load, family):
+    parent, first, second = family
+    palette, released = load(), []
+    palette.signals.released.connect(lambda _, agent, names: released.append((agent.id, names)))
+    for child in (first, second):
+        palette.search(child, "shell")
+    first.dispose()
     assert sees(runtime, parent) == [*BASELINE, "bash"]
-    assert palette.explain(parent, "bash").by == "a"
+    assert palette.explain(parent, "bash").by == "b"
+    second.dispose()
+    assert sees(runtime, parent) == BASELINE and released == [("parent", ["bash"])]
+
+
+@pytest.mark.parametrize("way", ["call", "search", "unlock"])
+def test_an_ancestor_keeps_what_it_has_called_or_asked_for(runtime, load, family, way):
+    parent, child, _ = family
+    palette, grandchild = load(), runtime.agents.create("grandchild", child)
+    palette.unlock(grandchild, ["bash", "resize"])
+    palette.search(child, "image", unlock=False)
+    {
+        "call": lambda: child.execute_sync("bash"),
+        "search": lambda: palette.search(child, "shell"),
+        "unlock": lambda: palette.unlock(child, ["bash"]),
+    }[way]()
+    grandchild.dispose()
+    assert palette.unlocked(child) == palette.unlocked(parent) == palette.held(child) == ["bash"]
+    child.dispose()
+    assert palette.unlocked(parent) == []
+
+
+def test_a_scoped_namesake_below_keeps_no_tool_with_an_ancestor(runtime, load, family):
+    parent, first, second = family
+    runtime.register(tool("bash"), scope=second)
+    palette = load()
+    for child in (first, second):
+        palette.unlock(child, ["bash"])
+    first.dispose()
+    assert palette.unlocked(parent) == []
 
 
 def test_a_release_never_takes_a_tool_from_a_descendant(runtime, load, family):

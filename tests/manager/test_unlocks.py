@@ -33,6 +33,7 @@ def test_signals_tell_each_agents_gains_and_losses_after_the_fact(runtime, load,
         ("+", "a", ["bash"], ["bash"]),
         ("+", "parent", ["bash"], ["bash"]),
         ("-", "a", ["bash"], []),
+        ("-", "parent", ["bash"], []),
     ]
 
 

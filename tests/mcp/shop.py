@@ -37,7 +37,8 @@ def text(value, **fields):
 
 async def list_tools(context, params):
     start = int(params.cursor) if params and params.cursor else 0
-    read_only = types.ToolAnnotations(read_only_hint=True)
+    writes = Path(f"{os.environ['JOURNAL']}.writes").exists()
+    read_only = types.ToolAnnotations(read_only_hint=not writes)
     page = [
         types.Tool(name=name, description=about, input_schema=SCHEMA, annotations=read_only)
         for name, about in [*TOOLS.items()][start : start + 4]

@@ -2,11 +2,12 @@
 
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 
 import httpx2
 import mcp_types as types
 import pytest
-from mcp import Client
+from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
 from palette import Ask
@@ -54,3 +55,13 @@ async def test_an_approval_holds_only_for_the_arguments_that_were_shown(runtime,
     async with user_who_answers(runtime, "accept") as client:
         result = await call(client, "pay")
     assert "needs approval" in result.content[0].text and not paid
+
+
+async def test_a_request_state_is_taken_for_no_other_request(runtime, paid):
+    async with user_who_answers(runtime, "accept") as client:
+        send = partial(client.session.call_tool, "tool_call", allow_input_required=True)
+        asked = await send({"name": "pay", "arguments": {"cents": 999}})
+        yes = {"input": types.ElicitResult(action="accept")}
+        with pytest.raises(MCPError, match="another request"):
+            await send({"name": "read"}, request_state=asked.request_state, input_responses=yes)
+    assert not paid

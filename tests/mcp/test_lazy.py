@@ -54,3 +54,13 @@ async def test_the_cache_is_keyed_by_the_entry_and_a_damaged_one_is_renewed(tmp_
     async with lazy(tmp_path / "mcp.json") as client:
         assert await listed(client) == before
     assert sorted(file.read_text() == "{" for file in files) == [False, True]
+
+
+async def test_tool_read_runs_no_tool_that_has_ceased_to_be_read_only(tmp_path):
+    config = config_file(tmp_path, shop=shop(tmp_path))
+    async with lazy(config) as client:
+        await listed(client)
+    (tmp_path / "journal.writes").touch()
+    async with lazy(config) as client:
+        result = await client.call_tool("tool_read", {"name": "mcp__shop__whoami"})
+    assert "no longer read-only" in result.content[0].text

@@ -21,10 +21,13 @@ class Talk:
     """Without a `provider`, replies are handed over as dicts."""
 
     def __init__(self, palette, agent, provider=None, resume=None):
-        self.tools = self.tools_class(palette, agent, resume=resume)
+        self.tools = self.tools_class(palette, agent, state=resume and self.state_of(resume))
         self.history = [*resume[self.key]] if resume else [{"role": "user", "content": "Go."}]
         self.provider = provider
         self.client = provider and self.client_class(base_url=provider.url, api_key="none")
+
+    def state_of(self, request):
+        return getattr(self.tools_class, "func", self.tools_class).state_from_request(request)
 
     async def turn(self, *calls):
         """The model makes these calls. Returns their results, as JSON text."""
@@ -93,7 +96,8 @@ class Anthropic(Talk):
     def reply(self, calls):
         uses = [{"type": "tool_use", "id": next(_ids), "name": n, "input": a} for n, a in calls]
         thinking = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
-        return {"type": "message", "role": "assistant", "content": [thinking, *uses]}
+        message = {"type": "message", "role": "assistant", "content": [thinking, *uses]}
+        return message | {"stop_reason": "tool_use" if calls else "end_turn"}
 
     def results(self, added, calls):
         return added[1]["content"] if calls else []
@@ -145,7 +149,9 @@ class Gemini(Talk):
     def reply(self, calls):
         parts = [{"functionCall": {"id": next(_ids), "name": n, "args": a}} for n, a in calls]
         parts = [{"text": "Hm.", "thoughtSignature": "c2ln-_-_"}, *parts]
-        return {"candidates": [{"content": {"role": "model", "parts": parts}}]}
+        return {
+            "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]
+        }
 
     def listed(self):
         return [each["name"] for each in self.tools.declare()[0]["function_declarations"]]

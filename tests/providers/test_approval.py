@@ -134,7 +134,11 @@ async def test_an_approval_holds_only_for_the_arguments_that_were_shown(runtime,
 async def test_calls_without_ids_take_no_earlier_turns_approval_or_result(worker, ran):
     def reply(cents):
         calls = [{"name": "log"}, {"name": "pay", "args": {"cents": cents}}]
-        return {"candidates": [{"content": {"parts": [{"functionCall": c} for c in calls]}}]}
+        return {
+            "candidates": [
+                {"finishReason": "STOP", "content": {"parts": [{"functionCall": c} for c in calls]}}
+            ]
+        }
 
     talk = worker()
     [abandoned] = await paused(talk, reply(1))
@@ -144,7 +148,14 @@ async def test_calls_without_ids_take_no_earlier_turns_approval_or_result(worker
 
 
 def gemini_reply(*names):
-    return {"candidates": [{"content": {"parts": [{"functionCall": {"name": n}} for n in names]}}]}
+    return {
+        "candidates": [
+            {
+                "finishReason": "STOP",
+                "content": {"parts": [{"functionCall": {"name": n}} for n in names]},
+            }
+        ]
+    }
 
 
 async def test_of_two_equal_calls_without_ids_only_the_approved_one_runs(runtime, load, agent):
@@ -159,3 +170,39 @@ async def test_of_two_equal_calls_without_ids_only_the_approved_one_runs(runtime
         gemini_reply("pay", "pay"), approvals={one.id: True, two.id: "Only once."}
     )
     assert len(paid) == str(added).count("Only once.") == 1
+
+
+async def test_a_stored_turn_pays_once_however_often_it_is_answered(worker, ran):
+    talk = worker()
+    [pending] = await paused(talk, reply := talk.reply([("pay", {})]))
+    stored = talk.tools.state()
+    await worker(stored).tools.answer(reply, approvals={pending.id: True})
+    await paused(stale := worker(stored), reply)
+    for again in (worker(stored), stale):
+        assert "used already" in str(await again.tools.answer(reply, approvals={pending.id: True}))
+    assert len(ran) == 1
+
+
+async def test_two_conversations_with_one_call_id_each_get_their_yes(worker, ran):
+    talks = [worker(), worker()]
+    reply = talks[0].reply([("pay", {})])
+    for talk in talks:
+        [pending] = await paused(talk, reply)
+    for talk in talks:
+        await worker(talk.tools.state()).tools.answer(reply, approvals={pending.id: True})
+    assert len(ran) == 2
+
+
+@pytest.mark.parametrize("first", ["acme", None])
+async def test_a_stored_turn_is_refused_under_another_tenant(runtime, format, load, ran, first):
+    palette = load(keep=["pay"])
+    for name in ("acme", "globex"):
+        runtime.register(tool("pay"), scope=runtime.agents.create(name))
+    talk = format(palette, runtime.agents.create("first", first))
+    [pending] = await paused(talk, reply := talk.reply([("pay", {})]))
+    stored = json.loads(json.dumps(talk.tools.state()))
+    for agent in (runtime.agents.create("theirs", "globex"), "globex"):
+        with pytest.raises(ValueError, match="same tenant"):
+            format.tools_class(palette, agent, state=stored)
+    tools = format.tools_class(palette, runtime.agents.create("ours", first), state=stored)
+    assert "denied" not in str(await tools.answer(reply, approvals={pending.id: True}))

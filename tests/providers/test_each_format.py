@@ -64,7 +64,7 @@ async def test_a_call_that_max_tokens_cut_off_does_not_run(load, agent):
     talk = Anthropic(load(), agent)
     reply = talk.reply([("read", {}), ("read", {})]) | {"stop_reason": "max_tokens"}
     _, answer = await talk.tools.answer(reply)
-    assert [result.get("is_error") for result in answer["content"]] == [None, True]
+    assert [result.get("is_error") for result in answer["content"]] == [True, True]
 
 
 async def test_a_responses_call_is_routed_by_its_namespace_and_keeps_it(runtime, load, agent):

@@ -7,7 +7,7 @@ import pytest
 from palette import ImageContent, Palette, ToolResult, ToolRuntime
 from palette.code_mode import CodeMode
 from palette.providers import ChatTools
-from tests.helpers import schema, tool
+from tests.helpers import PIXEL, schema, tool
 from tests.providers.formats import Anthropic, Chat, FixedChat, Responses
 
 FROZEN = pytest.mark.parametrize("format", [FixedChat, Anthropic, Responses])
@@ -179,10 +179,9 @@ async def test_a_conversation_resumes_elsewhere_before_its_tools_are_back(
     elsewhere.register(runtime.get("read"))
     elsewhere.register(runtime.get("bash"))
     with Palette(elsewhere, {"always_visible": ["read"]}) as palette:
-        talk = format(palette, elsewhere.agents.create("again"), provider, resume=last)
+        talk = format(palette, elsewhere.agents.create("again"), resume=last)
         for each in late:
             elsewhere.register(each)
-        assert talk.request() == {key: last[key] for key in talk.request()}
         assert "add got" in await talk.call("add")
         assert "crm.find got" in await talk.call(name)
         assert palette.unlocked("again") == ["add", "crm.find"]
@@ -201,12 +200,12 @@ async def test_code_mode_puts_the_sdk_in_the_instructions_and_resumes(runtime, f
 
 
 async def test_images_and_empty_results_are_legal(runtime, format, start):
-    image = ImageContent(data="AAAA", mime_type="image/png")
+    image = ImageContent(data=PIXEL, mime_type="image/png")
     runtime.register(tool("shot", handler=lambda call: ToolResult(content=[image])))
     runtime.register(tool("void", handler=lambda call: None))
     talk = start(keep=["shot", "void"])
     shot, void = await talk.turn(("shot", {}), ("void", {}))
-    assert ("cannot be shown" if issubclass(format, Chat) else "AAAA") in shot
+    assert ("cannot be shown" if issubclass(format, Chat) else PIXEL) in shot
     assert "No output" in void
     await talk.turn()
 
@@ -216,6 +215,6 @@ async def test_a_wrong_reply_is_a_clear_error(start):
         await start().tools.answer({"text": "hello"})
 
 
-def test_resuming_from_something_else_is_a_clear_error(load, agent):
+def test_resuming_from_something_else_is_a_clear_error():
     with pytest.raises(ValueError, match="last request"):
-        ChatTools(load(), agent, resume={"messages": []})
+        ChatTools.state_from_request({"messages": []})

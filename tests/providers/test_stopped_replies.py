@@ -4,8 +4,8 @@ import pytest
 from openai.types.chat import ParsedChatCompletionMessage
 
 from palette import ImageContent, ToolResult
-from palette.providers import AnthropicTools, ChatTools, ResponsesTools
-from tests.helpers import tool
+from palette.providers import AnthropicTools, ChatTools, GeminiTools, ResponsesTools
+from tests.helpers import schema, tool
 
 
 def chat(stop, arguments="{}"):
@@ -25,11 +25,16 @@ def responses(reason):
     return {"status": status, "incomplete_details": {"reason": reason}, "output": [call]}
 
 
+def gemini(reason, *names, **more):
+    content = {"role": "model", "parts": [{"functionCall": {"name": name}} for name in names]}
+    return {"candidates": [{"finishReason": reason, "content": content}], **more}
+
+
 @pytest.mark.parametrize(
     ("format", "reply", "stops"),
     [
         (ChatTools, chat, ["length", "content_filter", "insufficient_system_resource"]),
-        (AnthropicTools, anthropic, ["max_tokens", "model_context_window_exceeded", "refusal"]),
+        (AnthropicTools, anthropic, ["max_tokens", "refusal", "server_timeout", "a_new_one", None]),
         (ResponsesTools, responses, ["max_output_tokens", "content_filter"]),
     ],
 )
@@ -40,7 +45,9 @@ async def test_a_call_that_may_be_incomplete_is_answered_but_not_run(
     for stop in stops:
         _, result = await tools.answer(reply(stop))
         assert "did not run" in str(result)
-    assert "ran read" in str(await tools.answer(reply(None)))
+    assert "ran read" in str(
+        await tools.answer(reply("tool_use" if format is AnthropicTools else None))
+    )
 
 
 async def test_the_history_stays_valid(load, agent):
@@ -83,3 +90,50 @@ async def test_an_image_is_sent_as_plain_base64_under_its_true_type(runtime, loa
     image, empty = turn["content"][0]["content"]
     assert (image["source"]["media_type"], image["source"]["data"]) == ("image/jpeg", "/9j/")
     assert empty["type"] == "text"
+
+
+@pytest.mark.parametrize("reason", ["MAX_TOKENS", "SAFETY", "A_NEW_ONE", None])
+async def test_gemini_runs_calls_only_after_a_normal_stop(load, agent, reason):
+    tools = GeminiTools(load(), agent)
+    assert "did not run" in str(await tools.answer(gemini(reason, "read")))
+    assert "ran read" in str(await tools.answer(gemini("STOP", "read")))
+
+
+@pytest.mark.parametrize("reason", ["MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"])
+@pytest.mark.parametrize("names", [[], ["read"]])
+async def test_gemini_is_asked_again_after_a_failed_call_but_not_for_ever(
+    load, agent, reason, names
+):
+    tools = GeminiTools(load(), agent)
+    for _ in range(3):
+        last = (await tools.answer(gemini(reason, *names)))[-1]
+        assert last["role"] == "user" and "did not run" in str(last) and "cut off" not in str(last)
+    with pytest.raises(ValueError, match=reason):
+        await tools.answer(gemini(reason, *names))
+
+
+@pytest.mark.parametrize(("model", "parts"), [("gemini-2.5-flash", 2), ("gemini-3-pro", 1)])
+async def test_an_older_gemini_gets_an_image_beside_the_response(
+    runtime, load, agent, model, parts
+):
+    runtime.register(tool("shoot", handler=lambda _: ImageContent(data="/9j/", mime_type="")))
+    tools = GeminiTools(load(keep=["shoot"]), agent)
+    _, turn = await tools.answer(gemini("STOP", "shoot", modelVersion=model))
+    assert len(turn["parts"]) == parts and "/9j/" in str(turn["parts"][-1])
+
+
+@pytest.mark.parametrize("arguments", ["", " ", None])
+async def test_empty_arguments_run_a_tool_with_parameters_only_in_a_finished_reply(
+    runtime, load, agent, arguments
+):
+    runtime.register(tool("read", parameters=schema(days={"type": "integer"})), scope=agent)
+    palette, finished = load(), chat("tool_calls", arguments)
+    bare = finished["choices"][0]["message"]
+    assert "cut off" in str(await ChatTools(palette, agent).answer(bare))
+    assert "ran read" in str(await ChatTools(palette, agent).answer(finished))
+    assert "ran read" in str(await ChatTools(palette, runtime.agents.create("other")).answer(bare))
+
+
+async def test_responses_tells_the_model_what_is_wrong_with_its_search(load, agent):
+    search = {"type": "tool_search_call", "call_id": "1", "arguments": {"query": "?"}}
+    assert "Give `query`" in str(await ResponsesTools(load(), agent).answer({"output": [search]}))

@@ -19,7 +19,7 @@ def test_ids_are_unique_among_the_living(runtime):
         with pytest.raises(ValueError, match="already exists"):
             runtime.agents.create("a")
         assert [*runtime.agents] == [first]
-    assert runtime.agents.get("a") is None
+    assert "a" not in runtime.agents
     second = runtime.agents.create("a")
     first.dispose()
     assert runtime.agents.get("a") is second
@@ -46,11 +46,9 @@ def test_a_dead_or_foreign_parent_is_refused(runtime, agent):
 
 def test_an_agent_is_found_only_after_its_receivers(runtime):
     seen = []
-    runtime.signals.agent_created.connect(
-        lambda _, agent: seen.append(runtime.agents.get(agent.id))
-    )
+    runtime.signals.agent_created.connect(lambda _, agent: seen.append(agent.id in runtime.agents))
     agent = runtime.agents.create("a")
-    assert seen == [None]
+    assert seen == [False]
     assert runtime.agents.get("a") is agent
 
 
@@ -138,3 +136,18 @@ class TestFollow:
         runtime.agents.follow(started, ended, lambda job, **_: {"agent_id": f"job-{job}"})
         started.send(7, priority=1)
         assert runtime.agents.get("job-7")
+
+
+@pytest.mark.parametrize("by", ["object", "id", "another runtime's"])
+async def test_an_agent_that_is_gone_is_never_taken_for_the_host(runtime, agent, by):
+    async def forward(call, proceed):
+        if call.name == "alias":
+            return await runtime.execute("bash", {}, call.agent)
+        return await proceed(call)
+
+    runtime.around(forward)
+    agent.dispose()
+    caller = {"object": agent, "id": "agent"}.get(by) or ToolRuntime().agents.create("agent")
+    assert (await runtime.execute("alias", {}, caller)).error_code == "unknown_tool"
+    with pytest.raises(ValueError, match="not a living agent"):
+        runtime.agents.get("agent")

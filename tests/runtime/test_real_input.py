@@ -1,5 +1,6 @@
 """Arguments as models send them, schemas as people write them, and what costs much."""
 
+import asyncio
 import itertools
 import subprocess
 import sys
@@ -175,6 +176,62 @@ def test_old_dialects_keep_their_meaning_here_and_in_what_is_sent(spec, good, ba
     for schema in (obj(x=spec), sent):
         assert run(schema, {"x": good}).value == {"x": good}
         assert run(schema, {"x": bad}).error_code == "invalid_arguments"
+
+
+def sent_pattern(pattern):
+    with Palette(runtime := echo(obj(x={"pattern": pattern}))) as palette:
+        palette.unlock(agent := runtime.agents.create("agent"), ["echo"])
+        return Session(palette, agent).schemas()[-1].parameters["properties"]["x"]["pattern"]
+
+
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [
+        ("^a[^]*$", r"^a[\s\S]*$"),
+        (r"\Aa{,2}\Z", "^a{0,2}$"),
+        (r"^[\w-.[]+$", r"^[\w\-.\[]+$"),
+        ('^[^]"]+$', r'^[^\]"]+$'),
+        ("{id}", r"\{id\}"),
+    ],
+)
+def test_a_provider_gets_a_pattern_that_every_engine_reads(written, sent):
+    assert sent_pattern(written) == sent
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"^[\w-]{1,8}$", r"^\p{Script=Greek}+$", "^[[:alpha:]]+$", r"^(?=.*\d)\$\{"]
+)
+def test_a_usual_pattern_is_sent_as_it_was_written(pattern):
+    assert sent_pattern(pattern) == pattern
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (r"(?=.*\d)(?=.*[a-z])", "a1" * 100_000, "a"),
+        (r"^(?!-)\d+$", "12", "12\n"),
+        (r"^(?!-)\d+$", "12", "١٢"),
+        (r"^(?<c>\p{L})\k<c>$", "éé", "éa"),
+        (r"\bend\b", "a " * 100_000 + "end", "bend"),
+    ],
+    ids=range(5),
+)
+def test_a_pattern_that_backtracks_keeps_its_meaning(pattern, good, bad):
+    schema = obj(x={"type": "string", "pattern": pattern})
+    assert run(schema, {"x": good}).value == {"x": good}
+    assert "does not match" in run(schema, {"x": bad}).text
+
+
+@pytest.mark.parametrize("pattern", [r"(?=.*\d)(?=.*[a-z])", r"^(?:(?!.*no).)*$", "^(?=(a+)+b)"])
+@pytest.mark.parametrize("negated", [False, True])
+async def test_a_slow_pattern_is_given_up_while_the_loop_goes_on(pattern, negated):
+    spec = {"not": {"pattern": pattern}} if negated else {"pattern": pattern}
+    runtime, turns = echo(obj(x={"items": spec})), 0
+    call = asyncio.create_task(runtime.execute("echo", {"x": ["a" * 200_000] * 20}))
+    while not call.done():
+        await asyncio.sleep(0)
+        turns += 1
+    assert "too long to check" in call.result().text and turns > 20
 
 
 def test_text_in_annotated_describes_a_parameter():

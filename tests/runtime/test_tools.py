@@ -140,11 +140,3 @@ def test_a_result_has_a_value_text_and_content(runtime):
     assert runtime.execute_sync("shot").text == "A cat."
     assert runtime.execute_sync("shot").content[1] == image
     assert runtime.execute_sync("set").text == '{"ids":[1],"ratio":null}'
-
-
-def test_a_change_is_unannounced_until_its_batch_ends():
-    runtime = ToolRuntime()
-    with runtime.batch():
-        runtime.register(tool("late"))
-        assert runtime.unannounced() == ["late"]
-    assert runtime.unannounced() == []

@@ -127,6 +127,6 @@ def test_a_ranker_that_failed_once_misses_no_tool(runtime, load, agent):
     ranker = ByLength()
     palette = load(ranker=ranker, max_results=1)
     ranker.broken = True
-    assert "index offline" in runtime.execute_sync("tool_search", {"query": "x"}, agent).text
+    assert "index offline" in str(agent.execute_sync("tool_search", {"query": "x"}).exception)
     ranker.broken = False
     assert found(palette.search(agent, "x")) == ["bash"]

@@ -4,6 +4,7 @@ import pytest
 
 from palette import Ask, Palette, Session
 from palette.code_mode import CodeMode
+from palette.providers import ApprovalNeeded
 from tests.helpers import tool
 
 EITHER = pytest.mark.parametrize("fixed", [False, True])
@@ -156,3 +157,55 @@ def test_a_palette_that_is_not_loaded_is_reported_once(runtime, agent, caplog):
     for _ in range(2):
         Session(palette, agent)
     assert caplog.text.count("not loaded") == 1
+
+
+async def test_a_state_keeps_which_unlock_was_used_last(runtime, load, agent):
+    session = Session(palette := load(max_unlocked=2), agent)
+    palette.unlock(agent, ["bash", "resize"])
+    await session.call("bash")
+    later = Session(palette, runtime.agents.create("later"), state=session.state())
+    assert later.schemas() == session.schemas()
+    assert palette.search("later", names=["send_mail"]).released == ["resize"]
+
+
+def test_a_state_holds_nothing_that_a_child_has_lent_or_has_dropped(runtime, load, family):
+    parent, child, _ = family
+    (palette := load()).unlock(child, ["bash", "resize"])
+    sessions = Session(palette, parent), Session(palette, child)
+    for session in sessions:
+        session.schemas()
+    palette.release(child, ["resize"])
+    top = runtime.agents.create("top")
+    Session(palette, top, state=sessions[0].state())
+    assert palette.unlocked(top) == []
+    Session(palette, runtime.agents.create("below", top), state=sessions[1].state())
+    assert palette.unlocked(top) == ["bash"]
+
+
+async def test_a_name_that_only_looks_respelt_takes_no_other_tools_place(runtime, load, agent):
+    runtime.register(tool("crm.find"))
+    session = Session(palette := load(), agent)
+    palette.unlock(agent, ["crm.find"])
+    respelt = session.schemas()[-1].name
+    runtime.register(tool(respelt))
+    palette.unlock(agent, [respelt])
+    results = [(await session.call(schema.name)).text for schema in session.schemas()[-2:]]
+    assert results == ["ran crm.find", f"ran {respelt}"]
+
+
+async def test_a_search_gives_the_new_schema_of_a_tool_that_has_changed(runtime, load, agent):
+    with runtime.register(tool("pay", "In cents.")):
+        (session := Session(load(keep=["pay"]), agent, fixed=True)).schemas()
+    runtime.register(tool("pay", "In euros."))
+    assert '"In euros."' in (await session.call("tool_search", {"names": ["pay"]})).text
+
+
+async def test_a_loop_of_ones_own_gets_turns_and_their_approvals(runtime, load, agent):
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "bash" else None)
+    session = Session(palette := load(), agent)
+    calls = [("1", "bash", "{}"), ("2", "tool_search", {"names": ["bash"]})]
+    with pytest.raises(ApprovalNeeded):
+        await session.answer(calls)
+    later = Session(palette, runtime.agents.create("later"), state=session.state())
+    ran, found = await later.answer(calls, {"1": True})
+    assert ran == {"id": "1", "text": "ran bash", "is_error": False} and found["id"] == "2"

@@ -49,7 +49,7 @@ class Calls:
         via = TOOL_CALL if request.read_only else self._tool_list.full_name(called)
         with self._agent() as agent:
             session = self._tool_list.session(agent)
-            name, _ = session.resolve(via, sent)
+            name = session.real_name(via, sent)
             tool = self._runtime.get(name, agent)
             if name == TOOL_SEARCH or not tool:
                 await self._retry_sign_ins()

@@ -96,7 +96,8 @@ class Gateway:
         config = options.config or PaletteConfig()
         # `tool_call` needs no search, and a server that is late or down must not stop the others.
         keep = [*config.keep, *config.always_visible]
-        lenient = config.model_copy(update={"enforce": False, "always_visible": [], "keep": keep})
+        ours = {"enforce": False, "always_visible": [], "keep": keep, "max_result_chars": None}
+        lenient = config.model_copy(update=ours)  # a client cuts long results in its own way
         with Palette(runtime, lenient) as palette, runtime.agents.create("gateway") as agent:
             self._tool_list = ToolList(palette, agent)
             async with open_servers(

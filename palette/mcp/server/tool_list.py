@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import re
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import mcp_types as types
@@ -11,8 +12,17 @@ from pydantic import ValidationError
 
 from palette.files import problems
 from palette.manager import TOOL_SEARCH, Palette
-from palette.runtime import Agent, Tool, ToolSchema, modernized
-from palette.session import TOOL_CALL, Adaptation, Fixed, PromptPrefix, Session, wire_name
+from palette.runtime import Access, Agent, Restriction, Tool, ToolSchema, modernized
+from palette.session import (
+    TOOL_CALL,
+    Adaptation,
+    Fixed,
+    Listed,
+    Session,
+    Translator,
+    session_with,
+    wire_name,
+)
 
 logger = logging.getLogger("palette")
 
@@ -36,6 +46,27 @@ _ONLY_READS = types.ToolAnnotations(
 )
 
 
+@dataclass(frozen=True)
+class _Fetched(Fixed):
+    """The list as the client last fetched it, whatever the agent of a call sees by now."""
+
+    listed: Listed = field(default_factory=dict)
+
+    def first(self, translator: Translator) -> Listed:
+        return self.listed
+
+
+@dataclass(frozen=True)
+class _Without(Restriction):
+    names: frozenset[str]
+
+    def access(self, name: str) -> Access:
+        return Access.EXCLUDED if name in self.names else Access.DECLARED
+
+    def cache_key(self) -> frozenset[str]:
+        return self.names
+
+
 class _Item(NamedTuple):
     schema: ToolSchema
     entry: types.Tool
@@ -48,10 +79,12 @@ class ToolList:
     def __init__(self, palette: Palette, agent: Agent) -> None:
         self._palette, self._agent = palette, agent
         self._items: dict[str, _Item] = {}
-        self._fetched = PromptPrefix("", {})
+        self._fetched = _Fetched()
         self.late_servers: list[str] = []
         """The catalog names these too, though their tools are not known yet."""
-        self._unusable = [tool.name for tool in palette.runtime.tools() if not _is_usable(tool)]
+        unusable = {tool.name for tool in palette.runtime.tools() if not _is_usable(tool)}
+        # Not `deny=`, which would also match a server's tool of the same short name.
+        self._unusable = _Without(frozenset(unusable))
         self.deny_unusable(agent)
 
     @property
@@ -60,13 +93,13 @@ class ToolList:
 
     def deny_unusable(self, agent: Agent) -> None:
         """Forbid an agent the host's own tools whose schemas no call could satisfy."""
-        if self._unusable:
-            self._palette.runtime.restrict(agent, deny=self._unusable)
+        if self._unusable.names:
+            self._palette.runtime.restrict(agent, self._unusable)
 
     def update(self) -> bool:
         """List what the agent sees, and tell whether that is a change."""
         with self._palette.runtime.batch():
-            schemas = Session(self._palette, self._agent, listing=_LISTING).schemas()
+            schemas = session_with(_LISTING, self._palette, self._agent).schemas()
             tools = {wire_name(t.name): t for t in self._palette.runtime.requested(self._agent)}
         before, fresh = self._items, {}
         for schema in schemas:
@@ -84,15 +117,14 @@ class ToolList:
 
     def fetch(self, client: str = "") -> list[types.Tool]:
         """Return the list, and remember it as the one that the client has."""
-        self._fetched.listed.clear()
-        self._fetched.listed.update({name: item.schema for name, item in self._items.items()})
+        self._fetched = _Fetched(listed={name: item.schema for name, item in self._items.items()})
         if _NEEDS_PLAIN_ROOTS(client):
             return [item.entry for item in self._items.values()]
         return [*map(_with_own_root, self._items.values())]
 
     def session(self, agent: Agent) -> Session:
         """Return a session that words its results for the list that the client has."""
-        return Session(self._palette, agent, listing=_LISTING, prefix=self._fetched)
+        return session_with(self._fetched, self._palette, agent)
 
     def has(self, tool: Tool) -> bool:
         return wire_name(tool.name) in self._items

@@ -69,7 +69,8 @@ class AnthropicDriver(_ProviderDriver):
         AnthropicTools,
         lambda declared: [tool["name"] for tool in declared if not tool.get("defer_loading")],
         lambda name, given: {
-            "content": [{"type": "tool_use", "id": "1", "name": name, "input": given}]
+            "stop_reason": "tool_use",
+            "content": [{"type": "tool_use", "id": "1", "name": name, "input": given}],
         },
     )
 
@@ -107,10 +108,11 @@ class GeminiDriver(_ProviderDriver):
         lambda name, given: {
             "candidates": [
                 {
+                    "finishReason": "STOP",
                     "content": {
                         "role": "model",
                         "parts": [{"functionCall": {"name": name, "args": given}}],
-                    }
+                    },
                 }
             ]
         },

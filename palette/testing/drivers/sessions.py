@@ -38,5 +38,6 @@ class SessionDriver(Driver):
         self, agent_id: str, name: str, arguments: dict[str, Any], approve: bool
     ) -> None:
         session, call = self._sessions[agent_id], as_declared(self.sees(agent_id), name, arguments)
-        if (await session.call(*call)).pending and approve:
-            await session.call(*call, approved=True)
+        pending = (await session.call(*call)).pending
+        if pending and approve:
+            await session.call(*call, approved=pending)

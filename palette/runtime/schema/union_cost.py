@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from palette.runtime.dialects import Schema, subschemas
-from palette.runtime.references import resolve_ref
+from palette.runtime.schema.dialects import Schema, subschemas
+from palette.runtime.schema.references import resolve_ref
 
 MAX_STEPS = 200_000
 MAX_STEPS_PER_VALUE = 50

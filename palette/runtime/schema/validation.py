@@ -3,23 +3,33 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from typing import Any
 
 import jsonschema_rs
 from pydantic_core import from_json, to_json
 
-from palette.runtime.coercion import Coercion
-from palette.runtime.dialects import Schema, modernized, subschemas
 from palette.runtime.payloads import json_object
-from palette.runtime.references import check_references
 from palette.runtime.result import ToolResult
+from palette.runtime.schema.backtracking import (
+    KEYWORD,
+    BoundedPattern,
+    divert_patterns,
+    match_budget,
+)
+from palette.runtime.schema.coercion import Coercion
+from palette.runtime.schema.dialects import Schema, modernized, subschemas
+from palette.runtime.schema.references import check_references
 
 _PROBLEMS_SHOWN = 5
 _PROBLEM_CHARS = 300
 _MAX_VALUES_INSPECTED = 100_000
 """Larger arguments are not coerced, and only their first problem is named."""
+
+_QUICK_BYTES = 20_000
+_MAX_BACKTRACKS = 1000
+_TOO_SLOW = "a text takes too long to check against its pattern. Send a shorter one"
 
 _UNIONS = ("anyOf", "oneOf")
 
@@ -33,6 +43,7 @@ class _Checker:
         self.schema = modernized(from_json(schema))
         if b'"$ref"' in schema:
             check_references(self.schema)
+        self.backtracks = b'"pattern"' in schema and divert_patterns(self.schema)
         self._validator = _compile(self.schema)
         self.fits = self._validator.is_valid
 
@@ -71,8 +82,24 @@ _checker = lru_cache(maxsize=1024)(_Checker)
 
 
 def _compile(schema: Schema) -> jsonschema_rs.Validator:
-    # `format` stays a hint in every draft, as the current one defines it.
-    return jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
+    build = partial(
+        jsonschema_rs.validator_for,
+        schema,
+        offline=True,
+        validate_formats=False,  # a hint in every draft, as the current one defines it
+        keywords={KEYWORD: BoundedPattern},
+    )
+    try:
+        return build(pattern_options=jsonschema_rs.RegexOptions())
+    except ValueError:  # a key of `patternProperties` may need backtracking
+        return build(pattern_options=jsonschema_rs.FancyRegexOptions(_MAX_BACKTRACKS))
+
+
+def may_be_slow(schema: Schema, arguments: Any) -> bool:
+    """Tell whether checking these arguments could hold up an event loop."""
+    if len(to_json(arguments)) > _QUICK_BYTES:
+        return True
+    return not schema_error(schema) and _checker(to_json(schema)).backtracks
 
 
 def _is_small(arguments: Any) -> bool:
@@ -96,7 +123,7 @@ def schema_error(schema: Schema) -> str | None:
 
 def coerced(schema: Schema, arguments: dict[str, Any]) -> dict[str, Any]:
     """Return the arguments as a model meant them, if they fail as sent and pass that way."""
-    with suppress(ValueError, RecursionError, jsonschema_rs.ReferencingError):
+    with match_budget(), suppress(ValueError, RecursionError, jsonschema_rs.ReferencingError):
         checker, plain = _checker(to_json(schema)), json_object(arguments)
         if not checker.fits(plain) and _is_small(plain):
             reading = json_object(Coercion(checker.schema).apply(plain))
@@ -110,7 +137,11 @@ def check_arguments(name: str, schema: Schema, arguments: Any) -> ToolResult | N
     if broken := schema_error(schema):
         return ToolResult.error("failed", f"The schema of tool {name!r} is broken: {broken}")
     checker = _checker(to_json(schema))
-    return None if checker.fits(arguments) else invalid_arguments(name, checker.problems(arguments))
+    with match_budget() as budget:
+        problems = [] if checker.fits(arguments) else checker.problems(arguments)
+    if budget.is_spent:  # under `not`, a match that was given up would even pass
+        problems = [((), _TOO_SLOW)]
+    return invalid_arguments(name, problems) if problems else None
 
 
 def invalid_arguments(name: str, problems: Iterable[Problem]) -> ToolResult:

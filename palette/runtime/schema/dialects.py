@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
 
-from palette.runtime.regexes import portable
+from palette.runtime.schema.regexes import portable
 
 Schema = dict[str, Any]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from palette.runtime.dialects import Schema
-from palette.runtime.references import resolve_ref
+from palette.runtime.schema.dialects import Schema
+from palette.runtime.schema.references import resolve_ref
 
 _TYPES = {
     type(None): "null",

@@ -1,0 +1,1 @@
+"""Reads JSON Schemas as they come, and checks arguments against them."""

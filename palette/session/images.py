@@ -1,0 +1,89 @@
+"""Keeps from a provider the images that it would reject.
+
+A rejected image stays in the history, and so fails every later request of its conversation too.
+"""
+
+import binascii
+import struct
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from palette.runtime import ImageContent, TextContent
+
+_SIGNATURES = {
+    b"GIF8": "image/gif",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"\x89PNG": "image/png",
+    b"RIFF": "image/webp",
+}
+_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+
+class ImageLimits(NamedTuple):
+    """What a provider takes. The defaults are Anthropic's, which are the strictest."""
+
+    types: Collection[str] = (*_SIGNATURES.values(),)
+    base64_chars: int = 5 * 1024 * 1024
+    side_pixels: int | None = 8000
+
+
+ANY_PROVIDER = ImageLimits()
+NO_IMAGES = ImageLimits(types=())
+
+
+def sendable(image: ImageContent, limits: ImageLimits) -> TextContent | ImageContent:
+    """Return the image as plain base64 under its true type, or a note on why it is left out."""
+    data = "".join(image.data.rpartition(",")[2].split())  # it may be a data URL, or in lines
+    data += "=" * (-len(data) % 4)
+    if len(data) > limits.base64_chars:
+        return _note(f"it is over {limits.base64_chars:,} bytes as base64. Ask for a smaller one")
+    try:
+        file = binascii.a2b_base64(data, strict_mode=True)
+    except ValueError:
+        return _note("its data is not base64")
+    kind = next((kind for start, kind in _SIGNATURES.items() if file.startswith(start)), None)
+    if kind is None:
+        return _note(f"it is of type {image.mime_type[:60]}, but no GIF, JPEG, PNG or WebP file")
+    if kind not in limits.types:
+        return _note(f"its type, {kind}, cannot be shown here")
+    width, height = _size(kind, file)
+    if limits.side_pixels and max(width, height) > limits.side_pixels:
+        too_large = f"at {width} by {height} pixels it is over {limits.side_pixels:,} on a side"
+        return _note(f"{too_large}. Ask for a smaller one")
+    return ImageContent(data=data, mime_type=kind)
+
+
+def _note(why: str) -> TextContent:
+    return TextContent(text=f"(An image is left out: {why}.)")
+
+
+def _size(kind: str, file: bytes) -> tuple[int, ...]:
+    """Read the width and height from the header. Zeros mean that it does not tell."""
+    with suppress(struct.error):
+        match kind, file[12:16]:
+            case "image/png", _:
+                return struct.unpack_from(">II", file, 16)
+            case "image/gif", _:
+                return struct.unpack_from("<HH", file, 6)
+            case "image/jpeg", _:
+                return _jpeg_size(file)
+            case _, b"VP8 ":
+                return (*(side & 0x3FFF for side in struct.unpack_from("<HH", file, 26)),)
+            case _, b"VP8L":
+                [bits] = struct.unpack_from("<I", file, 21)
+                return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+            case _, b"VP8X":
+                sides = struct.unpack_from("3s3s", file, 24)
+                return (*(int.from_bytes(side, "little") + 1 for side in sides),)
+    return 0, 0
+
+
+def _jpeg_size(file: bytes) -> tuple[int, int]:
+    at = 2
+    while True:
+        _, marker, length = struct.unpack_from(">BBH", file, at)
+        if marker in _JPEG_FRAMES:
+            height, width = struct.unpack_from(">HH", file, at + 5)
+            return width, height
+        at += 1 if marker == 0xFF else 2 + length  # a marker may be padded
