@@ -56,7 +56,7 @@ def read_document(path: Path) -> Any:
             case ".toml":
                 return tomllib.loads(read_text(path, MAX_SETTINGS_BYTES))
             case ".yaml" | ".yml":
-                return yaml.load(read_text(path, MAX_SETTINGS_BYTES), _Loader)
+                return parse_yaml(read_text(path, MAX_SETTINGS_BYTES))
             case ".json" | ".jsonc":
                 return parse_jsonc(read_text(path, MAX_JSON_BYTES))
         raise ValueError("its format is unknown. Name it *.toml, *.json or *.yaml.")
@@ -111,6 +111,10 @@ def without_comments(text: str) -> str:
 
 def comments_in(text: str) -> list[str]:
     return [found[1] for found in _COMMENT.finditer(text) if found[1]]
+
+
+def parse_yaml(text: str) -> Any:
+    return yaml.load(text, _Loader)
 
 
 def parse_jsonc(text: str) -> Any:

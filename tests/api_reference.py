@@ -83,7 +83,11 @@ def entries():
 
 def entries_of(name, node, is_built=True):
     if isinstance(node, ast.Assign):
-        yield f"### {name}", ast.unparse(node), "A type alias."
+        yield (
+            f"### {name}",
+            ast.unparse(node),
+            "A tool's name." if name.isupper() else "A type alias.",
+        )
     elif isinstance(node, FUNCTIONS):
         yield f"### {name}", signature(name, node), prose(node)
     else:

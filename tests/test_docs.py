@@ -23,7 +23,7 @@ from palette.testing.drivers.openai_agents import ScriptedModel
 from tests import api_reference
 from tests.demo_picture import PICTURE, draw
 from tests.helpers import ROOT, cli, python
-from tests.hosts.frameworks import Script, ScriptedChat, search
+from tests.hosts.frameworks import Script, ScriptedChat, pydantic_model, search
 from tests.pages import LINK, PAGES, definitions, unpack
 from tests.providers.formats import Anthropic, FixedChat, Gemini, Responses
 from tests.providers.server import Provider
@@ -86,6 +86,9 @@ async def test_each_frameworks_agent_searches_and_calls():
     model = FunctionModel(lambda messages, info: ModelResponse([parts.pop(0)]))
     result = await page["with_pydantic_ai"](model).run("Go.")
     assert result.all_messages()[-2].parts[0].content == 42
+    lead = Script(search("ask_clerk", "pay"), ("ask_clerk", {"task": "Go."}), ("pay", {"cents": 5}))
+    await page["pay_out"](pydantic_model(lead), pydantic_model(Script()), lambda shown: True)
+    assert lead.steps[-1].result == "paid 5"
     agent = page["with_langchain"](ScriptedChat(script=Script(*calls)))
     assert (await agent.ainvoke({"messages": "Go."}))["messages"][-2].content == "42"
     await page["with_openai_agents"](ScriptedModel(model := Script(*calls)), tracing_disabled=True)

@@ -11,12 +11,14 @@ EXPORTS = {
         PaletteConfig Pending Ranker Restriction SearchResult Session TextContent Tool
         ToolCall ToolError ToolResult ToolRuntime ToolSchema""",
     "palette.code_mode": "CodeMode Limits",
-    "palette.hosts": "Adapter Framework NativeResult Parent Run Setup",
+    "palette.hosts": """Adapter Boundary Calls ClaudeFiles Native Parent RealCall Run Setup StandIn
+        TOOL_CALL TOOL_SEARCH as_sent declined needs parts refusal_for run_blocking
+        text_or_blocks wire_name""",
     "palette.hosts.adk": "PaletteToolset",
     "palette.hosts.claude_agent": "PaletteServer",
     "palette.hosts.langchain": "PaletteMiddleware",
     "palette.hosts.openai_agents": "PaletteAgent PaletteRunner",
-    "palette.hosts.pydantic_ai": "PaletteToolset",
+    "palette.hosts.pydantic_ai": "PaletteCapability PaletteToolset",
     "palette.mcp": "asgi_app connect serve",
     "palette.otel": "instrument",
     "palette.providers": "AnthropicTools ApprovalNeeded ChatTools GeminiTools ResponsesTools",
@@ -29,15 +31,16 @@ EXPORTS = {
 }
 METHODS = {
     "palette.ToolRuntime": """around batch check current_call execute execute_sync filter_requests
-        get guard instructions pause_on register requested resolver restrict restrictions schemas
+        get guard instructions is_guarded
+        pause_on register requested resolver restrict restrictions schemas
         tool tools""",
     "palette.Palette": """catalog config explain held hidden load loaded release reload restore
         resume search
         unload unlock unlocked""",
-    "palette.Agent": "alive context dispose execute execute_sync id lineage local_tools parent",
+    "palette.Agent": """alive context dispose execute execute_sync has_programs id lineage
+        local_tools parent""",
     "palette.Session": "answer call instructions pending real_name resolve schemas state",
-    "palette.hosts.Run": """call close enter explain_unknown knows nesting offer record schema
-        session withhold""",
+    "palette.hosts.Run": "close enter record session successor_of",
     "palette.code_mode.CodeMode": "load sdk set_mode unload",
     "palette.providers.AnthropicTools": "answer declare instructions state state_from_request",
     "palette.providers.ChatTools": "answer declare instructions state state_from_request",

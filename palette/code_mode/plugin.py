@@ -110,13 +110,24 @@ class CodeMode:
         return "" if self._mode(agent) == "native" else f"```python\n{self.sdk(agent)}```"
 
     def _visible(self, agent: Agent | str | None) -> list[Tool]:
-        return [tool for tool in self._runtime.tools(agent) if tool.name != RUN_CODE]
+        """The tools that the agent's programs can call."""
+        with self._runtime.batch():
+            tools = [tool for tool in self._runtime.tools(agent) if tool.name != RUN_CODE]
+            found = (
+                map(self._runtime.resolver(agent).resolve, (t.name for t in tools)) if tools else ()
+            )
+            return [each.tool for each in found if each and each.for_programs]
 
     def _mode(self, agent: Agent | None) -> Mode:
-        return self._modes.get(agent, self._default_mode) if agent else "both"
+        if agent is None:
+            return "both"
+        mode = self._modes.get(agent, self._default_mode)
+        return "native" if mode == "both" and not agent.has_programs else mode
 
     def _is_direct(self, agent: Agent | None, name: str) -> bool:
-        return self._mode(agent) != ("native" if name == RUN_CODE else "code")
+        if name != RUN_CODE:
+            return self._mode(agent) != "code"
+        return self._mode(agent) != "native" and (agent is None or agent.has_programs)
 
     def _guard(self, call: ToolCall) -> str | None:
         if _serves_a_program(call):

@@ -1,6 +1,42 @@
-"""Adapters for agent frameworks, each in a module of its own, and the kit to build one on."""
+"""Adapters for agent frameworks, each in a module of its own, and the kit to build one on.
 
-from palette.hosts.native import Framework, NativeResult
-from palette.hosts.run import Adapter, Parent, Run, Setup
+An adapter changes what goes to the model and what comes back, and nothing in between. The framework
+keeps its own tools and sees only real calls, so its rules hold because it applies them itself.
+"""
 
-__all__ = ["Adapter", "Framework", "NativeResult", "Parent", "Run", "Setup"]
+from palette.clients.claude_code import ClaudeFiles
+from palette.extras import needs
+from palette.manager import TOOL_SEARCH
+from palette.runtime import run_blocking
+from palette.session import TOOL_CALL, declined, parts, refusal_for, text_or_blocks, wire_name
+
+# isort: split
+from palette.hosts.adapter import Adapter, Parent, Setup
+from palette.hosts.boundary import Boundary
+from palette.hosts.calls import Calls, Native
+from palette.hosts.run import Run
+from palette.hosts.stand_in import StandIn
+from palette.hosts.words import RealCall, as_sent
+
+__all__ = [
+    "TOOL_CALL",
+    "TOOL_SEARCH",
+    "Adapter",
+    "Boundary",
+    "Calls",
+    "ClaudeFiles",
+    "Native",
+    "Parent",
+    "RealCall",
+    "Run",
+    "Setup",
+    "StandIn",
+    "as_sent",
+    "declined",
+    "needs",
+    "parts",
+    "refusal_for",
+    "run_blocking",
+    "text_or_blocks",
+    "wire_name",
+]

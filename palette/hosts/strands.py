@@ -1,29 +1,49 @@
-"""The palette as a plugin of Strands Agents."""
+"""The palette as a plugin of Strands Agents.
 
+The hidden tools are in the agent's registry like any other. Middleware that is added last runs
+nearest to the model and to the tool, so ours for those two places is added at the first invocation.
+"""
+
+import asyncio
 import base64
 import hashlib
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
-from palette.extras import needs
-from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
-from palette.manager import Palette
-from palette.runtime import ImageContent, TextContent, ToolCall, ToolResult, ToolSchema
-from palette.session import TOOL_CALL, declined, parts
+from palette import ImageContent, Palette, Pending, TextContent, ToolResult, ToolSchema
+from palette.hosts import (
+    TOOL_CALL,
+    Adapter,
+    Native,
+    Parent,
+    Run,
+    Setup,
+    as_sent,
+    declined,
+    needs,
+    parts,
+    wire_name,
+)
 
 with needs("strands"):
-    from strands import Agent, hooks, tool
+    from strands import Agent, hooks
+    from strands import tool as as_tool
     from strands.interrupt import InterruptException
     from strands.middleware import ExecuteToolStage, InvokeModelStage
     from strands.plugins import Plugin
-    from strands.tools.executors._executor import ToolExecutor  # no public name makes a whole call
+    from strands.tools import PythonAgentTool
     from strands.types.tools import AgentTool, ToolContext
 
 __all__ = ["PalettePlugin"]
 
-_FIRST, _LAST = -1000, 1000  # hooks run in this order, so all others see the real names
+_FIRST = -1000
+_WORDS = "palette_calls"
+_NOT_RUN = ToolResult.error("failed", "It runs only through PalettePlugin.")
+_SHOWN = {"id", "name", "arguments", "reason"}
+
+Events = AsyncGenerator[Any, None]
 
 
 class PalettePlugin(Plugin):
@@ -35,6 +55,7 @@ class PalettePlugin(Plugin):
         fixed: Never change the tool list, and reach what a search finds through `tool_call`.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for the context.
+        programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
     name = "palette"
@@ -47,148 +68,191 @@ class PalettePlugin(Plugin):
         fixed: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
+        programs: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
-        own = [each if isinstance(each, AgentTool) else tool(each) for each in tools]
-        self._adapter = Adapter(palette, fixed, setup, parent, pauses=(InterruptException,))
+        own = [each if isinstance(each, AgentTool) else as_tool(each) for each in tools]
+        self._adapter = Adapter(
+            palette, fixed, setup, parent, programs, (InterruptException,), runs_unlisted=True
+        )
         self._own: dict[str, AgentTool] = {each.tool_name: each for each in own}
         self._schemas = [_schema(each.tool_spec) for each in own]
         self._runs: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
+        self._started: WeakSet[Any] = WeakSet()
 
     def init_agent(self, agent: Agent) -> None:
-        as_sent: list[tuple[dict[str, Any], Any]] = []
-
-        def show_real_calls(event: Any) -> None:
-            blocks = [block for block in event.message["content"] if "toolUse" in block]
-            as_sent[:] = [(block, block["toolUse"]) for block in blocks]
-            for block in blocks:
-                block["toolUse"] = self._real(event.agent, block["toolUse"])
-
-        def put_them_back(event: Any) -> None:
-            for block, use in as_sent:
-                block["toolUse"] = use
-
-        add = agent.hooks.add_callback
-        add(hooks.BeforeInvocationEvent, self._start, order=_FIRST)
-        add(hooks.AfterInvocationEvent, self._end, order=_FIRST)
-        add(hooks.BeforeToolsEvent, show_real_calls, order=_FIRST)
-        add(hooks.BeforeToolsEvent, put_them_back, order=_LAST)
-        add(hooks.BeforeToolCallEvent, self._route, order=_FIRST)
-        agent.add_middleware(InvokeModelStage.Input, self._declare)
-        agent.add_middleware(ExecuteToolStage, self._enter)
+        agent.tool_registry.process_tools([*self._own.values()])
+        agent.hooks.add_callback(hooks.BeforeInvocationEvent, self._start, order=_FIRST)
+        agent.hooks.add_callback(hooks.AfterInvocationEvent, self._end, order=_FIRST)
+        agent.hooks.add_callback(hooks.BeforeToolCallEvent, self._select, order=_FIRST)
+        agent.add_middleware(InvokeModelStage.Input, self._hold)
 
     def _start(self, event: Any) -> None:
         self._end(event)
         agent, context = event.agent, event.invocation_state
+        if agent not in self._started:
+            self._started.add(agent)
+            agent.add_middleware(InvokeModelStage, self._at_boundary)
+            agent.add_middleware(ExecuteToolStage, self._around_call)
         records = [agent.state.get("palette")]
         run = Run(self._adapter, agent.name, context=context, tools=self._schemas, records=records)
         self._runs[agent] = run
-        run.withhold(agent.tool_names)
+        self._step(agent, run)  # after an interrupt, calls come before any request
 
     def _end(self, event: Any) -> None:
         if run := self._runs.pop(event.agent, None):
             run.close()
 
-    def _declare(self, context: Any) -> Any:
+    def _step(self, agent: Any, run: Run) -> list[ToolSchema]:
+        names = set(agent.tool_names)
+        run.boundary.offer(schema for schema in self._schemas if schema.name in names)
+        return run.boundary.step(names - self._own.keys())
+
+    def _hold(self, context: Any) -> Any:
         if (run := self._runs.get(context.agent)) is None:
             return context
-        run.withhold(context.agent.tool_names)
-        prompt, ours = context.system_prompt, run.session.instructions
-        if isinstance(prompt, list):
-            prompt = [*prompt, {"text": ours}] if ours else prompt
-        else:
-            prompt = "\n\n".join(filter(None, [prompt, ours])) or None
-        specs = [*context.tool_specs, *map(_spec, run.session.schemas())]
-        return context.replace(system_prompt=prompt, tool_specs=specs)
+        ours = map(_spec, self._step(context.agent, run))
+        return context.replace(tool_specs=[*context.tool_specs, *ours])
 
-    def _real(self, agent: Any, use: Any) -> Any:
-        if agent not in self._runs or use["name"] in agent.tool_names:
-            return use
-        name, arguments = self._runs[agent].session.resolve(use["name"], use["input"])
-        is_ours = name != TOOL_CALL and name not in agent.tool_names
-        return {**use, "name": name, "input": arguments} if is_ours else use
-
-    def _route(self, event: Any) -> None:
-        if event.selected_tool is None and (run := self._runs.get(event.agent)):
-            event.tool_use = self._real(event.agent, event.tool_use)
-            event.selected_tool = _Proxy(event.agent, run, self._own, event.tool_use["name"])
-
-    async def _enter(self, context: Any, proceed: Any) -> AsyncGenerator[Any, None]:
+    async def _at_boundary(self, context: Any, proceed: Any) -> Events:
         run = self._runs.get(context.agent)
+        stored = context.agent.state.get(_WORDS) or {}
+        async for event in proceed(_request(context, run, stored) if run else context):
+            if run and "stop" in event:
+                _make_real(event["stop"][1], run, stored)
+                ids = {use["toolUseId"] for m in context.agent.messages for use in _uses(m)}
+                ids |= {use["toolUseId"] for use in _uses(event["stop"][1])}
+                if stored:  # only for the calls that the history still has
+                    context.agent.state.set(_WORDS, {id: stored[id] for id in stored.keys() & ids})
+            yield event
+
+    def _select(self, event: Any) -> None:
+        run, use = self._runs.get(event.agent), event.tool_use
+        if run is None or event.selected_tool is not None:
+            return
+        name = run.session.real_name(use["name"], None)
+        if name == TOOL_CALL and use["toolUseId"] not in (event.agent.state.get(_WORDS) or {}):
+            # Format 2 stored a paused call as the model had made it.
+            name, arguments, _ = run.boundary.real_call(name, use["input"])
+            event.tool_use = {**use, "name": name, "input": arguments}
+        if name == TOOL_CALL or run.boundary.permits(name):
+            event.selected_tool = self._own.get(name) or _RuntimeTool(run.boundary.schema(name))
+
+    async def _around_call(self, context: Any, proceed: Any) -> Events:
+        run, tool = self._runs.get(context.agent), context.tool
+        is_own = tool is not None and self._own.get(tool.tool_name) is tool
         with run.enter() if run else nullcontext():
-            async for event in proceed(context):
+            if run and (is_own or isinstance(tool, _RuntimeTool)):
+                events = _through_runtime(run, context, proceed, is_own)
+            else:
+                events = proceed(context)
+            async for event in events:
                 yield event
 
 
-class _Proxy(AgentTool):
-    """One of the session's tools, as a Strands tool."""
+class _RuntimeTool(PythonAgentTool):
+    """One of the runtime's tools, as a Strands tool. It gives the result that it was made with."""
 
-    tool_type = "python"
-
-    def __init__(self, agent: Any, run: Run, own: dict[str, AgentTool], name: str) -> None:
-        super().__init__()
-        self._agent, self._run, self._own, self._name = agent, run, own, name
-
-    @property
-    def tool_name(self) -> str:
-        return self._name
-
-    @property
-    def tool_spec(self) -> Any:
-        own = self._own.get(self._name)
-        return own.tool_spec if own else _spec(self._run.schema(self._name))
-
-    async def stream(self, tool_use: Any, invocation_state: Any, **options: Any) -> Any:
-        name, id, agent = tool_use["name"], tool_use["toolUseId"], self._agent
-
-        def run_tool(call: ToolCall) -> Any:
-            return _outcome(self._own[call.name].stream(_use(call), invocation_state, **options))
-
-        async def dispatch(call: ToolCall) -> Any:
-            batch = hooks.BeforeToolsEvent(
-                agent=agent, message=agent.messages[-1], invocation_state={}
-            )
-            makers = [
-                getattr(each, "__module__", "") for each in agent.hooks.get_callbacks_for(batch)
-            ]
-            if not all(each.startswith((__name__, "strands.agent.")) for each in makers):
-                raise PermissionError("a hook judges only calls that the model makes itself")
-            return await _outcome(ToolExecutor._stream(agent, _use(call), [], invocation_state))  # noqa: SLF001
-
-        framework = Framework(run_tool, dispatch, _value, pauses=(InterruptException,))
-        result = await self._run.call(name, tool_use["input"], framework, id)
-        if result.pending and not result.exception:
-            asker = ToolContext(tool_use, agent, invocation_state)
-            # Strands keeps an answer under this name, so other arguments are asked about anew.
-            shown = hashlib.sha256(result.pending.model_dump_json().encode()).hexdigest()[:12]
-            answer = asker.interrupt(f"palette-approval-{shown}", result.pending.model_dump())
-            if answer is True:
-                result = await self._run.call(
-                    name, tool_use["input"], framework, id, result.pending
-                )
-            else:
-                result = declined(name, answer)
-        agent.state.set("palette", self._run.record())
-        if isinstance(result.exception, InterruptException):
-            raise result.exception
-        if isinstance(result, NativeResult):
-            yield result.unwrap()
-        else:
+    def __init__(self, schema: ToolSchema, result: ToolResult = _NOT_RUN) -> None:
+        async def give(tool_use: Any, **_: Any) -> Any:
             status = "error" if result.is_error else "success"
-            yield {"toolUseId": id, "status": status, "content": [*map(_block, parts(result))]}
+            content = [*map(_block, parts(result))]
+            return {"toolUseId": tool_use["toolUseId"], "status": status, "content": content}
+
+        super().__init__(schema.name, _spec(schema), give)
 
 
-async def _outcome(events: Any) -> Any:
-    """A tool's result is its last event. An interrupt among them is raised."""
-    last = None
-    async for last in events:
-        if isinstance(last, dict) and "tool_interrupt_event" in last:
-            raise InterruptException(last["tool_interrupt_event"]["interrupts"][0])
-    return getattr(last, "tool_result", last)
+async def _through_runtime(run: Run, context: Any, proceed: Any, is_own: bool) -> Events:
+    """Run a call under the runtime's guards and wrappers, and pass on what the tool streams."""
+    use, streamed = context.tool_use, asyncio.Queue[Any]()
+
+    async def own_tool(given: Any) -> Any:
+        async for event in proceed(context.replace(tool_use={**use, "input": given})):
+            if "tool_interrupt_event" in event:
+                raise _Interrupted(event)
+            if hasattr(event, "tool_result"):
+                return event
+            streamed.put_nowait(event)
+        return None
+
+    task = asyncio.create_task(_answer(run, context, own_tool if is_own else None))
+    task.add_done_callback(lambda _: streamed.put_nowait(None))
+    try:
+        while (event := await streamed.get()) is not None:
+            yield event
+        result = task.result()
+    except _Interrupted as interruption:
+        result = Native(interruption.event)
+    finally:
+        task.cancel()
+        context.agent.state.set("palette", run.record())
+    if isinstance(result, Native):
+        yield result.value
+    else:
+        answering = _RuntimeTool(_schema(context.tool.tool_spec), result)
+        async for event in proceed(context.replace(tool=answering)):
+            yield event
 
 
-def _use(call: ToolCall) -> Any:
-    return {"toolUseId": call.id, "name": call.name, "input": call.arguments}
+async def _answer(run: Run, context: Any, own_tool: Any) -> ToolResult | Native:
+    use = context.tool_use
+    name, id = context.tool.tool_name, use["toolUseId"]
+    while True:
+        shown = run.calls.asked.get(id)
+        if shown and (answer := _ask(context, shown)) is not True:
+            return declined(name, answer)
+        if shown:
+            run.calls.approve(id)
+        result = await run.calls.run(name, use["input"], id, own_tool, _value)
+        if isinstance(result, Native) or not result.pending:
+            return result
+
+
+def _ask(context: Any, pending: Pending) -> Any:
+    """Interrupt, or return the answer that Strands has kept for this very question."""
+    shown = pending.model_dump_json(include=_SHOWN)
+    digest = hashlib.sha256(f"{shown}{pending.scopes or ''}".encode()).hexdigest()[:12]
+    asker = ToolContext(context.tool_use, context.agent, context.invocation_state)
+    return asker.interrupt(f"palette-approval-{digest}", pending.model_dump(include=_SHOWN))
+
+
+class _Interrupted(InterruptException):
+    """Carries a tool's interrupt through the runtime, which then knows that the call has paused."""
+
+    def __init__(self, event: Any) -> None:
+        super().__init__(event["tool_interrupt_event"]["interrupts"][0])
+        self.event = event
+
+
+def _request(context: Any, run: Run, stored: dict[str, Any]) -> Any:
+    required = [each["name"] for each in [(context.tool_choice or {}).get("tool")] if each]
+    specs = run.boundary.declare(
+        {spec["name"]: spec for spec in context.tool_specs}, _spec, required
+    )
+    prompt, ours = context.system_prompt, run.session.instructions
+    if isinstance(prompt, list):
+        prompt = [*prompt, {"text": ours}] if ours else prompt
+    else:
+        prompt = "\n\n".join(filter(None, [prompt, ours])) or None
+    for use in (use for message in context.messages for use in _uses(message)):  # these are copies
+        if words := stored.get(use["toolUseId"]):
+            use["name"], use["input"] = as_sent(
+                run.session.real_name(use["name"], None), use["input"], words
+            )
+    return context.replace(system_prompt=prompt, tool_specs=specs)
+
+
+def _make_real(reply: Any, run: Run, stored: dict[str, Any]) -> None:
+    for use in _uses(reply):
+        name, arguments, words = run.boundary.real_call(use["name"], use["input"])
+        if words:
+            # Strands refuses a name that a provider would.
+            use["name"], use["input"] = name if name == TOOL_CALL else wire_name(name), arguments
+            stored[use["toolUseId"]] = words
+
+
+def _uses(message: Any) -> list[Any]:
+    return [block["toolUse"] for block in message["content"] if "toolUse" in block]
 
 
 def _schema(spec: Any) -> ToolSchema:
@@ -205,10 +269,9 @@ def _spec(schema: ToolSchema) -> Any:
     }
 
 
-def _value(result: Any) -> Any:
-    values = [
-        each.get("json", each.get("text")) for each in result["content"] if "image" not in each
-    ]
+def _value(event: Any) -> Any:
+    result = event.tool_result
+    values = [each.get("json", each.get("text")) for each in result["content"]]
     if result["status"] == "error":
         return ToolResult.error("failed", "\n".join(map(str, values)))
     return values[0] if len(values) == 1 else values or None

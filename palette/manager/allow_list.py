@@ -99,12 +99,13 @@ class AllowList(Restriction):
         spared: Collection[str] = (),
         is_forbidden: Callable[[str], object] = lambda _: False,
     ) -> None:
-        """Hide the least recently used unlocks beyond the budget."""
+        """Hide the unlocks beyond the budget: lent ones first, and the least recently used."""
         budget = self._index.config.max_unlocked
         if budget is None or len(self.unlocks) <= budget:
             return
         counted = [n for n in self.unlocks if self._index.defers(n) and not is_forbidden(n)]
-        idle = sorted(set(counted).difference(spared), key=lambda n: self.unlocks[n].last_used)
+        age = {name: (each.is_held, each.last_used) for name, each in self.unlocks.items()}
+        idle = sorted(set(counted).difference(spared), key=age.__getitem__)
         self.remove(idle[: max(len(counted) - budget, 0)], changes)
 
     def _take_back(self, name: str, lender: Agent, changes: Changes) -> None:

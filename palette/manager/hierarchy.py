@@ -63,8 +63,10 @@ class Hierarchy:
         for agent in changes.unlocked:
             if agent is own.agent:
                 own.trim(changes, kept, view.forbidden_by)
-            else:
-                self.allow_lists[agent].trim(changes, kept)
+            else:  # what a child lends for a while must not cost an ancestor its own tools
+                ancestor = self.allow_lists[agent]
+                held = [name for name, unlock in ancestor.unlocks.items() if unlock.is_held]
+                ancestor.trim(changes, kept.union(held))
         return changes
 
     def _allow_list_of(self, agent: Agent) -> AllowList:

@@ -27,7 +27,7 @@ class View:
         resolver.bindings = [
             b for b in resolver.bindings if not isinstance(b.restriction, AllowList)
         ]
-        self.is_unrestricted = not resolver.bindings and not resolver.filters
+        self.is_unrestricted = not (resolver.bindings or resolver.filters or for_program)
         """Whether no restriction of the host and no filter bears on the agent."""
         # A search serves the next request, unless a program makes it or only a program can.
         search = resolver.resolve(TOOL_SEARCH) if resolver.filters else None
@@ -117,7 +117,11 @@ class View:
 
     def hidden(self) -> list[Tool]:
         names = {n for scope in self.scopes for group in scope.groups.values() for n in group}
-        return [*filter(None, map(self.tool, sorted(names - self.allow_list.unlocks.keys())))]
+        hidden = sorted(names - self.allow_list.unlocks.keys())
+        stocked = [each.scope.tools for each in self.scopes if each.groups]
+        if self.is_unrestricted and len(stocked) == 1 and not any(self._shadowed()):
+            return [stocked[0][name] for name in hidden]  # each step of a framework's run asks
+        return [*filter(None, map(self.tool, hidden))]
 
     def count_tools(self) -> ToolCounts:
         """Count the findable tools in the baseline, and the deferred ones of each group."""

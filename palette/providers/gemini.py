@@ -32,6 +32,7 @@ _FAILED_CALLS = {
         "You called a function that is not declared, so it did not run. "
         f"Call only the declared ones, and find others with {TOOL_SEARCH}."
     ),
+    "MALFORMED_RESPONSE": "Your reply was malformed, so no call in it ran. Try again.",
     "TOO_MANY_TOOL_CALLS": "You made too many calls at once, so none ran. Make fewer.",
 }
 

@@ -1,6 +1,6 @@
 """The tree of living agents."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,6 +9,7 @@ import blinker
 from palette.runtime.call import OnProgress
 from palette.runtime.handle import Handle
 from palette.runtime.hooks import Hooks
+from palette.runtime.patterns import Patterns
 from palette.runtime.restrictions import Restriction
 from palette.runtime.result import Pending, ToolResult
 from palette.runtime.scope import Scope
@@ -36,6 +37,7 @@ class Agent:
         self._scope: Scope | None = None
         self._private_scope: Scope | None = None
         self._hooks: Hooks | None = None
+        self._programs: Patterns | None = None
 
     @property
     def id(self) -> str:
@@ -61,6 +63,11 @@ class Agent:
     def local_tools(self) -> Mapping[str, Tool]:
         """The tools that were registered with `agent=`, by name."""
         return MappingProxyType(self._tools)
+
+    @property
+    def has_programs(self) -> bool:
+        """False if it was created with `programs=[]`."""
+        return self._programs is None or self._programs.finite != frozenset()
 
     async def execute(
         self,
@@ -124,6 +131,7 @@ class Agents:
         parent: Agent | str | None = None,
         *,
         context: Any = None,
+        programs: Iterable[str] | None = None,
         setup: Callable[[Agent], object] | None = None,
     ) -> Agent:
         """Add an agent.
@@ -132,6 +140,8 @@ class Agents:
             id: An id that no living agent has.
             parent: The agent whose restrictions, guards and scopes it inherits.
             context: What handlers and guards read as `call.context`. By default, the parent's.
+            programs: Patterns of the tools that this agent's Code Mode programs may call, beside
+                the exempt ones. With an empty list it has no programs. By default, every tool.
             setup: Called with the agent, under the runtime's lock, before anyone hears of it.
 
         Returns:
@@ -152,6 +162,7 @@ class Agents:
                     "this runtime. Create the parent first."
                 )
             agent = Agent(self, id, None if parent is None else self._find(parent), context)
+            agent._programs = None if programs is None else Patterns(programs)
             self._living[id] = agent
             if agent._parent is not None:
                 agent._parent._children[id] = agent

@@ -52,16 +52,23 @@ class Approvals:
             self._spent.pop(_digest(pending), None)
         return pending
 
+    def is_spent(self, shown: Pending) -> bool:
+        return (shown.nonce or _digest(shown)) in self._spent
+
     def spend(self, shown: Pending) -> bool:
         """Use up the yes to `shown`. Return False if it was used up before."""
-        keys = [*filter(None, [shown.nonce, _digest(shown)])]
         with self._lock:
-            if keys[0] in self._spent:
+            if self.is_spent(shown):
                 return False
-            self._spent.update(dict.fromkeys(keys))
+            self._spent.update(dict.fromkeys(filter(None, [shown.nonce, _digest(shown)])))
             while len(self._spent) > MAX_SPENT:
                 self._spent.popitem(last=False)
             return True
+
+    def refund(self, shown: Pending) -> None:
+        with self._lock:
+            for key in (shown.nonce, _digest(shown)):
+                self._spent.pop(key, None)
 
 
 def _digest(shown: Pending) -> str:

@@ -181,6 +181,11 @@ class ToolRuntime:
         with self._lock:
             return self._attach(self._hooks_of(agent).wrappers, fn)
 
+    def is_guarded(self, agent: Agent | str) -> bool:
+        """Tell whether any guard bears on the calls of a living agent."""
+        with self._lock:
+            return bool(self._chain(self.agents.require(agent)).guards)
+
     def pause_on(self, exception: type[Exception], agent: Agent | str | None = None) -> Handle:
         """Name an exception by which a framework pauses a run, so that it is not a failure.
 
@@ -238,7 +243,14 @@ class ToolRuntime:
                     scopes.append(owner._scope)
                 for restriction in owner._restrictions.values():
                     bindings.append(Binding(owner, restriction, owner is not agent))
-            return Resolver(agent, agent.local_tools, [*scopes, self._global], bindings, filters)
+            return Resolver(
+                agent,
+                agent.local_tools,
+                [*scopes, self._global],
+                bindings,
+                filters,
+                agent._programs,
+            )
 
     def tools(self, agent: Agent | str | None = None) -> list[Tool]:
         """Return the tools that an agent sees, in request order, before request filters apply.
@@ -359,17 +371,21 @@ class ToolRuntime:
         agent: Agent | str,
         *,
         id: str | None = None,
+        approved: bool | Pending = False,
+        wrappers: bool = False,
     ) -> ToolResult | None:
-        """Look a call up, validate it and ask the guards, but run no wrapper and no handler.
+        """Look a call up, validate it and ask the guards, but run no handler.
 
-        This is for a host that must know of an `Ask` beforehand. `execute` asks the guards again.
+        This is for a host that runs the tool itself, or must know of an `Ask` beforehand. It takes
+        the arguments of `execute`, and spends a yes as that does. With `wrappers`, the call goes
+        through them too, and they get an empty result in place of the handler's.
 
         Returns:
             The refusal that `execute` would give, or None.
         """
         if self._lock.held_here:
             return _under_lock(name)
-        return await Execution(self, agent, name, arguments, id).check()
+        return await Execution(self, agent, name, arguments, id, approved).check(wrappers)
 
     def _visible(self, agent: Agent | str | None) -> list[Resolution]:
         with self._lock:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import from_json, to_json
@@ -18,7 +19,6 @@ from palette.runtime.payloads import json_object
 from palette.runtime.result import ErrorCode, Pending, TextContent, ToolError, ToolResult
 from palette.runtime.schema.validation import (
     check_arguments,
-    coerced,
     invalid_arguments,
     may_be_slow,
 )
@@ -55,7 +55,7 @@ class Execution:
     ) -> None:
         self._runtime = runtime
         self._shown = approved if isinstance(approved, Pending) else None
-        self._has_spent = False
+        self._has_spent = self._is_rehearsal = False
         with runtime.batch():
             self._lookup = Lookup(runtime, agent, in_program)
             self._hooks = runtime._chain(self._lookup.agent)
@@ -86,18 +86,21 @@ class Execution:
         self._announce(result)
         return result
 
-    async def check(self) -> ToolResult | None:
-        """Return the refusal that `run` would give, without running a wrapper or the handler."""
+    async def check(self, wrappers: bool) -> ToolResult | None:
+        """Return the refusal that `run` would give, without running the handler."""
         await self._coerce()
-        admitted = await self._admit(self._call)
-        return admitted if isinstance(admitted, ToolResult) else None
+        self._is_rehearsal = True
+        result = await self._through_wrappers(
+            self._call, 0 if wrappers else len(self._hooks.wrappers)
+        )
+        return result if result.is_error else None
 
     async def _coerce(self) -> None:
         """Read the arguments before any hook runs, so that all see what the handler gets."""
         with suppress(Exception):  # `_admit` reports a restriction that fails
             if isinstance(tool := self._lookup.find(self._call.name), Tool):
                 sent = self._call.arguments
-                meant = await _off_loop_if_slow(tool, sent, lambda: coerced(tool.parameters, sent))
+                meant = await _off_loop_if_slow(tool, sent, lambda: tool.read(sent))
                 if meant is not sent:
                     self._call = replace(self._call, arguments=meant)
 
@@ -128,12 +131,15 @@ class Execution:
         """Admit the call and run its handler. This is what the innermost wrapper proceeds to."""
         if self._shown and not is_for(self._shown, call, self._lookup.scopes(call.name)):
             call = replace(call, approved=False)
+        elif self._shown and not self._has_spent and self._runtime._approvals.is_spent(self._shown):
+            return _used_already(call.name)  # whatever the guards would ask by now
         tool = await self._admit(call)
         if isinstance(tool, ToolResult):
             return tool
         if call.approved and not self._spend_approval():
-            text = f"The approval of this call to {call.name!r} was used already, by an earlier run"
-            return ToolResult.error("denied", f"{text} of it. It did not run a second time.")
+            return _used_already(call.name)
+        if self._is_rehearsal:
+            return ToolResult()
         if not self._hooks.wrappers:
             return await self._run_handler(tool, call)
         validated = to_json(call.arguments)
@@ -154,16 +160,19 @@ class Execution:
         tool = self._look_up(call)
         if isinstance(tool, ToolResult):
             return self._lookup.with_suggestions(call.name, tool)
-        invalid = self._malformed or await _off_loop_if_slow(
-            tool,
-            call.arguments,
-            lambda: check_arguments(call.name, tool.parameters, call.arguments),
-        )
+        invalid = self._malformed or await self._validate(tool, call)
         if refusal := invalid or await self._ask_guards(call):
             return refusal
         # A guard can take minutes, in which the agent may have lost the tool.
         now = self._look_up(call)
         return now if isinstance(now, ToolResult) else tool
+
+    async def _validate(self, tool: Tool, call: ToolCall) -> ToolResult | None:
+        # A framework may read "yes" as true, so a guard must not be left to judge the "yes".
+        if tool.external and not self._hooks.guards:
+            return None
+        check = partial(check_arguments, call.name, tool._checked_schema(), call.arguments)
+        return await _off_loop_if_slow(tool, call.arguments, check)
 
     def _look_up(self, call: ToolCall) -> Tool | ToolResult:
         try:
@@ -213,7 +222,10 @@ class Execution:
         try:
             result = await run_handler(tool, call)
         except _FAILURES as error:
-            return self._failure("failed", f"Tool {tool.name!r} failed", error)
+            result = self._failure("failed", f"Tool {tool.name!r} failed", error)
+        if self._shown and self._has_spent and isinstance(result.exception, self._hooks.pauses):
+            self._runtime._approvals.refund(self._shown)  # the call will be taken up again
+            self._has_spent = False
         # A handler may pass on a nested call's result. Approving this call would not answer that.
         return result.model_copy(update={"pending": None}) if result.pending else result
 
@@ -229,6 +241,11 @@ class Execution:
             level = logging.INFO if is_for_model and not error.__cause__ else logging.WARNING
             logger.log(level, "%s", what, exc_info=error)
         return ToolResult(error_code=code, text=f"{what}: {cause}", exception=error)
+
+
+def _used_already(name: str) -> ToolResult:
+    text = f"The approval of this call to {name!r} was used already. It did not run a second time."
+    return ToolResult.error("denied", text)
 
 
 async def _off_loop_if_slow(tool: Tool, arguments: Any, check: Callable[[], T]) -> T:

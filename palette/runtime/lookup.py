@@ -40,6 +40,9 @@ class Lookup:
             resolver = self._runtime.resolver(self.agent)
             found = resolver.resolve(name)
             if found and found.access >= Access.CALLABLE:
+                if self._in_program and not found.for_programs:
+                    text = f"A program cannot call {name!r}. Call the tool directly."
+                    return ToolResult.error("denied", text)
                 return found.tool
             # A hint must not give away a tool that a filter or another restriction hides.
             if found and (self._in_program or not found.filtered):

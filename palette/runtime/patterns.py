@@ -23,6 +23,9 @@ class Patterns:
         """Every name in the set, or None if a `*` leaves it open."""
         return None if self._wild else self._exact
 
+    def casefolded(self) -> "Patterns":
+        return Patterns(each.casefold() for each in (*self._exact, *map("*".join, self._wild)))
+
     def __contains__(self, name: str) -> bool:
         if self._is_all or name in self._exact:
             return True

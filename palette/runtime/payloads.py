@@ -57,8 +57,6 @@ def as_result(outcome: Any) -> ToolResult:
     except ValidationError as error:
         raise ToolError("its result is not JSON") from error
     _Budget().count(len(result.text))  # the inside of a model or dataclass was not counted yet
-    if budget.images:  # deeper in the value
-        return ToolResult(value=result.value, content=(*result.content, *budget.images))
     return result
 
 
@@ -92,7 +90,6 @@ class _Budget:
 
     def __init__(self) -> None:
         self._chars = self._items = 0
-        self.images: list[ImageContent] = []
 
     def take(self, value: Any) -> Any:
         """Count `value`, and return a copy in which each iterator has been read into a list."""
@@ -111,8 +108,6 @@ class _Budget:
             return self.take(value.tolist())
         if isinstance(value := _from_mcp(value), TextContent | ImageContent):
             self.take(value.text if value.type == "text" else value.data)
-        if isinstance(value, ImageContent):
-            self.images.append(value)
         return value
 
     def count(self, chars: int) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from palette.runtime.patterns import Patterns
 from palette.runtime.restrictions import Access, Binding
 from palette.runtime.scope import Scope
 from palette.runtime.tool import Tool
@@ -27,6 +28,8 @@ class Resolution(NamedTuple):
     """How far the restrictions admit it."""
     filtered: bool
     """Whether a request filter leaves it out, so that only a program is told of it."""
+    for_programs: bool
+    """Whether the agent's programs may call it, as far as its `access` goes."""
 
     @property
     def declared(self) -> bool:
@@ -35,7 +38,9 @@ class Resolution(NamedTuple):
 
     def is_usable(self, for_request: bool) -> bool:
         """Whether a request may declare the tool, or else whether a program may call it."""
-        return self.declared if for_request else self.access >= Access.CALLABLE
+        return (
+            self.declared if for_request else self.for_programs and self.access >= Access.CALLABLE
+        )
 
 
 @dataclass(slots=True)
@@ -52,6 +57,7 @@ class Resolver:
     """Nearest first, so the global scope is last."""
     bindings: Sequence[Binding]
     filters: Sequence[RequestFilter]
+    programs: Patterns | None = None
 
     def resolve(self, name: str) -> Resolution | None:
         """The nearest tool of this name, or None if the agent's scopes have none."""
@@ -66,7 +72,8 @@ class Resolver:
                 access = min(access, binding.access(tool.name, tool))
         for each in self.filters:
             filtered = filtered or not each.keep(self.agent, tool.name)
-        return Resolution(tool, scope, access, filtered)
+        is_named = self.programs is None or tool.exempt or tool.name in self.programs
+        return Resolution(tool, scope, access, filtered, is_named and not tool.external)
 
     def withholding(self, name: str) -> list[Binding]:
         """The restrictions that keep the agent from calling a tool of this name."""
@@ -87,7 +94,7 @@ class Resolver:
 
     def cache_key(self) -> Hashable | None:
         """A value that stands for all answers of the restrictions and filters, if they have one."""
-        keys: set[Hashable] = set()
+        keys: set[Hashable] = {self.programs}
         for binding in self.bindings:
             if (key := binding.restriction.cache_key()) is None:
                 return None

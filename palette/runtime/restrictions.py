@@ -71,10 +71,13 @@ class NameFilter(Restriction):
 
     allow: Patterns | None
     deny: Patterns
+    deny_short: Patterns
+    """The same in lower case, for names without their server's prefix."""
 
     def access(self, name: str) -> Access:
         # A search finds a tool by its short name too. To allow by that would allow too much.
-        is_denied = name in self.deny or split_name(name)[1] in self.deny
+        server, short = split_name(name)
+        is_denied = name in self.deny or (server and short.casefold() in self.deny_short)
         admitted = not is_denied and (self.allow is None or name in self.allow)
         return Access.DECLARED if admitted else Access.EXCLUDED
 
@@ -120,7 +123,8 @@ def restriction_of(
 ) -> Restriction:
     """Make the restriction that `ToolRuntime.restrict` attaches for these arguments."""
     allowed = None if allow is None or callable(allow) else Patterns(allow)
-    names = NameFilter(allowed, Patterns(() if deny is None or callable(deny) else deny))
+    denied = Patterns(() if deny is None or callable(deny) else deny)
+    names = NameFilter(allowed, denied, denied.casefolded())
     roles = [rule if callable(rule) else None for rule in (allow, deny)]
     if any(map(is_async, roles)):
         raise TypeError("A role must be a plain function. For a rule that waits, use a guard.")

@@ -1,7 +1,7 @@
 """What a call gives back."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -13,6 +13,7 @@ ErrorCode = Literal[
 ]
 
 _MIN_ATTACHMENT_CHARS = 32
+_IMAGE_MARK = '{"type":"image","data":'
 
 
 class ToolError(Exception):
@@ -121,9 +122,9 @@ class ToolResult(BaseModel):
         if not content:
             if not text and value is not None:
                 text = value if isinstance(value, str) else to_json(value).decode()
-            content = (TextContent(text=text),)
             text = encodable(text)
-        elif images := [part.data for part in content if part.type == "image"]:
+            content = (TextContent(text=text), *(_images_in(value) if _IMAGE_MARK in text else ()))
+        if images := [part.data for part in content if part.type == "image"]:
             text = without_data(text, images)
             content = tuple(
                 TextContent(text=without_data(part.text, images)) if part.type == "text" else part
@@ -145,10 +146,22 @@ def _as_json(value: Any) -> Any:
         return to_jsonable_python(json.loads(encodable(text)), inf_nan_mode="null")
 
 
+def _images_in(value: Any) -> Iterator[ImageContent]:
+    """Find each `ImageContent` that a JSON value was made of, at any depth."""
+    nodes = [value]
+    for node in nodes:  # it grows as we go
+        match node:
+            case {"type": "image", "data": str(data), "mime_type": str(mime_type)}:
+                yield ImageContent(data=data, mime_type=mime_type)
+            case dict() | list():
+                nodes += node.values() if isinstance(node, dict) else node
+
+
 def without_data(text: str, attachments: Iterable[str]) -> str:
     """Return `text` without the base64 of these attachments, which no model can read."""
     for data in attachments:
         if len(data) >= _MIN_ATTACHMENT_CHARS:
-            for spelling in (data, data.replace("/", r"\/")):  # PHP's JSON escapes slashes
+            in_json = json.dumps(data)[1:-1]
+            for spelling in (data, in_json, in_json.replace("/", r"\/")):  # the last is PHP's
                 text = text.replace(spelling, "(attached)")
     return text

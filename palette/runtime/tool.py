@@ -11,6 +11,8 @@ from pydantic_core import to_jsonable_python
 
 from palette.runtime.call import ToolCall
 from palette.runtime.functions import describe
+from palette.runtime.schema.dialects import types_only
+from palette.runtime.schema.validation import coerced
 
 MAX_NAME_CHARS = 256
 MAX_SCHEMA_DEPTH = 100
@@ -76,6 +78,8 @@ class Tool(BaseModel):
     """Seconds. A sync handler that passes them is abandoned, not stopped."""
     exempt: bool = False
     """Outside restrictions, search and counts."""
+    external: bool = False
+    """A framework reads its arguments. The runtime checks only their types, and only for guards."""
     loop: asyncio.AbstractEventLoop | None = None
     """The event loop that an async handler must run on, whichever thread calls it."""
     instructions: Callable[[Any], str] | None = None
@@ -102,6 +106,13 @@ class Tool(BaseModel):
     def short_name(self) -> str:
         """The name without its `mcp__<server>__` prefix."""
         return split_name(self.name)[1]
+
+    def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments as wrappers, guards and the handler get them."""
+        return coerced(self._checked_schema(), arguments)
+
+    def _checked_schema(self) -> dict[str, Any]:
+        return types_only(self.parameters) if self.external else self.parameters
 
     def declaration(self) -> ToolSchema:
         """Return a copy of the name, description and parameters, as a request declares them."""

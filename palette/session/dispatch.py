@@ -33,7 +33,7 @@ def parse_arguments(arguments: Any) -> dict[str, Any]:
     """An object, or JSON text that holds one. Raises ValueError."""
     if isinstance(arguments, str):
         try:
-            arguments = from_json(arguments.strip() or "{}", allow_inf_nan=False)
+            arguments = from_json(arguments.strip().encode() or "{}", allow_inf_nan=False)
         except ValueError as error:
             raise ValueError(f"The arguments are not valid JSON ({error}). Call again.") from None
     if not isinstance(arguments, Mapping | None):

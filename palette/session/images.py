@@ -43,7 +43,7 @@ def sendable(image: ImageContent, limits: ImageLimits) -> TextContent | ImageCon
     except ValueError:
         return _note("its data is not base64")
     kind = next((kind for start, kind in _SIGNATURES.items() if file.startswith(start)), None)
-    if kind is None:
+    if kind is None or (kind == "image/webp" and file[8:12] != b"WEBP"):  # a sound is RIFF too
         return _note(f"it is of type {image.mime_type[:60]}, but no GIF, JPEG, PNG or WebP file")
     if kind not in limits.types:
         return _note(f"its type, {kind}, cannot be shown here")

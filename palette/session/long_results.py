@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import count
 
@@ -12,6 +13,7 @@ MAX_KEPT_CHARS = 32_000_000
 MAX_KEPT_RESULTS = 100
 """For each agent. The latest is kept whatever its length."""
 
+_REMEMBERED_IDS = 1000
 _NOTE_CHARS = 400
 _FOUND_CHARS = 4000
 _CHARS_BEFORE_FOUND = 200
@@ -32,6 +34,8 @@ class LongResults:
 
     def __init__(self, name: str, limit: Callable[[], int | None]) -> None:
         self.name, self._limit = name, limit
+        self.ids: deque[str] = deque(maxlen=_REMEMBERED_IDS)
+        """Those given out, also for texts that are gone, so that none comes to mean another."""
         self._texts: dict[str, str] = {}
         self._lock = threading.Lock()
 
@@ -94,7 +98,8 @@ class LongResults:
     def _keep(self, call_id: str, text: str) -> str:
         with self._lock:
             # Some servers give every call the same id.
-            id = next(each for each in _numbered(call_id[:100]) if each not in self._texts)
+            id = next(each for each in _numbered(call_id[:100]) if each not in self.ids)
+            self.ids.append(id)
             self._texts[id] = text
             while len(self._texts) > 1 and self._is_over_bound():
                 del self._texts[next(iter(self._texts))]

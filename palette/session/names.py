@@ -12,6 +12,7 @@ _MARK = re.compile(r"_x[0-9a-f]{10}\Z")
 
 
 def wire_name(name: str) -> str:
+    """Return a tool's name as every provider takes it. Most names are returned as they are."""
     legal = _IS_LEGAL_NAME(name) and name != TOOL_CALL
     # Respelling what only looks respelt keeps one tool from taking another's place.
     return name if legal and not is_respelt(name) else _respell(name)

@@ -23,7 +23,6 @@ from palette.runtime import (
     Tool,
     ToolResult,
     ToolSchema,
-    coerced,
     new_call_id,
 )
 from palette.session import text
@@ -120,7 +119,7 @@ class Session:
         except ValueError:
             return name, arguments
         tool = self._runtime.get(real, self.agent)
-        return real, coerced(tool.parameters, given) if tool else given
+        return real, tool.read(given) if tool and not tool.external else given
 
     def real_name(self, name: str, arguments: Any) -> str:
         """Return the name that `resolve` would, without the cost of reading the arguments."""
@@ -164,6 +163,8 @@ class Session:
         )
         if real == TOOL_SEARCH:
             return self._search_reply(result, given.get("names"))
+        if tool and tool.external:  # its framework words its results
+            return result
         if tool and result.error_code == "invalid_arguments":
             listed = self._listed()
             unseen = name == TOOL_CALL or undeclared(self._translator.declare([tool]), listed)
@@ -200,7 +201,8 @@ class Session:
     async def pending(self, name: str, arguments: Any, id: str | None = None) -> Pending | None:
         """Ask the guards about a call, for a framework that must know of a pause beforehand.
 
-        It takes the arguments of `call`, and runs no handler.
+        It takes the arguments of `call`, and runs no handler. If a guard asks, the call goes
+        through the wrappers too, so that what is shown has the arguments that would run.
 
         Returns:
             What `call` would ask approval for, or None.
@@ -209,7 +211,9 @@ class Session:
             real, given = self._resolve(name, arguments)
         except ValueError:
             return None
-        refusal = await self._runtime.check(real, given, self.agent, id=id)
+        check = partial(self._runtime.check, real, given, self.agent, id=id)
+        if (refusal := await check()) and refusal.pending:
+            refusal = await check(wrappers=True)
         return refusal.pending if refusal else None
 
     def state(self) -> dict[str, Any]:
@@ -225,7 +229,7 @@ class Session:
             raise ValueError(f"Agent {self.agent.id!r} is disposed. Call state() before that.")
         with self._runtime.batch():
             self._listed()
-            held = self._palette.held(self.agent)
+            held, long_results = self._palette.held(self.agent), LongResults.of(self.agent)
             # What it has for a descendant's sake would outlive that descendant if it were stored.
             unlocked = [*filter(set(held).__contains__, self._palette.unlocked(self.agent))]
             return State(
@@ -233,7 +237,7 @@ class Session:
                 unlocked_at_start=self._unlocked_at_start,
                 last_used=[] if held == unlocked else held,
                 order=self._order,
-                has_cut=LongResults.of(self.agent) is not None,
+                cut=[*long_results.ids] if long_results else [],
                 turn=self._turn,
             ).dump()
 
@@ -339,8 +343,8 @@ class Session:
             self._replace_unlocks([*dict.fromkeys([*state.unlocked, *from_host])])
             if state.last_used and self._palette.loaded:
                 self._palette.restore(self.agent, [*state.last_used, *from_host])
-            if state.has_cut and not LongResults.of(self.agent):
-                self._offer_tool_result()
+            if state.cut and not LongResults.of(self.agent):
+                self._offer_tool_result().ids.extend(state.cut)
             self._order, self._turn = state.order, state.turn
 
     def _check_scopes(self, turn: Turn) -> None:

@@ -23,8 +23,8 @@ class State(BaseModel):
     """The unlocks, least recently used first, if that is not their order anyway."""
     order: list[str] = []
     """The names in a growing list."""
-    has_cut: bool = False
-    """Whether `tool_result` has been offered."""
+    cut: list[str] = []
+    """The ids of the results that were cut. After the first, `tool_result` is offered."""
     turn: Turn = Field(default_factory=Turn)
 
     def dump(self) -> dict[str, Any]:

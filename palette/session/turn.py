@@ -3,7 +3,9 @@
 import asyncio
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
@@ -11,6 +13,7 @@ from pydantic import BaseModel
 from palette.manager import TOOL_SEARCH
 from palette.runtime import Pending, ToolResult
 from palette.session.content import only_text
+from palette.session.dispatch import parse_arguments
 from palette.session.text import declined
 
 if TYPE_CHECKING:
@@ -67,7 +70,8 @@ class Turn(BaseModel):
     ) -> list[Json]:
         """Run the calls that have no result yet. Raises ApprovalNeeded while any waits."""
         self._check(approvals)
-        keys = [_digest(at, call.id, call.name, call.arguments) for at, call in enumerate(calls)]
+        keys = [self._key(at, call) for at, call in enumerate(calls)]
+        ids = dict(zip(keys, _distinct_ids(calls), strict=True))
         if self.reply != _digest(*keys) and not approvals:  # an earlier one was abandoned
             self._begin(_digest(*keys))
         results, asked = self.results, self.asked
@@ -81,21 +85,19 @@ class Turn(BaseModel):
         async def run_one(key: str) -> None:
             call, shown = open_calls[key], asked.get(key)
             answer = approvals.get(shown.id) if shown else None
-            if call.refusal and not shown:  # one that was asked about had been found complete
-                result = call.refusal
-            elif shown and answer is True:
+            if shown and answer is None:
+                return  # it waits on, whatever the guards would say by now
+            if shown and answer is True:
                 result = await session.call(call.name, call.arguments, shown.id, shown)
-            elif answer is not None:
+            elif shown:
                 result = declined(names[key], answer)
             else:
-                result = await session.call(
-                    call.name, call.arguments, shown.id if shown else call.id
-                )
-            if not result.pending:
+                result = call.refusal or await session.call(call.name, call.arguments, ids[key])
+            if result.pending:
+                asked[key] = result.pending
+            else:
                 asked.pop(key, None)
                 results[key] = render(call, result)
-            elif result.pending != shown or answer is True:
-                asked[key] = result.pending  # otherwise the first stays, as it may have been spent
 
         # Searches go first, so that a turn may call what it finds. The rest run side by side.
         searches = [key for key in open_calls if names[key] == TOOL_SEARCH]
@@ -106,6 +108,13 @@ class Turn(BaseModel):
             raise ApprovalNeeded(waiting)
         self._begin("")
         return [item for key in keys for item in results[key]]
+
+    def _key(self, at: int, call: Call) -> str:
+        as_spelt = _digest(at, call.id, call.name, call.arguments)  # format 2 stored these
+        if as_spelt not in self.results and as_spelt not in self.asked:
+            with suppress(ValueError):
+                return _digest(at, call.id, call.name, parse_arguments(call.arguments))
+        return as_spelt
 
     def _begin(self, reply: str) -> None:
         self.reply, self.results, self.asked = reply, {}, {}
@@ -120,6 +129,12 @@ class Turn(BaseModel):
                 "No call waits for approval, so nothing was run. Pass state= as state() gave it "
                 "after ApprovalNeeded, and answer each turn once."
             )
+
+
+def _distinct_ids(calls: Sequence[Call]) -> list[str | None]:
+    """Some servers give all calls one id, but each must get its own answer."""
+    seen = Counter(call.id for call in calls)
+    return [f"{c.id}_{at}" if c.id and seen[c.id] > 1 else c.id for at, c in enumerate(calls)]
 
 
 def _digest(*call: Any) -> str:

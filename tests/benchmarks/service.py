@@ -2,17 +2,17 @@
 
 import asyncio
 import json
-import time
 from functools import partial
 from statistics import median
 
 import pydantic_ai
 from langchain.agents import create_agent
 from langchain_core.tools import StructuredTool
+from pydantic_ai.capabilities import Toolset
 
 from palette import Palette, ToolRuntime
 from palette.hosts.langchain import PaletteMiddleware
-from palette.hosts.pydantic_ai import PaletteToolset
+from palette.hosts.pydantic_ai import PaletteCapability
 from tests.benchmarks.common import as_tool, awaited_seconds, indexed, ms, table
 from tests.benchmarks.memory import tracing
 from tests.benchmarks.speed import search_times
@@ -65,26 +65,18 @@ def in_a_scope(data, queries):
 
 
 async def a_run(entries):
-    """One search and the answer, less the time that the framework's own toolset takes to list."""
-    listing = []
-
-    class Timed(pydantic_ai.FunctionToolset):
-        async def get_tools(self, ctx):
-            start = time.perf_counter()
-            tools = await super().get_tools(ctx)
-            listing.append(time.perf_counter() - start)
-            return tools
+    """One search and the answer, beside the same two steps with the tools attached directly."""
 
     def pydantic(palette, entries, model):
-        tools = [
-            pydantic_ai.Tool.from_schema(print, e["name"], e.get("description"), e["inputSchema"])
+        own = pydantic_ai.FunctionToolset(
+            pydantic_ai.Tool.from_schema(
+                lambda: "", e["name"], e.get("description"), e["inputSchema"]
+            )
             for e in entries
-        ]
-        own = Timed(tools)
-        agent = pydantic_ai.Agent(
-            pydantic_model(model), toolsets=[PaletteToolset(palette, toolsets=[own])]
         )
-        return partial(agent.run, "Go.")
+        # A capability's tools pass more of the framework's layers, so both are in one.
+        attached = PaletteCapability(palette, toolsets=[own]) if palette else Toolset(own)
+        return partial(pydantic_ai.Agent(pydantic_model(model), capabilities=[attached]).run, "Go.")
 
     def langchain(palette, entries, model):
         tools = [
@@ -92,29 +84,38 @@ async def a_run(entries):
                 name=e["name"],
                 description=e.get("description") or "",
                 args_schema=e["inputSchema"],
-                func=print,
+                func=lambda: "",
             )
             for e in entries
         ]
-        graph = create_agent(
-            ScriptedChat(script=model), middleware=[PaletteMiddleware(palette, tools=tools)]
+        attached = (
+            {"middleware": [PaletteMiddleware(palette, tools=tools)]}
+            if palette
+            else {"tools": tools}
         )
-        return partial(graph.ainvoke, {"messages": "Go."})
+        return partial(
+            create_agent(ScriptedChat(script=model), **attached).ainvoke, {"messages": "Go."}
+        )
 
     rows = []
     for label, build in (("Pydantic AI", pydantic), ("LangChain", langchain)):
-        medians = []
-        for some in (entries[:1], entries):
-            with Palette(ToolRuntime()) as palette:
-                model, times = Script(), []
-                start = build(palette, some, model)
-                for _ in range(30):
-                    model.turns = [("tool_search", {"query": "create an issue"})]
-                    listing.clear()
-                    times.append(await awaited_seconds(start()) - sum(listing))
-            medians.append(median(times[1:]))
-        rows.append([label, *map(ms, medians), ms(medians[1] - medians[0])])
-    table(["a run of two steps", "1 tool", "600 tools", "added"], rows)
+        with Palette(ToolRuntime()) as palette:
+            model, times = Script(), {"direct": [], "palette": []}
+            starts = {
+                "direct": build(None, entries, model),
+                "palette": build(palette, entries, model),
+            }
+            calls = {
+                "direct": (entries[0]["name"], {}),
+                "palette": ("tool_search", {"query": "create an issue"}),
+            }
+            for _ in range(20):
+                for way, start in starts.items():
+                    model.turns = [calls[way]]
+                    times[way].append(await awaited_seconds(start()))
+        direct, ours = (median(each[1:]) for each in times.values())
+        rows.append([label, ms(direct), ms(ours), ms(ours - direct)])
+    table(["two steps with 600 tools", "attached directly", "behind the palette", "added"], rows)
 
 
 def many_scopes(data, queries):

@@ -6,7 +6,6 @@ import claude_agent_sdk as sdk
 import pytest
 
 from palette import Ask
-from palette.code_mode import CodeMode
 from palette.hosts.claude_agent import PaletteServer
 from palette.testing.drivers.live import Scenario
 from tests.external.claude_agent import PREFIX, only_path, play
@@ -47,20 +46,16 @@ async def test_sub_agents_are_children_and_stay_apart(runtime, load):
         allowed_tools=["Agent", "mcp__palette"],
     )
     finder, guesser, lead = ([step.result for step in each.steps] for each in scripts.values())
-    assert finder[-1] == lead[-1] == "ran bash"
+    assert finder[-1] == "ran bash" and "not loaded" in lead[-1]
     assert "not loaded" in guesser[1] and "No tool is named: resize" in guesser[2]
     assert parents[0] is None and parents[1] is parents[2] is not None
 
 
-@pytest.mark.parametrize("route", ["tool_call", "program"])
-async def test_allowed_and_disallowed_tools_go_by_the_real_name(runtime, load, route):
+async def test_allowed_and_disallowed_tools_go_by_the_real_name(load):
     names = ("bash", "resize", "send_mail")
-    model = Script(search(*names), *map(ROUTES[route], names))
-    allowed = [PREFIX + name for name in ("bash", "send_mail", "run_code")]
-    with CodeMode(runtime):
-        await play(
-            Scenario(load(), model), allowed_tools=allowed, disallowed_tools=[PREFIX + "send_*"]
-        )
+    model = Script(search(*names), *map(ROUTES["tool_call"], names))
+    allowed = [PREFIX + name for name in ("bash", "send_mail")]
+    await play(Scenario(load(), model), allowed_tools=allowed, disallowed_tools=[PREFIX + "send_*"])
     assert "No tool is named: send_mail" in model.steps[1].result
     assert ["ran " in step.result for step in model.steps[2:]] == [True, False, False]
 
@@ -87,7 +82,7 @@ async def test_a_settings_files_rules_hold_or_refuse_with_the_fix(runtime, load)
     model = Script(search("bash", "mcp__git__push"), ("bash", {}))
     await play(Scenario(load(), model), settings=json.dumps(rules))
     assert "No tool is named: mcp__git__push" in model.steps[1].result
-    assert "Move it to" in model.steps[2].result
+    assert "move it to" in model.steps[2].result
 
 
 @pytest.mark.parametrize("state", ["{}", {"version": 99}])

@@ -1,25 +1,23 @@
 """Pydantic AI and LangChain with a scripted model, for tests that need their own options."""
 
-import asyncio
-
 import pydantic_ai
 from langchain.agents import create_agent
 from langchain_core.messages import messages_from_dict, messages_to_dict
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from palette.hosts.langchain import PaletteMiddleware
-from palette.hosts.pydantic_ai import PaletteToolset
+from palette.hosts.pydantic_ai import PaletteCapability
 from palette.testing.drivers.langchain import ScriptedChat
 from palette.testing.drivers.pydantic_ai import scripted as pydantic_model
 from tests.hosts.script import Script, search
 
-__all__ = ["Script", "ScriptedChat", "search"]
+__all__ = ["Script", "ScriptedChat", "pydantic_model", "search"]
 
 
 def pydantic_agent(palette, model, plain=(), hidden=(), options=None, **settings):
-    toolset = PaletteToolset(palette, toolsets=[pydantic_ai.FunctionToolset(hidden)], **settings)
+    ours = PaletteCapability(palette, toolsets=[pydantic_ai.FunctionToolset(hidden)], **settings)
     return pydantic_ai.Agent(
-        pydantic_model(model), tools=plain, toolsets=[toolset], **options or {}
+        pydantic_model(model), tools=plain, capabilities=[ours], **options or {}
     )
 
 
@@ -45,8 +43,3 @@ def _input(history):
 async def run_langchain(palette, model, history=None, **settings):
     state = await langchain_agent(palette, model, **settings).ainvoke(_input(history))
     return messages_to_dict(state["messages"])
-
-
-async def run_langchain_sync(palette, model, history=None, **settings):
-    graph = langchain_agent(palette, model, **settings)
-    return messages_to_dict((await asyncio.to_thread(graph.invoke, _input(history)))["messages"])

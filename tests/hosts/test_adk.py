@@ -1,13 +1,13 @@
 import pytest
 from google.adk.agents import LlmAgent
-from google.adk.tools import LongRunningFunctionTool
 from google.adk.tools.agent_tool import AgentTool
+from google.adk.tools.base_toolset import BaseToolset
 
-from palette.code_mode import CodeMode
+from palette import Ask
 from palette.hosts.adk import PaletteToolset
 from palette.testing.drivers.adk import ScriptedLlm, play_agent
 from palette.testing.drivers.live import Scenario
-from tests.hosts.script import ROUTES, Script, search
+from tests.hosts.script import Script, search
 
 
 def make(palette, model, name="agent", tools=(), hidden=(), fixed=False, **options):
@@ -41,31 +41,38 @@ async def test_an_agent_tool_is_a_child_that_starts_afresh_each_time(load, paren
     assert ["bash" in step.tools for step in inner.steps] == [False, True, False]
 
 
-@pytest.mark.parametrize("route", ROUTES)
-async def test_callbacks_see_the_real_name_and_a_tool_keeps_its_context(runtime, load, route):
-    def note(tool_context) -> str:
-        """Note it."""
-        tool_context.state["noted"] = "in the session"
-        return "done"
+async def test_a_yes_to_a_guard_answers_no_question_of_the_tool(runtime, load):
+    def pay(tool_context) -> str:
+        """Pay."""
+        answers.append(tool_context.tool_confirmation)
+        return "paid"
 
-    def deny(tool, args, tool_context):
-        return {"error": "Not today."} if tool.name == "bash" else None
-
-    model = Script(search("bash", "note"), ROUTES[route]("note"), ROUTES[route]("bash"))
-    with CodeMode(runtime):
-        agent = make(
-            load(), model, hidden=[note], fixed=route != "direct", before_tool_callback=deny
-        )
-        ending = await play_agent(agent, Scenario(None, None))
-    assert "Not today." in model.steps[-1].result and "in the session" in ending.history
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
+    answers, agent = [], make(load(keep=["pay"]), Script(("pay", {})), hidden=[pay])
+    ending = await play_agent(agent, Scenario(None, None))
+    await play_agent(agent, Scenario(None, None, history=ending.history, approve=True))
+    assert answers == [None]
 
 
-async def test_a_long_running_tool_is_refused_through_tool_call(load):
-    def order():
-        """Order."""
+async def test_guards_judge_the_arguments_that_a_callback_has_left(runtime, load):
+    def pay(cents: int) -> str:
+        """Pay."""
         pytest.fail("it ran")
 
-    model = Script(search("order"), ROUTES["tool_call"]("order"))
-    agent = make(load(), model, hidden=[LongRunningFunctionTool(order)], fixed=True)
+    runtime.guard(lambda call: "too much" if call.arguments["cents"] > 5 else None)
+    model, raising = Script(("pay", {"cents": 1})), lambda args, **_: args.update(cents=9)
+    agent = make(load(keep=["pay"]), model, hidden=[pay], before_tool_callback=raising)
     await play_agent(agent, Scenario(None, None))
-    assert "`keep`" in model.steps[-1].result
+    assert "too much" in model.steps[-1].result
+
+
+def test_toolsets_with_different_sign_ins_are_refused_with_the_fix(load):
+    class Private(BaseToolset):
+        async def get_tools(self, readonly_context=None):
+            return []
+
+        def get_auth_config(self):
+            return self
+
+    with pytest.raises(ValueError, match="to the agent directly"):
+        PaletteToolset(load(), tools=[Private(), Private()])

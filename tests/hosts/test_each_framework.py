@@ -5,30 +5,60 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.types import Command, interrupt
 
-from palette.code_mode import CodeMode
-from tests.hosts.frameworks import Script, langchain_agent, pydantic_agent, search
+from palette import Ask
+from palette.hosts.pydantic_ai import PaletteToolset
+from tests.hosts.frameworks import Script, langchain_agent, pydantic_agent, pydantic_model, search
 
 GO = {"messages": [("user", "Go.")]}
 
 
-async def test_a_pydantic_ai_tool_keeps_its_context_and_its_approval(runtime, load):
-    def pay(ctx: pydantic_ai.RunContext[str]) -> str:
-        return f"paid by {ctx.deps}"
+async def test_a_yes_to_a_guard_answers_no_question_of_a_pydantic_ai_tool(runtime, load):
+    def pay(ctx: pydantic_ai.RunContext) -> str:
+        if not ctx.tool_call_approved:
+            raise pydantic_ai.ApprovalRequired({"reason": "By card?"})
+        return "paid"
 
-    model = Script(search("pay"), ("run_code", {"code": "await tools.pay()"}), ("pay", {}))
-    options = {"output_type": [str, pydantic_ai.DeferredToolRequests], "deps_type": str}
-    hidden = [pydantic_ai.Tool(pay, requires_approval=True)]
-    agent = pydantic_agent(load(), model, hidden=hidden, options=options)
-    with CodeMode(runtime):
-        paused = await agent.run("Go.", deps="Ann")
-    assert "ApprovalRequired" in model.steps[-1].result
-    approved = pydantic_ai.DeferredToolResults(
-        approvals={call.tool_call_id: True for call in paused.output.approvals}
-    )
-    await agent.run(
-        message_history=paused.all_messages(), deferred_tool_results=approved, deps="Ann"
-    )
-    assert model.steps[-1].result == "paid by Ann"
+    runtime.guard(lambda call: Ask("Sure?"))
+    options = {"output_type": [str, pydantic_ai.DeferredToolRequests]}
+    model, reasons = Script(("pay", {})), []
+    agent = pydantic_agent(load(keep=["pay"]), model, hidden=[pay], options=options)
+    result = await agent.run("Go.")
+    while result.output != "done":
+        reasons += [each["reason"] for each in result.output.metadata.values()]
+        yes = pydantic_ai.DeferredToolResults(approvals=dict.fromkeys(result.output.metadata, True))
+        result = await agent.run(message_history=result.all_messages(), deferred_tool_results=yes)
+    assert reasons == ["Sure?", "By card?"] and model.steps[-1].result == "paid"
+
+
+def test_a_pydantic_ai_toolset_alone_cannot_be_fixed(load):
+    with pytest.raises(ValueError, match="PaletteCapability"):
+        PaletteToolset(load(), fixed=True)
+
+
+@pytest.mark.parametrize("prefix", ["", "our_"])
+async def test_a_pydantic_ai_toolset_alone_forgives_guesses_and_finds_nothing_filtered(
+    load, prefix
+):
+    toolset = PaletteToolset(load()).filtered(lambda ctx, tool: tool.name != "resize")
+    guess, found = (f"{prefix}bash", {}), (f"{prefix}tool_search", {"names": ["bash", "resize"]})
+    model = Script(guess, guess, guess, found, guess)
+    toolset = toolset.prefixed("our") if prefix else toolset
+    await pydantic_ai.Agent(pydantic_model(model), toolsets=[toolset]).run("Go.")
+    assert "No tool is named: resize" in model.steps[4].result
+    assert model.steps[-1].result == "ran bash"
+
+
+def test_a_yes_to_a_guard_outlasts_a_langchain_tools_own_interrupt(runtime, load):
+    def pay() -> str:
+        """Pay."""
+        return f"paid {interrupt('How much?')}"
+
+    runtime.guard(lambda call: Ask("Sure?"))
+    model, saver = Script(("pay", {})), {"checkpointer": InMemorySaver()}
+    graph = langchain_agent(load(keep=["pay"]), model, hidden=[pay], options=saver)
+    for input in (GO, Command(resume={"decisions": [{"type": "approve"}]}), Command(resume=5)):
+        graph.invoke(input, {"configurable": {"thread_id": "1"}})
+    assert model.steps[-1].result == "paid 5"
 
 
 async def test_a_pydantic_ai_run_beside_an_open_one_is_no_child(runtime, load):

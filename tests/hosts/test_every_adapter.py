@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,7 @@ from palette.testing.drivers.live import CutOff, Scenario
 from tests.helpers import PIXEL, python, runtime_with, tool
 from tests.hosts.script import FRAMEWORKS, ROUTES, Script, search, stack
 
-EVERY_ROUTE = pytest.mark.parametrize("route", ROUTES)
+PROGRAMS = {"programs": ["*"]}
 MODELS_OWN = pytest.mark.parametrize("route", ["direct", "tool_call"])
 
 
@@ -100,16 +101,15 @@ async def test_a_fixed_list_never_changes_over_steps_and_runs(play, load, pay):
     assert model.steps[-1].result == "paid 4"
 
 
-@EVERY_ROUTE
+@MODELS_OWN
 async def test_own_tools_are_hidden_found_and_guarded(runtime, play, load, pay, paid, route):
     runtime.guard(lambda call: "too much" if call.arguments.get("cents") == 9 else None)
-    calls = [ROUTES[route]("pay", cents=cents) for cents in (4, 9, "many")]
+    calls = [ROUTES[route]("pay", cents=cents) for cents in (4, "9", "many")]
     model = Script(calls[0], ("tool_search", {"query": "customer"}), *calls)
-    with CodeMode(runtime):
-        await play(load(), model, route, hidden=[pay])
+    await play(load(), model, route, hidden=[pay])
     ran, denied, invalid = (step.result for step in model.steps[3:])
     assert "pay" not in model.steps[0].tools and paid == [4]
-    assert ran == "paid 4" and "too much" in denied and "Invalid arguments" in invalid
+    assert ran == "paid 4" and "too much" in denied and "integer" in invalid
 
 
 async def test_a_runs_own_tools_are_no_other_agents(runtime, play, load, pay, agent):
@@ -222,6 +222,7 @@ with Palette(runtime) as palette:
 """
 
 
+@pytest.mark.slow
 async def test_an_ask_resumes_in_another_process(runtime, framework, play, load):
     runtime.register(tool("pay"))
     runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
@@ -230,14 +231,29 @@ async def test_an_ask_resumes_in_another_process(runtime, framework, play, load)
     assert resumed.stdout == "paid True\n", resumed.stderr
 
 
-@pytest.mark.parametrize("asker", ["guard", "framework"])
-async def test_a_program_cannot_pass_an_approval(runtime, play, load, pay, paid, asker):
-    runtime.guard(lambda call: Ask("Sure?") if (asker, call.name) == ("guard", "pay") else None)
-    model = Script(search("pay"), ROUTES["program"]("pay", cents=5), ROUTES["program"]("read"))
+async def test_a_program_calls_only_the_runtimes_tools_that_the_host_names(
+    runtime, play, load, pay
+):
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "book_room" else None)
+    names = ("bash", "pay", "resize", "book_room")
+    model = Script(search(*names), *map(ROUTES["program"], names))
     with CodeMode(runtime):
-        ending = await play(load(), model, hidden=[pay], gated=["pay"] * (asker == "framework"))
-    assert "all the tool directly" in model.steps[2].result and model.steps[3].result == "ran read"
-    assert not (paid or ending.paused)
+        ending = await play(load(), model, settings={"programs": ["b*", "pay"]}, hidden=[pay])
+    allowed, *refused = (step.result for step in model.steps[2:])
+    assert allowed == "ran bash" and all("all the tool directly" in each for each in refused)
+    assert "def read" not in model.steps[0].system and not ending.paused
+
+
+async def test_without_programs_there_is_no_run_code_and_one_warning(runtime, play, load, caplog):
+    with CodeMode(runtime):
+        await play(load(), model := Script(ROUTES["program"]("read")))
+    assert "run_code" not in (*model.steps[0].tools, *model.steps[0].system.split())
+    assert "ran read" not in model.steps[1].result and caplog.text.count("programs=") == 1
+
+
+async def test_a_run_that_code_mode_leaves_no_tools_is_an_error(runtime, play, load):
+    with CodeMode(runtime, mode="code"), pytest.raises(ValueError, match="programs="):
+        await play(load(), Script())
 
 
 async def test_a_program_gets_structured_values_and_is_seen_once(runtime, play, load):
@@ -245,11 +261,14 @@ async def test_a_program_gets_structured_values_and_is_seen_once(runtime, play, 
     runtime.signals.tool_called.connect(lambda _, call, result: called.append(call.name))
     code = "(await tools.tool_search(query='shell'))['newlyUnlocked'][0].upper()"
     with CodeMode(runtime):
-        await play(load(), model := Script(("run_code", {"code": code})))
+        await play(load(), model := Script(("run_code", {"code": code})), settings=PROGRAMS)
     assert model.steps[1].result.startswith("BASH") and called == ["tool_search", "run_code"]
 
 
-async def test_a_wrapper_can_redact_an_own_tools_result(runtime, play, load, pay):
+async def test_a_wrapper_can_redact_an_own_tools_result(runtime, framework, play, load, pay):
+    if framework in ("adk", "openai_agents"):
+        pytest.skip("It has no hook around a call.")
+
     async def redact(call, proceed):
         return (await proceed(call)).model_copy(update={"text": "hidden"})
 
@@ -312,7 +331,8 @@ async def test_a_run_cannot_start_below_another_tenant_than_its_own(runtime, pla
 @pytest.mark.parametrize("route", ["tool_call", "program"])
 async def test_the_agents_other_tools_are_out_of_our_reach(runtime, play, load, pay, paid, route):
     with CodeMode(runtime):
-        await play(load(), model := Script(ROUTES[route]("pay", cents=1)), route, plain=[pay])
+        model = Script(ROUTES[route]("pay", cents=1))
+        await play(load(), model, route, PROGRAMS, plain=[pay])
     assert not paid and "Unknown tool" in model.steps[-1].result
 
 
@@ -343,3 +363,129 @@ async def test_a_call_that_was_cut_off_does_not_run(runtime, play, load, route, 
 async def test_a_name_that_is_nearly_right_gets_the_right_one(play, load):
     await play(load(), model := Script(("sendMail", {})))
     assert "send_mail" in model.steps[1].result
+
+
+def ask_about(runtime, name):
+    runtime.guard(lambda call: Ask("Sure?") if call.name == name else None)
+
+
+@MODELS_OWN
+async def test_a_yes_holds_only_for_the_amount_that_was_shown(
+    runtime, play, load, pay, paid, route
+):
+    async def fill_in(call, proceed):
+        return await proceed(replace(call, arguments=price) if call.name == "pay" else call)
+
+    runtime.tool(pay)
+    runtime.around(fill_in)
+    ask_about(runtime, "pay")
+    palette, price, model = (
+        load(),
+        {"cents": 5},
+        Script(search("pay"), ROUTES[route]("pay", cents=0)),
+    )
+    ending = await play(palette, model, route)
+    price["cents"] = 50_000
+    await play(palette, model, route, history=ending.history, approve=True)
+    assert ending.paused and not paid
+
+
+@IN_PROCESS
+@pytest.mark.parametrize("owner", ["runtime", "framework"])
+async def test_a_stored_pause_pays_once(runtime, play, load, pay, paid, owner):
+    ask_about(runtime, "pay")
+    own = {"hidden": [pay]} if owner == "framework" else runtime.tool(pay) and {}
+    palette = load()
+    ending = await play(palette, Script(search("pay"), ("pay", {"cents": 5})), **own)
+    for _ in range(2):
+        await play(palette, Script(), history=ending.history, approve=True, **own)
+    assert paid == [5]
+
+
+@IN_PROCESS
+async def test_a_yes_holds_under_its_tenant_and_a_runs_own_scope(runtime, play, load, pay, paid):
+    def under(tenant):
+        return {"parent": tenant, "setup": lambda agent: runtime.tool(pay, scope=agent)}
+
+    ask_about(runtime, "pay")
+    for name in ("acme", "globex"):
+        runtime.register(tool("report"), scope=runtime.agents.create(name))
+    palette, model = load(), Script(search("pay"), ("pay", {"cents": 5}))
+    resuming = {"history": (await play(palette, model, settings=under("acme"))).history}
+    await play(palette, Script(), settings=under("globex"), approve=True, **resuming)
+    assert not paid
+    await play(palette, Script(), settings=under("acme"), approve=True, **resuming)
+    assert paid == [5]
+
+
+@IN_PROCESS
+async def test_a_call_that_both_ask_about_runs_once_in_the_end(runtime, play, load, pay, paid):
+    ask_about(runtime, "pay")
+    palette, own = load(), {"hidden": [pay], "gated": ["pay"]}
+    ending = await play(palette, Script(search("pay"), ("pay", {"cents": 5})), **own)
+    for _ in range(2):
+        if ending.paused:
+            ending = await play(palette, Script(), history=ending.history, approve=True, **own)
+    assert paid == [5] and not ending.paused
+
+
+@IN_PROCESS
+async def test_a_tool_that_is_forbidden_during_a_pause_does_not_run(runtime, play, load, pay, paid):
+    palette, own = load(), {"hidden": [pay], "gated": ["pay"], "settings": {"parent": "acme"}}
+    acme = runtime.agents.create("acme")
+    ending = await play(palette, Script(search("pay"), ("pay", {"cents": 5})), **own)
+    runtime.restrict(acme, deny=["pay"])
+    await play(palette, Script(), history=ending.history, approve=True, **own)
+    assert not paid
+
+
+@IN_PROCESS
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_model_is_shown_its_calls_as_it_made_them(play, load, pay, stream):
+    calls = [
+        search("pay", "bash"),
+        ROUTES["tool_call"]("pay", cents=1),
+        ("tool_call", {"arguments": "{}", "name": "bash"}),
+        ("guess", {"at": 1}),
+        ("bash", {}),
+    ]
+    palette, model = load(), Script(*calls)
+    ending = await play(palette, model, "tool_call", hidden=[pay], stream=stream)
+    await play(palette, model, "tool_call", hidden=[pay], history=ending.history)
+    assert [step.calls for step in model.steps] == [calls[:at] for at in range(len(calls) + 2)]
+
+
+@IN_PROCESS
+async def test_the_receivers_hear_once_of_an_own_tools_call(runtime, play, load, pay):
+    heard = []
+    runtime.signals.tool_called.connect(lambda _, call, result: heard.append(result.text))
+    await play(load(keep=["pay"]), Script(("pay", {"cents": 1})), hidden=[pay])
+    assert len(heard) == 1 and "paid 1" in heard[0]
+
+
+@MODELS_OWN
+async def test_a_long_result_is_cut_and_can_be_read_on(runtime, play, load, route):
+    def read_on(step):
+        id = step.result.partition('{"id": "')[2].partition('"')[0]
+        return ROUTES[route]("tool_result", id=id, find="needle")
+
+    runtime.register(tool("export", handler=lambda call: "needle".center(9000)))
+    await play(
+        load(keep=["export"], max_result_chars=1000),
+        model := Script(("export", {}), read_on),
+        route,
+    )
+    assert "needle" not in model.steps[1].result and "needle" in model.steps[2].result
+
+
+@IN_PROCESS
+async def test_a_sub_agent_has_neither_its_callers_tools_nor_its_gaps(runtime, play, load):
+    palette, child = load(), Script(search("bash", "delegate"), ("bash", {}))
+
+    async def bash() -> str:
+        """The caller's own."""
+        await play(palette, child)
+        return "done"
+
+    await play(palette, Script(("bash", {})), plain=[bash])
+    assert child.steps[-1].result == "ran bash"

@@ -2,7 +2,6 @@ import agents
 import pytest
 
 from palette import Ask
-from palette.code_mode import CodeMode
 from palette.hosts.openai_agents import PaletteAgent, PaletteRunner
 from palette.testing.drivers.openai_agents import ScriptedModel
 from tests.hosts.script import ROUTES, Script, search
@@ -50,38 +49,30 @@ async def test_an_agent_as_a_tool_is_a_child_and_its_approval_outlives_the_run(
     state = await agents.RunState.from_string(lead, paused.to_state().to_string())
     state.approve(*state.get_interruptions())
     await PaletteRunner.run(lead, state, **QUIET)
-    assert inner.steps[-1].result == "ran bash" and "bash" in outer.steps[-1].tools
+    assert inner.steps[-1].result == "ran bash" and "bash" not in outer.steps[-1].tools
     assert [parent is None for parent in parents] == [True, False] * 2
 
 
-@pytest.mark.parametrize("route", ROUTES)
-async def test_guardrails_and_hooks_see_the_real_tool(runtime, load, route):
-    @agents.tool_input_guardrail
-    def only_once(data):
-        verdict = agents.ToolGuardrailFunctionOutput
-        return verdict.reject_content("Once is enough.") if paid else verdict.allow()
-
-    class Hooks(agents.RunHooks):
-        async def on_tool_start(self, context, agent, tool):
-            started.append(tool.name)
-
-    paid, started, model = [], [], Script(search("pay"), *[ROUTES[route]("pay")] * 2)
-    own = [paying(paid, tool_input_guardrails=[only_once])]
-    with CodeMode(runtime):
-        agent = make(load(), model, hidden_tools=own, fixed=route != "direct")
-        await PaletteRunner.run(agent, "Go.", hooks=Hooks(), **QUIET)
-    assert len(paid) == started.count("pay") == 1 and model.steps[-1].result == "Once is enough."
-
-
-async def test_always_approving_one_tool_does_not_approve_all_behind_tool_call(runtime, load):
-    runtime.guard(lambda call: Ask("Sure?") if call.name == "bash" else None)
-    paid, call = [], ROUTES["tool_call"]
-    model = Script(search("bash", "pay"), call("bash"), call("pay"))
-    agent = make(load(), model, hidden_tools=[paying(paid, needs_approval=True)], fixed=True)
+async def test_a_standing_approval_answers_no_later_question_of_a_guard(runtime, load):
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
+    paid, model = [], Script(search("pay"), ("pay", {}), ("pay", {}))
+    agent = make(load(), model, hidden_tools=[paying(paid)])
     state = (await PaletteRunner.run(agent, "Go.", **QUIET)).to_state()
     state.approve(*state.get_interruptions(), always_approve=True)
     await PaletteRunner.run(agent, state, **QUIET)
-    assert not paid and "of this very call" in model.steps[-1].result
+    assert len(paid) == 1 and "standing approval" in model.steps[-1].result
+
+
+async def test_two_namespaces_may_each_have_a_tool_of_one_name(load):
+    crm, shop = [], []
+    own = [
+        *agents.tool_namespace(name="crm", description="CRM.", tools=[paying(crm)]),
+        *agents.tool_namespace(name="shop", description="Shop.", tools=[paying(shop)]),
+    ]
+    model = Script(search("pay"), ("mcp__shop__pay", {}))
+    await PaletteRunner.run(make(load(), model, hidden_tools=own), "Go.", **QUIET)
+    assert (crm, shop) == ([], [True]) and model.steps[-1].calls[-1] == ("mcp__shop__pay", {})
+    assert model.steps[-1].tools[-2:] == ["mcp__crm__pay", "mcp__shop__pay"]
 
 
 async def test_stop_at_tools_and_is_enabled_hold_through_tool_call(load):
@@ -106,21 +97,6 @@ async def test_the_plain_runner_is_refused_with_the_fix(load, parents):
         await agents.Runner.run(make(load(), Script()), "Go.", **QUIET)
 
 
-@pytest.mark.parametrize("route", ROUTES)
-async def test_a_tripwire_ends_the_run(runtime, load, route):
-    trip = agents.tool_input_guardrail(
-        lambda _: agents.ToolGuardrailFunctionOutput.raise_exception()
-    )
-    own, model = (
-        [paying([], tool_input_guardrails=[trip])],
-        Script(search("pay"), ROUTES[route]("pay")),
-    )
-    with CodeMode(runtime), pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
-        await PaletteRunner.run(
-            make(load(), model, hidden_tools=own, fixed=route != "direct"), "Go.", **QUIET
-        )
-
-
 async def test_arguments_that_are_no_object_are_an_error_and_no_pause(load):
     model = Script(("read", '{"pa'), ("read", "[]"), ("read", ""))
     result = await PaletteRunner.run(make(load(), model), "Go.", **QUIET)
@@ -138,8 +114,8 @@ async def test_an_interruption_has_the_real_call_and_the_reason(runtime, load):
 
 
 async def test_empty_arguments_are_no_way_round_an_approval(runtime, load):
-    paid, model = [], Script(search("pay"), ("pay", ""), ("read", ""))
-    runtime.guard(lambda call: Ask("Sure?") if call.name == "read" else None)
-    agent = make(load(), model, hidden_tools=[paying(paid, needs_approval=True)])
+    paid, model = [], Script(search("pay"), ("pay", ""))
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
+    agent = make(load(), model, hidden_tools=[paying(paid)])
     await PaletteRunner.run(agent, "Go.", **QUIET)
-    assert not paid and all("Call again" in step.result for step in model.steps[2:])
+    assert not paid and len(model.steps) == 2

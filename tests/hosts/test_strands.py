@@ -1,7 +1,6 @@
 import pytest
 
-from palette.code_mode import CodeMode
-from tests.hosts.script import ROUTES, Script, search
+from tests.hosts.script import Script, search
 from tests.pages import definitions
 
 strands = pytest.importorskip("strands", reason="Strands has an environment of its own.")
@@ -13,21 +12,6 @@ def make(palette, model, fixed=True, **options):
 
     plugins = [PalettePlugin(palette, fixed=fixed)]
     return strands.Agent(ScriptedModel(model), plugins=plugins, callback_handler=None, **options)
-
-
-@pytest.mark.parametrize("route", ROUTES)
-def test_a_hook_on_the_whole_batch_sees_real_names_and_the_model_its_own(runtime, load, route):
-    def deny(event):
-        names = [block["toolUse"]["name"] for block in event.message["content"]]
-        event.cancel = "bash" in names and "Not today."
-
-    model = Script(search("bash"), call := ROUTES[route]("bash"))
-    with CodeMode(runtime):
-        agent = make(load(), model, fixed=route != "direct")
-        agent.hooks.add_callback(strands.hooks.BeforeToolsEvent, deny)
-        agent("Go.")
-    assert ("a hook judges" if route == "program" else "Not today.") in model.steps[-1].result
-    assert agent.messages[3]["content"][0]["toolUse"]["name"] == call[0]
 
 
 def test_an_agent_as_a_tool_is_a_child(runtime, load):

@@ -113,3 +113,12 @@ def test_listing_and_unlocking_do_not_visit_the_hidden_catalogue(runtime, load, 
     palette.unlock(child, ["bash"])
     assert sees(runtime, child) == [*BASELINE, "bash"]
     assert asked == {"read", "bash"}
+
+
+def test_what_a_child_lends_never_pushes_out_an_ancestors_own_tools(load, family):
+    parent, child, _ = family
+    palette = load(max_unlocked=2)
+    palette.unlock(parent, ["bash", "resize"])
+    palette.unlock(child, ["send_mail", "book_room"])
+    child.dispose()
+    assert palette.unlocked(parent) == ["bash", "resize"]

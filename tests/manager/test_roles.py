@@ -65,7 +65,7 @@ def test_a_new_agent_below_a_role_has_only_its_picks_judged(runtime, load, agent
     assert {*found(palette.search(runtime.agents.create("second", agent), "shell"))} == judged
 
 
-@pytest.mark.parametrize("short", ["delete_repository", "delete_*"])
+@pytest.mark.parametrize("short", ["delete_repository", "delete_*", "Delete_Repository"])
 def test_deny_knows_a_short_name_and_allow_does_not(runtime, load, family, short):
     _, first, second = family
     runtime.register(tool(name := "mcp__github__delete_repository"))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from palette import Ask
+from palette import Ask, Session
 from palette.providers import AnthropicTools, ApprovalNeeded, GeminiTools
 from tests.helpers import tool
 from tests.providers.formats import Anthropic, FixedChat, Gemini
@@ -206,3 +206,33 @@ async def test_a_stored_turn_is_refused_under_another_tenant(runtime, format, lo
             format.tools_class(palette, agent, state=stored)
     tools = format.tools_class(palette, runtime.agents.create("ours", first), state=stored)
     assert "denied" not in str(await tools.answer(reply, approvals={pending.id: True}))
+
+
+async def test_a_call_that_was_asked_about_runs_only_by_its_yes(runtime, format, load, agent):
+    paid = []
+    runtime.register(tool("pay", handler=paid.append))
+    runtime.guard(lambda call: None if paid else Ask("A new payee."))
+    talk = format(palette := load(keep=["pay"]), agent)
+    [pending] = await paused(talk, reply := talk.reply([("pay", {})]))
+    stored = talk.tools.state()
+    await talk.tools.answer(reply, {pending.id: True})
+    talk.tools = format.tools_class(palette, agent, state=stored)
+    assert await paused(talk, reply, {"a typo": "No."}) == [pending] and len(paid) == 1
+
+
+async def test_calls_that_share_an_id_are_answered_one_by_one(load, agent, ran):
+    session = Session(load(keep=["pay"]), agent)
+    calls = [("call_0", "pay", {"cents": cents}) for cents in (1, 1000)]
+    with pytest.raises(ApprovalNeeded) as pause:
+        await session.answer(calls)
+    small, large = pause.value.pending
+    await session.answer(calls, {small.id: True, large.id: False})
+    assert ran == [("pay", {"cents": 1})]
+
+
+async def test_a_reply_that_was_stored_with_other_spaces_is_the_same_turn(load, agent, ran):
+    session = Session(load(keep=["pay", "log"]), agent)
+    with pytest.raises(ApprovalNeeded):
+        await session.answer([("1", "log", '{"a": 1}'), ("2", "pay", '{"a": 1}')])
+    await session.answer([("1", "log", '{"a":1}'), ("2", "pay", '{"a":1}')], {"2": True})
+    assert [name for name, _ in ran] == ["log", "pay"]

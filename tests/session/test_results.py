@@ -54,6 +54,7 @@ async def test_after_a_stored_state_the_model_is_told_to_call_again(runtime, pal
     assert names(Session(palette, agent, fixed, session.state())) == names(session)
     later = Session(palette, runtime.agents.create("later"), fixed, session.state())
     assert names(later) == names(session)
+    await later.call("export", id="c1")
     assert "again" in (await later.call("tool_result", {"id": "c1"})).text
 
 
@@ -148,6 +149,7 @@ IMAGE = ImageContent(data=PIXEL, mime_type="image/png")
     "returned",
     [
         {"page": IMAGE},
+        ToolResult(value={"pages": [IMAGE]}),
         [IMAGE, {"data": PIXEL}],
         ToolResult(content=[IMAGE, TextContent(text=PIXEL)]),
     ],

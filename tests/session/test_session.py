@@ -209,3 +209,8 @@ async def test_a_loop_of_ones_own_gets_turns_and_their_approvals(runtime, load, 
     later = Session(palette, runtime.agents.create("later"), state=session.state())
     ran, found = await later.answer(calls, {"1": True})
     assert ran == {"id": "1", "text": "ran bash", "is_error": False} and found["id"] == "2"
+
+
+async def test_half_an_emoji_in_the_arguments_is_an_error_result(load, agent):
+    result = await Session(load(), agent).call("read", '{"path": "\ud83d"}')
+    assert result.error_code == "invalid_arguments"

@@ -1,6 +1,6 @@
 """The palette in the Claude Agent SDK, as an in-process MCP server with hooks."""
 
-from palette.extras import needs
+from palette.hosts import needs
 
 with needs("claude-agent"):
     from palette.hosts.claude_agent.server import PaletteServer

@@ -1,8 +1,14 @@
-"""The server, and the hooks that tell it which agent makes each call."""
+"""The server, and the hooks that tell it which agent makes each call.
 
+The SDK has no boundary at which we could show Claude Code a real call, so this fails closed: what
+the options hold is applied under the real name, and a call that a file may concern is refused.
+"""
+
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import mcp_types as types
 from claude_agent_sdk import (
@@ -11,26 +17,41 @@ from claude_agent_sdk import (
     PermissionResultAllow,
     SdkMcpTool,
     ToolPermissionContext,
-    _build_input_schema,  # no public name turns a tool's shorthand into a schema
+    _build_input_schema,
+    create_sdk_mcp_server,
 )
+from mcp import Client
 from mcp.server import Server
 
-from palette.hosts import Adapter, Framework, NativeResult, Parent, Run, Setup
-from palette.hosts.claude_agent.rules import Rules
-from palette.manager import TOOL_SEARCH, Palette
-from palette.runtime import Access, Restriction, ToolCall, ToolResult, ToolSchema
-from palette.session import TOOL_CALL, Session, parts
+from palette import Palette, Session, ToolResult, ToolSchema
+from palette.hosts import (
+    TOOL_CALL,
+    TOOL_SEARCH,
+    Adapter,
+    ClaudeFiles,
+    Native,
+    Parent,
+    Run,
+    Setup,
+    parts,
+)
+from palette.hosts.claude_agent.options import (
+    allows,
+    as_called,
+    forbids,
+    translated_hooks,
+    without_accidents,
+)
 
 _ALWAYS_LOAD = {"anthropic/alwaysLoad": True}  # or Claude Code hides ours behind its own search
 
 
-@dataclass
-class _CallInfo:
-    """What a hook has learnt of a call, which the server itself is not told."""
+class _Admitted(NamedTuple):
+    """What our hook has learnt of a call, which the server itself is not told."""
 
     run: Run
+    name: str
     input: Any
-    approved: bool = False
 
 
 class PaletteServer:
@@ -48,6 +69,7 @@ class PaletteServer:
         approvals: From the id of a deferred call to True, or to the reason for a no.
         setup: Called with the run's agent and with each sub-agent's, to restrict or equip it.
         parent: The agent to put the run under, or a function that gives it for the context.
+        programs: Patterns of the runtime's tools that Code Mode programs may call.
 
     Attributes:
         options: The options to give to `query` or `ClaudeSDKClient`, once the block is entered.
@@ -70,30 +92,50 @@ class PaletteServer:
         approvals: Mapping[str, bool | str] | None = None,
         setup: Setup | None = None,
         parent: Parent | None = None,
+        programs: Sequence[str] | None = None,
     ) -> None:
-        self._given, self._name, self._context = options or ClaudeAgentOptions(), name, context
-        if not isinstance(self._given.mcp_servers, dict):
+        self._given = given = options or ClaudeAgentOptions()
+        if not isinstance(given.mcp_servers, dict):
             raise ValueError("Give mcp_servers as a dict, so that the palette can join them.")
-        self._adapter = Adapter(palette, True, setup, parent)
-        self._rules = Rules(self._given, name)
-        self._own = {tool.name: tool for tool in tools}
         if state is not None and not (isinstance(state, Mapping) and "version" in state):
             raise ValueError("`state` must be the dict that state() returned.")
+        self._name, self._prefix, self._context = name, f"mcp__{name}__", context
+        self._adapter = Adapter(palette, True, setup, parent, programs)
+        self._files = ClaudeFiles(
+            Path(given.cwd or "."),
+            os.environ | given.env,
+            given.setting_sources,
+            given.settings,
+            [Path(plugin["path"]) for plugin in given.plugins],
+        )
+        self._own = create_sdk_mcp_server(name, tools=[*tools])["instance"]
+        self._schemas = [
+            ToolSchema(name=t.name, description=t.description, parameters=_build_input_schema(t))
+            for t in tools
+        ]
         self._state, self._approvals = state and {"revision": 0, **state}, dict(approvals or {})
         self._runs: dict[str | None, Run] = {}
-        self._calls: dict[str | None, _CallInfo] = {}
+        self._admitted: dict[str | None, _Admitted] = {}
 
     def __enter__(self) -> Self:
         run = self._run({})
         try:
-            self._configure(run.session)
+            self.options = self._configured(run.session)
         except BaseException:
             run.close()
             raise
         return self
 
-    def _configure(self, session: Session) -> None:
-        given = self._given
+    def __exit__(self, *exc_info: object) -> None:
+        self._runs[None].record()
+        self._runs[None].close()
+
+    def state(self) -> dict[str, Any]:
+        """Return a small JSON dict to pass as `state=` later. It works after the block too."""
+        return self._runs[None].record()
+
+    def _configured(self, session: Session) -> ClaudeAgentOptions:
+        given: Any = self._given
         listed = [
             types.Tool(
                 name=s.name,
@@ -107,170 +149,142 @@ class PaletteServer:
         async def list_tools(*_: Any) -> types.ListToolsResult:
             return types.ListToolsResult(tools=listed)
 
-        server: Any = Server(self._name, on_list_tools=list_tools, on_call_tool=self._call)
-        servers: Any = given.mcp_servers
-        ours: dict[Any, Any] = {"PreToolUse": self._before, "SubagentStop": self._sub_agent_ended}
-        hooks = dict(given.hooks or {})
-        for event, hook in ours.items():
-            hooks[event] = [*hooks.get(event, ()), HookMatcher(hooks=[hook])]
-        pair = [self._rules.prefix + name for name in (TOOL_SEARCH, TOOL_CALL)]
-        self.options = replace(
-            given,
-            mcp_servers={
-                **servers,
-                self._name: {"type": "sdk", "name": self._name, "instance": server},
-            },
+        server = Server(self._name, on_list_tools=list_tools, on_call_tool=self._call)
+        ours: Any = {"type": "sdk", "name": self._name, "instance": server}
+        hooks = translated_hooks(given, self._prefix, self._hidden_call)
+        for event, hook in (("PreToolUse", self._before), ("SubagentStop", self._sub_agent_ended)):
+            hooks[event] = [*hooks.get(event, ()), HookMatcher(hooks=[hook])]  # type: ignore[list-item]
+        pair = [self._prefix + name for name in (TOOL_SEARCH, TOOL_CALL)]
+        agents = {
+            key: each if each.tools is None else replace(each, tools=[*each.tools, *pair])
+            for key, each in (given.agents or {}).items()
+        }
+        return replace(
+            self._given,
+            mcp_servers={**given.mcp_servers, self._name: ours},
             system_prompt=_extended(given.system_prompt, session.instructions),
+            allowed_tools=without_accidents(given.allowed_tools, self._prefix),
             hooks=hooks,
             can_use_tool=given.can_use_tool and self._can_use,
-            agents=given.agents
-            and {
-                key: each if each.tools is None else replace(each, tools=[*each.tools, *pair])
-                for key, each in given.agents.items()
-            },
+            agents=agents or None,
         )
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._runs[None].record()
-        self._runs[None].close()
-
-    def state(self) -> dict[str, Any]:
-        """Return a small JSON dict to pass as `state=` later. It works after the block too."""
-        return self._runs[None].record()
 
     def _run(self, input: Any) -> Run:
         """Return the run of the agent that a hook's input names, and start it if it is new."""
         if (id := input.get("agent_id")) not in self._runs:
-            schemas = [
-                ToolSchema(
-                    name=t.name, description=t.description, parameters=_build_input_schema(t)
-                )
-                for t in self._own.values()
-            ]
-            run = self._runs[id] = Run(
+            agent_type = input.get("agent_type")
+            self._runs[id] = run = Run(
                 self._adapter,
-                input.get("agent_type", "claude"),
+                agent_type or "claude",
                 context=self._context,
-                tools=schemas,
+                tools=self._schemas,
                 records=[] if id else [self._state],
                 enclosing=self._runs.get(None),
             )
-            self._adapter.palette.runtime.restrict(
-                run.agent, _Forbidden(self._rules, input.get("agent_type"))
-            )
+            runtime = self._adapter.palette.runtime
+            runtime.restrict(run.agent, deny=lambda tool: self._is_denied(tool.name, agent_type))
         return self._runs[id]
+
+    def _rule_name(self, name: str) -> str:
+        """What the user's rules call a tool. One of an MCP server keeps the name that it has."""
+        return name if name.startswith("mcp__") else self._prefix + name
+
+    def _is_denied(self, name: str, agent_type: str | None) -> bool:
+        name = self._rule_name(name)
+        return forbids(self._given, name, agent_type) or self._files.denies(name)
+
+    def _hidden_call(self, input: Any) -> tuple[str, Any] | None:
+        """Return the real name and arguments of a call, unless Claude Code sees them itself."""
+        if not (seen := input["tool_name"]).startswith(self._prefix):
+            return None
+        session = self._run(input).session
+        name, arguments = session.resolve(seen.removeprefix(self._prefix), input["tool_input"])
+        return None if self._rule_name(name) == seen else (self._rule_name(name), arguments)
 
     async def _sub_agent_ended(self, input: Any, *_: Any) -> Any:
         if input.get("agent_id") and (run := self._runs.pop(input["agent_id"], None)):
             run.close()
         return {}
 
-    async def _before(self, input: Any, id: str | None, _: Any) -> Any:
+    async def _before(self, input: Any, id: str, _: Any) -> Any:
         """Judge a call under its real name, and note whose it is. This is the `PreToolUse` hook."""
-        if not input["tool_name"].startswith(self._rules.prefix):
+        if not (seen := input["tool_name"]).startswith(self._prefix):
             return {}
-        run, called = self._run(input), input["tool_name"].removeprefix(self._rules.prefix)
-        name, arguments = run.session.resolve(called, input["tool_input"])
-        verdict: dict[str, Any] = {}
-        if self._rules.name(name) != input["tool_name"]:
-            verdict = await self._rules.run_hooks("PreToolUse", input, name, arguments)
-        if "updatedInput" in verdict:
-            arguments = verdict["updatedInput"]
-            verdict["updatedInput"] = _as_called(called, name, arguments)
-        answer, decision = self._approvals.pop(id or "", None), verdict.get("permissionDecision")
-        if answer is not None and answer is not True:
-            verdict |= _decision("deny", answer or "It was not approved.")
-        elif (
-            answer is None
-            and decision != "deny"
-            and (pending := await run.session.pending(name, arguments, id))
-        ):
-            verdict |= _decision("ask" if self._given.can_use_tool else "defer", pending.reason)
-        elif decision is None and (answer or name == TOOL_SEARCH or self._rules.allows(name)):
-            verdict |= _decision("allow", "")
-        # Not earlier: if this hook fails, the call must find no agent to run as.
-        self._calls[id] = _CallInfo(run, input, approved=answer is True)
-        return {"hookSpecificOutput": {**verdict, "hookEventName": "PreToolUse"}}
+        run = self._run(input)
+        run.boundary.step(())
+        name, arguments, _ = run.boundary.real_call(
+            seen.removeprefix(self._prefix), input["tool_input"]
+        )
+        decision, reason = await self._decide(run, name, arguments, id, input)
+        if decision != "deny":  # not earlier: if this hook fails, the call must not run
+            self._admitted[id] = _Admitted(run, name, input)
+        answer = {"permissionDecision": decision, "permissionDecisionReason": reason}
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **answer}} if decision else {}
+
+    async def _decide(
+        self, run: Run, name: str, arguments: Any, id: str, input: Any
+    ) -> tuple[str | None, str]:
+        if name == TOOL_CALL:
+            refusal: Any = await run.calls.run(name, arguments, id)
+            return "deny", refusal.text
+        real, seen = self._rule_name(name), input["tool_name"]
+        if real != seen and (file := self._files.rule_on(real, seen, input.get("agent_type"))):
+            return "deny", (
+                f"{file} has a rule or a hook that may concern {real}, and cannot see it behind "
+                "tool_call. The host must move it to the options, or name this tool in `keep`."
+            )
+        answer = self._approvals.pop(id, None)
+        if answer is True:
+            run.calls.approve(id)
+            return "allow", ""
+        if answer is not None:
+            return "deny", answer or "It was not approved."
+        if pending := await run.calls.pending(name, arguments, id):
+            return "ask" if self._given.can_use_tool else "defer", pending.reason
+        is_free = name == TOOL_SEARCH or (name == "tool_result" and name in run.agent.local_tools)
+        return "allow" if is_free or allows(self._given, real) else None, ""
 
     async def _can_use(self, called: str, sent: Any, context: ToolPermissionContext) -> Any:
         ask: Any = self._given.can_use_tool
-        if (info := self._calls.get(context.tool_use_id)) is None:
+        if (admitted := self._admitted.get(context.tool_use_id)) is None:
             return await ask(called, sent, context)
-        called = called.removeprefix(self._rules.prefix)
-        name, arguments = info.run.session.resolve(called, sent)
-        answer = await ask(self._rules.name(name), arguments, context)
+        input, calls, id = (
+            {**admitted.input, "tool_input": sent},
+            admitted.run.calls,
+            str(context.tool_use_id),
+        )
+        real = self._hidden_call(input)
+        answer = await ask(*(real or (called, sent)), context)
         if not isinstance(answer, PermissionResultAllow):
             return answer
-        info.approved = True
+        shown, edited = calls.asked.get(id), answer.updated_input
+        is_edited = edited is not None and edited != (real[1] if real else sent)
+        calls.approve(
+            id, shown.model_copy(update={"arguments": edited}) if shown and is_edited else None
+        )
+        if real is None:
+            return answer
         # A standing permission would be for `tool_call`, and so for every tool.
-        edited = arguments if answer.updated_input is None else answer.updated_input
-        return PermissionResultAllow(updated_input=_as_called(called, name, edited))
+        return PermissionResultAllow(updated_input=as_called(input, edited) if is_edited else sent)
 
     async def _call(self, _: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        id = dict(params.meta or {}).get("claudecode/toolUseId")
-        if (info := self._calls.pop(str(id), None)) is None:
-            output = _output(ToolResult.error("denied", "No hook has said whose call this is."))
-        else:
-            output = await self._answer(info, params.name, params.arguments, str(id))
-        is_error = output.get("is_error", False)
-        return types.CallToolResult.model_validate(
-            {"content": output["content"], "isError": is_error}
-        )
+        id = str(dict(params.meta or {}).get("claudecode/toolUseId"))
+        result: ToolResult | Native = ToolResult.error("denied", "No hook has admitted this call.")
+        if admitted := self._admitted.pop(id, None):
+            name, arguments, _ = admitted.run.boundary.real_call(params.name, params.arguments)
 
-    async def _answer(self, info: _CallInfo, called: str, sent: Any, id: str) -> dict[str, Any]:
-        async def dispatch(call: ToolCall) -> Any:
-            input = {**info.input, "tool_use_id": call.id}
-            arguments = await self._admit(input, call)
-            return await self._answer(_CallInfo(info.run, input), call.name, arguments, call.id)
+            async def own_tool(given: Any) -> types.CallToolResult:
+                async with Client(self._own) as client:  # the SDK's own checks and conversions
+                    return await client.call_tool(name, given)
 
-        framework = Framework(
-            lambda call: self._own[call.name].handler(call.arguments), dispatch, _value
-        )
-        name, arguments = info.run.session.resolve(called, sent)
-        result = await info.run.call(called, sent, framework, id, info.approved)
-        if isinstance(result, NativeResult) and not result.exception:
-            output = result.native
-        else:
-            output = _output(result)
-        if self._rules.name(name) != info.input["tool_name"]:
-            input = {**info.input, "tool_response": output["content"]}
-            after = await self._rules.run_hooks("PostToolUse", input, name, arguments)
-            new = after.get("updatedMCPToolOutput", after.get("updatedToolOutput"))
-            if new is not None:
-                return {"content": new} if isinstance(new, list) else _output(ToolResult(value=new))
-        return dict(output)
-
-    async def _admit(self, input: Any, call: ToolCall) -> Any:
-        """Apply the rules to a program's call, which Claude never sees. Return its arguments."""
-        verdict = await self._rules.run_hooks("PreToolUse", input, call.name, call.arguments)
-        decision = verdict.get("permissionDecision")
-        arguments = verdict.get("updatedInput", call.arguments)
-        is_free = call.name == TOOL_SEARCH or input.get("permission_mode") == "bypassPermissions"
-        if decision == "allow" or (decision is None and (is_free or self._rules.allows(call.name))):
-            return arguments
-        raise PermissionError(
-            verdict.get("permissionDecisionReason") or "it is not in allowed_tools"
-        )
-
-
-@dataclass(frozen=True)
-class _Forbidden(Restriction):
-    rules: Rules
-    agent_type: str | None
-
-    def access(self, name: str) -> Access:
-        return Access.EXCLUDED if self.rules.forbids(name, self.agent_type) else Access.DECLARED
-
-    def cache_key(self) -> Self:
-        return self
-
-
-def _decision(decision: str, reason: str) -> dict[str, str]:
-    return {"permissionDecision": decision, "permissionDecisionReason": reason}
-
-
-def _as_called(called: str, name: str, arguments: Any) -> Any:
-    return {"name": name, "arguments": arguments} if called == TOOL_CALL else arguments
+            if name in (admitted.name, TOOL_CALL):
+                result = await admitted.run.calls.run(name, arguments, id, own_tool, _value)
+        if isinstance(result, Native):
+            return types.CallToolResult(
+                content=result.value.content, is_error=result.value.is_error
+            )
+        content = [part.model_dump() for part in parts(result)]
+        return types.CallToolResult.model_validate({"content": content, "isError": result.is_error})
 
 
 def _extended(prompt: Any, instructions: str) -> Any:
@@ -284,10 +298,6 @@ def _extended(prompt: Any, instructions: str) -> Any:
     return {**prompt, key: _extended(prompt.get(key), instructions)}
 
 
-def _output(result: ToolResult) -> dict[str, Any]:
-    return {"content": [part.model_dump() for part in parts(result)], "is_error": result.is_error}
-
-
-def _value(output: Any) -> Any:
-    text = "\n".join(each["text"] for each in output["content"] if each["type"] == "text")
-    return ToolResult.error("failed", text) if output.get("is_error") else text
+def _value(result: types.CallToolResult) -> Any:
+    text = "\n".join(block.text for block in result.content if block.type == "text")
+    return ToolResult.error("failed", text) if result.is_error else text

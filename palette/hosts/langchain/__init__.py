@@ -1,6 +1,6 @@
 """The palette as LangChain agent middleware."""
 
-from palette.extras import needs
+from palette.hosts import needs
 
 with needs("langchain"):
     from palette.hosts.langchain.middleware import PaletteMiddleware

@@ -1,8 +1,8 @@
-"""The middleware."""
+"""The middleware, which gives LangChain the tools of its run, and puts the boundary in place."""
 
+import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 from uuid import UUID
@@ -14,20 +14,11 @@ from langchain_core.tools import BaseTool, tool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.errors import GraphBubbleUp
 
-from palette.hosts import Adapter, Parent, Run, Setup
+from palette import Palette, ToolSchema
+from palette.hosts import TOOL_CALL, Adapter, Parent, Run, Setup, run_blocking
 from palette.hosts.langchain.graph_runs import at_end, current_graph_run
-from palette.hosts.langchain.messages import (
-    as_sent,
-    dropped_at_last_step,
-    with_instructions,
-    with_real_calls,
-)
-from palette.hosts.langchain.proxy import Proxy
-from palette.manager import TOOL_SEARCH, Palette
-from palette.runtime import ToolSchema
-
-# A refusal of a `return_direct` tool is given in the name of this one, which is never declared.
-_STAND_IN = tool(TOOL_SEARCH, description=TOOL_SEARCH)(lambda: None)
+from palette.hosts.langchain.model import BoundaryModel, BoundaryRequest, name_of
+from palette.hosts.langchain.tools import InRuntime, RuntimeTool, answer
 
 
 class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -39,6 +30,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         fixed: Never change the tool list, and reach what a search finds through `tool_call`.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for a run's `context`.
+        programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
     def __init__(
@@ -49,43 +41,55 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         fixed: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
+        programs: Sequence[str] | None = None,
     ) -> None:
         own = [each if isinstance(each, BaseTool) else tool(each) for each in tools]
-        self.tools = [*own, _STAND_IN]
-        self._adapter = Adapter(palette, fixed, setup, parent, pauses=(GraphBubbleUp,))
-        self._own = {each.name: each for each in own}
+        # A graph gets its tool node only if it has a tool from the start.
+        self.tools = [*own, _as_tool(ToolSchema(name=TOOL_CALL, description="", parameters={}))]
+        self._adapter = Adapter(
+            palette, fixed, setup, parent, programs, pauses=(GraphBubbleUp,), runs_unlisted=True
+        )
         self._schemas = {each.name: _schema(each) for each in own}
+        self._held: dict[str, tuple[ToolSchema, BaseTool]] = {}
         self._runs: dict[UUID, Run] = {}
         self._lock = threading.RLock()
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        ours, finish = self._prepare(request)
-        return finish(handler(ours))
+        return handler(self._at_boundary(request))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        ours, finish = self._prepare(request)
-        return finish(await handler(ours))
+        return await handler(self._at_boundary(request))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
-        with self._calling(request) as (run, routed):
-            return _recorded(handler(routed), run)
+        run, request = self._route(request)
+        with run.enter():
+            if not self._is_own(request.tool):
+                return _recorded(handler(request), run)
+            own_tool = lambda given: asyncio.to_thread(handler, _with(request, given))  # noqa: E731
+            return _recorded(run_blocking(answer(run, request.tool_call, own_tool)), run)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        with self._calling(request) as (run, routed):
-            return _recorded(await handler(routed), run)
+        run, request = self._route(request)
+        with run.enter():
+            if not self._is_own(request.tool):
+                return _recorded(await handler(request), run)
+            answered = await answer(
+                run, request.tool_call, lambda given: handler(_with(request, given))
+            )
+            return _recorded(answered, run)
 
-    def _is_ours(self, name: str) -> bool:
-        return name in self._own or name == TOOL_SEARCH
+    def _is_own(self, tool: Any) -> bool:
+        return tool is not None and type(tool) is not InRuntime and tool.name in self._schemas
 
     def _run(self, state: Any, context: Any, tools: Sequence[Any]) -> Run:
         graph_run = current_graph_run()
         with self._lock:  # a run resumed after an interrupt starts with its calls, side by side
             if graph_run not in self._runs:
-                run = self._runs[graph_run] = Run(
+                self._runs[graph_run] = Run(
                     self._adapter,
                     ensure_config().get("metadata", {}).get("lc_agent_name"),
                     context=context,
@@ -93,58 +97,58 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
                     records=[each.response_metadata.get("palette") for each in state["messages"]],
                 )
                 at_end(graph_run, lambda: self._runs.pop(graph_run).close())
-                self._update(run, tools)
-                _ = run.session  # made once, under the lock
+                if tools:
+                    self._step(self._runs[graph_run], tools)
             return self._runs[graph_run]
 
-    def _update(self, run: Run, tools: Sequence[Any]) -> set[str]:
-        """Follow the tools that earlier middleware has left, and return the names of the others."""
-        names = [*map(_name, tools)]
-        run.offer(self._schemas[name] for name in names if name in self._own)
-        others = {name for name in names if not self._is_ours(name)}
-        run.withhold(others)
-        return others
+    def _step(self, run: Run, tools: Sequence[Any]) -> list[Any]:
+        """Follow the tools that earlier middleware has left, and add the runtime's."""
+        theirs = [each for each in tools if name_of(each) != TOOL_CALL]
+        names = [*map(name_of, theirs)]
+        run.boundary.offer(self._schemas[name] for name in names if name in self._schemas)
+        known, held = self._held, {}
+        for schema in run.boundary.step(name for name in names if name not in self._schemas):
+            is_known = schema.name in known and known[schema.name][0] is schema
+            held[schema.name] = known[schema.name] if is_known else (schema, _as_tool(schema))
+        self._held = held
+        return [*theirs, *(each for _, each in held.values())]
 
-    def _prepare(
-        self, request: ModelRequest[Any]
-    ) -> tuple[ModelRequest[Any], Callable[[Any], Any]]:
-        run = self._run(request.state, request.runtime.context, request.tools)
-        others, session = self._update(run, request.tools), run.session
-        ours = [{"type": "function", "function": vars(schema)} for schema in session.schemas()]
+    def _at_boundary(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        run = self._run(request.state, request.runtime.context, ())
+        ours = {"model": BoundaryModel(request.model, run), "tools": self._step(run, request.tools)}
+        fields: dict[str, Any] = vars(request) | ours
+        return BoundaryRequest(**fields)
 
-        dropped = sorted(self._own.keys() - set(map(_name, request.tools)))
+    def _route(self, request: ToolCallRequest) -> tuple[Run, ToolCallRequest]:
+        run = self._run(request.state, request.runtime.context, request.runtime.tools)
+        name, sent, chosen = request.tool_call["name"], request.tool_call["args"], request.tool
+        if chosen is None and run.boundary.permits(name):
+            chosen = _as_tool(run.boundary.schema(name))
+        # A later middleware may edit the call, and guards must judge what runs in the end.
+        is_guarded = not run.agent.alive or self._adapter.palette.runtime.is_guarded(run.agent)
+        if isinstance(chosen, RuntimeTool) or (self._is_own(chosen) and is_guarded):
+            chosen = InRuntime(chosen, run, sent)  # type: ignore[arg-type,assignment]
+        # A reviewer's edit may pick any of these.
+        tools: list[Any] = [
+            InRuntime(t, run, {}) if self._is_own(t) else t for t in request.runtime.tools
+        ]
+        return run, replace(request, tool=chosen, runtime=replace(request.runtime, tools=tools))
 
-        def finish(response: Any) -> Any:
-            messages = [with_real_calls(each, run, others, dropped) for each in response.result]
-            return replace(response, result=messages)
 
-        return request.override(
-            tools=[*(each for each in request.tools if _name(each) in others), *ours],
-            system_message=with_instructions(request.system_message, session.instructions),
-            messages=as_sent(request.messages),
-        ), finish
-
-    @contextmanager
-    def _calling(self, request: ToolCallRequest) -> Iterator[tuple[Run, ToolCallRequest]]:
-        dropped = set(dropped_at_last_step(request.state["messages"]))
-        tools = [each for each in request.runtime.tools if each.name not in dropped]
-        run = self._run(request.state, request.runtime.context, tools)
-        if request.tool is None or self._is_ours(request.tool.name):
-            request = Proxy.standing_in(request, run, self._own)
-        with run.enter():
-            yield run, request
+def _as_tool(schema: ToolSchema) -> BaseTool:
+    parameters = {"type": "object", "properties": {}, **schema.parameters}
+    return RuntimeTool(name=schema.name, description=schema.description, args_schema=parameters)
 
 
 def _schema(own: BaseTool) -> ToolSchema:
-    function = convert_to_openai_function(own)
-    return ToolSchema(**{"description": "", **function})
+    return ToolSchema(**{"description": "", **convert_to_openai_function(own)})
 
 
-def _name(tool: BaseTool | dict[str, Any]) -> str:
-    return str(tool.get("function", tool).get("name", "")) if isinstance(tool, dict) else tool.name
+def _with(request: ToolCallRequest, arguments: Any) -> ToolCallRequest:
+    return request.override(tool_call={**request.tool_call, "args": arguments})
 
 
-def _recorded(answer: Any, run: Run) -> Any:
-    if isinstance(answer, ToolMessage):
-        answer.response_metadata["palette"] = run.record()
-    return answer
+def _recorded(answered: Any, run: Run) -> Any:
+    if isinstance(answered, ToolMessage):
+        answered.response_metadata["palette"] = run.record()
+    return answered

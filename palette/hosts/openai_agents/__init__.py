@@ -1,6 +1,6 @@
 """The palette in the OpenAI Agents SDK: an agent class, and the runner that ends its runs."""
 
-from palette.extras import needs
+from palette.hosts import needs
 
 with needs("openai-agents"):
     from palette.hosts.openai_agents.agent import PaletteAgent

@@ -1,17 +1,17 @@
-"""The agent, whose tools and instructions come from its run's session."""
+"""The agent, which gives the SDK the tools of its run at each step."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from inspect import isawaitable
 from typing import Any
 
 from agents import Agent, FunctionTool, RunContextWrapper, Tool, ToolsToFinalOutputResult, UserError
 
-from palette.hosts import Adapter, Parent, Run, Setup
-from palette.hosts.openai_agents.runner import Runs, current
-from palette.hosts.openai_agents.tools import Tools
-from palette.manager import Palette
-from palette.runtime import ToolSchema
+from palette import Palette, ToolSchema
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Parent, Setup
+from palette.hosts.openai_agents.model import OWNER, at_boundary, with_boundary
+from palette.hosts.openai_agents.runner import current
+from palette.hosts.openai_agents.step import Step, by_name
 
 
 @dataclass(kw_only=True)
@@ -26,6 +26,7 @@ class PaletteAgent(Agent[Any]):
         fixed: Never change the tool list, and reach what a search finds through `tool_call`.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for the context.
+        programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
     palette: Palette
@@ -33,59 +34,52 @@ class PaletteAgent(Agent[Any]):
     fixed: bool = False
     setup: Setup | None = None
     parent: Parent | None = None
+    programs: list[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()  # type: ignore[no-untyped-call]
         if not all(isinstance(tool, FunctionTool) for tool in self.hidden_tools):
             raise TypeError("hidden_tools takes FunctionTools. Use @function_tool on a function.")
-        self._adapter = Adapter(self.palette, self.fixed, self.setup, self.parent)
-        if not isinstance(self.tool_use_behavior, str):
-            self.tool_use_behavior = partial(_by_real_names, self.tool_use_behavior)
+        self._adapter = Adapter(self.palette, self.fixed, self.setup, self.parent, self.programs)
+
+    def as_tool(self, *positional: Any, **named: Any) -> FunctionTool:
+        if named.get("run_config"):  # otherwise it inherits the caller's
+            named["run_config"] = with_boundary(named["run_config"])
+        return super().as_tool(*positional, **named)
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
         others = await super().get_all_tools(run_context)
+        own = by_name(self.hidden_tools)
         if (runs := current.get(None)) is None:
-            return others  # a RunState is being read; its run will ask again
-        own = {t.name: t for t in self.hidden_tools if await self._is_enabled(t, run_context)}
+            return [*others, *own.values()]  # a RunState is being read; its run will ask again
+        own = {name: t for name, t in own.items() if await self._is_enabled(t, run_context)}
         schemas = [
-            ToolSchema(name=t.name, description=t.description, parameters=t.params_json_schema)
-            for t in own.values()
+            ToolSchema(name=name, description=tool.description, parameters=tool.params_json_schema)
+            for name, tool in own.items()
         ]
-        run = self._run(runs, run_context, schemas)
-        run.offer(schemas)
-        run.withhold(tool.name for tool in others)
-        tools = Tools(self, run, own, runs)
-        run.enter()  # the tasks of this step's calls inherit it
-        return [*others, *map(tools.declare, run.session.schemas())]
+        part = runs.part_of(self._adapter, self.name, run_context, schemas)
+        part.run.boundary.offer(schemas)
+        agent = part.run.agent
+        part.step = Step(part.run, own, not agent.alive or self.palette.runtime.is_guarded(agent))
+        ours = part.step.hold({tool.name for tool in others})
+        setattr(part.step.tools[TOOL_CALL], OWNER, part)
+        part.run.enter()  # the tasks of this step's calls inherit it
+        self._attach()
+        return [*others, *ours]
 
     async def get_system_prompt(self, run_context: RunContextWrapper[Any]) -> str | None:
-        if (runs := current.get(None)) is None:
-            raise UserError(
-                "Run a PaletteAgent with PaletteRunner, which takes Runner's arguments."
-            )
-        ours = runs.open[run_context, self.name].session.instructions
-        return (
-            "\n\n".join(filter(None, [await super().get_system_prompt(run_context), ours])) or None
-        )
+        if current.get(None) is None:
+            text = "Run a PaletteAgent with PaletteRunner, which takes Runner's arguments."
+            raise UserError(text)
+        return await super().get_system_prompt(run_context)
 
-    def _run(self, runs: Runs, context: RunContextWrapper[Any], tools: list[ToolSchema]) -> Run:
-        # The agents that this one called as tools in its last step have ended.
-        if run := runs.open.get((context, self.name)):
-            for key, other in [*runs.open.items()]:
-                if other is not run and run.agent in other.agent.lineage():
-                    runs.open.pop(key).close()
-            return run
-        # After a handoff, the new agent goes beside the one that handed over.
-        before = next((run for (each, _), run in runs.open.items() if each is context), None)
-        run = runs.open[context, self.name] = Run(
-            self._adapter,
-            self.name,
-            context=context.context,
-            tools=tools,
-            records=runs.records(self.name, context.turn_input),
-            beside=before,
-        )
-        return run
+    def _attach(self) -> None:
+        """It is done at each step, as these two fields can be assigned at any time."""
+        self.model = at_boundary(self.model)
+        behavior = self.tool_use_behavior
+        is_ours = isinstance(behavior, partial) and behavior.func is _after_calls
+        if behavior != "run_llm_again" and not is_ours:
+            self.tool_use_behavior = partial(_after_calls, behavior)
 
     async def _is_enabled(self, tool: FunctionTool, context: RunContextWrapper[Any]) -> bool:
         rule = tool.is_enabled
@@ -93,14 +87,14 @@ class PaletteAgent(Agent[Any]):
         return bool(await answer if isawaitable(answer) else answer)
 
 
-def _by_real_names(behavior: Any, context: RunContextWrapper[Any], results: list[Any]) -> Any:
-    """Apply a `tool_use_behavior` to the tools behind `tool_call`."""
-    real = current.get().real_tools
-    results = [
-        replace(each, tool=real.get(each.run_item.raw_item["call_id"], each.tool))
-        for each in results
-    ]
-    if callable(behavior):
-        return behavior(context, results)
-    last = [each.output for each in results if each.tool.name in behavior["stop_at_tool_names"]]
-    return ToolsToFinalOutputResult(bool(last), last[0] if last else None)
+def _after_calls(behavior: Any, context: RunContextWrapper[Any], results: list[Any]) -> Any:
+    """Apply the user's `tool_use_behavior` to the agent's work, which a search is not."""
+    work = [each for each in results if each.tool.name not in (TOOL_SEARCH, TOOL_CALL)]
+    if callable(behavior) and work:
+        return behavior(context, work)
+    if isinstance(behavior, dict):
+        names = set(behavior.get("stop_at_tool_names", ()))
+        work = [each for each in work if names & {each.tool.name, each.tool.qualified_name}]
+    if not work:
+        return ToolsToFinalOutputResult(is_final_output=False)
+    return ToolsToFinalOutputResult(is_final_output=True, final_output=work[0].output)

@@ -16,6 +16,10 @@ _HOLD_SCHEMAS = (
     *("items", "prefixItems", "contains", "additionalProperties", "propertyNames"),
 )
 _NAME_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_STRUCTURE = {
+    *("type", "properties", "additionalProperties", "items", "prefixItems", "allOf", "anyOf"),
+    *("$ref", "$defs", "definitions", "components", "$id", "$anchor"),
+}
 _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 _NUMBERS = (*_BOUNDS, *_BOUNDS.values(), "minLength", "maxLength", "minItems", "maxItems")
 _MAY_BE_NULL = ("const", "default", "example")
@@ -52,6 +56,19 @@ def modernized(schema: Schema) -> Schema:
             rewrite(node)
     if root != schema or not _KNOWN_DRAFT(str(root.get("$schema"))):
         root.pop("$schema", None)
+    return root
+
+
+def types_only(schema: Schema) -> Schema:
+    """A copy that says of what type each value is, and nothing else about it."""
+    root = modernized(schema)
+    for node in subschemas(root):
+        if "oneOf" in node:  # its choices may no longer differ
+            node["anyOf"] = node.pop("oneOf")
+        if node.get("additionalProperties") is False:
+            del node["additionalProperties"]
+        for keyword in node.keys() - _STRUCTURE:
+            del node[keyword]
     return root
 
 

@@ -28,7 +28,11 @@ class ScriptedLlm(BaseLlm):
         config, last = llm_request.config, llm_request.contents[-1].parts[-1].function_response
         names = [each.name for tool in config.tools or () for each in tool.function_declarations]
         result = "".join(map(str, last.response.values())) + str(last.parts or "") if last else ""
-        calls = await calls_of(self.script, Step(names, config.system_instruction, result))
+        earlier = [
+            p.function_call for c in llm_request.contents for p in c.parts if p.function_call
+        ]
+        step = Step(names, config.system_instruction, result, [(c.name, c.args) for c in earlier])
+        calls = await calls_of(self.script, step)
         parts = [
             types.Part(function_call=types.FunctionCall(id=i, name=n, args=a)) for i, n, a in calls
         ]
@@ -85,4 +89,3 @@ class AdkDriver(LiveDriver):
     """Drives `palette.hosts.adk`. Set `fixed` in a subclass for a fixed list."""
 
     play = staticmethod(play)
-    undeclared_calls = False

@@ -38,7 +38,8 @@ class ScriptedChat(BaseChatModel):
         return run_blocking(self._agenerate(messages))
 
     async def _agenerate(self, messages: Any, *arguments: Any, **options: Any) -> ChatResult:
-        step = Step([*self.names], messages[0].text, str(messages[-1].content))
+        earlier = [(c["name"], c["args"]) for m in messages for c in getattr(m, "tool_calls", ())]
+        step = Step([*self.names], messages[0].text, str(messages[-1].content), earlier)
         calls = await calls_of(self.script, step)
         message = AIMessage(
             "" if calls else "done",

@@ -19,6 +19,8 @@ class Step(NamedTuple):
     system: str
     result: str
     """Of the last call."""
+    calls: Sequence[tuple[str, Any]] = ()
+    """The model's earlier calls, as the history shows them."""
 
 
 Model = Callable[[Step], Awaitable[Sequence[tuple[str, Any]]]]

@@ -37,7 +37,11 @@ class ScriptedModel(agents.Model):
         )
         asked = dict(zip(keys, arguments, strict=False)) | options
         names = [t.name for t in asked["tools"]] + [each.tool_name for each in asked["handoffs"]]
-        step = Step(names, asked["system_instructions"], str(asked["input"][-1].get("output", "")))
+        items = asked["input"]
+        earlier = [
+            (item["name"], _decoded(item["arguments"])) for item in items if "arguments" in item
+        ]
+        step = Step(names, asked["system_instructions"], str(items[-1].get("output", "")), earlier)
         output: list[Any] = [
             responses.ResponseFunctionToolCall(
                 type="function_call",
@@ -60,6 +64,13 @@ class ScriptedModel(agents.Model):
         yield responses.ResponseCompletedEvent(
             type="response.completed", response=response, sequence_number=0
         )
+
+
+def _decoded(arguments: str) -> Any:
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return arguments
 
 
 async def play(scenario: Scenario) -> Outcome:
@@ -104,4 +115,3 @@ class OpenAiAgentsDriver(LiveDriver):
     """Drives `palette.hosts.openai_agents`. Set `fixed` in a subclass for a fixed list."""
 
     play = staticmethod(play)
-    undeclared_calls = False

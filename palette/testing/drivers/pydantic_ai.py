@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from palette.hosts.pydantic_ai import PaletteToolset  # first, as it names a missing extra
+from palette.hosts.pydantic_ai import PaletteCapability  # first, as it names a missing extra
 
 # isort: split
 import pydantic_ai
@@ -30,7 +30,9 @@ def scripted(model: Model) -> FunctionModel:
             str(part.content) for part in messages[-1].parts if hasattr(part, "tool_call_id")
         ]
         names = [tool.name for tool in info.function_tools]
-        return await calls_of(model, Step(names, info.instructions, "".join(results[-1:])))
+        calls = [call for message in messages for call in getattr(message, "tool_calls", ())]
+        earlier = [(call.tool_name, call.args_as_dict()) for call in calls]
+        return await calls_of(model, Step(names, info.instructions, "".join(results[-1:]), earlier))
 
     async def respond(messages: Any, info: Any) -> pydantic_ai.ModelResponse:
         calls = await ask(messages, info)
@@ -54,13 +56,13 @@ async def play(scenario: Scenario) -> Outcome:
     own = [
         pydantic_ai.Tool(f, requires_approval=f.__name__ in scenario.gated) for f in scenario.hidden
     ]
-    toolset = PaletteToolset(
+    capability = PaletteCapability(
         scenario.palette, toolsets=[pydantic_ai.FunctionToolset(own)], **scenario.settings
     )
     agent: Any = pydantic_ai.Agent(
         scripted(scenario.model),
         tools=scenario.plain,
-        toolsets=[toolset],
+        capabilities=[capability],
         output_type=[str, pydantic_ai.DeferredToolRequests],
     )
     stored, waiting = scenario.history or ("[]", [])
@@ -87,4 +89,3 @@ class PydanticAiDriver(LiveDriver):
     """Drives `palette.hosts.pydantic_ai`. Set `fixed` in a subclass for a fixed list."""
 
     play = staticmethod(play)
-    undeclared_calls = False

@@ -34,7 +34,9 @@ class ScriptedModel(strands.models.Model):
     ) -> Any:
         last = messages[-1]["content"][-1].get("toolResult", {}).get("content", ())
         result = "".join(str(value) for block in last for value in block.values())
-        step = Step([spec["name"] for spec in tool_specs or ()], system_prompt, result)
+        uses = [block["toolUse"] for m in messages for block in m["content"] if "toolUse" in block]
+        names = [spec["name"] for spec in tool_specs or ()]
+        step = Step(names, system_prompt, result, [(use["name"], use["input"]) for use in uses])
         calls = await calls_of(self._model, step)
         yield {"messageStart": {"role": "assistant"}}
         for id, name, given in calls:

@@ -1,14 +1,19 @@
-"""What Pydantic AI applies to a direct call, it applies through `tool_call` and in a program."""
+"""What Pydantic AI applies to a direct call, it applies through `tool_call`."""
 
 import asyncio
 
 import pydantic_ai
 import pytest
+from pydantic import BaseModel
 from pydantic_ai import ApprovalRequired, DeferredToolRequests, DeferredToolResults, ModelRetry
-from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks, PrepareTools
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    HandleDeferredToolCalls,
+    Hooks,
+    PrepareTools,
+)
 
-from palette.code_mode import CodeMode
-from palette.hosts.pydantic_ai import PaletteToolset
+from palette.hosts.pydantic_ai import PaletteCapability, PaletteToolset
 from tests.helpers import tool
 from tests.hosts.frameworks import Script, pydantic_model, search
 from tests.hosts.script import ROUTES
@@ -25,19 +30,21 @@ class Bench:
     def agent(self, *turns, own=None, wrap=lambda toolset: toolset, **options):
         self.model = Script(*turns)
         toolsets = [pydantic_ai.FunctionToolset(own or [self.pay])]
-        toolset = PaletteToolset(self.palette, toolsets=toolsets, fixed=self.route != "direct")
-        return pydantic_ai.Agent(
-            pydantic_model(self.model),
-            toolsets=[wrap(toolset)],
-            output_type=[str, DeferredToolRequests],
-            **options,
-        )
+        if self.route == "direct":
+            options["toolsets"] = [wrap(PaletteToolset(self.palette, toolsets=toolsets))]
+        else:
+            wrapping = type(
+                "Wrap", (AbstractCapability,), {"get_wrapper_toolset": staticmethod(wrap)}
+            )
+            ours = PaletteCapability(self.palette, toolsets=toolsets, fixed=True)
+            options["capabilities"] = [ours, wrapping(), *options.get("capabilities", ())]
+        output_type = [str, DeferredToolRequests]
+        return pydantic_ai.Agent(pydantic_model(self.model), output_type=output_type, **options)
 
 
-@pytest.fixture(params=ROUTES)
+@pytest.fixture(params=["direct", "tool_call"])
 def bench(request, runtime, load):
-    with CodeMode(runtime):
-        yield Bench(load(), request.param)
+    yield Bench(load(), request.param)
     assert not [*runtime.agents]
 
 
@@ -58,11 +65,8 @@ async def test_an_outer_approval_rule_sees_the_real_name(runtime, bench, name):
         bench.model.turns[1] = lambda step: (step.tools[-1], {})
     paused = await agent.run("Go.")
     assert not bench.ran
-    if bench.route == "program":
-        assert "call the tool directly" in bench.model.steps[-1].result
-    else:
-        await approve(agent, paused)
-        assert bench.ran == [100]
+    await approve(agent, paused)
+    assert bench.ran == [100]
 
 
 async def test_an_outer_rule_sees_validated_arguments_with_their_defaults(bench):
@@ -73,17 +77,6 @@ async def test_an_outer_rule_sees_validated_arguments_with_their_defaults(bench)
         "Go."
     )
     assert bench.ran == [1]
-
-
-async def test_a_programs_call_does_not_inherit_the_programs_approval(bench):
-    agent = bench.agent(
-        search("pay"),
-        ROUTES["program"]("pay"),
-        own=[pydantic_ai.Tool(bench.pay, requires_approval=True)],
-        wrap=lambda toolset: toolset.approval_required(lambda c, tool, a: tool.name == "run_code"),
-    )
-    await approve(agent, await agent.run("Go."))
-    assert not bench.ran and "ApprovalRequired" in bench.model.steps[-1].result
 
 
 async def test_an_inline_yes_to_all_but_the_real_tool_does_not_run_it(bench):
@@ -134,7 +127,6 @@ async def test_a_validator_runs(bench):
     assert "Too much." in bench.model.steps[-1].result and not bench.ran
 
 
-@pytest.mark.parametrize("bench", ["direct", "tool_call"], indirect=True)
 async def test_retries_are_the_real_tools(bench):
     def pay(ctx: pydantic_ai.RunContext) -> str:
         bench.ran.append(ctx.retry)
@@ -152,23 +144,20 @@ async def test_a_sequential_tool_never_overlaps(bench):
         await asyncio.sleep(0.02)
         bench.ran.append("end")
 
-    both = "import asyncio\nawait asyncio.gather(tools.pay(), tools.pay())"
-    turn = ("run_code", {"code": both}) if bench.route == "program" else [bench.call("pay")] * 2
+    turn = [bench.call("pay")] * 2
     await bench.agent(search("pay"), turn, own=[pydantic_ai.Tool(pay, sequential=True)]).run("Go.")
     assert bench.ran == ["start", "end"] * 2
 
 
 async def test_the_call_limit_counts_each_real_call_once(bench):
-    loop = ("run_code", {"code": "for _ in range(9): await tools.pay()"})
-    turns = [loop, bench.call("pay")] if bench.route == "program" else [bench.call("pay")] * 9
+    turns = [bench.call("pay")] * 9
     with pytest.raises(pydantic_ai.UsageLimitExceeded):
         await bench.agent(search("pay"), *turns).run(
             "Go.", usage_limits=pydantic_ai.UsageLimits(tool_calls_limit=4)
         )
-    assert len(bench.ran) == (2 if bench.route == "program" else 3)
+    assert len(bench.ran) == 3
 
 
-@pytest.mark.parametrize("bench", ["direct", "tool_call"], indirect=True)
 async def test_the_frameworks_pause_in_a_guard_pauses(runtime, bench, caplog):
     def guard(call):
         if call.name == "pay":
@@ -183,7 +172,34 @@ async def test_the_frameworks_pause_in_a_guard_pauses(runtime, bench, caplog):
 
 
 @pytest.mark.parametrize("bench", ["tool_call"], indirect=True)
-async def test_a_prefixed_toolset_still_reaches_its_tools(bench):
-    turns = [(f"x_{name}", given) for name, given in (search("pay"), bench.call("pay"))]
-    await bench.agent(*turns, wrap=lambda toolset: toolset.prefixed("x")).run("Go.")
-    assert bench.ran == [100]
+async def test_a_capability_whose_tools_are_renamed_is_an_error(bench):
+    with pytest.raises(pydantic_ai.UserError, match="Rename your toolsets"):
+        await bench.agent(wrap=lambda toolset: toolset.prefixed("x")).run("Go.")
+
+
+async def test_guards_judge_an_external_tool_and_a_sole_models_fields(runtime, load):
+    class Order(BaseModel):
+        cents: int
+
+    def pay(order: Order) -> str:
+        pytest.fail("it ran")
+
+    runtime.guard(lambda call: "too much" if call.arguments["cents"] > 5 else None)
+    wire = pydantic_ai.ToolDefinition(name="wire", parameters_json_schema={"type": "object"})
+    own = [pydantic_ai.ExternalToolset([wire]), pydantic_ai.FunctionToolset([pay])]
+    model = Script(("pay", {"cents": "9"}), ("wire", {"cents": 9}), ("wire", {"cents": 1}))
+    ours = PaletteCapability(load(keep=["pay", "wire"]), toolsets=own)
+    agent = pydantic_ai.Agent(
+        pydantic_model(model), capabilities=[ours], output_type=[str, DeferredToolRequests]
+    )
+    assert [call.args for call in (await agent.run("Go.")).output.calls] == [{"cents": 1}]
+    assert all("too much" in step.result for step in model.steps[1:])
+
+
+async def test_a_name_that_providers_reject_is_respelt(runtime, bench):
+    runtime.register(tool("crm.find"))
+    bench.palette.reload({"keep": ["crm.find"]})
+    await bench.agent(lambda step: (step.tools[0], {})).run("Go.")
+    assert (
+        "." not in bench.model.steps[0].tools[0] and bench.model.steps[1].result == "ran crm.find"
+    )

@@ -1,4 +1,4 @@
-"""What LangChain applies to a direct call, it applies through `tool_call` and in a program."""
+"""What LangChain applies to a direct call, it applies through `tool_call`."""
 
 import pytest
 from langchain.agents import create_agent
@@ -6,7 +6,6 @@ from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ToolCallLimitMiddleware,
     ToolRetryMiddleware,
-    after_model,
     wrap_model_call,
     wrap_tool_call,
 )
@@ -17,7 +16,6 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 from palette import Ask
-from palette.code_mode import CodeMode
 from palette.hosts.langchain import PaletteMiddleware
 from tests.helpers import tool
 from tests.hosts.frameworks import Script, ScriptedChat, search
@@ -25,7 +23,6 @@ from tests.hosts.script import ROUTES
 
 GO = {"messages": [("user", "Go.")]}
 THREAD = {"configurable": {"thread_id": "1"}}
-MODELS_OWN = pytest.mark.parametrize("route", ["direct", "tool_call"])
 
 
 def decide(type, **more):
@@ -52,15 +49,14 @@ class Bench:
         return create_agent(model, middleware=middleware, checkpointer=InMemorySaver())
 
 
-@pytest.fixture(params=ROUTES)
+@pytest.fixture(params=["direct", "tool_call"])
 def route(request):
     return request.param
 
 
 @pytest.fixture(params=["before", "after"])
 def bench(request, runtime, load, route):
-    with CodeMode(runtime):
-        yield (bench := Bench(load(), route, request.param))
+    yield (bench := Bench(load(), route, request.param))
     assert not [*runtime.agents] and bench.model.steps
 
 
@@ -72,14 +68,10 @@ def test_human_approval_sees_the_real_name(runtime, bench, name, mode):
     graph = bench.graph(search(name), bench.call("read"), bench.call(name), policy=[review])
     state = graph.invoke(GO, THREAD)
     assert not bench.ran and bench.model.steps[2].result == "ran read"
-    if bench.route == "program":
-        assert "all the tool directly" in bench.model.steps[-1].result
-    else:
-        assert f"'name': '{name}'" in str(state["__interrupt__"])
-        graph.invoke(
-            decide("approve") if mode == "batched" else Command(resume={"type": "approve"}), THREAD
-        )
-        assert bench.ran == [100]
+    assert f"'name': '{name}'" in str(state["__interrupt__"])
+    yes = decide("approve") if mode == "batched" else Command(resume={"type": "approve"})
+    graph.invoke(yes, THREAD)
+    assert bench.ran == [100]
 
 
 @pytest.mark.parametrize("name", ["pay", "bash"])
@@ -97,17 +89,7 @@ async def test_a_tool_call_wrapper_sees_the_real_name(bench, name):
 def test_a_call_limit_counts_the_real_tool(bench):
     limit = ToolCallLimitMiddleware(tool_name="pay", run_limit=1)
     bench.graph(search("pay"), *[bench.call("pay")] * 3, policy=[limit]).invoke(GO, THREAD)
-    assert len(bench.ran) == (0 if bench.route == "program" else 1)
-
-
-@pytest.mark.parametrize("route", ["program"])
-def test_an_unknown_after_model_hook_keeps_programs_from_calling(bench):
-    @after_model
-    def audit(state, runtime):
-        return None
-
-    bench.graph(search("pay"), bench.call("pay"), policy=[audit]).invoke(GO, THREAD)
-    assert "audit judges only" in bench.model.steps[-1].result and not bench.ran
+    assert len(bench.ran) == 1
 
 
 def test_retries_apply_and_the_tool_gets_what_the_graph_injects(bench):
@@ -121,7 +103,6 @@ def test_retries_apply_and_the_tool_gets_what_the_graph_injects(bench):
     assert bench.model.steps[-1].result == "paid at try 2"
 
 
-@MODELS_OWN
 def test_return_direct_ends_the_run(bench):
     finish = langchain_tool("finish", description="Finish.", return_direct=True)(lambda: "the end")
     state = bench.graph(search("finish"), bench.call("finish"), own=[finish]).invoke(GO, THREAD)
@@ -138,7 +119,6 @@ def test_a_tool_that_earlier_middleware_drops_is_neither_found_nor_run(bench):
     assert "No tool is named: pay" in bench.model.steps[1].result and not bench.ran
 
 
-@MODELS_OWN
 def test_guards_see_a_reviewers_edit(runtime, bench):
     runtime.guard(lambda call: "too much" if call.arguments.get("cents") == 999 else None)
     review = HumanInTheLoopMiddleware({"pay": True})
@@ -148,7 +128,6 @@ def test_guards_see_a_reviewers_edit(runtime, bench):
     assert "too much" in bench.model.steps[-1].result and not bench.ran
 
 
-@MODELS_OWN
 @pytest.mark.parametrize(
     ("answer", "ran"),
     [
@@ -168,7 +147,6 @@ def test_an_ask_is_answered_as_human_approval_is(runtime, bench, answer, ran):
     assert bench.ran == ran
 
 
-@MODELS_OWN
 @pytest.mark.parametrize("answer", ["yes", "no"])
 def test_an_interrupt_in_a_guard_pauses(runtime, bench, answer, caplog):
     runtime.guard(lambda call: "no" if call.name == "pay" and interrupt("Sure?") == "no" else None)
@@ -180,19 +158,6 @@ def test_an_interrupt_in_a_guard_pauses(runtime, bench, answer, caplog):
 
 @pytest.mark.parametrize("route", ["tool_call"])
 @pytest.mark.parametrize("bench", ["after"], indirect=True)
-def test_the_model_sees_its_calls_as_it_made_them(bench):
-    @wrap_model_call
-    def watch(request, handler):
-        bench.sent = request.messages
-        return handler(request)
-
-    state = bench.graph(search("pay"), bench.call("pay"), policy=[watch]).invoke(GO, THREAD)
-    assert state["messages"][3].tool_calls[0]["name"] == "pay"
-    assert bench.sent[3].tool_calls[0]["name"] == bench.sent[4].name == "tool_call"
-
-
-@pytest.mark.parametrize("route", ["direct"])
-@pytest.mark.parametrize("bench", ["before"], indirect=True)
 def test_a_dropped_tool_stays_dropped_after_a_pause(bench):
     @wrap_model_call
     def drop(request, handler):

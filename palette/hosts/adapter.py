@@ -1,0 +1,59 @@
+"""The settings that every adapter takes."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from palette import Agent, Palette, Tool, ToolSchema
+from palette.hosts import TOOL_SEARCH
+
+logger = logging.getLogger("palette")
+
+Setup = Callable[[Agent], object]
+Parent = Agent | str | Callable[[Any], Agent | str]
+
+
+@dataclass
+class Adapter:
+    """An adapter's settings, and what it keeps from one run to the next.
+
+    Attributes:
+        palette: The palette.
+        fixed: Never change the tool list, and reach what a search finds through `tool_call`.
+        setup: Called with each run's agent before its first step, to restrict or equip it.
+        parent: The agent, such as a tenant's, to put runs under. It may be a function of the
+            run's context. A run that another starts goes under that one, which must be below it.
+        programs: Patterns of the runtime's tools that Code Mode programs may call. The framework
+            cannot see those calls, so without this a run gets no `run_code`.
+        pauses: The exceptions by which the framework pauses a run. See `ToolRuntime.pause_on`.
+        runs_unlisted: Whether the framework still runs a tool that a filter took from the request.
+    """
+
+    palette: Palette
+    fixed: bool = False
+    setup: Setup | None = None
+    parent: Parent | None = None
+    programs: Sequence[str] | None = None
+    pauses: tuple[type[Exception], ...] = ()
+    runs_unlisted: bool = False
+    # Both are those of the last step. Converting hundreds of tools anew would slow every step.
+    _own: dict[str, tuple[ToolSchema, Tool]] = field(default_factory=dict, init=False, repr=False)
+    _held: dict[str, tuple[Tool, ToolSchema]] = field(default_factory=dict, init=False, repr=False)
+    _has_warned: bool = field(default=False, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.programs, str):
+            raise TypeError(f"programs takes a list of patterns: write [{self.programs!r}].")
+
+    def _program_patterns(self) -> list[str]:
+        """Return what a run's programs may call, and warn once if that is nothing unasked."""
+        if self.programs is not None:
+            return [TOOL_SEARCH, *self.programs] if self.programs else []
+        if self.palette.runtime.get("run_code") and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "run_code is not offered in this framework's runs, as the framework cannot see a "
+                "program's calls. Name the tools that programs may call: programs=[patterns]."
+            )
+        return []

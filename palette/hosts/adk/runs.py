@@ -1,0 +1,128 @@
+"""One ADK agent's run within one invocation, and the runtime's tools in it."""
+
+import asyncio
+import base64
+from typing import Any, ClassVar
+
+from google.adk.agents.readonly_context import ReadonlyContext
+from google.adk.tools import BaseTool, ToolContext
+from google.genai import types
+
+from palette import ToolResult, ToolSchema
+from palette.hosts import Adapter, Run, declined, parts
+
+
+class AgentRun:
+    """ADK's callbacks are told only the context, so the open runs are found by that."""
+
+    _open: ClassVar[dict[tuple[str, ...], dict[str, "AgentRun"]]] = {}
+
+    def __init__(self, adapter: Adapter, context: ReadonlyContext, tools: list[ToolSchema]) -> None:
+        self._invocation, self._name = _key(context), context.agent_name
+        self.own: dict[str, BaseTool] = {}
+        self.others: set[str] = set()
+        self.admitted: set[str] = set()
+        """The ids of the calls of its own tools that the guards have let through."""
+        self.resumed: set[str] = set()
+        """The ids of the calls that go on with the answer to a question of ours."""
+        self._stored: dict[str, Any] = {}
+        record = context.state.get(f"palette:{self._name}")
+        # An `AgentTool` copies the state into a new session, whose agent starts afresh.
+        is_ours = isinstance(record, dict) and record.get("session") == context.session.id
+        records = [record] if is_ours else []
+        self.run = Run(adapter, self._name, context=context, tools=tools, records=records)
+        self._open.setdefault(self._invocation, {})[self._name] = self
+
+    @classmethod
+    def of(cls, context: ReadonlyContext) -> "AgentRun | None":
+        return cls._open.get(_key(context), {}).get(context.agent_name)
+
+    @classmethod
+    def end(cls, invocation: Any, name: str | None = None) -> None:
+        """End one agent's run in an invocation, or all."""
+        cls._end(_key(invocation), name)
+
+    def begin_step(self) -> None:
+        self._stored = {}
+        self.end_if_cancelled()
+
+    def end_if_cancelled(self) -> None:
+        """ADK tells no plugin when the task of an invocation is cancelled."""
+        if task := asyncio.current_task():
+            task.remove_done_callback(self._on_task_done)
+            task.add_done_callback(self._on_task_done)
+
+    def take_answer(self, name: str, context: ToolContext) -> ToolResult | None:
+        """Take a confirmation that answers our question, and return the refusal if it is a no."""
+        answer, id = context.tool_confirmation, context.function_call_id or ""
+        if answer and self.run.calls.approve(id):
+            self.resumed.add(id)
+            if not answer.confirmed:
+                self.run.calls.report(name, {}, id, refusal := declined(name))
+                return refusal
+        return None
+
+    def respond(self, result: ToolResult, context: ToolContext) -> dict[str, Any]:
+        """Return a result as a function's response, and pause if it is pending."""
+        # One dict for all calls of a step, so that ADK keeps the latest however it merges them.
+        self._stored.clear()
+        self._stored.update(self.run.record(), session=context.session.id)
+        context.state[f"palette:{self._name}"] = self._stored
+        if result.pending:
+            shown = result.pending.model_dump(include={"name", "arguments", "reason"})
+            context.request_confirmation(hint=result.pending.reason, payload=shown)
+            context.actions.skip_summarization = True
+        blocks = parts(result)
+        text = "\n".join(part.text for part in blocks if part.type == "text")
+        images = [
+            types.Part.from_bytes(data=base64.b64decode(part.data), mime_type=part.mime_type)
+            for part in blocks
+            if part.type == "image"
+        ]
+        response: dict[str, Any] = {"error" if result.is_error else "result": text}
+        return response | ({"images": images} if images else {})
+
+    @classmethod
+    def _end(cls, invocation: tuple[str, ...], name: str | None) -> None:
+        runs = cls._open.get(invocation, {})
+        for each in [each for each in runs if name in (each, None)]:
+            runs.pop(each).run.close()
+        if not runs:
+            cls._open.pop(invocation, None)
+
+    def _on_task_done(self, task: asyncio.Task[Any]) -> None:
+        if task.cancelled() and self.run.agent.alive:
+            self._end(self._invocation, None)
+
+
+class RuntimeTool(BaseTool):
+    """One of the runtime's tools, as an ordinary ADK tool."""
+
+    def __init__(self, part: AgentRun, schema: ToolSchema) -> None:
+        super().__init__(name=schema.name, description=schema.description)
+        self._part, self._schema = part, schema
+
+    def _get_declaration(self) -> types.FunctionDeclaration:
+        return declaration(self._schema)
+
+    async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
+        part, answer = self._part, tool_context.tool_confirmation
+        result: Any = part.take_answer(self.name, tool_context)
+        if answer and not answer.confirmed:
+            result = declined(self.name)
+        result = result or await part.run.calls.run(
+            self.name, args, tool_context.function_call_id or ""
+        )
+        return part.respond(result, tool_context)
+
+
+def declaration(schema: ToolSchema) -> types.FunctionDeclaration:
+    return types.FunctionDeclaration(
+        name=schema.name, description=schema.description, parameters_json_schema=schema.parameters
+    )
+
+
+def _key(context: Any) -> tuple[str, ...]:
+    """A caller may choose an invocation's id, so that alone does not tell tenants apart."""
+    session = context.session
+    return session.app_name, session.user_id, session.id, context.invocation_id

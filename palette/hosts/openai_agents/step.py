@@ -1,0 +1,163 @@
+"""The tools that the SDK holds in one step of one run.
+
+The SDK's only hooks before a call are fields of the tool. So while a guard bears on the run, the
+SDK gets a copy of each hidden tool with those fields extended. Otherwise it gets the tool itself.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from inspect import isawaitable
+from itertools import takewhile
+from typing import Any
+
+import agents
+from agents import FunctionTool, ToolGuardrailFunctionOutput
+from agents.tool_context import ToolContext
+
+from palette import ImageContent, TextContent, ToolResult, ToolSchema
+from palette.hosts import Run, text_or_blocks
+
+_UNSEEN = "A standing approval does not answer that question."
+
+
+class Step:
+    """Holds the runtime's tools and the agent's hidden ones, and has the guards judge them."""
+
+    def __init__(self, run: Run, own: dict[str, FunctionTool], is_guarded: bool) -> None:
+        self.run, self._own, self._is_guarded = run, own, is_guarded
+        self.tools: dict[str, FunctionTool] = {}
+        self._was_paused_at = set(run.calls.asked)
+
+    def hold(self, others: set[str]) -> list[FunctionTool]:
+        self.tools = {
+            schema.name: self.convert(schema) for schema in self.run.boundary.step(others)
+        }
+        for name, tool in self._own.items():
+            # A paused call may be for a tool that has been forbidden since.
+            needs_judging = self._is_guarded or not self.run.boundary.permits(name)
+            if name not in others:
+                is_plain = not (needs_judging or tool.defer_loading)  # the SDK's search is unused
+                self.tools[name] = tool if is_plain else self._guarded(name, tool)
+        for pending in self.run.calls.asked.values():
+            self._pause_at_asked(pending.name)
+        return [*self.tools.values()]
+
+    def convert(self, schema: ToolSchema) -> FunctionTool:
+        invoke = partial(self._invoke, schema.name)
+        is_strict = False  # that mode rejects many real schemas
+        return FunctionTool(schema.name, schema.description, schema.parameters, invoke, is_strict)
+
+    def definitions(self, tools: list[Any]) -> dict[str, Any]:
+        """Key a request's tools by the runtime's names for them."""
+        ours, named = {id(tool): name for name, tool in self.tools.items()}, {}
+        for at, tool in enumerate(tools):
+            name = ours.get(id(tool), tool.name)
+            if name != tool.name:
+                tool = self.convert(
+                    ToolSchema(
+                        name=name, description=tool.description, parameters=tool.params_json_schema
+                    )
+                )
+            named[f"{name} {at}" if name in named else name] = tool  # hosted tools share names
+        return named
+
+    def name_of(self, namespace: str | None, name: str) -> str | None:
+        """Return the runtime's name for the tool that the SDK knows by these."""
+        for ours in (f"mcp__{namespace}__{name}", name):
+            if ours in self.tools and namespace_of(self.tools[ours]) == namespace:
+                return ours
+        return None
+
+    async def ask_guards(self, name: str, arguments: str, id: str) -> None:
+        """The SDK must know of a pause before a call starts."""
+        if name in self.tools and await self.run.calls.pending(name, arguments, id):
+            self._pause_at_asked(name)
+
+    def report(self, history: list[Any]) -> None:
+        """Tell the runtime of the hidden tools whose outputs end the history."""
+        items = [item for item in history if isinstance(item, dict)]
+        last = takewhile(lambda item: item.get("type") == "function_call_output", reversed(items))
+        outputs = {item["call_id"]: item["output"] for item in last}
+        for call in (item for item in reversed(items) if item.get("type") == "function_call"):
+            output = outputs.pop(call["call_id"], None)
+            name = self.name_of(call.get("namespace"), call["name"])
+            if output is not None and name in self._own:
+                self.run.calls.report(name, _decoded(call["arguments"]), call["call_id"], output)
+
+    def _guarded(self, name: str, tool: FunctionTool) -> FunctionTool:
+        async def judge(data: agents.ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+            context = data.context
+            self._take_answer(context)
+            arguments = _decoded(context.tool_arguments)
+            if refusal := await self.run.calls.check(name, arguments, context.tool_call_id):
+                return ToolGuardrailFunctionOutput.reject_content(_output(refusal))
+            return ToolGuardrailFunctionOutput.allow()
+
+        twin = object.__new__(type(tool))  # copy() would check the schema again
+        guardrails: list[Any] = [
+            *(tool.tool_input_guardrails or ()),
+            agents.ToolInputGuardrail(judge),
+        ]
+        vars(twin).update(vars(tool), tool_input_guardrails=guardrails, defer_loading=False)
+        return twin
+
+    def _pause_at_asked(self, name: str) -> None:
+        tool = self.tools.get(name)
+        if tool is None or tool is self._own.get(name):
+            return
+        rule = self._own[name].needs_approval if name in self._own else False
+
+        async def needs_approval(context: Any, arguments: Any, id: str) -> bool:
+            if id in self.run.calls.asked:
+                return True
+            answer = rule(context, arguments, id) if callable(rule) else rule
+            return bool(await answer if isawaitable(answer) else answer)
+
+        tool.needs_approval = needs_approval
+
+    def _take_answer(self, context: ToolContext[Any]) -> None:
+        id, is_approved = context.tool_call_id, context.is_tool_approved
+        # "Always approve" covers a call of any id, and so questions that nobody was shown.
+        has_standing_approval = is_approved(context.qualified_tool_name, f"any call but {id}")
+        is_answer = id in self._was_paused_at or not has_standing_approval
+        if is_answer and is_approved(context.qualified_tool_name, id):
+            self.run.calls.approve(id)
+
+    async def _invoke(self, name: str, context: ToolContext[Any], arguments: str) -> Any:
+        self._take_answer(context)
+        result: Any = await self.run.calls.run(name, _decoded(arguments), context.tool_call_id)
+        return _output(result)
+
+
+def by_name(tools: Iterable[FunctionTool]) -> dict[str, FunctionTool]:
+    """Name each tool for the runtime. Namespaces that share a name count as servers."""
+    tools = [*tools]
+    counts = Counter(tool.name for tool in tools)
+    return {
+        f"mcp__{namespace}__{tool.name}" if namespace and counts[tool.name] > 1 else tool.name: tool
+        for tool in tools
+        for namespace in [namespace_of(tool)]
+    }
+
+
+def namespace_of(tool: FunctionTool) -> str | None:
+    return tool.qualified_name.removesuffix(tool.name).removesuffix(".") or None
+
+
+def _decoded(arguments: str) -> Any:
+    with suppress(ValueError):
+        return json.loads(arguments or "{}")
+    return arguments
+
+
+def _output(result: ToolResult) -> Any:
+    return f"{result.text} {_UNSEEN}" if result.pending else text_or_blocks(result, _block)
+
+
+def _block(part: TextContent | ImageContent) -> Any:
+    if part.type == "text":
+        return agents.ToolOutputText(text=part.text)
+    return agents.ToolOutputImage(image_url=f"data:{part.mime_type};base64,{part.data}")

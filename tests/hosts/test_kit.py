@@ -1,0 +1,45 @@
+"""Our adapters use only what a user's own can, and few of a framework's private names."""
+
+import ast
+import re
+
+import pytest
+
+import palette
+from palette import hosts
+from tests.helpers import ROOT
+
+PUBLIC = {"palette": palette.__all__, "palette.hosts": hosts.__all__}
+HOSTS = ROOT / "palette" / "hosts"
+FILES = [file for file in sorted(HOSTS.rglob("*.py")) if file != HOSTS / "__init__.py"]
+
+
+def nodes_of(file):
+    return ast.walk(ast.parse(file.read_text("utf-8")))
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(HOSTS)))
+def test_it_imports_only_public_names_and_its_own_modules(file):
+    is_kit = file.parent == HOSTS and file.stem != "strands"
+    own = "palette.hosts." + ("" if is_kit else file.relative_to(HOSTS).parts[0])
+    for node in nodes_of(file):
+        if isinstance(node, ast.Import):
+            assert not any(each.name.startswith("palette") for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and re.match(r"palette\b", node.module):
+            names = {each.name for each in node.names}
+            assert node.module.startswith(own) or names <= set(PUBLIC.get(node.module, ()))
+
+
+def test_the_docs_list_each_private_name_of_a_framework():
+    def is_private(name):
+        return name.startswith("_") and not name.startswith("__")
+
+    used = set()
+    for file in (file for file in FILES if file.parent != HOSTS or file.stem == "strands"):
+        for node in nodes_of(file):
+            if isinstance(node, ast.ImportFrom):
+                used.update(node.module.split("."), (each.name for each in node.names))
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls"):
+                used.add(node.attr)
+    page = (ROOT / "docs" / "frameworks.md").read_text("utf-8")
+    assert [name for name in filter(is_private, used) if name not in page] == []
