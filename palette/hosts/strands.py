@@ -135,12 +135,14 @@ class PalettePlugin(Plugin):
             # Format 2 stored a paused call as the model had made it.
             name, arguments, _ = run.boundary.real_call(name, use["input"])
             event.tool_use = {**use, "name": name, "input": arguments}
-        if name == TOOL_CALL or run.boundary.permits(name):
-            event.selected_tool = self._own.get(name) or _RuntimeTool(run.boundary.schema(name))
+        if name in self._own:  # a hook may have taken it from the registry
+            event.selected_tool = event.agent.tool_registry.registry.get(name)
+        elif name == TOOL_CALL or run.boundary.permits(name):
+            event.selected_tool = _RuntimeTool(run.boundary.schema(name))
 
     async def _around_call(self, context: Any, proceed: Any) -> Events:
         run, tool = self._runs.get(context.agent), context.tool
-        is_own = tool is not None and self._own.get(tool.tool_name) is tool
+        is_own = tool is not None and tool.tool_name in self._own
         with run.enter() if run else nullcontext():
             if run and (is_own or isinstance(tool, _RuntimeTool)):
                 events = _through_runtime(run, context, proceed, is_own)

@@ -1,13 +1,15 @@
 import pytest
 from google.adk.agents import LlmAgent
+from google.adk.models import LlmResponse
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_toolset import BaseToolset
+from google.genai import types
 
 from palette import Ask
 from palette.hosts.adk import PaletteToolset
 from palette.testing.drivers.adk import ScriptedLlm, play_agent
 from palette.testing.drivers.live import Scenario
-from tests.hosts.script import Script, search
+from tests.hosts.script import ROUTES, Script, search
 
 
 def make(palette, model, name="agent", tools=(), hidden=(), fixed=False, **options):
@@ -76,3 +78,25 @@ def test_toolsets_with_different_sign_ins_are_refused_with_the_fix(load):
 
     with pytest.raises(ValueError, match="to the agent directly"):
         PaletteToolset(load(), tools=[Private(), Private()])
+
+
+@pytest.mark.parametrize("route", ["direct", "tool_call"])
+async def test_text_before_a_call_does_not_end_the_guards_watch(runtime, load, route):
+    class Talking(ScriptedLlm):
+        async def generate_content_async(self, llm_request, stream=False):
+            async for response in super().generate_content_async(llm_request, stream):
+                if response.get_function_calls():
+                    yield LlmResponse(content=types.ModelContent("One moment."))
+                yield response
+
+    def pay(cents: int) -> str:
+        """Pay."""
+        paid.append(cents)
+        return "paid"
+
+    runtime.guard(lambda call: "too much" if call.arguments.get("cents", 0) > 5 else None)
+    paid, call = [], ROUTES[route]
+    model = Talking(script=Script(search("pay"), call("pay", cents=9), call("pay", cents=1)))
+    toolset = PaletteToolset(load(), tools=[pay], fixed=route != "direct")
+    await play_agent(LlmAgent(name="agent", model=model, tools=[toolset]), Scenario(None, None))
+    assert paid == [1] and not [*runtime.agents]

@@ -156,18 +156,11 @@ def test_an_interrupt_in_a_guard_pauses(runtime, bench, answer, caplog):
     assert len(bench.ran) == (answer == "yes") and not caplog.records
 
 
-@pytest.mark.parametrize("route", ["tool_call"])
-@pytest.mark.parametrize("bench", ["after"], indirect=True)
-def test_a_dropped_tool_stays_dropped_after_a_pause(bench):
-    @wrap_model_call
-    def drop(request, handler):
-        late = len(request.messages) > 1
-        return handler(
-            request.override(tools=[t for t in request.tools if not (late and t.name == "pay")])
-        )
-
-    review = HumanInTheLoopMiddleware({"read": True})
-    graph = bench.graph(search("pay"), [("read", {}), ("pay", {})], policy=[drop, review])
-    graph.invoke(GO, THREAD)
-    graph.invoke(decide("approve"), THREAD)
-    assert not bench.ran
+def test_guards_judge_a_tool_that_middleware_has_copied(runtime, bench):
+    copying = wrap_tool_call(
+        lambda request, go: go(request.override(tool=request.tool and request.tool.model_copy()))
+    )
+    runtime.guard(lambda call: "too much" if call.arguments.get("cents", 0) > 5 else None)
+    calls = bench.call("pay", cents=9), bench.call("pay", cents=1)
+    bench.graph(search("pay"), *calls, policy=[copying]).invoke(GO, THREAD)
+    assert bench.ran == [1]

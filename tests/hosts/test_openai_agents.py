@@ -119,3 +119,24 @@ async def test_empty_arguments_are_no_way_round_an_approval(runtime, load):
     agent = make(load(), model, hidden_tools=[paying(paid)])
     await PaletteRunner.run(agent, "Go.", **QUIET)
     assert not paid and len(model.steps) == 2
+
+
+async def test_a_guard_asks_also_where_guardrails_run_before_approval(runtime, load):
+    runtime.guard(lambda call: Ask("Sure?"))
+    early = agents.ToolExecutionConfig(pre_approval_tool_input_guardrails=True)
+    config = agents.RunConfig(tracing_disabled=True, tool_execution=early)
+    paid = []
+    agent = make(load(keep=["pay"]), Script(("pay", {})), hidden_tools=[paying(paid)])
+    state = (await PaletteRunner.run(agent, "Go.", run_config=config)).to_state()
+    assert not paid
+    state.approve(*state.get_interruptions())
+    await PaletteRunner.run(agent, state, run_config=config)
+    assert paid == [True]
+
+
+async def test_a_call_that_ends_the_run_is_reported(runtime, load):
+    called, ends = [], {"tool_use_behavior": "stop_on_first_tool"}
+    runtime.signals.tool_called.connect(lambda _, call, result: called.append(call.name))
+    agent = make(load(), Script(search("pay"), ("pay", {})), hidden_tools=[paying([])], **ends)
+    await PaletteRunner.run(agent, "Go.", **QUIET)
+    assert called == ["tool_search", "pay"]

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pydantic_ai import ApprovalRequired, DeferredToolRequests, DeferredToolResults, ModelRetry
 from pydantic_ai.capabilities import (
     AbstractCapability,
+    CapabilityOrdering,
     HandleDeferredToolCalls,
     Hooks,
     PrepareTools,
@@ -203,3 +204,25 @@ async def test_a_name_that_providers_reject_is_respelt(runtime, bench):
     assert (
         "." not in bench.model.steps[0].tools[0] and bench.model.steps[1].result == "ran crm.find"
     )
+
+
+async def test_another_innermost_capability_sees_the_real_call(bench):
+    class Veto(AbstractCapability):
+        def get_ordering(self):
+            return CapabilityOrdering(position="innermost")
+
+        async def after_model_request(self, ctx, *, request_context, response):
+            if any(call.tool_name == "pay" for call in response.tool_calls):
+                raise PermissionError
+            return response
+
+    with pytest.raises(PermissionError):
+        await bench.agent(search("pay"), bench.call("pay")).run("Go.", capabilities=[Veto()])
+    assert not bench.ran
+
+
+async def test_a_run_goes_on_when_its_toolsets_are_overridden(bench):
+    agent = bench.agent()
+    with agent.override(toolsets=[]):
+        await agent.run("Go.")
+    assert not bench.model.steps[0].tools

@@ -46,7 +46,8 @@ def _shorten(callback_context: CallbackContext, llm_request: LlmRequest) -> None
     }
     calling = config.tool_config and config.tool_config.function_calling_config
     required = (calling and calling.allowed_function_names) or ()
-    shown = part.run.boundary.declare(definitions, declaration, required)
+    part.declare = lambda: part.run.boundary.declare(definitions, declaration, required)
+    shown = part.declare()
     kept = [tool for tool in config.tools or () if not any(tool is each for each in lists)]
     if shown:
         first = lists[0] if lists else types.Tool()
@@ -78,10 +79,9 @@ class _First(BasePlugin):
     async def after_model_callback(
         self, *, callback_context: CallbackContext, llm_response: LlmResponse
     ) -> None:
-        part = AgentRun.of(callback_context)
-        if part is None or llm_response.partial:
-            return
         calls, stored = llm_response.get_function_calls(), {}
+        if not calls or llm_response.partial or not (part := AgentRun.going_on(callback_context)):
+            return
         for call in calls:
             refusal = refusal_for(llm_response.finish_reason, is_last=call is calls[-1])
             real = part.run.boundary.real_call(call.name or "", call.args, refusal)

@@ -2,7 +2,10 @@
 
 import asyncio
 import base64
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 from google.adk.agents.readonly_context import ReadonlyContext
 from google.adk.tools import BaseTool, ToolContext
@@ -16,6 +19,8 @@ class AgentRun:
     """ADK's callbacks are told only the context, so the open runs are found by that."""
 
     _open: ClassVar[dict[tuple[str, ...], dict[str, "AgentRun"]]] = {}
+    _ended: ClassVar[WeakValueDictionary[tuple[str, ...], "AgentRun"]] = WeakValueDictionary()
+    """Those whose tools ADK still holds, as it does until the end of a reply."""
 
     def __init__(self, adapter: Adapter, context: ReadonlyContext, tools: list[ToolSchema]) -> None:
         self._invocation, self._name = _key(context), context.agent_name
@@ -30,12 +35,25 @@ class AgentRun:
         # An `AgentTool` copies the state into a new session, whose agent starts afresh.
         is_ours = isinstance(record, dict) and record.get("session") == context.session.id
         records = [record] if is_ours else []
-        self.run = Run(adapter, self._name, context=context, tools=tools, records=records)
-        self._open.setdefault(self._invocation, {})[self._name] = self
+        self.tools = tools
+        self.declare: Callable[[], list[Any]] = list
+        """Shortens the latest request's tools."""
+        self._new_run = partial(Run, adapter, self._name, context=context)
+        self._start(records)
 
     @classmethod
     def of(cls, context: ReadonlyContext) -> "AgentRun | None":
         return cls._open.get(_key(context), {}).get(context.agent_name)
+
+    @classmethod
+    def going_on(cls, context: ReadonlyContext) -> "AgentRun | None":
+        """Return the run of a reply with calls, also if text before them looked like its end."""
+        key = (*_key(context), context.agent_name)
+        if (part := cls.of(context)) is None and (part := cls._ended.pop(key, None)):
+            part._start([part.run.record()])  # noqa: SLF001
+            part.run.boundary.step(part.others)
+            part.declare()
+        return part
 
     @classmethod
     def end(cls, invocation: Any, name: str | None = None) -> None:
@@ -86,9 +104,15 @@ class AgentRun:
     def _end(cls, invocation: tuple[str, ...], name: str | None) -> None:
         runs = cls._open.get(invocation, {})
         for each in [each for each in runs if name in (each, None)]:
-            runs.pop(each).run.close()
+            part = cls._ended[*invocation, each] = runs.pop(each)
+            part.run.record()  # a closed run gives the last one that it made
+            part.run.close()
         if not runs:
             cls._open.pop(invocation, None)
+
+    def _start(self, records: list[Any]) -> None:
+        self.run = self._new_run(tools=self.tools, records=records)
+        self._open.setdefault(self._invocation, {})[self._name] = self
 
     def _on_task_done(self, task: asyncio.Task[Any]) -> None:
         if task.cancelled() and self.run.agent.alive:

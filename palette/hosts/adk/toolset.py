@@ -72,7 +72,7 @@ class PaletteToolset(BaseToolset):
         invocation = context._invocation_context  # noqa: SLF001
         attach(invocation)
         part = AgentRun.of(context) or AgentRun(self._adapter, context, schemas)
-        part.own = {tool.name: tool for tool in own}
+        part.own, part.tools = {tool.name: tool for tool in own}, schemas
         part.run.boundary.offer(schemas)
         direct = getattr(invocation.agent, "tools", ())
         held = part.run.boundary.step({*map(_name, direct), *part.others})

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -50,6 +50,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             palette, fixed, setup, parent, programs, pauses=(GraphBubbleUp,), runs_unlisted=True
         )
         self._schemas = {each.name: _schema(each) for each in own}
+        self._unedited = {*map(id, own)}
         self._held: dict[str, tuple[ToolSchema, BaseTool]] = {}
         self._runs: dict[UUID, Run] = {}
         self._lock = threading.RLock()
@@ -105,7 +106,11 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         """Follow the tools that earlier middleware has left, and add the runtime's."""
         theirs = [each for each in tools if name_of(each) != TOOL_CALL]
         names = [*map(name_of, theirs)]
-        run.boundary.offer(self._schemas[name] for name in names if name in self._schemas)
+        run.boundary.offer(
+            self._schemas[name] if id(each) in self._unedited else _schema(each)
+            for name, each in zip(names, theirs, strict=True)
+            if name in self._schemas
+        )
         known, held = self._held, {}
         for schema in run.boundary.step(name for name in names if name not in self._schemas):
             is_known = schema.name in known and known[schema.name][0] is schema
@@ -126,13 +131,33 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             chosen = _as_tool(run.boundary.schema(name))
         # A later middleware may edit the call, and guards must judge what runs in the end.
         is_guarded = not run.agent.alive or self._adapter.palette.runtime.is_guarded(run.agent)
-        if isinstance(chosen, RuntimeTool) or (self._is_own(chosen) and is_guarded):
-            chosen = InRuntime(chosen, run, sent)  # type: ignore[arg-type,assignment]
+
+        def in_runtime(tool: Any) -> Any:
+            needs_judging = self._is_own(tool) and (is_guarded or tool.name != name)
+            return (
+                InRuntime(tool, run, sent) if type(tool) is RuntimeTool or needs_judging else tool
+            )
+
         # A reviewer's edit may pick any of these.
         tools: list[Any] = [
             InRuntime(t, run, {}) if self._is_own(t) else t for t in request.runtime.tools
         ]
-        return run, replace(request, tool=chosen, runtime=replace(request.runtime, tools=tools))
+        runtime = replace(request.runtime, tools=tools)
+        return run, _Request(
+            request.tool_call, in_runtime(chosen), request.state, runtime, in_runtime
+        )
+
+
+@dataclass
+class _Request(ToolCallRequest):
+    """Keeps the runtime in place when a later middleware copies the tool, or picks another."""
+
+    in_runtime: Callable[[Any], Any]
+
+    def override(self, **overrides: Any) -> ToolCallRequest:
+        if "tool" in overrides:
+            overrides["tool"] = self.in_runtime(overrides["tool"])
+        return super().override(**overrides)
 
 
 def _as_tool(schema: ToolSchema) -> BaseTool:

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from inspect import isawaitable
 from typing import Any
 
 from agents import Agent, FunctionTool, RunContextWrapper, Tool, ToolsToFinalOutputResult, UserError
+from agents.mcp import MCPUtil
 
 from palette import Palette, ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Parent, Setup
 from palette.hosts.openai_agents.model import OWNER, at_boundary, with_boundary
 from palette.hosts.openai_agents.runner import current
-from palette.hosts.openai_agents.step import Step, by_name
+from palette.hosts.openai_agents.step import Step, by_name, is_enabled
 
 
 @dataclass(kw_only=True)
@@ -49,10 +49,15 @@ class PaletteAgent(Agent[Any]):
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
         others = await super().get_all_tools(run_context)
-        own = by_name(self.hidden_tools)
+        own: dict[str, Any] = by_name(self.hidden_tools)
         if (runs := current.get(None)) is None:
             return [*others, *own.values()]  # a RunState is being read; its run will ask again
-        own = {name: t for name, t in own.items() if await self._is_enabled(t, run_context)}
+        # The SDK does both only for an agent's own `tools`.
+        own = {
+            name: MCPUtil._apply_agent_approval_policy(tool, self)  # noqa: SLF001
+            for name, tool in own.items()
+            if await is_enabled(tool, run_context, self)
+        }
         schemas = [
             ToolSchema(name=name, description=tool.description, parameters=tool.params_json_schema)
             for name, tool in own.items()
@@ -80,11 +85,6 @@ class PaletteAgent(Agent[Any]):
         is_ours = isinstance(behavior, partial) and behavior.func is _after_calls
         if behavior != "run_llm_again" and not is_ours:
             self.tool_use_behavior = partial(_after_calls, behavior)
-
-    async def _is_enabled(self, tool: FunctionTool, context: RunContextWrapper[Any]) -> bool:
-        rule = tool.is_enabled
-        answer = rule(context, self) if callable(rule) else rule
-        return bool(await answer if isawaitable(answer) else answer)
 
 
 def _after_calls(behavior: Any, context: RunContextWrapper[Any], results: list[Any]) -> Any:

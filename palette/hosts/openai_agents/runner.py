@@ -56,6 +56,10 @@ class Runs:
             item: Any = each.raw_item
             if not isinstance(item, dict):
                 item.provider_data = {**provider_data(item), RECORDS: stamp}
+        if result and not result.interruptions:  # the calls that ended it had no next request
+            last = self.open.get((result.context_wrapper, result.last_agent.name))
+            if last and last.step:
+                last.step.report(result.to_input_list())
         for part in self.open.values():
             part.run.close()
 

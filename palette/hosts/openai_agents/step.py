@@ -1,7 +1,8 @@
 """The tools that the SDK holds in one step of one run.
 
-The SDK's only hooks before a call are fields of the tool. So while a guard bears on the run, the
-SDK gets a copy of each hidden tool with those fields extended. Otherwise it gets the tool itself.
+The SDK's only hooks before a call are fields of the tool. So while a guard or an `is_enabled`
+function bears on a hidden tool, the SDK gets a copy with those fields extended. Otherwise it gets
+the tool itself.
 """
 
 import json
@@ -30,6 +31,7 @@ class Step:
         self.run, self._own, self._is_guarded = run, own, is_guarded
         self.tools: dict[str, FunctionTool] = {}
         self._was_paused_at = set(run.calls.asked)
+        self._pausing: set[str] = set()
 
     def hold(self, others: set[str]) -> list[FunctionTool]:
         self.tools = {
@@ -39,6 +41,7 @@ class Step:
             # A paused call may be for a tool that has been forbidden since.
             needs_judging = self._is_guarded or not self.run.boundary.permits(name)
             if name not in others:
+                needs_judging |= callable(tool.is_enabled)
                 is_plain = not (needs_judging or tool.defer_loading)  # the SDK's search is unused
                 self.tools[name] = tool if is_plain else self._guarded(name, tool)
         for pending in self.run.calls.asked.values():
@@ -90,9 +93,14 @@ class Step:
     def _guarded(self, name: str, tool: FunctionTool) -> FunctionTool:
         async def judge(data: agents.ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
             context = data.context
+            if not await is_enabled(tool, context, data.agent):
+                raise agents.ModelBehaviorError(f"Tool {tool.name} is currently disabled.")
+            id, arguments = context.tool_call_id, _decoded(context.tool_arguments)
+            is_unanswered = context.is_tool_approved(context.qualified_tool_name, id) is None
+            if is_unanswered and id in self._pausing:  # the SDK comes here again after the pause
+                return ToolGuardrailFunctionOutput.allow()
             self._take_answer(context)
-            arguments = _decoded(context.tool_arguments)
-            if refusal := await self.run.calls.check(name, arguments, context.tool_call_id):
+            if refusal := await self.run.calls.check(name, arguments, id):
                 return ToolGuardrailFunctionOutput.reject_content(_output(refusal))
             return ToolGuardrailFunctionOutput.allow()
 
@@ -112,6 +120,7 @@ class Step:
 
         async def needs_approval(context: Any, arguments: Any, id: str) -> bool:
             if id in self.run.calls.asked:
+                self._pausing.add(id)
                 return True
             answer = rule(context, arguments, id) if callable(rule) else rule
             return bool(await answer if isawaitable(answer) else answer)
@@ -141,6 +150,12 @@ def by_name(tools: Iterable[FunctionTool]) -> dict[str, FunctionTool]:
         for tool in tools
         for namespace in [namespace_of(tool)]
     }
+
+
+async def is_enabled(tool: FunctionTool, context: Any, agent: Any) -> bool:
+    rule = tool.is_enabled
+    answer = rule(context, agent) if callable(rule) else rule
+    return bool(await answer if isawaitable(answer) else answer)
 
 
 def namespace_of(tool: FunctionTool) -> str | None:

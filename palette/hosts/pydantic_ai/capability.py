@@ -49,12 +49,14 @@ class PaletteCapability(AbstractCapability[Any]):
         return self._toolset
 
     def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="innermost")
+        return CapabilityOrdering(position="innermost", wrapped_by=[AbstractCapability])
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        run, parameters = RUNS[ctx.run_id], request_context.model_request_parameters
+        if (run := RUNS.get(ctx.run_id)) is None:  # `agent.override` has replaced our toolset
+            return request_context
+        parameters = request_context.model_request_parameters
         for each in parameters.function_tools:
             is_known = each.name == TOOL_CALL or run.boundary.permits(each.name)
             if each.toolset_id == TOOLSET_ID and not is_known:
@@ -82,7 +84,7 @@ class PaletteCapability(AbstractCapability[Any]):
         parts: list[Any] = [*response.parts]
         stored = {}
         for at, part in enumerate(parts):
-            if part.part_kind == "tool-call":
+            if part.part_kind == "tool-call" and ctx.run_id in RUNS:
                 refusal = refusal_for(response.finish_reason, part is response.tool_calls[-1])
                 real = RUNS[ctx.run_id].boundary.real_call(part.tool_name, part.args, refusal)
                 if real.words:

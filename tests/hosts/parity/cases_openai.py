@@ -2,8 +2,10 @@ import asyncio
 import json
 
 import agents
+import mcp
 from agents import ToolGuardrailFunctionOutput as Verdict
 from agents import function_tool
+from agents.mcp import MCPServer, MCPUtil
 from pydantic import BaseModel
 
 from palette import Tool, ToolRuntime
@@ -358,3 +360,30 @@ def openai_an_input_filter_sees_real_calls(route):
         run={"run_config": agents.RunConfig(call_model_input_filter=note)},
     )
     return names - {"tool_search"}
+
+
+def openai_a_tool_disabled_after_the_reply_does_not_run(route):
+    class Disable(agents.RunHooks):
+        async def on_llm_end(self, context, agent, response):
+            called.extend(item for item in response.output if getattr(item, "name", "") == "pay")
+
+    ran, called = [], []
+    pay = recorder(ran, is_enabled=lambda *_: not called)
+    return ran, play(route, [pay], PAY, run={"hooks": Disable()}).error
+
+
+def openai_the_agents_mcp_policy_asks(route):
+    class Server(MCPServer):
+        name = "bank"
+        connect = cleanup = list_prompts = get_prompt = None
+
+        async def list_tools(self, *_):
+            return [mcp.types.Tool(name="pay", input_schema={"type": "object"})]
+
+        async def call_tool(self, name, *_, **__):
+            ran.append(name)
+
+    ran, server, context = [], Server(), agents.RunContextWrapper(None)
+    loading = MCPUtil.get_all_function_tools([server], False, context, agents.Agent("loader"))
+    seen = play(route, asyncio.run(loading), ("pay", {}), mcp_config={"tool_needs_approval": True})
+    return ran, seen.asked

@@ -414,3 +414,18 @@ def strands_the_host_calls_a_tool_itself(route):
 
 def strands_invalid_arguments_are_its_own_error(route):
     return play(route, [recorder([])], ("pay", {"cents": "many"})).results
+
+
+def strands_a_tool_taken_from_the_registry_does_not_run(route):
+    @strands.tool
+    def pay() -> str:
+        """Pay."""
+        ran.append("pay")
+
+    def revoke(event):
+        if any(each.get("toolUse", {}).get("name") == "pay" for each in event.message["content"]):
+            del event.agent.tool_registry.registry["pay"]
+
+    ran = []
+    play(route, [pay], ("pay", {}), hooks=[(strands.hooks.BeforeToolsEvent, revoke)])
+    return ran
