@@ -3,6 +3,7 @@
 from pydantic_core import to_json
 
 from palette.extras import needs
+from palette.manager import SearchOutcome, SearchResult
 from palette.runtime import MAX_NAME_CHARS, Handle, Proceed, ToolCall, ToolResult, ToolRuntime
 from palette.version import __version__
 
@@ -44,6 +45,8 @@ def instrument(
             attributes["gen_ai.tool.call.arguments"] = to_json(call.arguments).decode()
         with tracer.start_as_current_span(f"execute_tool {name}", attributes=attributes) as span:
             result = await proceed(call)
+            if isinstance(result, SearchOutcome):
+                span.set_attributes(_hits(result.found))
             if result.pending:  # waiting for a person is no failure
                 span.set_attribute("palette.pending", True)
             elif result.error_code:
@@ -56,3 +59,12 @@ def instrument(
             return result
 
     return runtime.around(traced)
+
+
+def _hits(found: SearchResult) -> dict[str, int]:
+    return {
+        "palette.search.matches": len(found.matches),
+        "palette.search.loaded": len(found.newly_unlocked),
+        "palette.search.listed": len(found.related),
+        "palette.search.already_loaded": len(found.already_loaded),
+    }

@@ -34,9 +34,8 @@ METHODS = {
         get guard instructions is_guarded
         pause_on register requested resolver restrict restrictions schemas
         tool tools""",
-    "palette.Palette": """catalog config explain held hidden load loaded release reload restore
-        resume search
-        unload unlock unlocked""",
+    "palette.Palette": """boost catalog config explain held hidden load loaded release reload
+        restore resume search unload unlock unlocked""",
     "palette.Agent": """alive context dispose execute execute_sync has_programs id lineage
         local_tools parent""",
     "palette.Session": "answer call instructions pending real_name resolve schemas state",

@@ -33,6 +33,12 @@ async def test_a_request_becomes_a_state(runtime, palette, agent, version, forma
     request = json.loads(stored(version, f"request-{format.__name__.lower()}"))
     with CodeMode(runtime):
         talk = format(palette, agent, resume=request)
+        if format.__name__ == "Anthropic":  # it had uploaded tools that nothing refers to
+            history, sent = json.dumps(request["messages"]), talk.tools.declare()
+            for each in request["tools"]:
+                is_read = "defer_loading" not in each or f'"tool_name": "{each["name"]}"' in history
+                assert each in sent or not is_read
+            request["tools"] = sent
         assert talk.tools.declare() == request.get("config", request)["tools"]
         assert version == 1 or talk.request() == request  # Code Mode's text has changed since 1
         assert palette.unlocked(agent) == UNLOCKED

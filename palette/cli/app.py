@@ -18,7 +18,8 @@ from palette.cli.hints import write_hints
 from palette.cli.inspection import inspect_catalogue
 from palette.cli.output import LogToStderr, err, one_line, out, plain, print_json
 from palette.cli.shell import Shell
-from palette.cli.sources import LEAN_BYTES, is_module, open_runtime, read_config
+from palette.cli.sources import is_module, open_runtime, read_config
+from palette.cli.why import explain_rank, print_reasons
 from palette.reload import Watcher
 from palette.version import __version__
 
@@ -104,10 +105,21 @@ def search(
     mcp_config: McpConfig = None,
     config: Config = None,
     hints: Hints = None,
+    why: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TOOL", help="Show this tool's place, and the words it has and lacks."
+        ),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Rank a catalogue, as tool_search does for a new agent."""
     settings = read_config(config, hints)
+    if why:
+        with _catalogue(tools, mcp_config) as runtime:
+            reasons = explain_rank(runtime, settings, " ".join(query), why)
+        (print_json if json else print_reasons)(reasons)
+        return
     with _catalogue(tools, mcp_config) as runtime, Palette(runtime, settings) as palette:
         result = palette.search(runtime.agents.create("search"), " ".join(query))
     if json:
@@ -137,19 +149,40 @@ def inspect(
 @app.command(name="eval")
 def eval_(
     queries: Annotated[
-        Path, typer.Argument(help='Lines such as {"query": "...", "relevant": ["tool"]}.')
+        str,
+        typer.Argument(help='A journal, or lines such as {"query": "...", "relevant": ["tool"]}.'),
     ],
     tools: Tools = None,
     mcp_config: McpConfig = None,
     config: Config = None,
     hints: Hints = None,
+    fail_under: Annotated[
+        float | None,
+        typer.Option(min=0, max=100, metavar="PERCENT", help="Exit with 1 if hit@8 is lower."),
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Measure hit rates and bytes on your own labelled queries, and list the misses."""
+    """Measure hit rates and bytes on labelled queries or a journal's, and list the misses."""
     settings = read_config(config, hints)
     with _catalogue(tools, mcp_config) as runtime:
         report = evaluate(runtime, settings, queries)
     (print_json if json else print_evaluation)(report)
+    if fail_under is not None and round(100 * report["hit@8"], 6) < fail_under:
+        raise ValueError(f"hit@8 is {report['hit@8']:.1%}, which is under {fail_under:g}%.")
+
+
+@app.command()
+def report(
+    where: Annotated[
+        str | None,
+        typer.Argument(help="A journal's file or URL. By default, that of palette setup."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Show the searches that led nowhere, the tools that nobody needs, and the bytes saved."""
+    from palette.cli.report import print_report
+
+    print_report(where, json)
 
 
 @app.command(name="hints")
@@ -211,6 +244,12 @@ def serve(
         str | None,
         typer.Option(metavar="HOST:PORT", help="Serve at /mcp, with PALETTE_TOKEN as its token."),
     ] = None,
+    journal: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHERE", help="A file or PostgreSQL URL to record searches and learn."
+        ),
+    ] = None,
 ) -> None:
     """Serve the tools to MCP clients, behind tool_search, tool_call and tool_read."""
     _require_source(tools, mcp_config)
@@ -226,9 +265,7 @@ def serve(
 
             stack.enter_context(CodeMode(runtime))
         settings = read_config(config, hints)
-        if "max_load_bytes" not in settings.model_fields_set:
-            settings = settings.model_copy(update={"max_load_bytes": LEAN_BYTES})
-        options: dict[str, Any] = {"wait": wait, "lazy": lazy, "idle": idle}
+        options: dict[str, Any] = {"wait": wait, "lazy": lazy, "idle": idle, "journal": journal}
         if http:
             gateway.serve_http(http, runtime, mcp_config, settings, **options)
         else:

@@ -13,6 +13,7 @@ from palette.files import problems, read_text, reading
 
 MAX_QUERIES_BYTES = 50_000_000
 _DEPTH = 8
+_SQLITE = b"SQLite format 3\0"
 
 
 class Labelled(BaseModel):
@@ -37,9 +38,30 @@ def read_queries(path: Path) -> dict[int, Labelled]:
     return queries
 
 
-def evaluate(runtime: ToolRuntime, config: PaletteConfig, path: Path) -> dict[str, Any]:
+def read_journal(where: str, runtime: ToolRuntime) -> dict[int, Labelled]:
+    """The queries that led to one of today's tools."""
+    from palette.journal.report import labelled_queries
+
+    queries = [
+        Labelled(query=query, relevant=present)
+        for query, tools in labelled_queries(where).items()
+        if (present := [*filter(runtime.get, tools)])
+    ]
+    if not queries:
+        raise ValueError("No search in the journal led to a call of one of these tools.")
+    return dict(enumerate(queries, start=1))
+
+
+def _is_journal(where: str) -> bool:
+    if "://" in where:
+        return True
+    with reading(Path(where)), open(where, "rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+
+
+def evaluate(runtime: ToolRuntime, config: PaletteConfig, where: str) -> dict[str, Any]:
     """Previews each query with every tool hidden: for the ranking, and as `config` would load."""
-    queries = read_queries(path)
+    queries = read_journal(where, runtime) if _is_journal(where) else read_queries(Path(where))
     kept = {"ranker", "hints", "max_results", "max_load_bytes"}
     longest = max(len(labelled.query) for labelled in queries.values())
     loading = PaletteConfig(
@@ -54,7 +76,7 @@ def evaluate(runtime: ToolRuntime, config: PaletteConfig, path: Path) -> dict[st
                     raise ValueError(f"no tool is named {unknown[0]!r}. Use its full name.")
                 return palette.search(agent, queries[number].query, unlock=False)
             except ValueError as error:
-                raise ValueError(f"{path}: line {number}: {error}") from None
+                raise ValueError(f"{where}: line {number}: {error}") from None
 
         found = {number: _names(search(number).matches) for number in queries}
         palette.reload(loading)

@@ -16,9 +16,6 @@ from palette.reload import load_tools
 
 logger = logging.getLogger("palette")
 
-LEAN_BYTES = 2500
-"""The `max_load_bytes` of `palette serve`, unless its settings have one."""
-
 
 @contextmanager
 def open_runtime(paths: Sequence[Path], mcp_config: Path | None) -> Iterator[ToolRuntime]:

@@ -219,7 +219,7 @@ class _Withheld(Restriction):
 
 
 def _declares(tool: Tool, schema: ToolSchema) -> bool:
-    return tool.description == schema.description and tool.parameters == schema.parameters
+    return _is_same(tool.declaration(), schema)
 
 
 def _is_same(one: ToolSchema, other: ToolSchema) -> bool:

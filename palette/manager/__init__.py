@@ -2,8 +2,9 @@
 
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.palette import Palette
+from palette.manager.request import selected
 from palette.manager.results import Explanation, Match, SearchOutcome, SearchResult
-from palette.manager.selection import within_budget
+from palette.manager.selection import declared_size
 
 __all__ = [
     "TOOL_SEARCH",
@@ -13,5 +14,6 @@ __all__ = [
     "PaletteConfig",
     "SearchOutcome",
     "SearchResult",
-    "within_budget",
+    "declared_size",
+    "selected",
 ]

@@ -44,7 +44,7 @@ class PaletteConfig(BaseModel):
     description_max_chars: Count = 240
     max_unlocked: Count | None = None
     """Beyond this many, an agent's least recently used unlocks are hidden again."""
-    max_load_bytes: Count | None = None
+    max_load_bytes: Count | None = 2500
     """A search loads definitions while they fit in this, and lists the next best in a line each."""
     max_result_chars: Count | None = 40_000
     """A session cuts a longer result, and offers `tool_result` to read the rest."""

@@ -45,6 +45,8 @@ def _from_rows(patch: list[Any]) -> Any:
     settings = {} if row.get("config") is None else row["config"]
     if not isinstance(settings, dict):
         raise ValueError(f"`config` of the row {row['id']} must be a plain mapping.")
+    if settings.keys().isdisjoint(("maxLoadBytes", "max_load_bytes")):
+        settings = {"max_load_bytes": None, **settings}  # those plugins load `maxResults` tools
     if row["id"] == _PALETTE_ROW:
         return settings
     if "defer" not in settings:

@@ -1,7 +1,8 @@
 """The plugin that hides tools until an agent asks for them."""
 
 import logging
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple, Self
 
@@ -9,15 +10,18 @@ from palette.manager.allow_list import Changes
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.hierarchy import Hierarchy
 from palette.manager.prompts import catalog_text, search_tool
+from palette.manager.request import BadRequest, Request
 from palette.manager.results import Explanation, SearchOutcome, SearchResult
 from palette.manager.search_index import IndexPool
-from palette.manager.selection import BadRequest, Request, Selection
+from palette.manager.selection import Selection
 from palette.manager.tool_index import ToolIndex
 from palette.manager.view import View
-from palette.runtime import Agent, Signal, Tool, ToolCall, ToolResult, ToolRuntime
+from palette.runtime import Agent, Handle, Signal, Tool, ToolCall, ToolResult, ToolRuntime
 from palette.search import engine_for
 
 logger = logging.getLogger("palette")
+
+Booster = Callable[[Agent, str], Mapping[str, float]]
 
 _IGNORED = (
     f"resume() unlocked nothing: without {TOOL_SEARCH} among the names, they read as a request "
@@ -26,10 +30,11 @@ _IGNORED = (
 
 
 class PaletteSignals(NamedTuple):
-    """Each is sent by the palette with `agent` and `names`, once for each agent concerned."""
+    """The palette sends each with `agent`: the first two with `names`, the last with `result`."""
 
     unlocked: Signal
     released: Signal
+    searched: Signal
 
 
 class Palette:
@@ -43,12 +48,14 @@ class Palette:
 
     Attributes:
         runtime: The runtime.
-        signals: `unlocked` and `released`, which are sent with `agent` and `names`.
+        signals: `unlocked` and `released`, which are sent with `agent` and `names`, and
+            `searched`, with `agent` and `result`.
     """
 
     def __init__(self, runtime: ToolRuntime, config: PaletteConfig | None = None) -> None:
         self.runtime = runtime
-        self.signals = PaletteSignals(Signal(runtime.batch()), Signal(runtime.batch()))
+        self.signals = PaletteSignals(*(Signal(runtime.batch()) for _ in PaletteSignals._fields))
+        self._boosters: tuple[Booster, ...] = ()
         self._config = _checked(config or PaletteConfig())
         self._hierarchy: Hierarchy | None = None
         self._undo = ExitStack()
@@ -159,6 +166,25 @@ class Palette:
                 is not alive.
         """
         return self._search(agent, _request(query, names, unlock), for_program=False)
+
+    def boost(self, booster: Booster) -> Handle:
+        """Lift some tools in each search, whatever the ranker. A `Journal` learns through this.
+
+        Args:
+            booster: For an agent and a query, gives what to add to the scores of some tools, by
+                name. The best match scores 1, and only a boost of 1 or more can displace it.
+                Named tools stay first, and restrictions hold.
+
+        Returns:
+            A handle that ends it.
+        """
+
+        def undo() -> None:
+            self._boosters = tuple(each for each in self._boosters if each is not booster)
+
+        with self.runtime.batch():
+            self._boosters += (booster,)
+        return Handle(undo, self.runtime.batch())
 
     def unlock(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
         """Unlock tools without a search.
@@ -310,7 +336,10 @@ class Palette:
         with self.runtime.batch():
             view = self._loaded().view(agent, for_program)
             selection = Selection(view, request)
-        selection.rank(view)
+        boosts = Counter[str]()
+        for booster in () if selection.is_by_name else self._boosters:
+            boosts.update(booster(view.allow_list.agent, request.query))
+        selection.rank(view, boosts)
         with self.runtime.batch():
             if not view.is_current():
                 view = self._loaded().view(view.allow_list.agent, for_program)
@@ -324,6 +353,7 @@ class Palette:
                 view, changes.unlocked.get(own, []), changes.released.get(own, [])
             )
             self._announce(changes)
+            self.signals.searched.notify(self, agent=own, result=result)
         return result
 
     def _grant(self, view: View, names: list[str]) -> list[str]:
@@ -362,7 +392,7 @@ def _checked(config: PaletteConfig) -> PaletteConfig:
 def _request(
     query: str | None = None, names: Iterable[str] | None = None, unlock: bool = True
 ) -> Request:
-    return Request((query or "").strip(), _listed(names or ()), unlock)
+    return Request.of(query or "", _listed(names or ()), unlock)
 
 
 def _listed(names: Iterable[str]) -> list[str]:

@@ -48,9 +48,14 @@ class SearchResult(BaseModel):
     left_out: list[str] = Field(default=[], exclude_if=lambda names: not names)
     """Tools that were named, but found no place within `max_results`."""
     related: list[Related] = Field(default=[], exclude_if=lambda tools: not tools)
-    """With `max_load_bytes`, the next best tools, which are not loaded."""
+    """The next best tools, which are not loaded."""
     unmentioned: list[str] = Field(default=[], exclude=True)
     """The words of the query that none of the agent's tools mentions. Only the text gives them."""
+    wanted_again: list[str] = Field(default=[], exclude=True)
+    """Those of `already_loaded` that were named, or that are the best match."""
+    is_by_name: bool = Field(default=False, exclude=True)
+    """Whether the search only looked up names."""
+    is_preview: bool = Field(default=False, exclude=True)
 
     @property
     def text(self) -> str:
@@ -65,6 +70,10 @@ class SearchResult(BaseModel):
     def lines(self) -> list[str]:
         """Return the lines of `text`, without its advice for a search that found nothing."""
         lines = []
+        first = [name for name in self.wanted_again if name in self.already_loaded]
+        others = [name for name in self.already_loaded if name not in first]
+        if first:
+            lines.append(f"Already loaded, so call directly: {', '.join(first)}.")
         for enabled, heading in (
             (True, "Loaded, and ready to call:"),
             (False, "Not loaded; to load one, search again with its name in `names`:"),
@@ -73,7 +82,7 @@ class SearchResult(BaseModel):
                 lines.append(heading)
                 lines += [f"- {m.name}: {' '.join(m.description.split())}" for m in matches]
         for label, names in (
-            ("Already loaded, so call directly", self.already_loaded),
+            ("Also loaded" if first else "Already loaded, so call directly", others),
             ("Too many for one search, so ask again for", self.left_out),
             ("Unloaded to make room, until you search again", self.released),
             ("No tool is named", self.unknown),

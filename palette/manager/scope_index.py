@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from palette.manager.results import Related
 from palette.manager.search_index import SearchIndex
 from palette.manager.summaries import Summaries
 from palette.runtime import Scope, Tool, split_name
@@ -65,12 +66,12 @@ class ScopeIndex:
         for alias in _aliases(tool.name):
             _discard(self.aliases, alias, tool.name)
 
-    def summary(self, tool: Tool) -> str:
+    def related(self, tool: Tool) -> Related:
         """Return a short line on a deferred tool. Its group's boilerplate is found on first use."""
         if tool.group not in self._summaries:
             tools = [self.scope.tools[name] for name in self.groups.get(tool.group, ())]
             self._summaries[tool.group] = Summaries(tools)
-        return self._summaries[tool.group].line(tool)
+        return self._summaries[tool.group].related(tool)
 
     def count_all(self) -> ToolCounts:
         if self._all is None:

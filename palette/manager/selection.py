@@ -1,44 +1,23 @@
 """Which tools one search picks."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from itertools import chain
 
-from pydantic_core import to_json
-
-from palette.manager.results import Match, Related, SearchResult
+from palette.manager.request import MAX_NAMES, Request
+from palette.manager.results import Match, SearchResult
+from palette.manager.services import of_named_services, requiring
 from palette.manager.view import View
-from palette.runtime import MAX_NAME_CHARS, Tool
+from palette.runtime import MAX_NAME_CHARS, Tool, cached_per_tool
+from palette.search import Allowed, boosted
 
-MAX_NAMES = 256
 _MAX_ALREADY_LOADED = 64
-_TWO_TIER_PLACES = 22
+_TWO_TIER_PLACES = 30
 _MAX_GROUP_LISTING = 200
 
-_HAS_WORD = re.compile(r"[^\W_]").search
 _TOKENS = re.compile(r"\w(?:[\w.-]*\w)?").findall
 _LOOKS_LIKE_IDENTIFIER = re.compile(r"[_.-]|[a-z][A-Z]").search
-
-
-class BadRequest(ValueError):
-    """The search cannot be made as it was asked."""
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    query: str
-    names: Sequence[str]
-    unlock: bool
-
-    def check(self, max_query_chars: int) -> None:
-        if len(self.query) > max_query_chars:
-            raise BadRequest(f"The query is over {max_query_chars} characters. Use a few keywords.")
-        if not _HAS_WORD(self.query) and (self.query or not self.names):
-            raise BadRequest("Give `query`, a few words on what the tool does, or exact `names`.")
-        if len(self.names) > MAX_NAMES:
-            raise BadRequest(f"`names` has over {MAX_NAMES} entries. Ask for those you need now.")
 
 
 class Selection:
@@ -67,43 +46,52 @@ class Selection:
         # One full name asks for that tool, not for its look-alikes.
         exact = [name for name in whole if name.casefold() == query.casefold()]
         self._unlock_only = {*asked, *exact} if exact or query in self._unmanaged else None
+        self.is_by_name = not query or self._unlock_only is not None or bool(whole)
 
-        self._places, self._group = self._config.max_results, []
+        self._most = MAX_NAMES if request.is_select else self._config.max_results
+        self._places, self._group = self._most, []
         if self._config.max_load_bytes:
             self._places = max(self._places, _TWO_TIER_PLACES)
-            if group := view.group(query):
+            if group := view.group(query.removeprefix("+")):
                 self._group, self._places = group, _MAX_GROUP_LISTING
-                self._unlock_only = set(self.named)
         self._engine = view.index.pool.engine
         ranks = query and not self._group
         self._indexes = [scope.search.open() for scope in view.scopes] if ranks else []
         self._allowed = view.allowed()
+        if required := request.required():
+            self._allowed = _narrowed(self._allowed, view, requiring(required, view.labels()))
         self._hidden: list[Tool] = []
         self._related: list[Tool] = []
         self._unmentioned: list[str] = []
+        self._picks: list[Tool] = []
+        self._boosted: set[str] = set()
+        self._again: list[str] = []
         self.visible: list[str] = []
 
-    def rank(self, view: View) -> None:
+    def rank(self, view: View, boosts: Mapping[str, float]) -> None:
         ranked: Iterable[str] = self._group
         if self._indexes:
             # A scope and one above it may hold the same definitions, and so share an index.
             indexes = [each.current() for each in dict.fromkeys(self._indexes)]
-            query = self._request.query
-            ranked = self._engine.rank(indexes, query, self._allowed)
-            self._unmentioned = self._engine.unmentioned(indexes, query, self._allowed)
+            query, allowed = self._request.query, self._allowed
+            boosts = {name: boost for name, boost in boosts.items() if allowed.check(name)}
+            self._boosted = {name for name, boost in boosts.items() if boost >= 1}
+            ranked = boosted(self._engine.rank(indexes, query, allowed), boosts)
+            self._unmentioned = self._engine.unmentioned(indexes, query, allowed)
         self._pick(view, ranked)
 
     def check_again(self, view: View) -> None:
         """Drop what the agent has lost since the ranking, and note what it has gained."""
-        self._pick(view, [*self.visible, *(tool.name for tool in self._hidden)])
+        self._pick(view, [tool.name for tool in self._picks])
 
     def choose_unlocks(self) -> list[str]:
         """Split the picks into matches and related tools, and return the names to unlock."""
         only = self._unlock_only
         wanted = [tool for tool in self._hidden if only is None or tool.name in only]
         if budget := self._config.max_load_bytes:
-            wanted = within_budget(wanted, budget, always=self.named)[: self._config.max_results]
-            self._related = [tool for tool in self._hidden if not any(tool is w for w in wanted)]
+            wanted = self._first_tier(wanted, budget)[: self._most]
+            names = {tool.name for tool in wanted}
+            self._related = [tool for tool in self._hidden if tool.name not in names]
             self._hidden = wanted
         return [tool.name for tool in wanted] if self._request.unlock else []
 
@@ -123,39 +111,60 @@ class Selection:
             hidden_global_count=hidden,
             released=released,
             left_out=[n for n in self.named if n not in placed and view.tool(n)][:MAX_NAMES],
-            related=[Related(name=t.name, description=view.summary(t)) for t in self._related],
+            related=view.related(self._related),
+            wanted_again=[*self._unmanaged, *self._again],
+            is_by_name=self.is_by_name,
+            is_preview=not self._request.unlock,
             unmentioned=self._unmentioned,
         )
 
     def _pick(self, view: View, ranked: Iterable[str]) -> None:
         """Sort names into hidden and visible, until the places for hidden ones are full."""
+        picks: dict[str, Tool] = {}
         hidden: list[Tool] = []
         visible = [name for name in self.named if view.tool(name) and view.has(name)]
-        seen = set(visible)
         for name in chain(self.named, ranked):
-            if name not in seen and (tool := view.tool(name)):
-                seen.add(name)
+            if name not in picks and (tool := view.tool(name)):
+                picks[name] = tool
                 if not view.has(name):
                     hidden.append(tool)
                     if len(hidden) == self._places:
                         break
-                elif len(visible) < _MAX_ALREADY_LOADED:
+                elif name not in self.named and len(visible) < _MAX_ALREADY_LOADED:
                     visible.append(name)
-        self._hidden, self.visible = hidden, visible
+        self._picks, self._hidden, self.visible = [*picks.values()], hidden, visible
+        self._again = [name for name in self.named if name in visible]
+
+    def _first_tier(self, wanted: list[Tool], budget: int) -> list[Tool]:
+        """Return the named tools, and then the best others while their definitions fit."""
+        named = [tool for tool in wanted if tool.name in self.named]
+        if self._group:  # its order says nothing, so it is loaded whole or not at all
+            return wanted if sum(map(declared_size, wanted)) <= budget else named
+        best = [*of_named_services(self._request.query, self._picks)]
+        if best and self._picks[0].name in (*self.named, *self._boosted):
+            best.insert(0, self._picks[0])  # that outweighs a guess at the service
+        if best and best[0].name in self.visible:
+            self._again = [*dict.fromkeys([best[0].name, *self._again])]
+            return named
+        names = {tool.name for tool in best}
+        loaded, budget = named, budget - sum(map(declared_size, named))
+        for tool in wanted:
+            if tool.name in names and tool.name not in self.named:
+                budget -= declared_size(tool)
+                if loaded and budget < 0:
+                    break
+                loaded.append(tool)
+        return loaded
 
 
-def within_budget(tools: Sequence[Tool], budget: int, always: Collection[str]) -> list[Tool]:
-    """Return the first tool, those in `always`, and more while their definitions fit `budget`."""
-    for at, tool in enumerate(tools):
-        definition = {
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.parameters,
-        }
-        budget -= len(to_json(definition))
-        if at and budget < 0 and tool.name not in always:
-            return [*tools[:at], *(later for later in tools[at:] if later.name in always)]
-    return [*tools]
+@cached_per_tool
+def declared_size(tool: Tool) -> int:
+    """Return the bytes of a tool's definition, as compact JSON."""
+    return len(tool.declaration().model_dump_json().encode())
+
+
+def _narrowed(allowed: Allowed, view: View, fits: Callable[[Tool], bool]) -> Allowed:
+    return allowed._replace(check=lambda name: bool((tool := view.tool(name)) and fits(tool)))
 
 
 @lru_cache(maxsize=2048)  # making them would take a sixth of a search

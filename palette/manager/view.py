@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 from palette.manager.allow_list import AllowList
 from palette.manager.config import TOOL_SEARCH
-from palette.manager.results import Explanation
+from palette.manager.results import Explanation, Related
 from palette.manager.scope_index import Admission, ToolCounts
 from palette.manager.tool_index import ToolIndex
 from palette.runtime import Access, Resolution, Scope, Tool, ToolRuntime
@@ -74,8 +74,19 @@ class View:
         }
         return sorted(names)
 
-    def summary(self, tool: Tool) -> str:
-        return next(s for s in self.scopes if tool.name in s.scope.tools).summary(tool)
+    def labels(self) -> set[str]:
+        """Name the groups in which the agent may have a tool."""
+        return {*filter(None, self.count_tools().deferred)}
+
+    def related(self, tools: list[Tool]) -> list[Related]:
+        """Give each tool its short line."""
+        lines = []
+        for tool in tools:
+            for each in self.scopes:
+                if tool.name in each.scope.tools:
+                    lines.append(each.related(tool))
+                    break
+        return lines
 
     def permits(self, name: str) -> bool:
         """Whether the palette manages the tool, and the host lets the agent call it."""

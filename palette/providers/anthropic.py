@@ -1,4 +1,4 @@
-"""Anthropic Messages: hidden tools travel deferred, and a search answers with references."""
+"""Anthropic Messages: a search answers with references, and what it found travels deferred."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -25,13 +25,14 @@ from palette.session import (
     parts,
     refusal_for,
     session_with,
+    unavailable,
 )
 
 
 class AnthropicTools:
-    """One conversation in Anthropic's Messages format. Its list of tools never changes.
+    """One conversation in Anthropic's Messages format. Its prompt prefix never changes.
 
-    A tool that comes or changes later is reached through `tool_call`.
+    A tool that changes after a search has found it is reached through `tool_call`.
 
     Args:
         palette: The palette.
@@ -46,7 +47,8 @@ class AnthropicTools:
         *,
         state: Mapping[str, Any] | None = None,
     ) -> None:
-        self._session = session_with(Deferred(), palette, agent, state)
+        self._listing = Deferred()
+        self._session = session_with(self._listing, palette, agent, state)
 
     @property
     def instructions(self) -> str:
@@ -54,17 +56,15 @@ class AnthropicTools:
         return self._session.instructions
 
     def declare(self, messages: Iterable[Any] = ()) -> list[Json]:
-        """Return the `tools` of the next request.
+        """Return the `tools` of the next request. Call it for each, as a search adds to them.
 
         Args:
             messages: The history. Anthropic rejects a request whose history refers to a tool
                 that it lacks, so each such tool, gone since `state()`, gets a placeholder.
         """
+        self._listing.referred = _references(messages)
         schemas = {schema.name: schema for schema in self._session.schemas()}
-        for name in _references(messages):
-            empty = {"type": "object", "properties": {}}
-            gone = DeferredSchema(name=name, description="No longer available.", parameters=empty)
-            schemas.setdefault(name, gone)
+        schemas |= {n: unavailable(n) for n in self._listing.referred if n not in schemas}
         return [*map(_definition, schemas.values())]
 
     async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:

@@ -20,6 +20,7 @@ from palette.runtime.result import (
 )
 from palette.runtime.schema.dialects import modernized, subschemas
 from palette.runtime.schema.references import resolve_ref
+from palette.runtime.schema.trimming import trimmed
 from palette.runtime.schema.validation import coerced, schema_error
 from palette.runtime.scope import Scope
 from palette.runtime.signals import Signal
@@ -63,5 +64,6 @@ __all__ = [
     "schema_error",
     "split_name",
     "subschemas",
+    "trimmed",
     "without_data",
 ]

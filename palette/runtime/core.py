@@ -404,7 +404,7 @@ class ToolRuntime:
         if inherited:
             agent._scope = agent._scope or Scope(agent)
             return agent._scope
-        agent._private_scope = agent._private_scope or Scope(agent)
+        agent._private_scope = agent._private_scope or Scope(agent, inherited=False)
         return agent._private_scope
 
     def _unregister(self, scope: Scope, tool: Tool) -> None:

@@ -15,14 +15,15 @@ class Scope:
 
     Attributes:
         owner: The agent that the scope belongs to, or None for the global scope.
+        inherited: Whether the owner's descendants have its tools too.
         tools: The tools by name. This is a live, read-only view.
         exempt: The names of those that are outside restrictions.
     """
 
-    __slots__ = ("_tools", "exempt", "owner", "tools")
+    __slots__ = ("_tools", "exempt", "inherited", "owner", "tools")
 
-    def __init__(self, owner: "Agent | None") -> None:
-        self.owner = owner
+    def __init__(self, owner: "Agent | None", inherited: bool = True) -> None:
+        self.owner, self.inherited = owner, inherited
         self._tools: dict[str, Tool] = {}
         self.tools = MappingProxyType(self._tools)
         self.exempt: set[str] = set()

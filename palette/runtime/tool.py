@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from palette.runtime.call import ToolCall
 from palette.runtime.functions import describe
 from palette.runtime.schema.dialects import types_only
+from palette.runtime.schema.trimming import trimmed
 from palette.runtime.schema.validation import coerced
 
 MAX_NAME_CHARS = 256
@@ -115,8 +116,11 @@ class Tool(BaseModel):
         return types_only(self.parameters) if self.external else self.parameters
 
     def declaration(self) -> ToolSchema:
-        """Return a copy of the name, description and parameters, as a request declares them."""
-        parameters = to_jsonable_python(self.parameters)
+        """Return a copy of the name, description and parameters, as a request declares them.
+
+        It lacks `$schema`, unused `$defs` and titles that repeat a name, unless it is `external`.
+        """
+        parameters = (to_jsonable_python if self.external else trimmed)(self.parameters)
         return ToolSchema(name=self.name, description=self.description, parameters=parameters)
 
     @field_validator("name")

@@ -10,6 +10,9 @@ from palette.runtime import Tool
 from palette.search.engine import Allowed
 from palette.search.ranker import Ranker
 
+_DECAY = 0.9
+"""A `Ranker` gives no scores, so each place counts this much of the one before."""
+
 
 class CustomIndex:
     def __init__(self, engine: "CustomEngine") -> None:
@@ -52,7 +55,9 @@ class CustomEngine:
             index.keys.update(keys)
             self._names.update({key: name for name, key in keys.items()})
 
-    def rank(self, indexes: Sequence[CustomIndex], query: str, allowed: Allowed) -> Iterator[str]:
+    def rank(
+        self, indexes: Sequence[CustomIndex], query: str, allowed: Allowed
+    ) -> Iterator[tuple[str, float]]:
         self.forget_closed()
 
         def is_meant(key: str) -> bool:
@@ -61,7 +66,8 @@ class CustomEngine:
             return nearest == key and allowed.check(name)
 
         ranked = self._ranker.rank(query, is_meant)
-        return (self._names.get(key, key) for key in ranked if is_meant(key))
+        names = (self._names.get(key, key) for key in ranked if is_meant(key))
+        return ((name, _DECAY**place) for place, name in enumerate(names))
 
     def unmentioned(
         self, indexes: Sequence[CustomIndex], query: str, allowed: Allowed

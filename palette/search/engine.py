@@ -34,8 +34,10 @@ IndexType = TypeVar("IndexType", bound=Index)
 class Engine(Protocol[IndexType]):
     def new_index(self) -> IndexType: ...
 
-    def rank(self, indexes: Sequence[IndexType], query: str, allowed: Allowed) -> Iterable[str]:
-        """The names that fit, best first. Where indexes share a name, the earlier one counts."""
+    def rank(
+        self, indexes: Sequence[IndexType], query: str, allowed: Allowed
+    ) -> Iterable[tuple[str, float]]:
+        """Names and their scores, best first. Of two indexes with a name, the earlier counts."""
 
     def unmentioned(self, indexes: Sequence[IndexType], query: str, allowed: Allowed) -> list[str]:
         """The words of the query that no allowed tool mentions, as typed."""

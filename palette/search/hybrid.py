@@ -93,10 +93,12 @@ class HybridEngine:
     def new_index(self) -> HybridIndex:
         return HybridIndex(self._embedder)
 
-    def rank(self, indexes: Sequence[HybridIndex], query: str, allowed: Allowed) -> Iterator[str]:
+    def rank(
+        self, indexes: Sequence[HybridIndex], query: str, allowed: Allowed
+    ) -> Iterator[tuple[str, float]]:
         if all(word.stem in PARTICLES for word in words(query)):
             return
-        by_words = self._lexical.scored([index.lexical for index in indexes], query, allowed)
+        by_words = self._lexical.rank([index.lexical for index in indexes], query, allowed)
         lexical = dict(islice(by_words, _CANDIDATES))
         best = max(lexical.values(), default=1)
         meanings = self._meanings(indexes, query, allowed, also=lexical)
@@ -111,7 +113,8 @@ class HybridEngine:
         stems = {word.stem for word in words(query) if not word.alternative}
         named = {name for name in lexical if stems <= {word.stem for word in words(name)}}
         strong = [name for name, score in scores.items() if score >= floor or name in named]
-        yield from sorted(strong, key=lambda name: (name not in named, -scores[name], name))
+        strong.sort(key=lambda name: (name not in named, -scores[name], name))
+        yield from ((name, scores[name]) for name in strong)
 
     def unmentioned(
         self, indexes: Sequence[HybridIndex], query: str, allowed: Allowed

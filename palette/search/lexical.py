@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,9 +37,6 @@ class LexicalEngine:
     def new_index(self) -> LexicalIndex:
         return LexicalIndex()
 
-    def rank(self, indexes: Sequence[LexicalIndex], query: str, allowed: Allowed) -> Iterator[str]:
-        return map(itemgetter(0), self.scored(indexes, query, allowed))
-
     def unmentioned(
         self, indexes: Sequence[LexicalIndex], query: str, allowed: Allowed
     ) -> list[str]:
@@ -52,10 +49,9 @@ class LexicalEngine:
             if (stems := _significant_stems(token)) and not any(map(is_mentioned, stems))
         ][:_MAX_UNMENTIONED]
 
-    def scored(
+    def rank(
         self, indexes: Sequence[LexicalIndex], query: str, allowed: Allowed
     ) -> Iterator[tuple[str, float]]:
-        """As `rank`, with each name's BM25 score."""
         text = words(query)
         stems = {w.stem for w in text if not w.alternative and w.stem not in PARTICLES}
         scored = self._score(indexes, text, stems, allowed) if stems else []

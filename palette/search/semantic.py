@@ -58,4 +58,4 @@ class SemanticRanker:
 
     def rank(self, query: str, allowed: Callable[[str], bool]) -> Iterator[str]:
         """As in `Ranker`: the names of the tools given to `update` that fit, best first."""
-        return self.engine.rank([self._index], query, Allowed(allowed))
+        return (name for name, _ in self.engine.rank([self._index], query, Allowed(allowed)))

@@ -6,7 +6,15 @@
 from palette.session.content import only_text, parts, text_or_blocks
 from palette.session.dispatch import tool_call_schema, unwrap
 from palette.session.images import NO_IMAGES, ImageLimits
-from palette.session.listing import ClientSearch, Deferred, DeferredSchema, Fixed, Growing, Listing
+from palette.session.listing import (
+    ClientSearch,
+    Deferred,
+    DeferredSchema,
+    Fixed,
+    Growing,
+    Listing,
+    unavailable,
+)
 from palette.session.names import TOOL_CALL, wire_name
 from palette.session.schemas import Adaptation
 from palette.session.session import Session, session_with
@@ -45,6 +53,7 @@ __all__ = [
     "session_with",
     "text_or_blocks",
     "tool_call_schema",
+    "unavailable",
     "unwrap",
     "wire_name",
 ]

@@ -12,7 +12,7 @@ from palette.session.schemas import PROVIDERS, Provider
 from palette.session.translator import Listed, Translator
 
 MAX_TOOLS = 128
-MAX_DEFERRED = 10_000
+PLACEHOLDER = "deferred_placeholder"
 
 
 class DeferredSchema(ToolSchema):
@@ -85,30 +85,48 @@ class Growing:
         return Delivery({}, undeclared(found, listed))
 
 
-@dataclass(frozen=True)
 class Deferred:
-    """Anthropic's form: hidden tools are uploaded too, and a search refers to them."""
+    """Anthropic's form: a search refers to tools, and from then on each is uploaded as deferred.
+
+    A definition that has been referred to must never change, so this keeps those that it has sent.
+    """
 
     providers: tuple[Provider, ...] = ("anthropic",)
+
+    def __init__(self) -> None:
+        self._listed: Listed = {}
+        self._missing: set[str] = set()
+        self.referred: list[str] = []
+        """The names that the history refers to, if the user has shown it."""
 
     def first(self, translator: Translator) -> Listed:
         listed = translator.declare(translator.requested())
         if TOOL_SEARCH in listed:
-            listed[TOOL_CALL] = tool_call_schema()
-            hidden = translator.declare(translator.hidden()[:MAX_DEFERRED])
-            listed |= {name: DeferredSchema(**vars(schema)) for name, schema in hidden.items()}
+            # Without any deferred tool in the first request, the first one would change the prefix.
+            listed |= {TOOL_CALL: tool_call_schema(), PLACEHOLDER: unavailable(PLACEHOLDER)}
+        self._listed = listed.copy()
         return listed
 
-    def next(self, translator: Translator, order: Iterable[str]) -> None:
-        return None
+    def next(self, translator: Translator, order: Iterable[str]) -> Listed:
+        """Only a conversation that was stored has names without definitions."""
+        known = self._listed.keys() | self._missing
+        if names := [name for name in (*order, *self.referred) if name not in known]:
+            tools = {wire_name(t.name): t for t in (*translator.hidden(), *translator.requested())}
+            self._defer(translator.declare(tools[name] for name in names if name in tools))
+            self._missing.update(names)
+        return self._listed
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
         # Text beside a reference is rejected, so one tool that needs text takes the rest along.
-        if undeclared(found, listed):
+        if undeclared(found, listed).keys() & listed.keys():
             return Delivery({}, found)
-        return Delivery(
-            {n: s for n, s in found.items() if isinstance(listed[n], DeferredSchema)}, {}
-        )
+        self._defer(found)
+        deferred = [name for name in found if isinstance(self._listed[name], DeferredSchema)]
+        return Delivery({name: found[name] for name in deferred}, {})
+
+    def _defer(self, schemas: Listed) -> None:
+        for name, schema in schemas.items():
+            self._listed.setdefault(name, DeferredSchema(**vars(schema)))
 
 
 @dataclass(frozen=True)
@@ -131,6 +149,11 @@ class ClientSearch:
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
         others = {name: schema for name, schema in found.items() if name != TOOL_SEARCH}
         return Delivery(undeclared(others, listed), {})
+
+
+def unavailable(name: str) -> DeferredSchema:
+    empty = {"type": "object", "properties": {}}
+    return DeferredSchema(name=name, description="Not available.", parameters=empty)
 
 
 def undeclared(schemas: Listed, listed: Listed) -> Listed:

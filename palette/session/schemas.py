@@ -12,6 +12,7 @@ from palette.runtime import (
     resolve_ref,
     schema_error,
     subschemas,
+    trimmed,
 )
 from palette.session.names import wire_key, wire_name
 
@@ -46,6 +47,8 @@ class Adaptation:
             self._note("any", "its schema is in an older dialect, so it is sent as draft 2020-12")
         obstacle = self._adapt(providers)
         self.usable = obstacle is None
+        if self.usable and not tool.external:
+            self.parameters = trimmed(self.parameters)
         self.schema = ToolSchema(
             name=self.name, description=tool.description, parameters=self.parameters
         )

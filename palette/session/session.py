@@ -7,7 +7,7 @@ knows can be stored, and taken up by another agent in another process.
 """
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -15,7 +15,7 @@ from weakref import WeakSet
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult, within_budget
+from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult
 from palette.runtime import (
     Agent,
     OnProgress,
@@ -162,7 +162,7 @@ class Session:
             real, given, id=id, approved=approved, on_progress=on_progress
         )
         if real == TOOL_SEARCH:
-            return self._search_reply(result, given.get("names"))
+            return self._search_reply(result)
         if tool and tool.external:  # its framework words its results
             return result
         if tool and result.error_code == "invalid_arguments":
@@ -262,10 +262,8 @@ class Session:
         with self._runtime.batch():
             first = self._open().listed
             grown = self._listing.next(self._translator, self._order or first)
-            if grown is None:
-                return first
-            self._order = [*grown]
-            return grown
+            self._order = [*(grown or ())]
+            return first if grown is None else grown
 
     def _resolve(self, name: str, arguments: Any) -> tuple[str, dict[str, Any]]:
         if name == TOOL_CALL and TOOL_CALL not in self._listed():
@@ -298,13 +296,13 @@ class Session:
             self._runtime, self.agent, lambda: palette.config.max_result_chars
         )
 
-    def _search_reply(self, result: ToolResult, asked: Any) -> ToolResult:
+    def _search_reply(self, result: ToolResult) -> ToolResult:
         try:
             whole = result.found if isinstance(result, SearchOutcome) else result.value
             found = SearchResult.model_validate(whole)
         except ValidationError:
             return result  # a refusal, or what a wrapper has made of the search
-        tools = self._callable(found, asked or ())
+        tools = self._callable(found)
         schemas = self._translator.declare(tools)
         attached, as_text = self._listing.deliver(schemas, listed := self._listed())
         wording = text.search_text(
@@ -322,13 +320,16 @@ class Session:
             notes=notes,
         )
 
-    def _callable(self, found: SearchResult, asked: Collection[str]) -> list[Tool]:
+    def _callable(self, found: SearchResult) -> list[Tool]:
         """Return the tools to deliver. Earlier finds count, as the model may have lost them."""
         config, get = self._palette.config, partial(self._runtime.get, agent=self.agent)
-        again = [*filter(None, map(get, found.already_loaded[: config.max_results]))]
-        if config.max_load_bytes:
-            again = within_budget(again, config.max_load_bytes, always=asked)
-        return [*again, *filter(None, (get(m.name) for m in found.matches if m.enabled))]
+        again = (
+            found.wanted_again
+            if config.max_load_bytes
+            else found.already_loaded[: config.max_results]
+        )
+        names = [*again, *(match.name for match in found.matches if match.enabled)]
+        return [*filter(None, map(get, names))]
 
     def _restore(self, state: State) -> None:
         """Make the first request again from the unlocks of its time, then add the later ones."""
@@ -345,7 +346,9 @@ class Session:
                 self._palette.restore(self.agent, [*state.last_used, *from_host])
             if state.cut and not LongResults.of(self.agent):
                 self._offer_tool_result().ids.extend(state.cut)
-            self._order, self._turn = state.order, state.turn
+            # Before version 3, Anthropic's list was not stored. It may refer to any unlock.
+            self._order = state.order or [*self._open().listed, *map(wire_name, state.unlocked)]
+            self._turn = state.turn
 
     def _check_scopes(self, turn: Turn) -> None:
         for shown in turn.asked.values():

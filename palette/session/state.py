@@ -22,7 +22,7 @@ class State(BaseModel):
     last_used: list[str] = []
     """The unlocks, least recently used first, if that is not their order anyway."""
     order: list[str] = []
-    """The names in a growing list."""
+    """The names in a list that grows."""
     cut: list[str] = []
     """The ids of the results that were cut. After the first, `tool_result` is offered."""
     turn: Turn = Field(default_factory=Turn)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-from palette.manager import TOOL_SEARCH, Palette
+from palette.manager import TOOL_SEARCH, Palette, selected
 from palette.runtime import Agent, Tool, ToolSchema, coerced
 from palette.session.names import is_respelt, wire_name
 from palette.session.schemas import Provider, adapt
@@ -63,4 +63,6 @@ class Translator:
                 arguments = coerced(tool.parameters, arguments)
         if name == TOOL_SEARCH and isinstance(asked := arguments.get("names"), list):
             return name, arguments | {"names": self.real_names(asked)}
+        if name == TOOL_SEARCH and (asked := selected(str(arguments.get("query")))):
+            return name, arguments | {"query": f"select:{','.join(self.real_names(asked))}"}
         return name, arguments

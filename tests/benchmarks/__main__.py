@@ -6,7 +6,17 @@ from pathlib import Path
 
 from tests.benchmarks.common import Data
 
-PARTS = ["quality", "lean", "speed", "memory", "conversation", "service", "code_mode", "gateway"]
+PARTS = [
+    "quality",
+    "lean",
+    "learning",
+    "speed",
+    "memory",
+    "conversation",
+    "service",
+    "code_mode",
+    "gateway",
+]
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
 parser.add_argument("data", type=Path, help="the folder with mcp/, bfcl/ and metatool/")

@@ -75,6 +75,11 @@ def indexed(entries, **settings):
         yield palette, agent
 
 
+def shown(result):
+    """What a search loads, and then what it lists."""
+    return [each.name for each in (*result.matches, *result.related)]
+
+
 def seconds(function, *arguments):
     start = time.perf_counter()
     function(*arguments)

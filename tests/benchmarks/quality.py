@@ -1,11 +1,8 @@
 """How often each ranker finds a right tool."""
 
 from statistics import fmean
-from unittest.mock import patch
 
-from tests.benchmarks.common import SETS, indexed, table
-
-NO_FLOOR = "lexical without its floor"
+from tests.benchmarks.common import SETS, indexed, shown, table
 
 
 def run(data):
@@ -14,8 +11,6 @@ def run(data):
         tools, queries = data.tools(name), [each["query"] for each in data.queries(name)]
         for ranker in ("semantic", "lexical"):
             found.setdefault(f"palette, {ranker}", {})[name] = ours(ranker, tools, queries)
-        with patch("palette.search.lexical._RELATIVE_FLOOR", 0):
-            found.setdefault(NO_FLOOR, {})[name] = ours("lexical", tools, queries)
         for peer, build in data.peers().items():
             search = build(tools)
             found.setdefault(peer, {})[name] = [search(query, 8) for query in queries]
@@ -30,10 +25,6 @@ def run(data):
             if query["relevant"] and kind in (None, query.get("kind"))
         )
 
-    def sizes(ranker, answerable):
-        pairs = [pair for name in SETS for pair in labelled(ranker, name)]
-        return fmean(len(names) for query, names in pairs if bool(query["relevant"]) == answerable)
-
     scores = {k: {r: [hits(r, name, k) for name in SETS] for r in found} for k in (8, 1)}
     for k, by_ranker in scores.items():
         rows = [[r, *(f"{x:.1f}" for x in (*each, fmean(each)))] for r, each in by_ranker.items()]
@@ -41,16 +32,14 @@ def run(data):
     kinds = sorted({query["kind"] for query in data.queries("mcp") if query["relevant"]})
     rows = [[r, *(f"{hits(r, 'mcp', 8, kind):.0f}" for kind in kinds)] for r in found]
     table(["hit@8 on mcp, %", *kinds], rows)
-    rows = [[r, *(f"{sizes(r, answerable):.1f}" for answerable in (True, False))] for r in found]
-    table(["tools returned, of 8", "some tool is right", "none is"], rows)
     if data.chart:
-        draw({r: fmean(each) for r, each in scores[8].items() if r != NO_FLOOR}, data.chart)
+        draw({r: fmean(each) for r, each in scores[8].items()}, data.chart)
 
 
 def ours(ranker, tools, queries):
     with indexed(tools, ranker=ranker, max_query_chars=10_000) as (palette, agent):
         results = [palette.search(agent, query, unlock=False) for query in queries]
-    return [[match.name for match in result.matches] for result in results]
+    return [shown(result)[:8] for result in results]
 
 
 def draw(means, path):

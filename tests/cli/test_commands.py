@@ -116,3 +116,16 @@ def test_a_catalogue_with_its_own_tool_search_loses_only_that(tmp_path):
     (tmp_path / "t.json").write_text(json.dumps(tools))
     run = cli("search", "wood", "--tools", tmp_path / "t.json")
     assert "1. saw" in run.stdout and "left out 'tool_search'" in run.stderr
+
+
+def test_why_gives_a_tools_place_and_the_words_that_it_has_and_lacks(servers):
+    asked = ("search", "count customers goods", "--tools", servers, "--why")
+    assert json.loads(cli(*asked, "refund_order", "--json").stdout) == {
+        "tool": "mcp__shop__refund_order",
+        "place": 2,
+        "of": 2,
+        "outcome": "loaded",
+        "has": {"customers": ["description"]},
+        "lacks": ["count", "goods"],
+    }
+    assert "no match, and not shown" in cli(*asked, "edit").stdout

@@ -4,6 +4,7 @@ import pytest
 
 from palette import PaletteConfig, Session
 from palette.search.semantic import SemanticRanker
+from palette.session import wire_name
 from tests.helpers import found, tool
 from tests.providers.formats import FORMATS
 from tests.providers.server import Provider
@@ -29,7 +30,7 @@ def test_the_best_are_loaded_while_they_fit_and_the_next_are_listed(load, agent,
     palette = load(max_load_bytes=budget)
     result = palette.search(agent, "edit lead")
     assert palette.unlocked(agent) == found(result) and len(result.matches) == loaded
-    assert len({*found(result), *related(result)}) == 22
+    assert len({*found(result), *related(result)}) == 30
     assert palette.search(agent, names=related(result)[-1:]).newly_unlocked == related(result)[-1:]
 
 
@@ -39,8 +40,8 @@ def test_named_tools_load_whatever_they_cost(load, agent):
     assert related(result) == ["send_mail"]
 
 
-def test_without_the_setting_the_value_is_as_released(load, agent):
-    load()
+def test_without_a_budget_a_search_loads_max_results(load, agent):
+    load(max_load_bytes=None)
     value = agent.execute_sync("tool_search", {"query": "crm qqq"}).value
     assert len(value["newlyUnlocked"]) == 8 and value.keys().isdisjoint({"related", "unmentioned"})
 
@@ -63,13 +64,13 @@ async def test_the_list_reaches_the_model_in_every_format(load, agent, format):
     assert "Edits lead number 12" in history and "No tool mentions: zebra" in history
 
 
-async def test_a_fixed_list_resends_old_finds_only_within_the_budget(load, agent):
+async def test_a_fixed_list_resends_only_the_best_of_its_old_finds(load, agent):
     palette = load(max_load_bytes=1)
     session = Session(palette, agent, fixed=True)
     session.schemas()
     palette.unlock(agent, [f"lead{number:02}" for number in range(6)])
     text = (await session.call("tool_search", {"query": "edit lead"})).text
-    assert text.count('"parameters"') == 2 and "Loaded earlier" in text
+    assert text.count('"parameters"') == 1 and "Loaded earlier" in text
 
 
 @pytest.mark.parametrize(
@@ -113,3 +114,79 @@ def test_a_reload_changes_the_hints(load, agent):
     assert found(palette.search(agent, "terminal", unlock=False)) == ["bash"]
     palette.reload(PaletteConfig(hints={"resize": ["terminal"]}))
     assert found(palette.search(agent, "terminal", unlock=False)) == ["resize"]
+
+
+def test_a_search_whose_best_match_is_loaded_says_so_first_and_loads_nothing(load, agent):
+    palette = load()
+    first, again = (palette.search(agent, "edit lead number 7") for _ in range(2))
+    assert 1 <= len(first.newly_unlocked) <= 3 and again.newly_unlocked == [] and again.related
+    assert again.text.startswith(f"Already loaded, so call directly: {first.newly_unlocked[0]}.")
+
+
+@pytest.fixture
+def services(runtime):
+    runtime.register(tool("mcp__ledger__query", "Read rows."))
+    runtime.register(tool("mcp__wiki__run_sql_query", "Run a SQL query."))
+    runtime.register(tool("mcp__wiki__open_page", "Open a page at a given time."))
+    runtime.register(tool("mcp__time__now", "Tell the hour."))
+
+
+@pytest.mark.parametrize(
+    ("query", "loaded"),
+    [
+        ("ledger run sql query", "mcp__ledger__query"),
+        ("open page time", "mcp__wiki__open_page"),  # an ordinary word names no service
+        ("ledger", "mcp__ledger__query"),
+    ],
+)
+def test_a_query_that_names_a_service_loads_from_it(load, agent, services, query, loaded):
+    assert load(max_load_bytes=150).search(agent, query).newly_unlocked == [loaded]
+
+
+@pytest.mark.parametrize("budget", [None, 2500])
+def test_a_plus_keeps_to_a_service_or_to_a_part_of_the_name(load, agent, services, budget):
+    palette = load(max_load_bytes=budget)
+    for query, names in {
+        "+ledger run sql query": ["mcp__ledger__query"],
+        "query +SQL": ["mcp__wiki__run_sql_query"],
+        "+absent query": [],
+    }.items():
+        result = palette.search(agent, query, unlock=False)
+        assert [*found(result), *related(result)] == names
+
+
+async def test_select_is_a_list_of_names_however_long(runtime, load, agent):
+    runtime.register(tool("dotted.name"))
+    session = Session(palette := load(), agent)
+    names = [f"mcp__crm__lead{number:02}" for number in range(30)]
+    query = f"select:{', '.join(names)},absent,{wire_name('dotted.name')}"
+    assert "No tool is named: absent" in (await session.call("tool_search", {"query": query})).text
+    assert palette.unlocked(agent) == [*names, "dotted.name"]
+
+
+def test_a_definition_leaves_out_what_tells_the_model_nothing():
+    used = {"title": "Box", "properties": {"in": {"$ref": "#/$defs/a~1b"}}}
+    kept = {"title": {"title": "Headline"}, "box": {"$ref": "#/$defs/Box"}}
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "Arguments",
+        "properties": {**kept, "user_id": {"title": "User Id"}},
+        "$defs": {"Box": used, "a/b": {}, "Unused": {"$ref": "#/$defs/Unused"}},
+    }
+    assert tool("pack", parameters=schema).declaration().parameters == {
+        "properties": {**kept, "user_id": {}},
+        "$defs": {"Box": {"properties": used["properties"]}, "a/b": {}},
+    }
+
+
+def test_a_boost_lifts_a_permitted_tool_and_only_a_sure_one_takes_first_place(runtime, load, agent):
+    palette = load(max_load_bytes=None)
+    runtime.restrict(agent, deny=["bash"])
+
+    def search(query="image", **boosts):
+        with palette.boost(lambda agent, query: boosts):
+            return found(palette.search(agent, query, unlock=False))
+
+    assert search(send_mail=0.9, bash=5, absent=5) == ["resize", "send_mail"]
+    assert search(send_mail=1.5) == ["send_mail", "resize"]
+    assert search("resize", send_mail=1.5)[0] == "resize" and search() == ["resize"]

@@ -48,7 +48,7 @@ def test_searching_for_a_loaded_tool_says_so_and_changes_nothing(runtime, load, 
 def test_loaded_tools_use_no_slot(runtime, load, agent):
     for name in "abcde":
         runtime.register(tool(f"paint_{name * 2}"))
-    palette = load(max_results=2)
+    palette = load(max_results=2, max_load_bytes=None)
     assert found(palette.search(agent, "paint")) == ["paint_aa", "paint_bb"]
     again = palette.search(agent, "paint")
     assert again.already_loaded == ["paint_aa", "paint_bb"]
@@ -58,7 +58,7 @@ def test_loaded_tools_use_no_slot(runtime, load, agent):
 def test_a_full_name_unlocks_that_tool_alone_and_previews_the_rest(runtime, load, agent):
     runtime.register(tool("send_mail_later"))
     result = load().search(agent, "send_mail")
-    assert found(result)[:2] == ["send_mail", "send_mail_later"]
+    assert result.related[0].name == "send_mail_later"
     assert result.newly_unlocked == ["send_mail"]
 
 

@@ -204,3 +204,10 @@ def test_no_server_outlives_the_gateway_however_it_ends(tmp_path, end):
     wait_until(lambda: all(map(is_gone, family)))
     assert "s3cret" not in said and "\x1b" not in said
     assert end != "communicate" or (process.returncode, outputs[0]) == (0, "")
+
+
+async def test_with_a_journal_the_search_learns_from_a_clients_calls(config):
+    for is_known in (False, True):
+        async with gateway(config, "--journal", config.parent / "palette.db") as client:
+            assert ("stock_level" in await search(client, "inventory")) == is_known
+            await call(client, "mcp__shop__stock_level")

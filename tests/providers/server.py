@@ -30,8 +30,10 @@ def check_anthropic(body, before):
         check_tool(tool["name"], tool["input_schema"], keys=True)
     assert not all(tool.get("defer_loading") for tool in body["tools"]), "all are deferred"
     if before:
-        for key in ("system", "tools"):
-            assert json.dumps(body[key]) == json.dumps(before[key]), f"{key} changed"
+        kept, added = body["tools"][: len(before["tools"])], body["tools"][len(before["tools"]) :]
+        assert body["system"] == before["system"], "system changed"
+        assert json.dumps(kept) == json.dumps(before["tools"]), "tools changed"
+        assert all(tool.get("defer_loading") for tool in added), "the prefix has grown"
         assert body["messages"][: len(before["messages"])] == before["messages"]
     asked = []
     for message in body["messages"]:

@@ -49,12 +49,14 @@ async def test_tool_call_shows_guards_the_real_name_and_corrects_mistakes(runtim
     assert asked == ["drop_table"]
 
 
-async def test_anthropic_defers_what_is_hidden_and_refers_to_what_is_found(load, agent, provider):
+async def test_anthropic_uploads_only_what_a_search_has_referred_to(load, agent, provider):
     talk = Anthropic(load(), agent, provider)
     loaded = [tool["name"] for tool in talk.tools.declare() if not tool.get("defer_loading")]
     assert loaded == ["read", "tool_search", "tool_call"]
     result = json.loads(await talk.search("bash", "read", "nothing"))
     assert result["content"] == [{"type": "tool_reference", "tool_name": "bash"}]
+    deferred = [tool["name"] for tool in talk.tools.declare() if tool.get("defer_loading")]
+    assert deferred == ["deferred_placeholder", "bash"]
     assert "Not loaded" in await talk.search(query="image", unlock=False)
     assert "No tool matches" in await talk.search(query="qqqq")
     await talk.turn()

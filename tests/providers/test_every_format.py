@@ -37,6 +37,7 @@ async def test_the_opening_never_changes(runtime, format, load, agent, provider)
     wiki = runtime.register(tool("wiki_get", "Fetch a page.", group="wiki"))
     talk = format(palette := load(), agent, provider)
     opening = json.dumps([talk.tools.instructions, talk.tools.declare()])
+    count = len(talk.tools.declare())  # deferred definitions may follow
     talk.tools.declare()[0]["name"] = "changed by the caller"
     await talk.search("wiki_get", "bash", "resize")
     wiki.dispose()
@@ -44,7 +45,8 @@ async def test_the_opening_never_changes(runtime, format, load, agent, provider)
     assert "Unknown tool" in await talk.call("wiki_get")
     palette.unload()
     await talk.turn()
-    assert json.dumps([talk.tools.instructions, talk.tools.declare()]) == opening
+    assert json.dumps([talk.tools.instructions, talk.tools.declare()[:count]]) == opening
+    assert all(each["defer_loading"] for each in talk.tools.declare()[count:])
 
 
 async def test_a_search_and_a_bad_call_in_one_turn_each_get_a_result(runtime, start, provider):

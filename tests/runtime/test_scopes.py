@@ -230,7 +230,7 @@ def test_a_tool_that_is_forbidden_while_a_search_ranks_is_not_named(runtime, loa
             runtime.restrict(agent, deny=["bash"])
             return names
 
-    palette = load(ranker=Ranker())
+    palette = load(ranker=Ranker(), always_visible=[])
     names = found(palette.search(agent, "anything"))
     assert "resize" in names
     assert "bash" not in [*names, *palette.unlocked(agent)]

@@ -39,7 +39,7 @@ class AgentRun:
         self.declare: Callable[[], list[Any]] = list
         """Shortens the latest request's tools."""
         self._new_run = partial(Run, adapter, self._name, context=context)
-        self._start(records)
+        self.start(records)
 
     @classmethod
     def of(cls, context: ReadonlyContext) -> "AgentRun | None":
@@ -50,7 +50,7 @@ class AgentRun:
         """Return the run of a reply with calls, also if text before them looked like its end."""
         key = (*_key(context), context.agent_name)
         if (part := cls.of(context)) is None and (part := cls._ended.pop(key, None)):
-            part._start([part.run.record()])  # noqa: SLF001
+            part.start([part.run.record()])
             part.run.boundary.step(part.others)
             part.declare()
         return part
@@ -110,7 +110,7 @@ class AgentRun:
         if not runs:
             cls._open.pop(invocation, None)
 
-    def _start(self, records: list[Any]) -> None:
+    def start(self, records: list[Any]) -> None:
         self.run = self._new_run(tools=self.tools, records=records)
         self._open.setdefault(self._invocation, {})[self._name] = self
 

@@ -20,9 +20,9 @@ from mcp.client.oauth import (
 )
 
 from palette.files import write_text
+from palette.folders import config_folder
 from palette.mcp.config import McpConfig, read_servers
 from palette.mcp.entry import Entry
-from palette.mcp.folders import config_folder
 
 Headers = Mapping[str, str]
 Auth = httpx2.Auth | Callable[[], Headers | Awaitable[Headers]]

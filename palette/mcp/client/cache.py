@@ -5,9 +5,9 @@ import logging
 from contextlib import suppress
 
 from palette.files import write_text
+from palette.folders import cache_folder
 from palette.mcp.client.listing import Offer
 from palette.mcp.entry import CHAIN, Entry
-from palette.mcp.folders import cache_folder
 
 logger = logging.getLogger("palette")
 

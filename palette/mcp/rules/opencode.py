@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from palette.mcp.folders import config_folder
+from palette.folders import config_folder
 from palette.mcp.rules.common import (
     Config,
     Rules,

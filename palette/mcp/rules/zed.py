@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from palette.mcp.folders import config_folder
+from palette.folders import config_folder
 from palette.mcp.rules.common import (
     Config,
     Rules,

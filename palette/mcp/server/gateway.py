@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import mcp_types as types
@@ -15,6 +16,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
 from palette.mcp.client.auth import Auth
+from palette.mcp.client.caller import caller
 from palette.mcp.client.servers import Servers, open_servers
 from palette.mcp.config import McpConfig
 from palette.mcp.results import Relayed, to_mcp
@@ -48,6 +50,7 @@ class Options:
     grow: bool = False
     is_shared: bool = False
     auth: Mapping[str, Auth] = field(default_factory=dict)
+    journal: str | PathLike[str] | None = None
 
 
 class _Server(Server[Any]):
@@ -98,7 +101,11 @@ class Gateway:
         keep = [*config.keep, *config.always_visible]
         ours = {"enforce": False, "always_visible": [], "keep": keep, "max_result_chars": None}
         lenient = config.model_copy(update=ours)  # a client cuts long results in its own way
-        with Palette(runtime, lenient) as palette, runtime.agents.create("gateway") as agent:
+        with (
+            Palette(runtime, lenient) as palette,
+            runtime.agents.create("gateway") as agent,
+            _journal(palette, options.journal),
+        ):
             self._tool_list = ToolList(palette, agent)
             async with open_servers(
                 runtime,
@@ -246,3 +253,16 @@ class Gateway:
             if peer.session.protocol_version not in MODERN_PROTOCOL_VERSIONS:
                 with suppress(Exception):  # it may have left
                     await peer.session.send_notification(notification)
+
+
+def _journal(palette: Palette, where: str | PathLike[str] | None) -> AbstractContextManager[Any]:
+    if where is None:
+        return nullcontext()
+    from palette.journal import Journal  # only now, as SQLAlchemy takes a while to import
+
+    def client(agent: Agent) -> Hashable:
+        """Each call has an agent of its own, and so the client is the conversation."""
+        request = caller.get()
+        return request.client if request else None
+
+    return Journal(palette, where, conversation=client)

@@ -53,7 +53,7 @@ class _Fetched(Fixed):
     listed: Listed = field(default_factory=dict)
 
     def first(self, translator: Translator) -> Listed:
-        return self.listed
+        return self.listed  # not a copy, as a client may fetch it again during a search
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,8 @@ class ToolList:
 
     def fetch(self, client: str = "") -> list[types.Tool]:
         """Return the list, and remember it as the one that the client has."""
-        self._fetched = _Fetched(listed={name: item.schema for name, item in self._items.items()})
+        self._fetched.listed.clear()
+        self._fetched.listed.update({name: item.schema for name, item in self._items.items()})
         if _NEEDS_PLAIN_ROOTS(client):
             return [item.entry for item in self._items.values()]
         return [*map(_with_own_root, self._items.values())]

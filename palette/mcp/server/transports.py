@@ -5,6 +5,7 @@ import ipaddress
 import sys
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, redirect_stdout
+from os import PathLike
 from urllib.parse import urlsplit
 
 from mcp.server.stdio import stdio_server
@@ -33,6 +34,7 @@ async def serve(
     lazy: bool = False,
     idle: float = IDLE_SECONDS,
     auth: Mapping[str, Auth] | None = None,
+    journal: str | PathLike[str] | None = None,
 ) -> None:
     """Serve the tools of `runtime` and of `mcp_config` behind a palette, until stdin closes.
 
@@ -45,11 +47,14 @@ async def serve(
         lazy: List each server from a cache, and start it at its first call.
         idle: With `lazy`, a server is stopped after this many seconds without a call.
         auth: As in `connect`.
+        journal: Where to keep a `Journal`, from which the search learns.
 
     Raises:
         ValueError: The config file is bad as a whole.
     """
-    options = Options(mcp_config, config, wait, idle if lazy else None, grow, auth=auth or {})
+    options = Options(
+        mcp_config, config, wait, idle if lazy else None, grow, auth=auth or {}, journal=journal
+    )
     gateway = Gateway(runtime, options)
     async with gateway.running(), stdio_server() as (incoming, outgoing):
         with redirect_stdout(sys.stderr):
@@ -69,6 +74,7 @@ def asgi_app(
     lazy: bool = False,
     idle: float = IDLE_SECONDS,
     auth: Mapping[str, Auth] | None = None,
+    journal: str | PathLike[str] | None = None,
 ) -> Starlette:
     """The gateway over Streamable HTTP, at `/mcp`. The other arguments are those of `serve`.
 
@@ -81,7 +87,13 @@ def asgi_app(
         `app.router.lifespan_context(app)` in the lifespan of your own.
     """
     options = Options(
-        mcp_config, config, wait, idle if lazy else None, is_shared=True, auth=auth or {}
+        mcp_config,
+        config,
+        wait,
+        idle if lazy else None,
+        is_shared=True,
+        auth=auth or {},
+        journal=journal,
     )
     gateway = Gateway(runtime, options)
     # `_AccessCheck` checks the host and the origin, and knows of the token.

@@ -16,8 +16,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from palette.files import comments_in, parse_jsonc, problems, read_document, reading, write_text
+from palette.folders import config_folder
 from palette.mcp.config import Origin, read_entry
-from palette.mcp.folders import config_folder
 from palette.mcp.rules import Config, claude_project, is_approved
 from palette.mcp.setup.clients import CLIENTS, gateway_entry
 from palette.mcp.setup.editing import edit_json, edit_toml

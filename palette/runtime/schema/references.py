@@ -39,7 +39,7 @@ def check_references(root: dict[str, Any]) -> None:
             counted[id(node)] = 1 + sum(rules(part, chain + 1) for part in _in_place(root, node))
         return counted[id(node)]
 
-    objects = [*_objects(root)]
+    objects = [*objects_in(root)]
     if len({ref for node in objects if isinstance(ref := node.get("$ref"), str)}) > MAX_REF_TARGETS:
         raise ValueError(f"its $refs have over {MAX_REF_TARGETS:,} targets")
     if any(rules(node, 0) > MAX_RULES_FOR_A_VALUE for node in objects):
@@ -54,7 +54,7 @@ def _in_place(root: dict[str, Any], node: dict[str, Any]) -> Iterator[Any]:
         yield from part if isinstance(part, list) else [part]
 
 
-def _objects(root: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def objects_in(root: Any) -> Iterator[dict[str, Any]]:
     nodes: list[Any] = [root]
     for node in nodes:  # it grows as we go
         if isinstance(node, dict):
