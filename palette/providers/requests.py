@@ -44,7 +44,8 @@ def state_of(request: Mapping[str, Any], parse: Callable[[Any], ParsedRequest]) 
     named = [name for call, text in results if _is_ours(call) for name in _names_in(text)]
     shown = [name for name in listed if name != TOOL_CALL]
     unlocked = [*dict.fromkeys([*shown, *delivered, *named])]
-    return State(unlocked=unlocked, unlocked_at_start=[] if grows else shown, order=listed).dump()
+    order = [*dict.fromkeys([*listed, *delivered])]
+    return State(unlocked=unlocked, unlocked_at_start=[] if grows else shown, order=order).dump()
 
 
 def _is_ours(call: Call) -> bool:

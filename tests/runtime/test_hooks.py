@@ -175,3 +175,13 @@ async def test_each_call_is_a_span_without_content_unless_asked(runtime, agent, 
     assert inner.attributes["error.type"] == "failed" and outer.status.is_ok
     assert outer.attributes["gen_ai.tool.call.id"] == "c1"
     assert ["s3cret" in span.to_json() for span in (inner, outer)] == [capture] * 2
+
+
+async def test_a_searchs_span_has_its_numbers_of_hits(runtime, load, agent):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    load(max_load_bytes=1)
+    with instrument(runtime, provider):
+        await agent.execute("tool_search", {"query": "scale image email"})
+    [span] = exporter.get_finished_spans()
+    assert [span.attributes[f"palette.search.{key}"] for key in ("loaded", "listed")] == [1, 1]
