@@ -1,5 +1,6 @@
 """Reads and writes the files that users name. Every error is a ValueError that names the file."""
 
+import glob
 import json
 import os
 import re
@@ -70,22 +71,58 @@ def read_hints(path: Path) -> dict[str, list[str]]:
         return TypeAdapter(dict[str, list[str]]).validate_python(document)
 
 
-def write_text(path: Path, text: str, mode: int = 0o666) -> None:
-    """Replace a file whole or not at all. One that exists keeps its mode, and a link stays one."""
+class ChangedMeanwhile(ValueError):
+    """Another program has saved a file since it was read."""
+
+
+def write_text(path: Path, text: str, mode: int = 0o666, replacing: str | None = None) -> None:
+    """Replace a file whole or not at all, and only if it still holds `replacing`, if given.
+
+    One that exists keeps its mode and owner, and a link stays one.
+    """
     target = path.resolve()
     temporary = target.with_name(f".{target.name}.{token_hex(4)}")
     try:
         exists = target.exists()
         with open(os.open(temporary, _CREATE, 0o600 if exists else mode), "wb") as file:
             file.write(text.encode(errors="replace"))
+            file.flush()
+            os.fsync(file.fileno())
+        _copy_owner(target if exists else target.parent, temporary)
         if exists:
             shutil.copymode(target, temporary)
+        if replacing is not None and target.read_bytes() != replacing.encode():
+            raise ChangedMeanwhile(f"{path} keeps changing. Close its program, and try again.")
         temporary.replace(target)
     except OSError as error:
         raise ValueError(f"{path}: cannot write it: {error.strerror}.") from None
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def remove_leftovers(path: Path) -> None:
+    """Remove the temporary files of a `write_text` that was killed."""
+    target = path.resolve()
+    for each in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}"):
+        with suppress(OSError):
+            each.unlink()
+
+
+def make_folder(path: Path) -> None:
+    """Make a folder that is its user's alone, and its parents."""
+    if not path.is_dir():
+        make_folder(path.parent)
+        with reading(path):
+            path.mkdir(mode=0o700, exist_ok=True)
+        _copy_owner(path.parent, path)
+
+
+def _copy_owner(source: Path, path: Path) -> None:
+    """Under sudo, a file would otherwise become root's."""
+    if hasattr(os, "chown"):
+        with suppress(PermissionError):
+            os.chown(path, source.stat().st_uid, source.stat().st_gid)
 
 
 def problems(error: ValidationError) -> str:

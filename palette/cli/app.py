@@ -285,11 +285,27 @@ def setup(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the change.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Move the servers back.")] = False,
+    server: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Move only this one, whatever its rules.")
+    ] = None,
+    journal: Annotated[
+        bool | None, typer.Option(help="Record searches and learn from them. At first it is on.")
+    ] = None,
 ) -> None:
     """Move a client's MCP servers behind the gateway."""
-    from palette.cli import gateway
+    from palette.cli.setup import setup
+    from palette.mcp.setup import Options
 
-    gateway.setup(client, file, dry_run, undo)
+    setup(Options(client, file, server, journal), dry_run, undo)
+
+
+@app.command()
+def status(mcp_config: McpConfig = None) -> None:
+    """Start each server, and show its tools, what is withheld, or why it is down."""
+    from palette.cli.status import status
+
+    if not status(mcp_config):
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -1,23 +1,31 @@
 """Claude Code, which the Claude Agent SDK runs too."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from palette.clients.mentions import Mention, mentions_in
+from palette.clients.client import Client, Table, plain_entry
+from palette.clients.mentions import (
+    Mention,
+    hooks_before,
+    list_at,
+    mentions_at,
+    mentions_in,
+    plain,
+    table_at,
+    value_at,
+    without,
+)
 from palette.clients.place import Place, files_in
 from palette.files import parse_jsonc
 from palette.runtime import split_name
 
-_HOOKS_BEFORE_A_TOOL = {"PreToolUse", "PermissionRequest"}
-_PROSE = {"description", "statusMessage"}
+_GRANTS = ("allowed-tools", "allowedMcpServers", "enabledMcpjsonServers")
+_SWITCHES = ("disabledMcpServers", "disabledMcpjsonServers")
 
 
 def spellings(server: str, tool: str) -> list[str]:
-    """The names by which a rule can mean a tool: its own, and its server's."""
-    server, tool = (re.sub(r"[^A-Za-z0-9_-]", "_", each) for each in (server, tool))
-    return [f"mcp__{server}__{tool}", f"mcp__{server}"]
+    return [f"mcp__{plain(server)}__{plain(tool)}", f"mcp__{plain(server)}"]
 
 
 def rule_files(place: Place, sources: Collection[str] = ("user", "project", "local")) -> list[Path]:
@@ -28,6 +36,7 @@ def rule_files(place: Place, sources: Collection[str] = ("user", "project", "loc
     folders = [*[user] * ("user" in sources), *projects * ("project" in sources)]
     return [
         managed / "managed-settings.json",
+        managed / "managed-mcp.json",
         *files_in([managed], "managed-settings.d/*.json"),
         *(folder / "settings.json" for folder in folders),
         *files_in(projects * ("local" in sources), "settings.local.json"),
@@ -39,18 +48,80 @@ def rule_files(place: Place, sources: Collection[str] = ("user", "project", "loc
     ]
 
 
-def rules_in(file: Path, document: Any) -> Iterator[Mention]:
-    """Yield all that a file says, except what only grants."""
-    for mention in mentions_in(file, document):
-        only_grants = (
-            mention.keys[:2] == ("permissions", "allow") or "allowed-tools" in mention.keys
-        )
-        if not only_grants and _PROSE.isdisjoint(mention.keys):
-            yield mention
+def rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
+    if file.name == ".claude.json":  # the rest of it is history, and other projects
+        for scope in (document, _project_state(document, place)):
+            for key in _SWITCHES:
+                yield from mentions_at(file, scope, key, kind="denial")
+        return
+    defines_servers = file.suffix != ".md"  # an agent's file names those that it may use
+    apart = ("permissions", "deniedMcpServers", *_GRANTS, *["mcpServers"] * defines_servers)
+    if file.name != ".mcp.json":
+        yield from mentions_in(file, without(document, *apart))
+    yield from mentions_at(file, document, "permissions", "ask")
+    yield from mentions_at(file, document, "permissions", "deny", kind="denial")
+    yield from hooks_before(file, document, "PreToolUse", "PermissionRequest")
+    for denied in list_at(document, "deniedMcpServers"):
+        command = " ".join(map(str, list_at(denied, "serverCommand")))
+        yield from mentions_in(file, command or denied, "deniedMcpServers", kind="denial")
 
 
-def is_hook_before_a_tool(mention: Mention) -> bool:
-    return mention.is_matcher and not _HOOKS_BEFORE_A_TOOL.isdisjoint(mention.keys)
+def _server_lists(file: Path, document: Any) -> list[list[Any]]:
+    if file.name == "managed-mcp.json" and document is not None:
+        return [[]]  # with this file, no other server runs
+    if value_at(document, "allowedMcpServers") is None:
+        return []
+    return [[value_at(each, "serverName") for each in list_at(document, "allowedMcpServers")]]
+
+
+def _state_file(place: Place) -> Path:
+    return (place.path_in("CLAUDE_CONFIG_DIR") or place.home) / ".claude.json"
+
+
+def _project_key(document: Any, place: Place) -> str | None:
+    """It files a project under its repository's root."""
+    root = [folder for folder in place.projects[-1:] if (folder / ".git").exists()]
+    keys = (place.key_in(table_at(document, "projects"), each) for each in (*root, place.folder))
+    return next(filter(None, keys), None)
+
+
+def _project_state(document: Any, place: Place) -> Any:
+    return value_at(document, "projects", _project_key(document, place) or "")
+
+
+def _project_tables(file: Path, document: Any, place: Place) -> list[Table]:
+    key = _project_key(document, place)
+    return [Table(file, ("projects", key, "mcpServers"), Path(key))] if key else []
+
+
+def _approves(place: Place, server: str) -> bool:
+    files = rule_files(place, ("user", "local"))  # a project cannot approve itself
+    settings = [place.read(file) for file in files if file.suffix == ".json"]
+    return any(
+        value_at(each, "enableAllProjectMcpServers") is True
+        or server in list_at(each, "enabledMcpjsonServers")
+        for each in (_project_state(place.read(_state_file(place)), place), *settings)
+    )
+
+
+CLIENT = Client(
+    "claude-code",
+    owns=lambda path, document: (
+        path.name in (".mcp.json", ".claude.json") or "projects" in document
+    ),
+    project_configs=[".mcp.json"],
+    user_configs=lambda place: [_state_file(place)],
+    project_tables=_project_tables,
+    spellings=spellings,
+    rule_files=rule_files,
+    rules_in=rules_in,
+    server_lists=_server_lists,
+    approves=_approves,
+    inherited=".*",
+    variable="${NAME:-}",
+    entry=plain_entry(type="stdio", alwaysLoad=True),  # or its own search would hide ours
+    has_tool_search=True,
+)
 
 
 class ClaudeFiles:
@@ -83,7 +154,7 @@ class ClaudeFiles:
             documents[Path("options.settings")] = parse_jsonc(settings)
         elif settings:
             documents[folder / settings] = place.read(folder / settings)
-        self._rules = [rule for each in documents.items() for rule in rules_in(*each)]
+        self._rules = [rule for each in documents.items() for rule in rules_in(*each, place)]
         self._agents = {
             file: str(document.get("name") or file.stem)
             for file, document in documents.items()
@@ -103,7 +174,7 @@ class ClaudeFiles:
         for rule in self._rules_of(agent_type):
             if rule.file in self._agents and rule.keys == ("tools",):  # all else is forbidden
                 lists[rule.file] = lists.get(rule.file, False) or rule.may_mean(reals)
-            elif rule.may_mean(reals) and (is_hook_before_a_tool(rule) or not rule.may_mean(seens)):
+            elif rule.may_mean(reals) and (rule.kind == "hook" or not rule.may_mean(seens)):
                 return rule.file
         return next((file for file, is_listed in lists.items() if not is_listed), None)
 

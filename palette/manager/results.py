@@ -63,8 +63,8 @@ class SearchResult(BaseModel):
         lines = self.lines()
         if not (self.matches or self.already_loaded or self.related):
             more = self.hidden_global_count
-            advice = f"Try other words: {more} tools are hidden." if more else "None is hidden."
-            lines.append(f"No tool matches. {advice}")
+            advice = f" Try other words: {more} tools are hidden." if more else ""
+            lines.append(f"No tool matches.{advice}")
         return "\n".join(lines)
 
     def lines(self) -> list[str]:

@@ -4,15 +4,19 @@ import hashlib
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
+from palette.clients import CLIENTS, Client, Place, Rules, Table, client_of
+from palette.clients.mentions import table_at, value_at
+from palette.clients.place import WORKSPACE
 from palette.files import problems, read_document, reading
-from palette.mcp.entry import CHAIN, Entry
-from palette.mcp.rules import Config, claude_project, rules_for
+from palette.mcp.entry import CHAIN, Entry, Setting
+from palette.mcp.moved import Moved, is_moved, rules_for
 from palette.mcp.variables import Variables
 
 logger = logging.getLogger("palette")
@@ -23,77 +27,154 @@ MAX_SERVERS = 500
 
 _KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")
 _OFF = {"disabled": True, "enabled": False, "isActive": False}
-_FOLDERS = {".vscode": "vscode", ".cursor": "cursor", ".codex": "codex", ".gemini": "gemini"}
-_FOLDERS |= {".zed": "zed", ".roo": "cline", ".opencode": "opencode"}
-_FILES = {".mcp.json": "claude-code", ".claude.json": "claude-code", "settings.json": "gemini"}
-_FILES |= {"cline_mcp_settings.json": "cline", "mcp_settings.json": "cline"}
+_GOOSE_TRANSPORTS = ("stdio", "sse", "streamable_http")  # its other extensions are built in
 
 
-class Origin(BaseModel):
-    """Under `palette` in a file that `palette setup` wrote: where its servers came from."""
+class Withheld(NamedTuple):
+    """A server that is not started, as a rule in this file may concern all its tools."""
 
-    version: Literal[1]
-    client: str
     file: Path
-    project: Path | None = None
-    """Where they apply. None for the user's own, which apply everywhere."""
-    name: str = "palette"
-    """Of the gateway's entry."""
 
 
-def read_entry(name: str, fields: Any, source: Config) -> Entry | None:
-    """Return one server's entry, or None if it is switched off. Raises ValidationError."""
-    rules = rules_for(name, fields, source)
-    is_off = isinstance(fields, Mapping) and any(fields.get(k) is v for k, v in _OFF.items())
-    if is_off or rules.disabled:
-        return None
-    return Entry.read(fields, Variables(_project(source.path), source.client), rules)
+@dataclass
+class Source:
+    """The client whose servers these are, and its rules."""
+
+    client: Client
+    place: Place
+    table: Table
+    rules: Rules
+    was_set_up: bool
+
+    def read_entry(self, name: str, fields: Any) -> Entry | None:
+        """Return one server's entry, or None if it is switched off. Raises ValidationError."""
+        if isinstance(fields, Mapping) and any(fields.get(k) is v for k, v in _OFF.items()):
+            return None
+        workspace = self.table.project or self.place.folder
+        # A client starts the gateway where it would have started the server.
+        is_as_started = self.was_set_up and not (self.client.is_editor and self.table.project)
+        folder = Path.cwd() if is_as_started else workspace
+        variables = Variables(workspace, folder, self.client.name, self.was_set_up)
+        setting = Setting(
+            timeout_unit=self.client.timeout_unit,
+            inherited=self.client.inherited if self.was_set_up else "(?!)",
+            is_for_project=self.table.project is not None,
+            rule_on=lambda tool: next(
+                (r.file for r in self.rules.on_tool(name, fields, tool)), None
+            ),
+        )
+        return Entry.read(fields, variables, setting)
 
 
-def read_servers(config: McpConfig) -> dict[str, Entry | str]:
-    """Return each enabled server's entry, or why it cannot start.
+def read_servers(config: McpConfig) -> dict[str, Entry | Withheld | str]:
+    """Return each enabled server's entry, or why it is not to start.
 
     Raises:
-        ValueError: The file is bad as a whole.
+        ValueError: The file is bad as a whole, or one of its client's cannot be read.
     """
-    path = None if isinstance(config, Mapping) else Path(os.path.expanduser(config))
-    document: Any = read_document(path) if path else config
-    with reading(path or Path("The MCP config")):
+    path = None if isinstance(config, Mapping) else Path(os.path.expanduser(config)).absolute()
+    document: Any = read_document(Path(os.path.expanduser(str(config)))) if path else config
+    with reading(Path(str(config) if path else "The MCP config")):
         if path and not document:
             raise ValueError("it is empty. It needs servers by name, under `mcpServers`.")
-        entries, source = _entries(document), _source(document, path)
+        entries = _entries(document)
+        source = _of_setup(document) if is_moved(document) else _of_client(document, path)
     chain = os.environ.get(CHAIN, "").split()
     mark = hashlib.sha256(ascii(entries).encode()).hexdigest()[:16]
     if mark in chain:
         logger.warning("A gateway above this one has the same servers, so this one starts none.")
         return {}
-    servers: dict[str, Entry | str] = {}
+    servers: dict[str, Entry | Withheld | str] = {}
     for name, fields in entries.items():
         try:
-            entry = read_entry(name, fields, source)
+            entry = source.read_entry(name, fields)
         except ValidationError as error:
             servers[name] = problems(error).removeprefix("top level: ")
-            continue
-        if entry and not (path and _serves(entry, path)):
+        else:
+            if entry is None or (path and _serves(entry, path)):
+                continue
             entry.env[CHAIN] = " ".join([*chain, mark])
-            entry.inherits = _was_set_up(document) and source.client in ("claude-code", "opencode")
             servers[name] = entry
-            if entry.unhonoured:
-                logger.warning("MCP server %r: cannot apply %s.", name, "; ".join(entry.unhonoured))
+            if keys := ", ".join(f"`{key:.60}`" for key in entry.unknown_keys):
+                logger.warning("MCP server %r: cannot apply %s.", name, keys)
+        if rules := source.rules.on_server(name, fields):
+            servers[name] = Withheld(rules[0].file)
     return servers
 
 
+def place_of(project: Path | None) -> Place:
+    """Return where the client has started, as far as that bears on the servers of `project`."""
+    workspace = Path(os.environ.get(WORKSPACE, ""))
+    folder = workspace if workspace.is_absolute() else Path.cwd()
+    return Place(folder if project is None or folder.is_relative_to(project) else project)
+
+
+def project_of(client: Client, file: Path) -> Path | None:
+    """Return the folder that a config is for, if it is in a project's place for one."""
+    if file in client.user_configs(Place()):
+        return None
+    ends = (Path(name).parts for name in sorted(client.project_configs, key=len, reverse=True))
+    return next(
+        (file.parents[len(end) - 1] for end in ends if file.parts[-len(end) :] == end), None
+    )
+
+
+def _of_setup(document: Any) -> Source:
+    moved = Moved.model_validate(document)
+    origin = moved.palette
+    # The client's rules stayed in its own files, where the user goes on editing them.
+    if not origin.file.is_file():
+        raise ValueError(
+            f"the rules for its servers are in {origin.file}, which is gone. "
+            f"If it has moved, run `palette setup {origin.client}` there."
+        )
+    client, place = CLIENTS[origin.client], place_of(origin.project)
+    tables = [*client.tables(origin.file, origin.project, place)]
+    table = next((each for each in tables if each.project == origin.project), tables[-1])
+    present = table_at(place.read(origin.file), *table.keys)
+    added_again = [
+        name
+        for name, fields in moved.servers.items()
+        if name in present and present[name] not in (fields, client.stub(fields))
+    ]
+    rules = rules_for(client, place, table, origin.name, origin.waived, added_again)
+    return Source(client, place, table, rules, was_set_up=True)
+
+
+def _of_client(document: Any, path: Path | None) -> Source:
+    file = path or Path("the MCP config")
+    client = client_of(file, document)
+    place = place_of(project := project_of(client, file))
+    place.documents[file] = document
+    table = Table(file, (client.key,), project)
+    return Source(client, place, table, Rules(client, place, table), was_set_up=False)
+
+
 def _entries(document: Any) -> dict[str, Any]:
+    found: list[Any]
     match document:
-        case {"projects": {**projects}} if "mcp_servers" not in document:  # ~/.claude.json
-            scopes = [document, projects.get(claude_project(document))]
+        case {"projects": {}} if "mcp_servers" not in document:  # ~/.claude.json
+            own = CLIENTS["claude-code"].project_tables(Path(), document, Place())
+            scopes = [document, *(document["projects"][table.keys[1]] for table in own)]
             found = [each.get("mcpServers", {}) for each in scopes if isinstance(each, Mapping)]
         case {"mcp": {"servers": servers}}:  # VS Code's settings.json, and opencode 2
             found = [servers]
+        case {"mcpServers": [{}, *_] as listed}:  # Continue
+            found = [
+                {
+                    each.get("name", at): each
+                    for at, each in enumerate(listed)
+                    if isinstance(each, Mapping)
+                }
+            ]
         case {**top} if any(key in top for key in _KEYS):
             found = [top[key] for key in _KEYS if key in top]
         case {"mcp": servers}:  # opencode
             found = [servers]
+        case {"extensions": {**extensions}}:  # goose
+            found = [
+                {n: e for n, e in extensions.items() if value_at(e, "type") in _GOOSE_TRANSPORTS}
+            ]
         case {**top} if any(map(_is_entry, top.values())):
             found = [{name: fields for name, fields in top.items() if isinstance(fields, Mapping)}]
         case _:
@@ -101,7 +182,7 @@ def _entries(document: Any) -> dict[str, Any]:
     if not found or not all(isinstance(servers, Mapping) for servers in found):
         raise ValueError(
             "it needs servers by name, under `mcpServers`, `servers`, `mcp_servers`, "
-            "`context_servers` or `mcp`."
+            "`context_servers`, `extensions` or `mcp`."
         )
     entries = {str(name): fields for servers in found for name, fields in servers.items()}
     if len(entries) > MAX_SERVERS:
@@ -111,43 +192,6 @@ def _entries(document: Any) -> dict[str, Any]:
 
 def _is_entry(fields: Any) -> bool:
     return isinstance(fields, Mapping) and ("command" in fields or "url" in fields)
-
-
-def _was_set_up(document: Any) -> bool:
-    match document:
-        case {"servers": _, "palette": {"version": _}}:
-            return True
-    return False
-
-
-def _source(document: Any, path: Path | None) -> Config:
-    if _was_set_up(document):
-        origin = Origin.model_validate(document["palette"])
-        # The client's rules stayed in its own file, where the user goes on editing them.
-        if not origin.file.is_file():
-            raise ValueError(
-                f"the rules for its servers are in {origin.file}, which is gone. "
-                f"If it has moved, run `palette setup {origin.client}` there."
-            )
-        return Config(origin.client, read_document(origin.file), origin.file)
-    by_key = {"mcp_servers": "codex", "context_servers": "zed", "projects": "claude-code"}
-    client = next((by_key[key] for key in by_key if key in document), "")
-    if not client and path and "mcpServers" in document:
-        client = _FOLDERS.get(path.absolute().parent.name) or _FILES.get(path.name, "")
-    elif not client and path:
-        client = {".mcp": "claude-code", "opencode": "opencode"}.get(path.stem, "")
-    return Config(client, document, path)
-
-
-def _project(path: Path | None) -> Path:
-    """The folder that a client would have open when it reads `path`."""
-    if path:
-        folder = path.absolute().parent
-        if path.name == ".mcp.json":
-            return folder
-        if folder.name in _FOLDERS and folder.parent != Path.home():
-            return folder.parent
-    return Path.cwd()
 
 
 def _serves(entry: Entry, path: Path) -> bool:

@@ -3,17 +3,17 @@
 import io
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import dotenv
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, field_validator
 
+from palette.clients.mentions import value_at, without
 from palette.files import MAX_SETTINGS_BYTES, read_text, reading
 from palette.mcp.redaction import Secrets
-from palette.mcp.rules import Rules, as_in_rules
 from palette.mcp.variables import Variables
-from palette.runtime import Patterns
 
 CHAIN = "PALETTE_MCP_CHAIN"
 """Tells a server's process which configs the gateways above it have open."""
@@ -25,13 +25,41 @@ _TYPES = {"local": "stdio", "remote": ""}
 _HARMLESS = """
     description name source icon gallery version dev settings note comment $comment alwaysLoad
     required startup_timeout_sec startup_timeout_ms omit_tools_from supports_parallel_tool_calls
-    trust alwaysAllow autoApprove watchPaths isActive
+    trust alwaysAllow autoApprove watchPaths isActive bundled display_name connectionTimeout
+    tools default_tools_approval_mode
 """
+_SAY_NOTHING: tuple[tuple[str, Any], ...] = (
+    ("timeout", 0),
+    ("oauth", False),
+    ("available_tools", []),
+    ("requestOptions", {}),
+)
 _HARMLESS_KEYS = frozenset(_HARMLESS.split())
 
 
 def _aliased(*names: str, default: Any) -> Any:
     return Field(default, validation_alias=AliasChoices(*names))
+
+
+class Setting(NamedTuple):
+    """What an entry's client and config say about it."""
+
+    timeout_unit: float | None
+    inherited: str
+    """A pattern of the variables that the server gets from us, as its client would have given."""
+    is_for_project: bool
+    rule_on: Callable[[str], Path | None]
+    """Gives the file with a rule that may concern a tool."""
+
+
+class OAuthClient(BaseModel):
+    """For a server that takes only clients that were registered beforehand."""
+
+    model_config = ConfigDict(hide_input_in_errors=True, extra="allow")
+
+    client_id: str = _aliased("clientId", "client_id", default="")
+    client_secret: str = _aliased("clientSecret", "client_secret", default="")
+    callback_port: int = _aliased("callbackPort", "callback_port", default=0)
 
 
 class Entry(BaseModel):
@@ -40,22 +68,28 @@ class Entry(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, hide_input_in_errors=True, extra="allow")
 
     type: str = _aliased("type", "transportType", default="")
-    command: str = ""
+    command: str = _aliased("command", "cmd", default="")
     args: list[str] = []
     cwd: Path = Path()
-    env: dict[str, str] = _aliased("env", "environment", default={})
+    env: dict[str, str] = _aliased("env", "environment", "envs", default={})
     env_file: str = _aliased("envFile", default="")
-    env_vars: list[str] = []
-    url: str = _aliased("httpUrl", "url", "serverUrl", "baseUrl", default="")
+    env_vars: list[str] = _aliased("env_vars", "env_keys", default=[])
+    url: str = _aliased("httpUrl", "url", "serverUrl", "baseUrl", "uri", default="")
     headers: dict[str, str] = _aliased("headers", "http_headers", default={})
     env_http_headers: dict[str, str] = {}
     bearer_token_env_var: str = ""
     enabled_tools: set[str] | None = _aliased(
-        "enabled_tools", "enabledTools", "includeTools", "allowedTools", default=None
+        "enabled_tools",
+        "enabledTools",
+        "includeTools",
+        "allowedTools",
+        "available_tools",
+        default=None,
     )
     disabled_tools: set[str] = _aliased(
         "disabled_tools", "disabledTools", "excludeTools", default=set()
     )
+    oauth: OAuthClient = OAuthClient()
     tool_timeout_sec: PositiveFloat | None = None
     timeout: PositiveFloat | None = None
     # The reader has left out what is switched off, so another value here is a mistake.
@@ -63,13 +97,12 @@ class Entry(BaseModel):
     disabled: bool = Field(default=False, strict=True)
 
     _secrets: Secrets
-    _rules: Rules
+    _setting: Setting
     _variables: Variables
     _may_be_sse: bool
-    _inherits: bool = False
 
     @classmethod
-    def read(cls, fields: Any, variables: Variables, rules: Rules) -> Self:
+    def read(cls, fields: Any, variables: Variables, setting: Setting) -> Self:
         """Read an entry in any client's spelling. Raises ValidationError."""
         if isinstance(fields, dict):
             fields = {key: value for key, value in fields.items() if value is not None}
@@ -82,19 +115,33 @@ class Entry(BaseModel):
                 fields["enabled_tools"] = only  # GitHub Copilot
             if isinstance(names := fields.get("env_vars"), list):  # Codex also takes tables
                 fields["env_vars"] = [n.get("name") if isinstance(n, dict) else n for n in names]
-            if fields.get("timeout") == 0:
-                del fields["timeout"]
+            if isinstance(
+                headers := value_at(fields, "requestOptions", "headers"), dict
+            ):  # Continue
+                fields["headers"] = headers
+                fields["requestOptions"] = without(fields["requestOptions"], "headers")
+            for key, nothing in _SAY_NOTHING:
+                if fields.get(key) == nothing:
+                    del fields[key]
             if isinstance(fields.get("timeout"), dict):
                 fields["timeout by phase"] = fields.pop("timeout")
-        return cls.model_validate(fields, context=(variables, rules))
+        return cls.model_validate(fields, context=(variables, setting))
 
-    def model_post_init(self, context: tuple[Variables, Rules]) -> None:
-        self._variables, self._rules = variables, _ = context
+    def model_post_init(self, context: tuple[Variables, Setting]) -> None:
+        self._variables, self._setting = variables, setting = context
         self._fill(variables)
         self._check()
-        values = [*self.args, *self.env.values(), *self.headers.values(), self.url]
+        values = [
+            *self.args,
+            *self.env.values(),
+            *self.headers.values(),
+            self.url,
+            self.oauth.client_secret,
+        ]
         self._secrets = Secrets([*values, *self.command.split()[1:], *variables.used])
-        self.tool_timeout_sec = self.tool_timeout_sec or _seconds(self.timeout, variables.client)
+        self.tool_timeout_sec = self.tool_timeout_sec or _seconds(
+            self.timeout, setting.timeout_unit
+        )
 
     @property
     def secrets(self) -> Secrets:
@@ -110,43 +157,30 @@ class Entry(BaseModel):
         return any(name.lower() == "authorization" for name in self.headers)
 
     @property
-    def inherits(self) -> bool:
-        """Whether the server gets our whole environment, as its client would have given it."""
-        return self._inherits
-
-    @inherits.setter
-    def inherits(self, inherits: bool) -> None:
-        self._inherits = inherits
+    def setting(self) -> Setting:
+        return self._setting
 
     @property
     def variable_names(self) -> list[str]:
         return self._variables.names
 
     @property
-    def unknown_keys(self) -> list[str]:
-        extra = self.model_extra or {}
-        without_oauth = {"oauth"} if extra.get("oauth") in (False, {}) else set()
-        return [key for key in extra if key not in _HARMLESS_KEYS | without_oauth]
+    def needs_workspace(self) -> bool:
+        return self._variables.needs_workspace
 
     @property
-    def unhonoured(self) -> list[str]:
-        """What the config asks of this server that we do not apply, in words for the user."""
-        return [*(f"the key `{key:.60}`" for key in self.unknown_keys), *self._rules.unhonoured]
+    def unknown_keys(self) -> list[str]:
+        """What the config asks of this server that we do not apply."""
+        keys = [key for key in self.model_extra or () if key not in _HARMLESS_KEYS]
+        return [*keys, *(f"oauth.{key}" for key in self.oauth.model_extra or ())]
 
     def offers(self, tool: str) -> bool:
+        """Tell whether the entry's own lists let this tool of the server run."""
+        if self.enabled_tools is None:
+            return tool not in self.disabled_tools
         # Gemini CLI lets an entry of `includeTools` have arguments, as in `name(...)`.
-        """Tell whether the config lets this tool of the server run."""
-        only = self.enabled_tools and {each.partition("(")[0] for each in self.enabled_tools}
-        rules = [
-            denies
-            for each, denies in self._rules.denied
-            if each and any(name in Patterns([each]) for name in (tool, as_in_rules(tool)))
-        ]
-        return (
-            (only is None or tool in only)
-            and tool not in self.disabled_tools
-            and not any(rules[-1:])
-        )
+        enabled = {each.partition("(")[0] for each in self.enabled_tools}
+        return tool in enabled - self.disabled_tools
 
     @field_validator("env", mode="before")
     @classmethod
@@ -160,7 +194,7 @@ class Entry(BaseModel):
         fill = variables.fill
         self.command, self.url = os.path.expanduser(fill(self.command)), fill(self.url).strip()
         self.args = [*map(fill, self.args)]
-        self.cwd = variables.project / os.path.expanduser(fill(str(self.cwd)))
+        self.cwd = variables.folder / os.path.expanduser(fill(str(self.cwd)))
         self.env = {
             **(_read_env(variables.project / fill(self.env_file)) if self.env_file else {}),
             **{name: value for name in self.env_vars if (value := variables.get(name)) is not None},
@@ -170,6 +204,8 @@ class Entry(BaseModel):
         headers |= {name: variables.require(each) for name, each in self.env_http_headers.items()}
         if self.bearer_token_env_var:
             headers["Authorization"] = f"Bearer {variables.require(self.bearer_token_env_var)}"
+        self.oauth.client_id = fill(self.oauth.client_id)
+        self.oauth.client_secret = fill(self.oauth.client_secret)
         self.headers = {name: value.strip() for name, value in headers.items()}
 
     def _check(self) -> None:
@@ -190,12 +226,11 @@ class Entry(BaseModel):
                 raise ValueError(f"its header {name} must be one line of ASCII")
 
 
-def _seconds(timeout: float | None, client: str) -> float:
+def _seconds(timeout: float | None, unit: float | None) -> float:
     """`timeout` is in seconds for some clients, and in milliseconds for others."""
     if timeout is None:
         return DEFAULT_CALL_SECONDS
-    in_seconds = client in ("cline", "zed") or (timeout < 1000 and client != "gemini")
-    return timeout if in_seconds else timeout / 1000
+    return timeout * (unit or (1 if timeout < 1000 else 0.001))
 
 
 def _read_env(path: Path) -> dict[str, str]:

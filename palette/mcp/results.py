@@ -11,6 +11,9 @@ from pydantic_core import from_json, to_json
 
 from palette.runtime import ErrorCode, ImageContent, TextContent, ToolResult, without_data
 
+WRAPPED = "palette/structuredContent"
+"""Carries a list past the SDK, which takes only an object from an older server."""
+
 _MAX_VALUES_IN_PROSE = 100
 """More would take too long to look for, and are rare."""
 _WORDS = re.compile(r"-?\w+(?:\.\d+)?").findall
@@ -24,7 +27,15 @@ class Relayed(ToolResult):
     server: str = Field(exclude=True)
 
 
+class LinksNeeded(ToolResult):
+    """A server's error that holds links for the user to open. The gateway passes it on."""
+
+    original: types.ErrorData = Field(exclude=True, repr=False)
+
+
 def from_mcp(result: types.CallToolResult, server: str) -> ToolResult:
+    if isinstance(result.structured_content, dict) and WRAPPED in result.structured_content:
+        result.structured_content = result.structured_content[WRAPPED]
     value = result.structured_content
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
     content = [_part(block) for block in result.content]
@@ -77,11 +88,19 @@ def to_mcp(result: ToolResult, objects_only: bool) -> types.CallToolResult:
     structured = original.structured_content
     if objects_only and not isinstance(structured, dict | None):
         structured = {"result": structured}
-    extra = {} if structured is None else {"structured_content": structured}
+    extra: dict[str, Any] = {} if structured is None else {"structured_content": structured}
+    if meta := end_to_end(original.meta):
+        extra["_meta"] = meta
     # Many clients show the model nothing but `content`, so that gets what `from_mcp` has added.
     added = [part for part in result.content[len(original.content) :] if part.type == "text"]
     blocks = [*original.content, *(types.TextContent(text=part.text) for part in added)]
     return types.CallToolResult(content=blocks, is_error=original.is_error, **extra)
+
+
+def end_to_end(meta: Any) -> Any:
+    """Return a `_meta` without the keys that concern only one connection."""
+    hop = ("io.modelcontextprotocol/", "progressToken", "progress_token")
+    return {key: value for key, value in (meta or {}).items() if not key.startswith(hop)} or None
 
 
 def _part(block: types.ContentBlock) -> TextContent | ImageContent:

@@ -12,14 +12,18 @@ _BRACED = (
 )
 _OPENCODE = r"\{env:(?P<env>\w+)\}|\{file:(?P<file>[^{}]+)\}"
 _BARE = r"\$(?P<bare>[A-Za-z_]\w*)"
+_CONTINUE_SECRET = re.compile(r"\$\{\{ *secrets\.(\w+) *\}\}")
 _VARIABLE = re.compile(f"{_BRACED}|{_OPENCODE}|{_BARE}")
 
 
 class Variables:
     """Remembers the names that it looked up, and the values that it filled in."""
 
-    def __init__(self, project: Path, client: str) -> None:
-        self.project, self.client = project, client
+    def __init__(self, project: Path, folder: Path, client: str, was_set_up: bool) -> None:
+        self.project, self.folder, self.client = project, folder, client
+        self.needs_workspace = False
+        # Claude Code leaves `$NAME` as it is, and a server that moves must get what it got.
+        self._fills_bare = not (was_set_up and client == "claude-code")
         self.names: list[str] = []
         self.used: list[str] = []
         self._built_in = {
@@ -34,6 +38,7 @@ class Variables:
         """`is_setting` marks the value of a variable or header, in which `$NAME` counts too."""
         if self.client == "codex":  # it leaves `${...}` to the server's shell
             return text
+        text = _CONTINUE_SECRET.sub(r"${\1}", text)
         return _VARIABLE.sub(lambda found: self._replace(found, is_setting), text)
 
     def get(self, name: str) -> str | None:
@@ -51,7 +56,7 @@ class Variables:
         if found["bare"]:
             # In a password or a shell's script, a dollar sign is not ours to fill in.
             starts_word = not found.string[: found.start()][-1:].strip()
-            is_ours = self.client == "gemini" or (is_setting and starts_word)
+            is_ours = self.client == "gemini" or (is_setting and starts_word and self._fills_bare)
             # Nor is its name noted: `setup` would show it, and have the client set it to nothing.
             name = found["bare"]
             is_meant = name in os.environ or (self.client == "gemini" and name.isupper())
@@ -65,5 +70,6 @@ class Variables:
         if kind not in (None, "env"):
             raise ValueError(f"only an editor can fill in ${{{kind}:{name}}}; use ${{env:NAME}}")
         if kind is None and name in self._built_in:
+            self.needs_workspace |= name.startswith("workspace")
             return self._built_in[name]
         return self.require(name) if default is None else self.get(name) or default

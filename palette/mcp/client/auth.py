@@ -2,30 +2,38 @@
 
 import hashlib
 import inspect
+import logging
 import shlex
+import sqlite3
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import httpx2
 from mcp.client.oauth import (
+    AuthContext,
     AuthorizationRequiredError,
     Challenge,
     FileOAuthStore,
     OAuthApp,
     OAuthError,
     PreRegistrationRequiredError,
+    RegisteredClient,
+    ServerSettings,
+    StoreKey,
     UserAuth,
     authorize_in_browser,
 )
 
 from palette.files import write_text
 from palette.folders import config_folder
-from palette.mcp.config import McpConfig, read_servers
+from palette.mcp.config import McpConfig, Withheld, read_servers
 from palette.mcp.entry import Entry
 
 Headers = Mapping[str, str]
 Auth = httpx2.Auth | Callable[[], Headers | Awaitable[Headers]]
+
+logger = logging.getLogger("palette")
 
 _USER = "local"
 
@@ -50,8 +58,12 @@ async def stored_sign_in(entry: Entry) -> UserAuth | None:
     """Return the auth that `palette login` stored for this server. It never opens a browser."""
     if not entry.url or entry.has_own_token or not _folder().exists():
         return None
-    auth = _user_auth(entry)
-    return auth if await auth.get_tokens() else None
+    try:
+        auth = _user_auth(entry)
+        return auth if await auth.get_tokens() else None
+    except (OAuthError, OSError) as error:  # this server may need no sign-in
+        logger.warning("Going on without the sign-ins in %s: %s", _folder(), type(error).__name__)
+        return None
 
 
 def note_missing_scopes(error: AuthorizationRequiredError) -> None:
@@ -76,17 +88,19 @@ async def login(config: McpConfig, name: str) -> None:
     entry = _remote(config, name)
     if entry.has_own_token:
         raise ValueError(f"{name!r} has an Authorization header. Remove that to sign in instead.")
+    _set_damaged_store_aside()
     auth, challenge = _user_auth(entry), None
     if scopes := _missing_scopes(auth):
         params = {"error": "insufficient_scope", "scope": " ".join(scopes)}
         challenge = Challenge(server_url=auth.server_url, params=params)
     try:
         _scopes_file(auth).unlink(missing_ok=True)  # or a scope that is refused would bar any login
+        await _forget_registration(auth)
         await authorize_in_browser(auth, challenge)
     except PreRegistrationRequiredError:
         raise ValueError(
             f"Cannot sign in to {name!r}: it takes only clients that were registered beforehand. "
-            "Get a token from its maker, and put that in an Authorization header in `headers`."
+            'Give its entry "oauth": {"clientId": "..."}, or an Authorization header in `headers`.'
         ) from None
     except (OAuthError, TimeoutError, OSError) as error:
         reason = entry.secrets.hide(str(error) or "the browser did not come back in time")
@@ -96,6 +110,7 @@ async def login(config: McpConfig, name: str) -> None:
 async def logout(config: McpConfig, name: str) -> None:
     """Revoke the tokens where the server allows it, and forget them. Raises ValueError."""
     auth = _user_auth(_remote(config, name))
+    _set_damaged_store_aside()
     try:
         await auth.delete_tokens()
         _scopes_file(auth).unlink(missing_ok=True)
@@ -107,17 +122,64 @@ def _remote(config: McpConfig, name: str) -> Entry:
     servers = read_servers(config)
     if name not in servers:
         raise ValueError(f"The config has no server {name!r}. It has: {', '.join(servers)}.")
-    if isinstance(entry := servers[name], str):
+    if isinstance(entry := servers[name], Withheld):
+        raise ValueError(
+            f"The server {name!r} is withheld, as {entry.file} may have a rule for it."
+        )
+    if isinstance(entry, str):
         raise ValueError(f"The server {name!r} cannot be used: {entry}.")
     if entry.type == "stdio":
         raise ValueError(f"{name!r} is a local program. Only a server with a `url` has a sign-in.")
     return entry
 
 
-def _user_auth(entry: Entry) -> UserAuth:
+def _store() -> FileOAuthStore:
     # A key beside the tokens would protect nothing, so the file's mode does.
-    store = FileOAuthStore(_folder(), encryption_key=None)
-    return OAuthApp("palette", store=store).auth(entry.url, user_id=_USER)
+    return FileOAuthStore(_folder(), encryption_key=None)
+
+
+def _user_auth(entry: Entry) -> UserAuth:
+    plain, given = OAuthApp("palette", store=_store()).auth(entry.url, user_id=_USER), entry.oauth
+    if not given.client_id:
+        return plain
+    known: list[ServerSettings] = []
+
+    async def settings(_: AuthContext) -> ServerSettings:
+        if not known:
+            client = RegisteredClient(
+                issuer=str((await plain.discover()).authorization_server.issuer),
+                client_id=given.client_id,
+                client_secret=given.client_secret or None,
+            )
+            back = f"http://127.0.0.1:{given.callback_port}/callback"
+            known.append(
+                ServerSettings(client=client, redirect_uri=back, allow_fixed_redirect_uri=True)
+            )
+        return known[0]
+
+    app = OAuthApp("palette", store=_store(), server_settings=settings)
+    return app.auth(entry.url, user_id=_USER)
+
+
+async def _forget_registration(auth: UserAuth) -> None:
+    """A server that has forgotten ours tells only the browser, and we would wait in vain."""
+    context = AuthContext(user_id=_USER, server_url=auth.server_url)
+    store, key = _store(), StoreKey(kind="registration", context=context)
+    await store.compare_and_set(key, await store.get(key), None, None)
+
+
+def _set_damaged_store_aside() -> None:
+    for file in _folder().glob("*.sqlite3"):
+        try:
+            with closing(sqlite3.connect(file)) as connection:
+                is_whole = connection.execute("PRAGMA quick_check").fetchone() == ("ok",)
+        except sqlite3.OperationalError:  # it is only busy
+            continue
+        except sqlite3.DatabaseError:
+            is_whole = False
+        if not is_whole:
+            kept = file.replace(file.with_suffix(".damaged"))
+            logger.warning("The sign-ins were damaged, and are now in %s. Sign in again.", kept)
 
 
 def _missing_scopes(auth: UserAuth) -> list[str]:

@@ -2,14 +2,19 @@
 
 import hashlib
 import logging
+import os
+import time
 from contextlib import suppress
+from pathlib import Path
 
-from palette.files import write_text
+from palette.files import make_folder, write_text
 from palette.folders import cache_folder
 from palette.mcp.client.listing import Offer
 from palette.mcp.entry import CHAIN, Entry
 
 logger = logging.getLogger("palette")
+
+MAX_AGE_SECONDS = 24 * 3600
 
 
 class OfferCache:
@@ -17,13 +22,17 @@ class OfferCache:
 
     def __init__(self, entry: Entry) -> None:
         # Without the tools' filters, as the cache holds the whole offer.
-        settings = entry.model_dump(
-            include={"type", "command", "args", "cwd", "env", "url", "headers"}
-        )
+        settings = entry.model_dump(include={"type", "command", "args", "env", "url", "headers"})
+        settings["cwd"] = entry.cwd if _depends_on_folder(entry) else None
         settings["env"].pop(CHAIN, None)
         key = hashlib.sha256(ascii(settings).encode()).hexdigest()
         self._path = cache_folder() / "servers" / f"{key[:32]}.json"
         self._secrets = entry.secrets
+
+    def is_fresh(self) -> bool:
+        with suppress(OSError):
+            return time.time() - self._path.stat().st_mtime < MAX_AGE_SECONDS
+        return False
 
     def read(self) -> Offer | None:
         with suppress(OSError, ValueError, IndexError):
@@ -34,8 +43,15 @@ class OfferCache:
 
     def write(self, offer: Offer) -> None:
         try:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_folder(self._path.parent)
             text = offer.model_dump_json(by_alias=True, exclude_none=True)
             write_text(self._path, self._secrets.to_placeholders(text), mode=0o600)
         except (OSError, ValueError) as error:
             logger.warning("Going on without the cache of servers: %s", error)
+
+
+def _depends_on_folder(entry: Entry) -> bool:
+    """A server of the user's is the same in every folder, unless its command names a file there."""
+    relative = [word for word in (entry.command, *entry.args) if word and not os.path.isabs(word)]
+    names_a_file = any(os.path.exists(entry.cwd / word) for word in relative)
+    return entry.setting.is_for_project or entry.cwd != Path.cwd() or names_a_file

@@ -1,7 +1,7 @@
 """Whose request a server is working on, so that its questions and logs go to the right client."""
 
 import asyncio
-from collections.abc import AsyncIterator, Hashable, Iterator
+from collections.abc import AsyncIterator, Collection, Hashable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -12,7 +12,9 @@ class Caller(Protocol):
 
     client: Hashable
     can_elicit: bool
+    elicitation_modes: Collection[str]
     read_only: bool
+    meta: Any
 
     async def ask(self, request: Any) -> Any:
         """Put a server's request for input, roots or sampling to the client."""
@@ -29,7 +31,7 @@ class Listener(Protocol):
     is_shared: bool
     """Whether it has many clients."""
 
-    async def notify(self, notification: Any) -> None:
+    async def notify(self, server: str, notification: Any) -> None:
         """Pass on what a server says outside any request."""
 
     def offer_changed(self) -> None:

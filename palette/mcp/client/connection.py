@@ -4,7 +4,7 @@ import asyncio
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, Literal, NoReturn
 
 import anyio
@@ -17,12 +17,13 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from palette.mcp.client.caller import Callers, Listener
 from palette.mcp.client.listing import Offer, read_offer, repair_page
 from palette.mcp.client.transport import Transport
-from palette.mcp.results import repair_result
+from palette.mcp.results import WRAPPED, repair_result
 
 LOST = (ConnectionClosedError, SessionNotFoundError)
 
 MAX_START_SECONDS = 300
 
+_PATIENCE_SECONDS = 8
 _RELISTEN_SECONDS = 1
 _BURST_SECONDS = 0.05  # servers announce each of many changes
 _ROOTS_SECONDS = 0.15  # no message tells when a server has taken in new roots
@@ -32,6 +33,7 @@ _CHANGES = (
     types.PromptListChangedNotification,
     types.ResourceListChangedNotification,
 )
+_PASSED_ON = (types.ResourceUpdatedNotification, types.ElicitCompleteNotification)
 
 # Roots and logs are deprecated, but clients and servers use them, and a gateway must pass them on.
 warnings.filterwarnings("ignore", category=MCPDeprecationWarning, module=r"palette\.mcp\.")
@@ -73,13 +75,16 @@ class Connection:
             **callbacks,
         )
 
-    async def run(self, on_offer: Callable[[Offer], None]) -> NoReturn:
+    async def run(self, on_offer: Callable[[Offer], None], subscribed: set[str]) -> NoReturn:
         """Connect, and pass each new listing to `on_offer`. It raises when the server is lost."""
         with anyio.fail_after(MAX_START_SECONDS) as start:
             async with self.client as client, anyio.create_task_group() as self._tasks:
                 self.era = "new" if client.protocol_version in MODERN_PROTOCOL_VERSIONS else "old"
                 if self.era == "new" and (changes := self._announced_changes()):
                     self._tasks.start_soon(self._listen, changes)
+                for uri in [*subscribed]:  # those of an earlier connection
+                    with suppress(MCPError):
+                        await self.subscribe(uri)
                 while True:
                     fresh_for = None
                     try:
@@ -110,6 +115,21 @@ class Connection:
         """Have the server listed again, which tells whether it is still there."""
         self.healthy = False
         self._stale.set()
+
+    def check_alive(self) -> None:
+        """End the connection unless the server soon answers. A call has timed out."""
+
+        async def check() -> None:
+            with anyio.move_on_after(_PATIENCE_SECONDS) as waiting, suppress(MCPError):
+                await self.client.list_tools()
+            if waiting.cancelled_caught:
+                raise TimeoutError("it has stopped answering")
+
+        with suppress(RuntimeError):  # it has ended already
+            self._tasks.start_soon(check)
+
+    async def renew_sign_in(self) -> None:
+        await self._transport.renew_auth()
 
     async def give_roots(self, roots: list[Any]) -> None:
         """Set the roots. An older server is told of a change, and given time to read it."""
@@ -168,14 +188,16 @@ class Connection:
             if who := self.callers.current():
                 await who.log(message.params)
             elif self._listener:
-                await self._listener.notify(message)
-        elif self._listener and isinstance(message, types.ResourceUpdatedNotification):
-            await self._listener.notify(message)
+                await self._listener.notify(self._transport.name, message)
+        elif self._listener and isinstance(message, _PASSED_ON):
+            await self._listener.notify(self._transport.name, message)
 
     async def _elicit(self, _: object, params: Any) -> Any:
         who = self.callers.current()
         if who is None or not who.can_elicit:
             return types.ElicitResult(action="cancel")
+        if params.mode not in who.elicitation_modes:
+            return types.ElicitResult(action="decline")
         with self.callers.away(who) if self.era == "new" else nullcontext():
             return await who.ask(types.ElicitRequest(params=params))
 
@@ -190,6 +212,8 @@ class Connection:
         if "structuredContent" in result or "content" in result:
             if self.era == "old" and result.get("structuredContent") == []:  # PHP's empty object
                 del result["structuredContent"]
+            if self.era == "old" and not isinstance(result.get("structuredContent", {}), dict):
+                result["structuredContent"] = {WRAPPED: result["structuredContent"]}
             repair_result(result)
         elif self.era and isinstance(result.get("tools"), list):
             repair_page(result, self.client.protocol_version, self._warn)

@@ -16,6 +16,7 @@ import mcp_types as types
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
+MAX_LINE_BYTES = 128 * 2**20
 ENCODING = "palette_json"
 """UTF-8 with that repair. On stdio, an encoding is the SDK's only hook before its parser."""
 
@@ -47,7 +48,22 @@ class _Decoder(codecs.IncrementalDecoder):
         return "\ufffd" if escape["half"] else escape[0]
 
 
-_CODEC = codecs.CodecInfo(utf_8.encode, utf_8.decode, incrementaldecoder=_Decoder, name=ENCODING)
+class _LineDecoder(_Decoder):
+    """Ends the connection at a line that is too long, which the SDK would hold without limit."""
+
+    _line_bytes = 0
+
+    def decode(self, input: Any, final: bool = False) -> str:
+        _, has_ended, rest = bytes(input).rpartition(b"\n")
+        self._line_bytes = len(rest) + (0 if has_ended else self._line_bytes)
+        if self._line_bytes > MAX_LINE_BYTES:
+            raise ConnectionError(f"it wrote a line of over {MAX_LINE_BYTES:,} bytes")
+        return super().decode(input, final)
+
+
+_CODEC = codecs.CodecInfo(
+    utf_8.encode, utf_8.decode, incrementaldecoder=_LineDecoder, name=ENCODING
+)
 codecs.register({ENCODING: _CODEC}.get)
 
 

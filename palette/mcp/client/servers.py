@@ -5,15 +5,16 @@ import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from functools import partial
+from pathlib import Path
 
 import anyio
 import httpx2
 
 from palette.mcp.client.auth import Auth, as_httpx_auth, login_command, stored_sign_in
 from palette.mcp.client.caller import Listener
-from palette.mcp.client.tools import ServerTools
+from palette.mcp.client.tools import ServerTools, ruled_by
 from palette.mcp.client.upstream import STARTING, Settings, Upstream
-from palette.mcp.config import McpConfig, read_servers
+from palette.mcp.config import McpConfig, Withheld, read_servers
 from palette.mcp.entry import Entry
 from palette.runtime import Agent, ToolRuntime
 
@@ -23,8 +24,8 @@ logger = logging.getLogger("palette")
 class Servers:
     """What `connect` yields."""
 
-    def __init__(self, servers: Mapping[str, Upstream | str]) -> None:
-        self._servers = servers
+    def __init__(self, servers: Mapping[str, Upstream | str], ruled: Mapping[str, Path]) -> None:
+        self._servers, self._ruled = servers, ruled
         self.upstreams = {n: each for n, each in servers.items() if isinstance(each, Upstream)}
 
     @property
@@ -37,6 +38,14 @@ class Servers:
         """Why each server that cannot be called just now cannot."""
         reasons = {n: s if isinstance(s, str) else s.problem for n, s in self._servers.items()}
         return {name: reason for name, reason in reasons.items() if reason}
+
+    @property
+    def withheld(self) -> dict[str, str]:
+        """Why each server, or each tool by its full name, is not offered."""
+        reasons = {name: ruled_by(file) for name, file in self._ruled.items()}
+        for upstream in self.upstreams.values():
+            reasons |= upstream.withheld
+        return reasons
 
     async def wait(self, seconds: float) -> None:
         """Wait at most this long for the servers that are starting, and log any that still are."""
@@ -70,7 +79,8 @@ def connect(
             is used for the others.
 
     Returns:
-        A context manager that yields an object with `names`, `problems` and `wait(seconds)`.
+        A context manager that yields an object with `names`, `problems`, `withheld` and
+        `wait(seconds)`.
 
     Raises:
         ValueError: On entering, if the file is bad as a whole, or `auth` names no server of it.
@@ -88,6 +98,7 @@ async def open_servers(
     auth: Mapping[str, Auth] | None = None,
     listener: Listener | None = None,
     idle_seconds: float | None = None,
+    renew_cache: bool = False,
 ) -> AsyncIterator[Servers]:
     """Do what `connect` does. The gateway also passes a `listener`, and `idle_seconds` if lazy."""
     owner = None if scope is None else runtime.agents.require(scope)
@@ -113,6 +124,9 @@ async def open_servers(
     loop, started = asyncio.get_running_loop(), dict[str, Upstream | str]()
     with ExitStack() as undo:
         for name, entry in entries.items():
+            if isinstance(entry, Withheld):
+                logger.warning("MCP server %r is withheld: %s.", name, ruled_by(entry.file))
+                continue
             if isinstance(entry, str):
                 started[name] = entry
                 logger.warning("MCP server %r: %s.", name, entry.rstrip("."))
@@ -122,11 +136,13 @@ async def open_servers(
             if owner or name in auth or entry.has_own_token:
                 advice = "It refused the credentials (HTTP 401). Renew them in `headers` or `auth`."
             settings = Settings(
-                entry, partial(auth_for, name, entry), advice, listener, idle_seconds
+                entry, partial(auth_for, name, entry), advice, listener, idle_seconds, renew_cache
             )
             undo.enter_context((tools := ServerTools(runtime, owner)).source)
             started[name] = Upstream(name, settings, partial(offered, tools))
-        servers = Servers(started)
+        servers = Servers(
+            started, {n: e.file for n, e in entries.items() if isinstance(e, Withheld)}
+        )
         if owner:
             undo.enter_context(runtime.signals.agent_disposed.connected_to(on_disposed))
         try:

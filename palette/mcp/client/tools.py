@@ -1,20 +1,28 @@
 """A server's tools as tools of the runtime."""
 
 import asyncio
+import time
+from pathlib import Path
 
 import mcp_types as types
+from mcp import MCPError
 from pydantic import ValidationError
 
+from palette.clients.mentions import value_at
 from palette.files import problems
 from palette.mcp.client.caller import caller
 from palette.mcp.client.connection import Connection
 from palette.mcp.client.upstream import Unavailable, Upstream
-from palette.mcp.results import from_mcp
+from palette.mcp.results import LinksNeeded, from_mcp
 from palette.runtime import Agent, Tool, ToolCall, ToolResult, ToolRuntime, ToolSource, schema_error
 
 
 def is_read_only(tool: Tool | None) -> bool:
     return bool(tool and tool.annotations and tool.annotations.get("readOnlyHint") is True)
+
+
+def ruled_by(file: Path) -> str:
+    return f"{file} may have a rule for it, which only its client can apply"
 
 
 class ServerTools:
@@ -29,6 +37,11 @@ class ServerTools:
     def update(self, upstream: Upstream) -> None:
         self._upstream, self._prefix = upstream, f"mcp__{upstream.name}__"
         offered = [each for each in upstream.offer.tools if upstream.entry.offers(each.name)]
+        reasons = {self._prefix + each.name: self._reason_to_withhold(each) for each in offered}
+        upstream.withheld = {name: reason for name, reason in reasons.items() if reason}
+        for name, reason in upstream.withheld.items():
+            upstream.warn(f"{name!r:.120} is withheld: {reason}")
+        offered = [each for each in offered if not reasons[self._prefix + each.name]]
         tools = [*filter(None, map(self._tool, offered))]
         with self._runtime.batch():
             if self._scope and not self._scope.alive:
@@ -37,6 +50,16 @@ class ServerTools:
             self.source.update(tool for tool in tools if tool.name not in taken)
         for name in taken:
             upstream.warn(f"left out {name!r}: another tool has that name")
+
+    def _reason_to_withhold(self, listed: types.Tool) -> str | None:
+        if file := self._upstream.entry.setting.rule_on(listed.name):
+            return ruled_by(file)
+        if value_at(listed.meta, "anthropic/requiresUserInteraction"):
+            return "it needs a person at each call"
+        visibility = value_at(listed.meta, "ui", "visibility")
+        if isinstance(visibility, list) and "model" not in visibility:
+            return "it is only for a widget"
+        return None
 
     def _tool(self, listed: types.Tool) -> Tool | None:
         hints = (listed.annotations or types.ToolAnnotations()).model_copy()
@@ -72,11 +95,18 @@ class ServerTools:
             if request and request.read_only and not is_read_only(self.source.tools.get(call.name)):
                 return ToolResult.error("denied", f"{call.name!r} is no longer read-only.")
             name = call.name.removeprefix(self._prefix)
-            result = await connection.client.call_tool(
-                name, call.arguments, progress_callback=on_progress
-            )
+            meta = request.meta if request and call.parent is None else None
+            try:
+                result = await connection.client.call_tool(
+                    name, call.arguments, progress_callback=on_progress, meta=meta
+                )
+            except asyncio.CancelledError:
+                if time.monotonic() >= deadline:  # and so no user has cancelled it
+                    connection.check_alive()
+                raise
             return from_mcp(result, self._upstream.name)
 
+        deadline = time.monotonic() + 0.9 * (self._upstream.entry.tool_timeout_sec or 0)
         try:
             return await self._upstream.request(send)
         except Unavailable as error:
@@ -84,4 +114,6 @@ class ServerTools:
         except Exception as error:
             reason = self._upstream.describe(error)
             text = f"The server {self._upstream.name!r} gave an error: {reason}"
+            if isinstance(error, MCPError) and error.code == types.URL_ELICITATION_REQUIRED:
+                return LinksNeeded(error_code="failed", text=text, original=error.error)
             return ToolResult.error("failed", text)

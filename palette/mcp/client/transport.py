@@ -30,9 +30,8 @@ _MAX_LINE_CHARS = 10_000
 _STDERR_WAIT_SECONDS = 1
 _STRAY_LINES_LOGGED = 3
 # A server behind a company's proxy needs these, beside the few that the SDK passes on.
-_INHERITED = re.compile(
-    r"(SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|(HTTPS?|ALL|NO)_PROXY)",
-    re.I,
+_INHERITED = (
+    "SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|(HTTPS?|ALL|NO)_PROXY"
 )
 
 
@@ -42,15 +41,16 @@ class Transport:
     def __init__(
         self, name: str, entry: Entry, kind: str, auth: Callable[[], Awaitable[httpx2.Auth | None]]
     ) -> None:
-        self._name, self._entry, self._kind, self._auth = name, entry, kind, auth
+        self.name, self._entry, self._kind, self._auth = name, entry, kind, auth
         self.was_unauthorized, self.http_error = False, ""
-        self._stray_lines = 0
-        self._recent_errors: deque[str] = deque(maxlen=20)
+        self._stray_lines, self._was_ever_unauthorized = 0, False
+        self._http: httpx2.AsyncClient | None = None
+        self.stderr: deque[str] = deque(maxlen=20)
 
     @property
     def failure_hint(self) -> str:
         """The likeliest cause of a failure in the server's stderr, or its HTTP status."""
-        lines = [*self._recent_errors]
+        lines = [*self.stderr]
         errors = [line for line in lines if "error" in line.partition(":")[0].lower()]
         return (errors or lines or [self.http_error])[-1][:300]
 
@@ -87,7 +87,7 @@ class Transport:
         if self._kind == "stdio":
             errlog = await stack.enter_async_context(self._stderr())
             return stdio_client(_process(entry), errlog)
-        client = httpx2.AsyncClient(
+        self._http = client = httpx2.AsyncClient(
             headers=entry.headers,
             auth=await self._auth(),
             timeout=httpx2.Timeout(30, read=None),  # a tool may work in silence for long
@@ -106,6 +106,11 @@ class Transport:
             keep_open_on_network_error=True,
         )
 
+    async def renew_auth(self) -> None:
+        """The user may have signed in since the connection was made."""
+        if self._http and self._was_ever_unauthorized and (auth := await self._auth()):
+            self._http.auth, self._was_ever_unauthorized = auth, False
+
     def hide(self, data: Any) -> Any:
         """JSON data without the entry's secrets."""
         if isinstance(data, dict):
@@ -119,7 +124,7 @@ class Transport:
         if self._stray_lines <= _STRAY_LINES_LOGGED:
             logger.warning(
                 "MCP server %r: it printed a line that is not protocol. Only a few are logged.",
-                self._name,
+                self.name,
             )
 
     async def _note_status(self, response: httpx2.Response) -> None:
@@ -127,6 +132,7 @@ class Transport:
             # After a 401 the SDK tries the older handshake, to which a newer server says 400.
             if response.status_code != 400:
                 self.was_unauthorized = response.status_code == 401
+                self._was_ever_unauthorized |= self.was_unauthorized
             self.http_error = f"HTTP {response.status_code}" if response.is_error else ""
 
     @asynccontextmanager
@@ -146,12 +152,13 @@ class Transport:
         with open(descriptor, encoding="utf-8", errors="replace") as lines:
             while line := lines.readline(_MAX_LINE_CHARS):
                 if line := self._entry.secrets.hide(line).strip():
-                    self._recent_errors.append(line)
-                    logger.info("%s: %s", self._name, line)
+                    self.stderr.append(line)
+                    logger.info("%s: %s", self.name, line)
 
 
 def _process(entry: Entry) -> StdioServerParameters:
-    inherited = {k: v for k, v in os.environ.items() if entry.inherits or _INHERITED.fullmatch(k)}
+    pattern = re.compile(f"{entry.setting.inherited}|{_INHERITED}", re.IGNORECASE)
+    inherited = {name: value for name, value in os.environ.items() if pattern.fullmatch(name)}
     inherited.pop("PALETTE_TOKEN", None)
     command, args, env = entry.command, entry.args, inherited | entry.env
     if os.name == "posix":  # on Windows, the SDK's job object does what the lifeline does

@@ -1,4 +1,8 @@
-"""Keeps one server running for as long as it is needed, and its tools registered."""
+"""Keeps one server running for as long as it is needed, and its tools registered.
+
+One task supervises the server, and moves it between the states of `State`. A request waits until
+no attempt to reach the server is under way, and then either has a connection or fails at once.
+"""
 
 import asyncio
 import logging
@@ -6,7 +10,9 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -31,10 +37,20 @@ logger = logging.getLogger("palette")
 T = TypeVar("T")
 
 STARTING = "it is still starting"
+ADVICE = "Try again later. The user can run `palette status` to see why."
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
 _STEADY_SECONDS = 30  # a server that ran this long is not in a loop of crashes
 _RESTART_WAIT_SECONDS = 10
+
+
+class State(Enum):
+    STARTING = auto()
+    RUNNING = auto()
+    IDLE = auto()
+    """Its offer is known, and a request would start it."""
+    DOWN = auto()
+    NEEDS_SIGN_IN = auto()
 
 
 class Unavailable(Exception):
@@ -52,6 +68,7 @@ class Settings:
     listener: Listener | None = None
     idle_seconds: float | None = None
     """If set, it is listed from the cache, started when called, and stopped when idle this long."""
+    renew_cache: bool = False
 
 
 class Upstream:
@@ -64,20 +81,23 @@ class Upstream:
         self, name: str, settings: Settings, on_offer: Callable[["Upstream"], None]
     ) -> None:
         self.name, self.entry, self.offer = name, settings.entry, Offer()
+        self.state = State.STARTING
         self.problem: str | None = STARTING
-        self.needs_sign_in = False
+        self.withheld: dict[str, str] = {}
+        """Why each tool that is not offered is not."""
+        self.subscribed: set[str] = set()
+        self.stderr: list[str] = []
+        """The last lines from before it failed."""
         self.settled = asyncio.Event()
         """Set unless an attempt to reach it is under way."""
         self._settings, self._on_offer = settings, on_offer
-        self._cache = OfferCache(self.entry) if settings.idle_seconds else None
+        self._cache = (
+            OfferCache(self.entry) if settings.idle_seconds or settings.renew_cache else None
+        )
         self._connection: Connection | None = None
         self._roots: list[Any] = []
-        self._wanted, self._is_idle, self._open_requests, self._idle_since = (
-            asyncio.Event(),
-            False,
-            0,
-            0.0,
-        )
+        self._wanted = asyncio.Event()
+        self._open_requests, self._idle_since = 0, 0.0
         self._warned: set[str] = set()
         self._scope = anyio.CancelScope()  # the SDK shields its clean-up only from this kind
         self.task = asyncio.create_task(self._supervise(), name=f"palette-mcp-{name}")
@@ -87,7 +107,12 @@ class Upstream:
 
     def try_again(self) -> None:
         """Cut the pause after a failure short, as the user may have signed in since."""
-        if self.needs_sign_in and self.settled.is_set():
+        if self.state is State.NEEDS_SIGN_IN and self.settled.is_set():
+            self._wake()
+
+    def renew(self) -> None:
+        """Start an idle server, as its offer may have changed."""
+        if self.state is State.IDLE:
             self._wake()
 
     async def request(self, send: Callable[[Connection], Awaitable[T]], tries: int = 2) -> T:
@@ -102,6 +127,7 @@ class Upstream:
             connection, who = await self._ready(), caller.get()
             async with connection.callers.serving(who, take_turns=connection.era == "old"):
                 await connection.give_roots(self._roots)
+                await connection.renew_sign_in()
                 return await send(connection)
         except AuthorizationRequiredError as error:
             note_missing_scopes(error)
@@ -129,7 +155,12 @@ class Upstream:
         text = problems(error) if isinstance(error, ValidationError) else str(error)
         if isinstance(error, MCPError) and error.data:
             text += f": {to_json(error.data, fallback=str).decode()}"
-        return self.entry.secrets.hide(text or type(error).__name__)[:MAX_CAUSE_CHARS]
+        # A link for the user must stay whole, though it begins as the entry's own URL does.
+        has_links = isinstance(error, MCPError) and "://" in text
+        url = urlsplit(self.entry.url)
+        site = f"{url.scheme}://{url.netloc}/" if has_links and not url.username else "\0"
+        pieces = (text or type(error).__name__).split(site)
+        return site.join(map(self.entry.secrets.hide, pieces))[:MAX_CAUSE_CHARS]
 
     def warn(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < 1000:  # a retry would say it again
@@ -139,8 +170,8 @@ class Upstream:
     async def _ready(self) -> Connection:
         if (who := caller.get()) and (roots := await who.roots()) is not None:
             self._roots = roots
-        patience = None if self._is_idle else _RESTART_WAIT_SECONDS
-        if self._is_idle or self.needs_sign_in:
+        patience = None if self.state is State.IDLE else _RESTART_WAIT_SECONDS
+        if self.state in (State.IDLE, State.NEEDS_SIGN_IN):
             self._wake()
         elif self.problem is None and not (self._connection and self._connection.healthy):
             self.settled.clear()  # it has only just been lost
@@ -148,7 +179,7 @@ class Upstream:
             async with asyncio.timeout(patience):
                 await self.settled.wait()
         if self.problem or not (self._connection and self._connection.healthy):
-            advice = self._settings.sign_in if self.needs_sign_in else "Try again later."
+            advice = self._settings.sign_in if self.state is State.NEEDS_SIGN_IN else ADVICE
             raise Unavailable(f"The server {self.name!r} is unavailable. {advice}")
         return self._connection
 
@@ -160,19 +191,21 @@ class Upstream:
         """Connect again and again until `stop`, with longer pauses after each failure."""
         pause = _FIRST_PAUSE
         with self.entry.secrets.hidden_from_library_logs(), self._scope:
-            if self._cache and (offer := self._cache.read()):
-                self._take(offer)
-                self._is_idle = True
+            self._list_from_cache()
             while True:
-                if self._is_idle:
+                if self.state is State.IDLE:
                     await self._wanted.wait()
                 began = self._idle_since = time.monotonic()
                 self._wanted.clear()
                 reason = await self._run_until_idle()
                 if reason is None:
                     continue
-                was_running = self.problem is None and not self._is_idle
-                self.problem, self._is_idle = reason, False
+                was_running = self.state is State.RUNNING
+                needs_sign_in = reason == self._settings.sign_in
+                self.state, self.problem = (
+                    State.NEEDS_SIGN_IN if needs_sign_in else State.DOWN,
+                    reason,
+                )
                 if was_running:
                     self._warned.clear()
                     self.warn(f"it was lost, and is being restarted: {reason}")
@@ -186,18 +219,24 @@ class Upstream:
                 with anyio.move_on_after(pause):
                     await self._wanted.wait()
                 pause = min(pause * 3, _LONGEST_PAUSE)
-        self.problem, self._is_idle, self.needs_sign_in = "it was disconnected", False, False
+        self.state, self.problem = State.DOWN, "it was disconnected"
         self.settled.set()
+
+    def _list_from_cache(self) -> None:
+        """An old or empty offer serves only until the server has started."""
+        if self._cache and not self._settings.renew_cache and (offer := self._cache.read()):
+            self._take(offer)
+            self.state = State.IDLE
+            if not (self._cache.is_fresh() and (offer.tools or offer.prompts or offer.resources)):
+                self._wake()
 
     async def _run_until_idle(self) -> str | None:
         """Return why the server ended or did not start, or None if it was stopped as idle."""
 
         async def stop_when_idle(seconds: float) -> None:
-            while (
-                self._open_requests or self.problem or time.monotonic() < self._idle_since + seconds
-            ):
+            while self._is_needed() or time.monotonic() < self._idle_since + seconds:
                 await asyncio.sleep(min(seconds, 10) / 2)
-            self._is_idle = True
+            self.state = State.IDLE
             self._wanted.clear()
             tasks.cancel_scope.cancel()
 
@@ -209,9 +248,12 @@ class Upstream:
             tasks.cancel_scope.cancel()
         return reason
 
+    def _is_needed(self) -> bool:
+        return bool(self._open_requests or self.subscribed or self.state is not State.RUNNING)
+
     async def _connect(self) -> str:
-        # Some older servers exit at the newer protocol's first message, and some ignore it.
         """Try each transport and protocol that the server may speak, and return why it ended."""
+        # Some older servers exit at the newer protocol's first message, and some ignore it.
         was_old = self._connection is not None and self._connection.era == "old"
         modes = ["legacy", "auto"] if was_old else ["auto", "legacy"]
         ways = [(self.entry.type, mode) for mode in modes]
@@ -223,13 +265,12 @@ class Upstream:
             listener = self._settings.listener
             self._connection = Connection(transport, mode, self.warn, listener, self._roots)
             try:
-                await self._connection.run(self._listed)
+                await self._connection.run(self._listed, self.subscribed)
             except Exception as error:
-                self.needs_sign_in = transport.was_unauthorized
+                self.stderr = [*transport.stderr]
                 if isinstance(cause := _first(error), AuthorizationRequiredError):
-                    self.needs_sign_in = True
                     note_missing_scopes(cause)
-                if self.needs_sign_in:
+                if transport.was_unauthorized or isinstance(cause, AuthorizationRequiredError):
                     return self._settings.sign_in
                 reasons.append(
                     ": ".join(filter(None, [self.describe(error), transport.failure_hint]))
@@ -241,13 +282,13 @@ class Upstream:
         return reasons[-1] if self.entry.type == "stdio" or has_answered else reasons[0]
 
     def _listed(self, offer: Offer) -> None:
-        if self._cache and offer != self.offer:
+        if self._cache and (offer != self.offer or self.state is not State.RUNNING):
             self._cache.write(offer)
-        self._is_idle = False
+        self.state = State.RUNNING
         self._take(offer)
 
     def _take(self, offer: Offer) -> None:
-        self.offer, self.problem, self.needs_sign_in = offer, None, False
+        self.offer, self.problem = offer, None
         self._on_offer(self)
         self.settled.set()
 

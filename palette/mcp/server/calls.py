@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 from uuid import uuid4
 
+import anyio
 import mcp_types as types
 from mcp import MCPError
 from pydantic_core import to_json
@@ -14,16 +15,24 @@ from pydantic_core import to_json
 from palette.manager import TOOL_SEARCH, Palette
 from palette.mcp.client.servers import Servers
 from palette.mcp.client.tools import is_read_only
-from palette.mcp.client.upstream import STARTING
+from palette.mcp.client.upstream import ADVICE, STARTING, State
+from palette.mcp.results import LinksNeeded
 from palette.mcp.server.growing_list import GrowingList
 from palette.mcp.server.requests import Request
 from palette.mcp.server.tool_list import TOOL_READ, ToolList
-from palette.runtime import Agent, Pending, ToolResult
+from palette.runtime import Agent, Pending, ToolResult, split_name
 from palette.session import TOOL_CALL, SearchReply, Session
 
 _MAX_NAMES_CHARS = 1500
 _MAX_INSTRUCTIONS_CHARS = 4000
 _SIGN_IN_SECONDS = 3
+_START_SECONDS = 60
+# With full access, Codex accepts a form that has no field by itself.
+_APPROVAL = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Run it"}},
+    "required": ["approve"],
+}
 
 
 class Calls:
@@ -52,9 +61,10 @@ class Calls:
             name = session.real_name(via, sent)
             tool = self._runtime.get(name, agent)
             if name == TOOL_SEARCH or not tool:
-                await self._retry_sign_ins()
+                await self._renew(name)
                 tool = self._runtime.get(name, agent)
-            if request.read_only and name != TOOL_CALL and not is_read_only(tool):
+            is_refused = tool or not self._why_withheld(name)
+            if request.read_only and name != TOOL_CALL and is_refused and not is_read_only(tool):
                 text = f"{name!r:.260} is no tool that is marked read-only. Use {TOOL_CALL}."
                 return ToolResult.error("denied", text)
             growing = self._growing_list
@@ -64,11 +74,20 @@ class Calls:
                 return ToolResult.error("denied", text)
             result = await self._call(request, session, via, sent)
             if result.error_code == "unknown_tool":
-                text = f"{result.text} Find the exact name with {TOOL_SEARCH}."
+                text = (
+                    self._why_withheld(name)
+                    or f"{result.text} Find the exact name with {TOOL_SEARCH}."
+                )
                 text = "\n".join([text, *self._server_problems()])
                 if via != TOOL_CALL:
                     raise MCPError(types.INVALID_PARAMS, text)
                 return ToolResult.error("unknown_tool", text)
+            if (
+                isinstance(result, LinksNeeded)
+                and "url" in request.elicitation_modes
+                and not request.is_modern
+            ):
+                raise MCPError(result.original.code, result.original.message, result.original.data)
             if isinstance(result, SearchReply):
                 return ToolResult(
                     text="\n".join([result.text, *self._notes(result), *self._server_problems()])
@@ -103,11 +122,26 @@ class Calls:
         await asyncio.gather(*map(asyncio.wrap_future, [*reports]), return_exceptions=True)
         return result
 
-    async def _retry_sign_ins(self) -> None:
-        if waiting := [each for each in self._servers.upstreams.values() if each.needs_sign_in]:
-            for upstream in waiting:
-                upstream.try_again()
-            await self._servers.wait(_SIGN_IN_SECONDS)
+    async def _renew(self, name: str) -> None:
+        """Look again at the servers that may have this name by now, or a sign-in."""
+        upstreams = self._servers.upstreams.values()
+        is_known = name in self._servers.withheld
+        meant = [u for u in upstreams if name.startswith(f"mcp__{u.name}__") and not is_known]
+        locked = [each for each in upstreams if each.state is State.NEEDS_SIGN_IN]
+        for upstream in meant:
+            upstream.renew()
+        for upstream in locked:
+            upstream.try_again()
+        for waited_for, seconds in ((meant, _START_SECONDS), (locked, _SIGN_IN_SECONDS)):
+            with anyio.move_on_after(seconds):
+                for upstream in waited_for:
+                    if upstream.state is not State.STARTING:
+                        await upstream.settled.wait()
+
+    def _why_withheld(self, name: str) -> str | None:
+        withheld = self._servers.withheld
+        reason = withheld.get(name) or withheld.get(split_name(name)[0] or "")
+        return reason and f"{name!r:.260} is withheld: {reason}. Tell the user."
 
     def _notes(self, reply: SearchReply) -> list[str]:
         """Return the lines that the gateway adds to a search's result."""
@@ -130,26 +164,25 @@ class Calls:
 
     def _server_problems(self) -> list[str]:
         problems, upstreams = self._servers.problems, self._servers.upstreams
-        locked = [name for name in problems if name in upstreams and upstreams[name].needs_sign_in]
+        locked = [name for name, each in upstreams.items() if each.state is State.NEEDS_SIGN_IN]
         starting = [name for name in problems if problems[name] == STARTING]
         down = [name for name in problems if name not in (*locked, *starting)]
         lines = [f"The server {name}: {problems[name]}" for name in locked[:20]]
         for names, state in ((starting, "still starting"), (down, "not running at present")):
             if names:
                 lines.append(f"These servers are {state}: {', '.join(names)[:_MAX_NAMES_CHARS]}.")
-        return lines
+        return [*lines, ADVICE] if starting or down else lines
 
 
 async def _refusal(request: Request, pending: Pending) -> str | None:
     """Ask the client's user, and return why the call is not approved, if it is not."""
-    if not request.can_elicit:
+    if "form" not in request.elicitation_modes:
         return "This client cannot ask its user."
     message = f"{pending.reason}\n\nRun {pending.name} with {to_json(pending.arguments).decode()}?"
-    form = types.ElicitRequestFormParams(
-        message=message, requested_schema={"type": "object", "properties": {}}
-    )
+    form = types.ElicitRequestFormParams(message=message, requested_schema=_APPROVAL)
     try:
         answer = await request.ask(types.ElicitRequest(params=form))
     except MCPError:
         return "The client failed to ask its user."
-    return None if answer.action == "accept" else "The user did not approve it."
+    is_yes = answer.action == "accept" and (answer.content or {}).get("approve") is True
+    return None if is_yes else "The user did not approve it."

@@ -122,14 +122,17 @@ class Gateway:
                     self._started.cancel()
                     self._requests.close()
 
-    async def notify(self, notification: Any) -> None:
-        """Pass a server's resource update or log message on to the clients that it concerns."""
+    async def notify(self, server: str, notification: Any) -> None:
+        """Pass what a server says outside any request on to the clients that it concerns."""
         if isinstance(notification, types.ResourceUpdatedNotification):
-            uri = notification.params.uri
+            uri = self._relay.subscribed_as(server, notification.params.uri)
             await self._bus.publish(subscriptions.ResourceUpdated(uri))
             params = types.ResourceUpdatedNotificationParams(uri=uri)
             update = types.ResourceUpdatedNotification(params=params)
             await self._tell(update, lambda peer: uri in peer.subscribed)
+        elif isinstance(notification, types.ElicitCompleteNotification):
+            id = notification.params.elicitation_id
+            await self._tell(notification, lambda peer: peer.is_alone or id in peer.elicitations)
         elif peer := self._peers.get(None):  # a log that belongs to no request is for a sole client
             with suppress(Exception):
                 await peer.log(peer.session, notification.params)
@@ -157,7 +160,9 @@ class Gateway:
         await asyncio.shield(self._started)
         # With nothing to serve it lists nothing, so a gateway within a gateway stays out of sight.
         if self._tool_list.is_empty and (
-            self._servers.names or not all(tool.exempt for tool in self._runtime.tools())
+            self._servers.names
+            or self._servers.withheld
+            or not all(tool.exempt for tool in self._runtime.tools())
         ):
             self._tool_list.late_servers = [
                 n for n, u in self._servers.upstreams.items() if u.problem
@@ -196,7 +201,7 @@ class Gateway:
     async def _call_tool(self, request: Request, params: Any) -> types.CallToolResult:
         result = await self._calls.run(request, params.name, params.arguments)
         if isinstance(result, Relayed):
-            self._relay.note_links(result.server, result.original.content)
+            self._relay.route_links(result.server, result.original.content)
         return to_mcp(result, objects_only=not request.is_modern)
 
     async def _list(self, kind: str, context: Context, params: object) -> Any:
@@ -215,6 +220,8 @@ class Gateway:
 
     async def _unsubscribe(self, context: Context, params: Any) -> types.EmptyResult:
         (await self._peer(context)).subscribed.discard(params.uri)
+        if not self.is_shared:
+            self._relay.unsubscribe(params.uri)
         return types.EmptyResult()
 
     async def _listen(self, context: Context, params: Any) -> Any:

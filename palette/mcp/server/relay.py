@@ -10,6 +10,7 @@ from mcp import MCPError
 from palette.mcp.client.connection import Connection
 from palette.mcp.client.servers import Servers
 from palette.mcp.client.upstream import Unavailable, Upstream
+from palette.mcp.results import end_to_end
 
 _LINKS_KEPT = 10_000
 _QUALIFIED = "palette://"
@@ -21,12 +22,17 @@ class Relay:
     def __init__(self, servers: Servers) -> None:
         self._upstreams = servers.upstreams
         self._links: dict[str, str] = {}
+        self._subscribed: dict[tuple[str, str], str] = {}
 
-    def note_links(self, server: str, content: list[Any]) -> None:
-        """Remember which server links to which resources, as it need not list them."""
+    def route_links(self, server: str, content: list[Any]) -> None:
+        """Make a server's links lead back to it. It need not list them, and another server may."""
         for block in content:
-            if uri := getattr(getattr(block, "resource", block), "uri", None):
-                self._links[uri] = server
+            if uri := getattr(link := getattr(block, "resource", block), "uri", None):
+                owner = next(self._owners(uri), self._upstreams[server])
+                if owner.name == server:
+                    self._links[uri] = server
+                else:
+                    link.uri = _qualified(server, uri)
         while len(self._links) > _LINKS_KEPT:
             del self._links[next(iter(self._links))]
 
@@ -42,7 +48,7 @@ class Relay:
             for each in upstream.offer.resources:
                 uri = each.uri
                 if uri in listed:  # an earlier server has the same
-                    uri = f"{_QUALIFIED}{quote(name, safe='')}/{quote(uri, safe='')}"
+                    uri = _qualified(name, uri)
                 listed[uri] = each.model_copy(update={"uri": uri})
         return types.ListResourcesResult(resources=[*listed.values()])
 
@@ -53,21 +59,35 @@ class Relay:
     async def get_prompt(self, params: Any) -> Any:
         upstream, prompt = self._prompt(params.name)
         result = await _send(upstream, lambda c: c.client.get_prompt(prompt.name, params.arguments))
-        self.note_links(upstream.name, [message.content for message in result.messages])
-        return types.GetPromptResult(description=result.description, messages=result.messages)
+        self.route_links(upstream.name, [message.content for message in result.messages])
+        return types.GetPromptResult(
+            description=result.description, messages=result.messages, _meta=end_to_end(result.meta)
+        )
 
     async def read(self, params: Any) -> Any:
         async def send(connection: Connection, uri: str) -> Any:
-            contents = (await connection.client.read_resource(uri)).contents
-            for each in contents:
+            result = await connection.client.read_resource(uri)
+            for each in result.contents:
                 if each.uri == uri:  # the client may know it by a qualified URI
                     each.uri = params.uri
-            return types.ReadResourceResult(contents=contents)
+            return types.ReadResourceResult(contents=result.contents, _meta=end_to_end(result.meta))
 
-        return await self._at_owner(params.uri, send)
+        *_, result = await self._at_owner(params.uri, send)
+        return result
 
     async def subscribe(self, uri: str) -> None:
-        await self._at_owner(uri, Connection.subscribe)
+        upstream, own, _ = await self._at_owner(uri, Connection.subscribe)
+        upstream.subscribed.add(own)
+        self._subscribed[upstream.name, own] = uri
+
+    def unsubscribe(self, uri: str) -> None:
+        """Let the server stop when it is idle."""
+        for server, own in [key for key, known in self._subscribed.items() if known == uri]:
+            self._upstreams[server].subscribed.discard(own)
+
+    def subscribed_as(self, server: str, uri: str) -> str:
+        """Return the URI by which the clients know a server's resource."""
+        return self._subscribed.get((server, uri)) or _qualified(server, uri)
 
     async def complete(self, params: Any) -> Any:
         if isinstance(ref := params.ref, types.PromptReference):
@@ -93,7 +113,10 @@ class Relay:
             raise MCPError(types.INVALID_PARAMS, f"Unknown prompt {name!r:.260}.")
         return prompts[name]
 
-    async def _at_owner(self, uri: str, send: Callable[[Connection, str], Awaitable[Any]]) -> Any:
+    async def _at_owner(
+        self, uri: str, send: Callable[[Connection, str], Awaitable[Any]]
+    ) -> tuple[Upstream, str, Any]:
+        """Return the server that has answered, its own URI, and the answer."""
         owners = self._owners(uri)
         server, _, inner = uri.removeprefix(_QUALIFIED).partition("/")
         if uri.startswith(_QUALIFIED) and unquote(server) in self._upstreams:
@@ -101,7 +124,11 @@ class Relay:
         failure = MCPError(types.INVALID_PARAMS, "No server has this resource.", {"uri": uri})
         for upstream in owners:
             try:
-                return await _send(upstream, lambda connection: send(connection, uri))
+                return (
+                    upstream,
+                    uri,
+                    await _send(upstream, lambda connection: send(connection, uri)),
+                )
             except MCPError as error:
                 failure = error
         raise failure
@@ -118,10 +145,16 @@ class Relay:
         return (self._upstreams[name] for name in dict.fromkeys(names))
 
 
+def _qualified(server: str, uri: str) -> str:
+    return f"{_QUALIFIED}{quote(server, safe='')}/{quote(uri, safe='')}"
+
+
 async def _send(upstream: Upstream, send: Callable[[Connection], Awaitable[Any]]) -> Any:
     try:
         return await upstream.request(send)
     except Unavailable as error:
         raise MCPError(types.INTERNAL_ERROR, str(error)) from None
     except MCPError as error:
+        if error.code == types.URL_ELICITATION_REQUIRED:
+            raise
         raise MCPError(error.code, upstream.describe(error)) from None

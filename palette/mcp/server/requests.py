@@ -6,7 +6,8 @@ required, and the work waits here until the client repeats its request with that
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Hashable
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from secrets import token_urlsafe
 from typing import Any, get_args
@@ -18,6 +19,7 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from palette.mcp.client.caller import caller
+from palette.mcp.results import end_to_end
 
 Context = ServerRequestContext[Any, Any]
 
@@ -39,6 +41,8 @@ class Peer:
     log_level: str = "debug"
     roots: list[Any] | None = None
     subscribed: set[str] = field(default_factory=set)
+    elicitations: deque[str] = field(default_factory=lambda: deque(maxlen=100))
+    """The ids of the links that it was asked to open."""
 
     async def log(self, session: Any, message: Any, request_id: Any = None) -> None:
         if _LEVELS.index(message.level) >= _LEVELS.index(self.log_level):
@@ -53,11 +57,15 @@ class Request:
         self.client: Hashable = peer
         self.is_modern = context.protocol_version in MODERN_PROTOCOL_VERSIONS
         self._offers = context.session.client_capabilities or types.ClientCapabilities()
-        self.can_elicit = self._offers.elicitation is not None
+        self.elicitation_modes = _modes(self._offers.elicitation)
+        self.can_elicit = bool(self.elicitation_modes)
+        self.meta = end_to_end(context.meta)
         self.read_only = False
         self.questions: asyncio.Queue[tuple[Any, asyncio.Future[Any]]] = asyncio.Queue()
 
     async def ask(self, request: Any) -> Any:
+        if id := getattr(request.params, "elicitation_id", None):
+            self._peer.elicitations.append(id)
         if self.is_modern:
             answer: asyncio.Future[Any] = asyncio.Future()
             self.questions.put_nowait((request, answer))
@@ -78,6 +86,12 @@ class Request:
 
     async def log(self, message: Any) -> None:
         await self._peer.log(self.context.session, message, self.context.request_id)
+
+
+def _modes(offered: types.ElicitationCapability | None) -> Collection[str]:
+    if offered is None:
+        return []
+    return [mode for mode in ("form", "url") if getattr(offered, mode) is not None] or ["form"]
 
 
 @dataclass

@@ -22,6 +22,7 @@ from palette.mcp.server.gateway import Gateway, Options
 from palette.runtime import ToolRuntime
 
 IDLE_SECONDS = 600
+MAX_BODY_BYTES = 64 * 2**20
 
 
 async def serve(
@@ -98,7 +99,9 @@ def asgi_app(
     gateway = Gateway(runtime, options)
     # `_AccessCheck` checks the host and the origin, and knows of the token.
     unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-    app = gateway.server.streamable_http_app(transport_security=unchecked)
+    app = gateway.server.streamable_http_app(
+        transport_security=unchecked, max_request_body_size=MAX_BODY_BYTES
+    )
     sessions = app.router.lifespan_context
 
     @asynccontextmanager

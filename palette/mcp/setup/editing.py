@@ -4,16 +4,64 @@ import json
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from palette.files import comments_in, without_comments
+from palette.files import comments_in, parse_jsonc, without_comments
 
 _SPACE = re.compile(r"[\s,:]*").match
 _INDENT = re.compile(r'\s*\n([ \t]+)"').match
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+").fullmatch
+_TOML_COMMENT = re.compile(
+    r'''"""(?:\\.|[^\\])*?"""|\'{3}.*?\'{3}|"(?:\\.|[^"\\])*"|'[^']*'|(#[^\r\n]*)''', re.DOTALL
+)
 
 
-def edit_json(
+def edited(file: Path, text: str, keys: Sequence[str], changes: Mapping[str, Any]) -> str:
+    """Return a config's text with other entries in the table at `keys`. None removes one.
+
+    Raises:
+        ValueError: The new text would not parse to exactly the intended data.
+    """
+    table = expected = _parse(file, text)
+    for key in keys:
+        table = table.setdefault(key, {}) if isinstance(table, dict) else None
+    if not isinstance(table, dict):
+        raise ValueError(f"{file}: `{keys[-1]}` must hold servers by name.")
+    add = {name: entry for name, entry in changes.items() if entry is not None}
+    for name in changes:
+        table.pop(name, None)
+    table.update(add)
+    edit, mark = _edit_toml if _is_toml(file) else _edit_json, "\ufeff" * text.startswith("\ufeff")
+    with suppress(ValueError):
+        new_text = edit(text.removeprefix(mark), keys, changes, add)
+        if _parse(file, new_text) == expected:
+            return mark + new_text
+    raise ValueError(f"{file}: cannot edit it safely. Give each server a table of its own.")
+
+
+def is_same(file: Path, one: str, other: str) -> bool:
+    """Tell whether two texts have the same data and the same comments."""
+    find = _toml_comments if _is_toml(file) else comments_in
+    comments = [sorted(map(str.strip, find(each))) for each in (one, other)]
+    return _parse(file, one) == _parse(file, other) and comments[0] == comments[1]
+
+
+def _is_toml(file: Path) -> bool:
+    return file.suffix.lower() == ".toml"
+
+
+def _parse(file: Path, text: str) -> Any:
+    parse = tomllib.loads if _is_toml(file) else parse_jsonc
+    return parse(text.removeprefix("\ufeff"))
+
+
+def _toml_comments(text: str) -> list[str]:
+    return [*filter(None, _TOML_COMMENT.findall(text))]
+
+
+def _edit_json(
     text: str, keys: Sequence[str], remove: Collection[str], add: Mapping[str, Any]
 ) -> str:
     """`keys` lead to the object that holds the servers."""
@@ -22,7 +70,7 @@ def edit_json(
     for depth, key in enumerate(keys):
         values = {name: value for name, _, value, _ in _members(plain, opening)}
         if key not in values:
-            return edit_json(edit_json(text, keys[:depth], (), {key: {}}), keys, remove, add)
+            return _edit_json(_edit_json(text, keys[:depth], (), {key: {}}), keys, remove, add)
         opening = values[key]
     members = [*_members(plain, opening)]
     closing = json.JSONDecoder().raw_decode(plain, opening)[1] - 1
@@ -63,17 +111,19 @@ def edit_json(
     return text[: opening + 1] + newline.join(["", *lines, margin]) + text[closing:]
 
 
-def edit_toml(
+def _edit_toml(
     text: str, keys: Sequence[str], remove: Collection[str], add: Mapping[str, Any]
 ) -> str:
     kept, table = [], list[str]()
+    newline = "\r\n" if "\r\n" in text else "\n"
     for statement, path in _statements(text):
         is_header = statement.lstrip().startswith("[")
         table = path if is_header else table
         full = path if is_header else [*table, *path]
         if not (path and any(full[: len(keys) + 1] == [*keys, name] for name in remove)):
             kept.append(statement)
-    newline = "\r\n" if "\r\n" in text else "\n"
+        else:
+            kept += [comment + newline for comment in _toml_comments(statement)]
     tables = [
         newline.join([f"[{'.'.join(map(_key, [*keys, name]))}]", *_pairs(entry)])
         for name, entry in add.items()

@@ -1,0 +1,49 @@
+"""The clients of which there is little to know."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from palette.clients.client import Client, plain_entry
+from palette.clients.mentions import Mention, mentions_at
+from palette.clients.place import Place
+
+
+def _goose_rules(file: Path, document: Any, place: Place) -> Iterator[Mention]:
+    for key in ("ask_before", "never_allow"):
+        yield from mentions_at(file, document, "user", key)
+
+
+def _continue_rules(file: Path, document: Any, place: Place) -> Iterator[Mention]:
+    yield from mentions_at(file, document, "ask")
+    yield from mentions_at(file, document, "exclude", kind="denial")
+
+
+CLIENTS = (
+    Client(
+        "claude-desktop",
+        user_configs=lambda place: [place.applications / "Claude" / "claude_desktop_config.json"],
+        entry=plain_entry(),
+    ),
+    Client(
+        "cline",
+        owns=lambda path, _: path.name.endswith("mcp_settings.json") or path.parent.name == ".roo",
+        project_configs=[".roo/mcp.json"],
+        timeout_unit=1,
+    ),
+    Client(
+        "continue",
+        owns=lambda path, document: isinstance(document.get("mcpServers"), list),
+        spellings=lambda server, tool: [tool, f"{server}_{tool}"],
+        rule_files=lambda place: [place.home / ".continue" / "permissions.yaml"],
+        rules_in=_continue_rules,
+    ),
+    Client(
+        "goose",
+        owns=lambda path, document: "extensions" in document and "mcpServers" not in document,
+        spellings=lambda server, tool: [f"{server}__{tool}"],
+        rule_files=lambda place: [place.xdg_config / "goose" / "permission.yaml"],
+        rules_in=_goose_rules,
+        timeout_unit=1,
+    ),
+)

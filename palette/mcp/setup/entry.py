@@ -1,0 +1,53 @@
+"""The gateway's entry in a client's config."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from palette.clients import Client
+from palette.folders import journal_file
+
+# -P: the client starts us in the user's project, whose files must not shadow our imports.
+_START = ["-P", "-m", "palette"]
+# These say where the tokens, the cache, the client's rules and perhaps this very package are.
+_PASSED_ON = ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "CODEX_HOME", "PYTHONPATH")
+
+
+def words_of(entry: Any) -> list[str]:
+    """Return an entry's program and arguments."""
+    match entry:
+        case {"command": [*words]}:
+            return words
+        case {"command": str(program), "args": [*words]}:
+            return [program, *words]
+    return []
+
+
+def gateway_entry(
+    client: Client, old: Any, servers: Path, variables: list[str], journal: bool | None
+) -> dict[str, Any]:
+    """Return the entry, with the user's changes to an `old` one.
+
+    `journal` switches that on or off. With None it stays as it is.
+    """
+    words = words_of(old)
+    if words[1:4] == _START:  # the Python of an earlier run may no longer have palette
+        words = [sys.executable, *words[1:]]
+    elif not (words and ("{" in words[0] or shutil.which(words[0]))):
+        words = [sys.executable, *_START, "serve", "--lazy", "--mcp-config", str(servers)]
+    if journal is False and "--journal" in words:
+        del words[words.index("--journal") : words.index("--journal") + 2]
+    elif journal and "--journal" not in words and "serve" in words:
+        at = words.index("serve") + 1
+        words[at:at] = ["--journal", str(journal_file())]
+    env = {key: os.environ[key] for key in _PASSED_ON if key in os.environ}
+    if client.variable:
+        env |= {each: client.variable.replace("NAME", each) for each in variables}
+    names = sorted({*variables, *old.get("env_vars", ())})
+    new = client.entry(words, env, names) if client.entry else {}
+    merged = new | old | {key: new[key] for key in ("command", "args", "env_vars") if key in new}
+    for key in new.keys() & {"env", "environment"}:
+        merged[key] = new[key] | old.get(key, {})
+    return {key: value for key, value in merged.items() if value or key in old}
