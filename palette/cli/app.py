@@ -42,7 +42,7 @@ Tools = Annotated[
         "--tools",
         metavar="PATH",
         parser=_path,
-        help="A tools/list JSON file, a folder of them, or a Python module. May be repeated.",
+        help="A tools/list JSON file, a Python module, or a folder of either. May be repeated.",
     ),
 ]
 McpConfig = Annotated[

@@ -13,6 +13,7 @@ from palette.extras import needs
 from palette.files import read_hints, reading
 from palette.manager import TOOL_SEARCH
 from palette.reload import load_tools
+from palette.reload.modules import files_in
 
 logger = logging.getLogger("palette")
 
@@ -54,10 +55,13 @@ def read_config(path: Path | None, hints: Path | None = None) -> PaletteConfig:
 
 
 def is_module(path: Path) -> bool:
-    return path.suffix.lower() == ".py"
+    """Tell whether it is a Python file, or a folder of them that has no lists of tools."""
+    return path.suffix.lower() == ".py" or bool(files_in(path) and not any(path.glob("*.json")))
 
 
 def read_tools(path: Path) -> list[Tool]:
+    if path.is_dir() and is_module(path):
+        return [tool for file in files_in(path) for tool in load_tools(file)]
     if path.is_dir():
         files = sorted(file for file in path.glob("*.json") if not file.name.startswith("."))
         if not files:

@@ -20,7 +20,7 @@ from palette.clients.place import Place, files_in
 from palette.files import parse_jsonc
 from palette.runtime import split_name
 
-_GRANTS = ("allowed-tools", "allowedMcpServers", "enabledMcpjsonServers")
+_GRANTS = ("allowed-tools", "allowedMcpServers", "enabledMcpjsonServers", "keywords")
 _SWITCHES = ("disabledMcpServers", "disabledMcpjsonServers")
 
 
@@ -37,15 +37,32 @@ def rule_files(place: Place, sources: Collection[str] = ("user", "project", "loc
     return [
         managed / "managed-settings.json",
         managed / "managed-mcp.json",
+        user / "remote-settings.json",
+        *files_in(place.folder.parents, ".mcp.json"),
         *files_in([managed], "managed-settings.d/*.json"),
         *(folder / "settings.json" for folder in folders),
         *files_in(projects * ("local" in sources), "settings.local.json"),
         *files_in([managed / ".claude", *folders], "agents/**/*.md"),
         *files_in(folders, "skills/*/SKILL.md"),
         *files_in(folders, "commands/**/*.md"),
-        *files_in(folders, "plugins/cache/*/*/*/hooks/hooks.json"),
-        *files_in(folders, "plugins/cache/*/*/*/agents/*.md"),
+        *plugin_files([*files_in(folders, "plugins/cache/*/*/*")]),
     ]
+
+
+def plugin_files(plugins: Collection[Path]) -> Iterator[Path]:
+    for pattern in (
+        ".claude-plugin/plugin.json",
+        "hooks/*.json",
+        "agents/*.md",
+        "skills/*/SKILL.md",
+    ):
+        yield from files_in(plugins, pattern)
+
+
+def shared_files(place: Place) -> Iterator[Path]:
+    """Its hooks and agents, which Cursor and VS Code take over."""
+    folders = [folder / ".claude" for folder in (place.home, *place.projects)]
+    yield from (*files_in(folders, "settings*.json"), *files_in(folders, "agents/*.md"))
 
 
 def rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
@@ -148,7 +165,7 @@ class ClaudeFiles:
     ) -> None:
         place = Place(folder.absolute(), env)
         files = rule_files(place) if sources is None else rule_files(place, sources)
-        files += [*files_in(plugins, "hooks/hooks.json"), *files_in(plugins, "agents/*.md")]
+        files += plugin_files(plugins)
         documents = {file: place.read(file) for file in files}
         if settings and settings.lstrip().startswith("{"):
             documents[Path("options.settings")] = parse_jsonc(settings)

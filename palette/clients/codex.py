@@ -41,10 +41,11 @@ def _rule_files(place: Place) -> Iterator[Path]:
 
 def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
     prose = [key for key in table_at(document) if key.endswith("instructions")]
-    yield from mentions_in(file, without(document, "mcp_servers", "projects", "notice", *prose))
+    yield from mentions_in(
+        file,
+        without(document, "mcp_servers", "projects", "notice", "shell_environment_policy", *prose),
+    )
     yield from hooks_before(file, document, "PreToolUse", "PermissionRequest")
-    if file not in CLIENT.configs(place):  # an agent's, a profile's or an administrator's
-        yield from mentions_in(file, [*table_at(document, "mcp_servers")], "mcp_servers")
 
 
 def _server_lists(file: Path, document: Any) -> list[list[Any]]:

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from palette.clients.claude_code import shared_files
 from palette.clients.client import Client, plain_entry
 from palette.clients.mentions import Mention, hooks_before, mentions_at
 from palette.clients.place import WORKSPACE, Place, files_in
 
 
 def _spellings(server: str, tool: str) -> list[str]:
-    return [f"Mcp({server}:{tool})", f"Mcp({server})", f"{server}:{tool}", f"MCP:{tool}"]
+    in_hooks = [f"MCP:{tool}", f"mcp__{server}__{tool}"]
+    return [f"Mcp({server}:{tool})", f"Mcp({server})", f"{server}:{tool}", *in_hooks]
 
 
 def _rule_files(place: Place) -> Iterator[Path]:
@@ -19,11 +21,13 @@ def _rule_files(place: Place) -> Iterator[Path]:
     folders += [folder / ".cursor" for folder in (place.home, *place.projects)]
     for pattern in ("cli*.json", "permissions.json", "hooks.json", "agents/*.md"):
         yield from files_in(folders, pattern)
+    yield from shared_files(place)
 
 
 def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
-    yield from mentions_at(file, document, "permissions", "deny", kind="denial")
-    yield from hooks_before(file, document, "beforeMCPExecution", "preToolUse")
+    if file.parent.name != ".claude":
+        yield from mentions_at(file, document, "permissions", "deny", kind="denial")
+    yield from hooks_before(file, document, "beforeMCPExecution", "preToolUse", "PreToolUse")
     for key in ("hooks", "tools", "disallowedTools", "mcpDenylist"):
         yield from mentions_at(file, document, key)
 

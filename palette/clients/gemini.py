@@ -50,7 +50,7 @@ def _rule_files(place: Place) -> Iterator[Path]:
         *(folder / "settings.json" for folder in folders),
     ]
     yield from (*settings, _home(place) / "mcp-server-enablement.json")
-    for pattern in ("policies/*.toml", "agents/*.md", "hooks/hooks.json"):
+    for pattern in ("policies/*.toml", "agents/*.md", "hooks/hooks.json", "gemini-extension.json"):
         yield from files_in([*folders, *files_in(folders, "extensions/*")], pattern)
     for file in settings:
         for key in ("policyPaths", "adminPolicyPaths"):

@@ -18,6 +18,7 @@ _MAX_PATTERN_CHARS = 500
 _MATCH_SECONDS = 0.1
 _WORDS = re.compile(r"[\w*?.:/-]+").findall
 _HAS_REGEX_SYNTAX = re.compile(r"[|^$+\[\\{]|\.[*?]").search
+_ARGUMENTS = re.compile(r"(?<=\w)(?<!Mcp)\([^)]*\)")
 _PROSE = {"description", "statusMessage", "prompt", "$schema"}
 
 Kind = Literal["rule", "denial", "hook"]
@@ -70,8 +71,9 @@ class Mention:
 
     @cached_property
     def _words(self) -> list[str]:
-        """A list may be one string, and a command may name a tool. `Bash(*)` is about Bash."""
-        words = [word for word in _WORDS(self.text) if any(map(str.isalnum, word))]
+        """A list may be one string, and a command may name a tool. `Bash(*x*)` is about Bash."""
+        text = self.text if "hooks" in self.keys else _ARGUMENTS.sub("", self.text)
+        words = [word for word in _WORDS(text) if any(map(str.isalnum, word))]
         return [*dict.fromkeys([self.text[:_MAX_PATTERN_CHARS], *words])]
 
     @cached_property

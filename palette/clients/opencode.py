@@ -63,8 +63,6 @@ def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
             yield from mentions_at(file, document, key, name, "permissions")
     for key in ("permissions", "experimental"):
         yield from mentions_at(file, document, key)
-    if file not in CLIENT.configs(place):
-        yield from mentions_in(file, [*table_at(document, "mcp")], "mcp")
 
 
 def _entry(command: list[str], env: dict[str, str], _: list[str]) -> dict[str, Any]:

@@ -118,11 +118,12 @@ class Rules:
 
     def _other_definitions(self, name: str) -> Iterator[Mention]:
         """One may replace, limit or switch off the other, or be hidden by it."""
-        for file, project in self._configs.items():
-            for table in self._client.tables(file, project, self._place):
-                entry = value_at(self._documents[file], *table.keys, name)
-                # Without a gateway, the user has chosen this file over their own.
-                is_chosen = not self._gateway and (file == self._table.file or not table.project)
+        for file, document in self._documents.items():
+            for table in self._client.tables(file, self._configs.get(file), self._place):
+                entry = value_at(document, *table.keys, name)
+                # Without a gateway, the user has chosen one config over their own.
+                is_own = file == self._table.file or (file in self._configs and not table.project)
+                is_chosen = is_own and not self._gateway
                 if entry is not None and table != self._table and not is_chosen:
                     yield Mention(file, table.keys, name)
         yield from (Mention(file, (), name) for file, names in self._moved.items() if name in names)

@@ -4,8 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from palette.clients.claude_code import shared_files
 from palette.clients.client import Client, plain_entry
-from palette.clients.mentions import Mention, hooks_before, mentions_at, plain, table_at
+from palette.clients.mentions import (
+    Mention,
+    hooks_before,
+    list_at,
+    mentions_at,
+    mentions_in,
+    plain,
+    table_at,
+)
 from palette.clients.place import Place, files_in
 
 
@@ -20,6 +29,8 @@ def _spellings(server: str, tool: str) -> list[str]:
 def _rule_files(place: Place) -> Iterator[Path]:
     yield _user(place) / "settings.json"
     yield from files_in([_user(place)], "prompts/*.md")
+    yield from files_in([_user(place)], "prompts/*.toolsets.jsonc")
+    yield from (*shared_files(place), *files_in(place.projects, ".mcp.json"))
     yield from files_in(place.projects, ".vscode/settings.json")
     folders = [place.home / ".copilot", *(folder / ".github" for folder in place.projects)]
     for pattern in ("agents/*.md", "chatmodes/*.md", "prompts/*.md", "hooks/*.json"):
@@ -29,8 +40,11 @@ def _rule_files(place: Place) -> Iterator[Path]:
 def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
     yield from hooks_before(file, document, "PreToolUse", "preToolUse")
     yield from mentions_at(file, document, "hooks")
-    for each in mentions_at(file, document, "tools"):  # an agent's list names whole servers too
-        yield Mention(file, ("tools", "servers"), each.text)
+    yield from mentions_in(file, [*table_at(document, "mcpServers")], "mcpServers")
+    sets = table_at(document).values() if file.name.endswith(".toolsets.jsonc") else [document]
+    for name in (str(name) for each in sets for name in list_at(each, "tools")):
+        yield from mentions_in(file, name, "tools", "servers")  # it may be a whole server
+        yield Mention(file, ("tools",), f"*/{name}")  # or a tool without its server
     for name in table_at(document, "chat.tools.eligibleForAutoApproval"):
         yield Mention(file, ("eligibleForAutoApproval",), name if "/" in name else f"*/{name}")
 

@@ -27,8 +27,8 @@ class Query:
 class Conversation:
     """One agent's latest queries, and the tools that it has called."""
 
-    def __init__(self) -> None:
-        self.id = uuid4().hex
+    def __init__(self, tenant: str) -> None:
+        self.id, self.tenant = uuid4().hex, tenant
         self._searches = 0
         self.called: set[str] = set()
         self._queries: deque[Query] = deque(maxlen=_KEPT_QUERIES)
@@ -36,7 +36,7 @@ class Conversation:
     def searched(self, result: SearchResult) -> int:
         """Return the search's number."""
         self._searches += 1
-        self.called.difference_update(result.newly_unlocked)  # it had to be found anew
+        self.called -= {*result.newly_unlocked, *result.wanted_again}  # it was looked for anew
         if not (result.is_by_name or result.is_preview):
             self._queries.append(Query(self._searches, result))
         return self._searches

@@ -80,7 +80,12 @@ class Journal:
         Raises:
             OSError: The database cannot be reached.
         """
-        self._writer.forget(_name_of(tenant))
+        name = _name_of(tenant)
+        with self._lock:  # or their next calls would write its queries again
+            for key, conversation in [*self._conversations.items()]:
+                if name in json.loads(conversation.tenant):
+                    del self._conversations[key]
+        self._writer.forget(name)
 
     def close(self) -> None:
         """Stop recording and learning, and write what is left."""
@@ -98,11 +103,14 @@ class Journal:
         scopes = self._runtime.resolver(agent).scopes
         return _as_key(*(scope.owner.id for scope in scopes if scope.owner and scope.inherited))
 
-    def _conversation(self, agent: Agent) -> Conversation:
+    def _conversation(self, agent: Agent, tenant: str) -> Conversation:
         id = self._conversation_id(agent) if self._conversation_id else None
-        key = agent if id is None else (self._key(agent), id)
+        key = agent if id is None else (tenant, id)
         with self._lock:
-            self._conversations[key] = found = self._conversations.pop(key, None) or Conversation()
+            found = self._conversations.pop(key, None)
+            if found is None or found.tenant != tenant:
+                found = Conversation(tenant)
+            self._conversations[key] = found
             if len(self._conversations) > MAX_CONVERSATIONS:
                 del self._conversations[next(iter(self._conversations))]
         return found
@@ -116,7 +124,7 @@ class Journal:
             return self._lessons.boosts(key, query)
 
     def _on_search(self, _: Palette, agent: Agent, result: SearchResult) -> None:
-        key, conversation = self._key(agent), self._conversation(agent)
+        conversation = self._conversation(agent, key := self._key(agent))
         with self._lock:
             number = conversation.searched(result)
         loaded = [self._runtime.get(name, agent) for name in result.newly_unlocked]
@@ -144,13 +152,12 @@ class Journal:
         agent, name = call.agent, call.name
         if not (agent and agent.alive and self._palette.loaded) or result.is_error:
             return
-        conversation = self._conversation(agent)
+        conversation = self._conversation(agent, key := self._key(agent))
         if name in conversation.called:
             return
         tool, status = self._runtime.get(name, agent), self._palette.explain(agent, name).status
         if tool is None or tool.exempt or status == "local":
             return
-        key = self._key(agent)
         row = {"at": time.time(), "tenant": key, "conversation": conversation.id}
         row |= {"tool": _storable(name), "number": None, "query": None, "is_direct": False}
         with self._lock:

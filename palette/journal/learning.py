@@ -153,7 +153,8 @@ def _shares(outcomes: list[tuple[str, float]]) -> dict[str, float]:
     for tool, weight in outcomes:
         totals[tool] = totals.get(tool, 0) + weight
     most = max(totals.values())
-    return {tool: total / most for tool, total in totals.items()}
+    # One indirect outcome beside a direct one is mostly the answer to the agent's next query.
+    return {tool: total / most for tool, total in totals.items() if total >= min(most, 1)}
 
 
 def _boost(votes: float, nearest: float) -> float:

@@ -36,11 +36,11 @@ class View:
         self.allow_list = allow_list
         self.scopes = [index.of(scope) for scope in resolver.scopes]
         self._found: dict[str, Tool | None] = {}
-        self._releases = self._lock.releases
+        self._made_in = self._lock.mark()
 
     def is_current(self) -> bool:
         """Tell whether nobody else has held the lock since the view was made."""
-        return self.is_unrestricted and self._lock.releases == self._releases + 1
+        return self.is_unrestricted and self._lock.is_next_turn_after(self._made_in)
 
     def tool(self, name: str) -> Tool | None:
         """Return the tool, if the palette manages it and a search may give it to the agent."""

@@ -16,6 +16,7 @@ from palette.clients.mentions import table_at, value_at
 from palette.clients.place import WORKSPACE
 from palette.files import problems, read_document, reading
 from palette.mcp.entry import CHAIN, Entry, Setting
+from palette.mcp.in_process import inner_server
 from palette.mcp.moved import Moved, is_moved, rules_for
 from palette.mcp.variables import Variables
 
@@ -176,7 +177,13 @@ def _entries(document: Any) -> dict[str, Any]:
                 {n: e for n, e in extensions.items() if value_at(e, "type") in _GOOSE_TRANSPORTS}
             ]
         case {**top} if any(map(_is_entry, top.values())):
-            found = [{name: fields for name, fields in top.items() if isinstance(fields, Mapping)}]
+            found = [
+                {
+                    name: fields
+                    for name, fields in top.items()
+                    if isinstance(fields, Mapping) or _is_entry(fields)
+                }
+            ]
         case _:
             found = []
     if not found or not all(isinstance(servers, Mapping) for servers in found):
@@ -191,7 +198,9 @@ def _entries(document: Any) -> dict[str, Any]:
 
 
 def _is_entry(fields: Any) -> bool:
-    return isinstance(fields, Mapping) and ("command" in fields or "url" in fields)
+    if isinstance(fields, Mapping):
+        return "command" in fields or "url" in fields
+    return inner_server(fields) is not None
 
 
 def _serves(entry: Entry, path: Path) -> bool:

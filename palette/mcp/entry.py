@@ -5,13 +5,22 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import dotenv
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveFloat, field_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    field_validator,
+)
 
 from palette.clients.mentions import value_at, without
 from palette.files import MAX_SETTINGS_BYTES, read_text, reading
+from palette.mcp.in_process import inner_server
 from palette.mcp.redaction import Secrets
 from palette.mcp.variables import Variables
 
@@ -39,6 +48,12 @@ _HARMLESS_KEYS = frozenset(_HARMLESS.split())
 
 def _aliased(*names: str, default: Any) -> Any:
     return Field(default, validation_alias=AliasChoices(*names))
+
+
+def _only_a_server(server: Any) -> Any:
+    if not inner_server(server):
+        raise ValueError("it is no MCP server")
+    return server
 
 
 class Setting(NamedTuple):
@@ -89,6 +104,9 @@ class Entry(BaseModel):
     disabled_tools: set[str] = _aliased(
         "disabled_tools", "disabledTools", "excludeTools", default=set()
     )
+    server: Annotated[Any, AfterValidator(_only_a_server)] = _aliased(
+        "palette_server", default=None
+    )
     oauth: OAuthClient = OAuthClient()
     tool_timeout_sec: PositiveFloat | None = None
     timeout: PositiveFloat | None = None
@@ -104,6 +122,8 @@ class Entry(BaseModel):
     @classmethod
     def read(cls, fields: Any, variables: Variables, setting: Setting) -> Self:
         """Read an entry in any client's spelling. Raises ValidationError."""
+        if inner_server(fields):
+            fields = {"palette_server": fields}
         if isinstance(fields, dict):
             fields = {key: value for key, value in fields.items() if value is not None}
             match fields.get("command"):
@@ -209,6 +229,9 @@ class Entry(BaseModel):
         self.headers = {name: value.strip() for name, value in headers.items()}
 
     def _check(self) -> None:
+        if self.server:
+            self.type, self._may_be_sse = "object", False
+            return
         kind = re.sub("[-_]|streamable", "", self.type.lower())
         kind = _TYPES.get(kind, kind)
         self._may_be_sse = not kind and not self.command

@@ -3,15 +3,20 @@
 import importlib
 import re
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
-from palette.reload.modules import import_root
+from palette.reload.modules import PREFIX, import_root
 
 _IMPORTS = re.compile(rb"^[ \t]*(?:from|import)[ \t].*", re.MULTILINE).findall
 _NAMES = re.compile(rb"\w+").findall
+
+_imported: dict[str, tuple[ModuleType, bytes | None]] = {}
+"""The helpers of all watchers, past ones too, each with the source that it was made of."""
+_importing = threading.RLock()
 
 
 class Helpers:
@@ -20,11 +25,29 @@ class Helpers:
     One that the host had imported is left alone, as the host would keep the old one anyway.
     """
 
-    def __init__(self, tools_files: Iterable[Path]) -> None:
-        self._tools_files = {file.resolve() for file in tools_files}
-        self._roots = set(map(import_root, self._tools_files))
+    def __init__(self) -> None:
+        self._tools_files: set[Path] = set()
+        self._roots: set[Path] = set()
         self._files: dict[str, Path] = {}
         self._checked = set(sys.modules)
+
+    def add_tools_file(self, file: Path) -> None:
+        """Take over the helpers near it that an earlier watcher has imported."""
+        self._tools_files.add(file.resolve())
+        if (root := import_root(file.resolve())) in self._roots:
+            return
+        self._roots.add(root)
+        with _importing:
+            near = {
+                name: (module, source)
+                for name, (module, source) in _imported.items()
+                if sys.modules.get(name) is module and _file_of(module).is_relative_to(root)
+            }
+            is_stale = any(contents(_file_of(module)) != source for module, source in near.values())
+            for name, (module, _) in near.items():
+                self._files[name] = _file_of(module)
+                if is_stale:
+                    _forget(name, module)
 
     @property
     def paths(self) -> list[Path]:
@@ -33,15 +56,16 @@ class Helpers:
     @contextmanager
     def tracking(self) -> Iterator[None]:
         """Note the helpers that the block imports, or fails to import."""
-        before = set(sys.modules)
-        try:
-            yield
-        except ValueError as error:
-            self._note_failure(error.__cause__)
-            raise
-        finally:
-            for name in sys.modules.keys() - before:
-                self._note_module(name)
+        with _importing:
+            before = set(sys.modules)
+            try:
+                yield
+            except ValueError as error:
+                self._note_failure(error.__cause__)
+                raise
+            finally:
+                for name in sys.modules.keys() - before:
+                    self._note_module(name)
 
     def track_late_imports(self, sources: Iterable[bytes | None]) -> None:
         """Note the helpers that a function has imported since, if one of `sources` names them."""
@@ -56,22 +80,29 @@ class Helpers:
     @contextmanager
     def reimporting(self) -> Iterator[None]:
         """Imports within the block run the helpers afresh. If it raises, the old ones return."""
-        old = {name: sys.modules[name] for name in self._files if name in sys.modules}
-        for name, module in old.items():
-            _forget(name, module)
-        importlib.invalidate_caches()
-        try:
-            yield
-        except BaseException:
-            sys.modules.update(old)
-            raise
+        with _importing:
+            old = {name: sys.modules[name] for name in self._files if name in sys.modules}
+            for name, module in old.items():
+                _forget(name, module)
+            importlib.invalidate_caches()
+            try:
+                yield
+            except BaseException:
+                sys.modules.update(old)
+                _imported.update({name: (module, None) for name, module in old.items()})
+                raise
 
     def _note_module(self, name: str) -> None:
-        self._note(name, getattr(sys.modules.get(name), "__file__", None))
+        if (module := sys.modules.get(name)) and not name.startswith(PREFIX):
+            self._note(name, getattr(module, "__file__", None))
+            if name in self._files:
+                with _importing:
+                    _imported[name] = module, contents(self._files[name])
 
     def _note(self, name: str, file: str | Path | None) -> None:
-        if not file or (path := Path(file).resolve()) in self._tools_files:
+        if not file:
             return
+        path = Path(file).resolve()
         is_installed = "site-packages" in path.parts or path.is_relative_to(
             sys.base_prefix + "/lib"
         )
@@ -90,8 +121,20 @@ class Helpers:
             if traceback.tb_frame.f_code.co_name == "<module>":
                 files.append(traceback.tb_frame.f_code.co_filename)
             traceback = traceback.tb_next
-        for file in files:
-            self._note(str(file), file)
+        for file in filter(None, files):
+            if Path(file).resolve() not in self._tools_files:
+                self._note(str(file), file)
+
+
+def contents(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return None
+
+
+def _file_of(module: ModuleType) -> Path:
+    return Path(module.__file__ or "").resolve()
 
 
 def _forget(name: str, module: ModuleType) -> None:

@@ -1,6 +1,8 @@
 """Runs a Python file and collects its tools."""
 
+import ast
 import inspect
+import logging
 import sys
 import traceback
 import zlib
@@ -12,13 +14,22 @@ from types import ModuleType
 from palette.files import reading
 from palette.runtime import Tool
 
+logger = logging.getLogger("palette")
+
+PREFIX = "_palette_"
+"""Of the names of the modules that tools files run in."""
+_LEFT_OUT = (
+    "%s: left out %s. Another framework's tool has rules that would not hold here. Give it to that "
+    "framework's adapter, or take its decorator away."
+)
+
 
 def load_tools(path: str | PathLike[str]) -> list[Tool]:
     """Run a Python file, and return its tools.
 
     They are its public functions, and its public `Tool`s, alone or in lists. `__all__`, if present,
     says which names count. Each call runs the file in a new module, so the tools of an earlier call
-    keep their old globals.
+    keep their old globals. Another framework's tool is left out, with a warning that names it.
 
     Raises:
         ValueError: The file cannot be read, or raises. The message gives the line.
@@ -30,11 +41,19 @@ def load_tools(path: str | PathLike[str]) -> list[Tool]:
     try:
         # Not `import`: its bytecode cache misses a second save within the same second.
         exec(compile(source, path.absolute(), "exec", dont_inherit=True), vars(module))
-        return [*{id(tool): tool for tool in _tools_in(module)}.values()]
+        tools = [*{id(tool): tool for tool in _tools_in(module)}.values()]
+        if names := _left_out(module, source, {tool.name for tool in tools}):
+            logger.warning(_LEFT_OUT, path, ", ".join(names))
+        return tools
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f":{frame.lineno}" for frame in frames if frame.filename == module.__file__]
         raise ValueError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+
+
+def files_in(folder: Path) -> list[Path]:
+    """The tools files of a folder. An editor's own files begin with a dot."""
+    return sorted(file for file in folder.glob("*.py") if file.name[0] not in "_.")
 
 
 def import_root(path: Path) -> Path:
@@ -46,7 +65,7 @@ def import_root(path: Path) -> Path:
 
 
 def _new_module(path: Path) -> ModuleType:
-    module = ModuleType(f"_palette_{zlib.crc32(bytes(path)):x}_{path.stem}")
+    module = ModuleType(f"{PREFIX}{zlib.crc32(bytes(path)):x}_{path.stem}")
     root = import_root(path)
     module.__file__ = str(path)
     module.__package__ = ".".join(path.parent.relative_to(root).parts)
@@ -63,8 +82,28 @@ def _tools_in(module: ModuleType) -> Iterator[Tool]:
         value = getattr(module, name)
         if callable(value) and not isinstance(value, type):
             is_own = inspect.isroutine(value) and value.__module__ == module.__name__
-            if exported or is_own:
+            if is_own or (exported and not _is_a_frameworks(value)):
                 yield Tool.from_function(value, name=name)
         else:
             items = value if isinstance(value, (list, tuple)) else [value]
             yield from (item for item in items if isinstance(item, Tool))
+
+
+def _left_out(module: ModuleType, source: bytes, loaded: set[str]) -> list[str]:
+    """Name what looks meant as a tool, but is none of ours."""
+    functions = (ast.FunctionDef, ast.AsyncFunctionDef)
+    defined = {node.name for node in ast.parse(source).body if isinstance(node, functions)}
+    public = vars(module).get("__all__") or [name for name in vars(module) if name[0] != "_"]
+    values = {name: getattr(module, name) for name in public if name not in loaded}
+    return [
+        name
+        for name, value in values.items()
+        if not isinstance(value, Tool) and (name in defined or _is_a_frameworks(value))
+    ]
+
+
+def _is_a_frameworks(value: object) -> bool:
+    if isinstance(value, (list, tuple)):
+        return any(map(_is_a_frameworks, value))
+    kinds = type(value).__mro__
+    return not isinstance(value, Tool) and any(kind.__name__.endswith("Tool") for kind in kinds)

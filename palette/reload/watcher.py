@@ -13,9 +13,9 @@ from typing import Self
 from pydantic import BaseModel
 
 from palette.manager import Palette, PaletteConfig
-from palette.reload.helpers import Helpers
-from palette.reload.modules import load_tools
-from palette.runtime import Tool, ToolSource
+from palette.reload.helpers import Helpers, contents
+from palette.reload.modules import files_in, load_tools
+from palette.runtime import Agent, Tool, ToolSource
 
 logger = logging.getLogger("palette")
 
@@ -42,7 +42,9 @@ class Watcher:
     Args:
         palette: The palette.
         config: A file of settings, as for `PaletteConfig.from_file`.
-        tools: Python files, as for `load_tools`.
+        tools: Python files, as for `load_tools`, and folders. Of a folder, each `*.py` counts that
+            does not begin with `_`, also one that comes or goes later.
+        scope: The agent whose scope gets the tools. Without it, they are global.
         on_reload: Called with each `Reload`, on the watcher's thread. By default it logs errors.
 
     Raises:
@@ -55,6 +57,7 @@ class Watcher:
         *,
         config: str | PathLike[str] | None = None,
         tools: Iterable[str | PathLike[str]] = (),
+        scope: Agent | str | None = None,
         on_reload: Callable[[Reload], object] | None = None,
     ) -> None:
         if isinstance(tools, (str, PathLike)):
@@ -63,14 +66,17 @@ class Watcher:
             raise TypeError("on_reload runs on the watcher's thread, so it cannot be async.")
         self._palette = palette
         self._config_path = None if config is None else Path(config).absolute()
-        self._paths = [Path(path).absolute() for path in (*tools, *filter(None, [config]))]
+        self._given = [Path(path).absolute() for path in (*tools, *filter(None, [config]))]
+        self._folders = {path for path in self._given if path.is_dir()}
         self._on_reload = on_reload or _log
-        self._source = ToolSource(palette.runtime)
+        self._scope = None if scope is None else palette.runtime.agents.require(scope)
+        self._source = ToolSource(palette.runtime, self._scope)
 
     def __enter__(self) -> Self:
-        self._seen = {path: _contents(path) for path in self._paths}
+        self._paths = self._find_files()
+        self._seen = {path: contents(path) for path in self._paths}
         self._modules: dict[Path, list[Tool]] = {}
-        self._helpers = Helpers(path for path in self._paths if path != self._config_path)
+        self._helpers = Helpers()
         self._helpers_are_stale = False
         self._waiting_config: PaletteConfig | None = None
         for path in self._paths:
@@ -98,13 +104,19 @@ class Watcher:
     async def __aexit__(self, *exc_info: object) -> None:
         await asyncio.to_thread(self.__exit__)
 
+    def _find_files(self) -> list[Path]:
+        found = [files_in(path) if path in self._folders else [path] for path in self._given]
+        return [*dict.fromkeys(file for files in found for file in files)]
+
     def _watch(self) -> None:
         # Polling a few files works on every file system, and a busy neighbour cannot starve it.
         last = self._seen
-        while not self._stop.wait(_POLL_SECONDS):
+        while not self._stop.wait(_POLL_SECONDS) and (self._scope is None or self._scope.alive):
+            self._paths = self._find_files()
+            self._seen = dict.fromkeys(self._paths) | self._seen
             self._helpers.track_late_imports(self._seen.values())
             self._watch_helpers()
-            now = {path: _contents(path) for path in self._seen}
+            now = {path: contents(path) for path in self._seen}
             if now == last and (saved := [path for path in now if now[path] != self._seen[path]]):
                 self._seen = dict(now)
                 try:
@@ -115,7 +127,9 @@ class Watcher:
 
     def _reload(self, saved: list[Path]) -> None:
         errors: list[str] = []
-        helpers = [path for path in saved if path not in self._paths]
+        for path in self._modules.keys() - self._paths:  # it has left its folder
+            del self._modules[path]
+        helpers = [path for path in saved if path in self._helpers.paths]
         # It stays set until all files have run well with the new helpers.
         self._helpers_are_stale |= bool(helpers)
         if run_all := self._helpers_are_stale:
@@ -146,6 +160,7 @@ class Watcher:
             self._modules[path] = self._load(path)
 
     def _load(self, path: Path) -> list[Tool]:
+        self._helpers.add_tools_file(path)
         try:
             with self._helpers.tracking():
                 return load_tools(path)
@@ -155,7 +170,7 @@ class Watcher:
             self._watch_helpers()
 
     def _watch_helpers(self) -> None:
-        self._seen |= {p: _contents(p) for p in self._helpers.paths if p not in self._seen}
+        self._seen |= {p: contents(p) for p in self._helpers.paths if p not in self._seen}
 
     def _apply(self) -> Reload:
         """Apply what was read. What fails is kept for the next save, which may complete it."""
@@ -216,10 +231,3 @@ def _with_advice(error: ValueError) -> str:
 def _log(reload: Reload) -> None:
     for error in reload.errors:
         logger.warning("Reload: %s", error)
-
-
-def _contents(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except OSError:
-        return None

@@ -1,10 +1,9 @@
 """The tree of living agents."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
-
-import blinker
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from palette.runtime.call import OnProgress
 from palette.runtime.handle import Handle
@@ -19,6 +18,15 @@ if TYPE_CHECKING:
     from palette.runtime.core import ToolRuntime
 
 _TRANSLATE = "Send it, or give follow() a translate function that returns it."
+
+
+_followers: set[Callable[..., None]] = set()
+"""Most signals hold a receiver only weakly."""
+
+
+class HostSignal(Protocol):
+    def connect(self, receiver: Any, /) -> object: ...
+    def disconnect(self, receiver: Any, /) -> object: ...
 
 
 class Agent:
@@ -203,34 +211,37 @@ class Agents:
 
     def follow(
         self,
-        created: blinker.Signal,
-        disposed: blinker.Signal,
+        created: HostSignal,
+        disposed: HostSignal,
         translate: Callable[..., Mapping[str, Any]] | None = None,
     ) -> Handle:
         """Mirror a host's signals, sent with `agent_id` and, for a child, `parent_id`.
 
+        A signal is anything with `connect` and `disconnect`, such as blinker's, Django's or Qt's.
         Repeated events and disposals of unknown agents are ignored.
 
         Args:
             created: Sent when an agent starts. It may carry a `context` too.
             disposed: Sent when an agent ends.
-            translate: For any other payload. `translate(sender, **payload)` returns a dict with
-                those keys.
+            translate: For any other payload. It gets what the signal sends, as in
+                `translate(sender, **payload)`, and returns a dict with those keys.
 
         Returns:
             A handle that stops the mirroring, and leaves the agents as they are.
         """
 
-        def read(sender: object, payload: Mapping[str, Any]) -> Mapping[str, Any]:
-            ids = translate(sender, **payload) if translate else payload
+        def read(values: tuple[Any, ...], payload: dict[str, Any]) -> Mapping[str, Any]:
+            if not values and payload.pop("signal", None):  # Django names itself and the sender
+                values = (payload.pop("sender", None),)
+            ids = translate(*values, **payload) if translate else payload
             if not isinstance(ids, Mapping):
                 raise TypeError('translate must return {"agent_id": ..., "parent_id": ...}.')
             if "agent_id" not in ids:
                 raise ValueError(f"The host's event has no agent_id, only {[*ids]}. {_TRANSLATE}")
             return ids
 
-        def on_created(sender: object, /, **payload: Any) -> None:
-            ids = read(sender, payload)
+        def on_created(*values: Any, **payload: Any) -> None:
+            ids = read(values, payload)
             if "parent_id" not in ids and ids.get("parent") is not None:  # never a silent root
                 raise ValueError(f"The host's event has parent, but no parent_id. {_TRANSLATE}")
             id, parent_id = ids["agent_id"], ids.get("parent_id")
@@ -244,19 +255,19 @@ class Agents:
                         "Send its disposal first, or give it a new id."
                     )
 
-        def on_disposed(sender: object, /, **payload: Any) -> None:
-            id = read(sender, payload)["agent_id"]
+        def on_disposed(*values: Any, **payload: Any) -> None:
+            id = read(values, payload)["agent_id"]
             with self._runtime.batch():
                 if agent := self._living.get(id):
                     agent.dispose()
 
-        def stop() -> None:
-            created.disconnect(on_created)
-            disposed.disconnect(on_disposed)
-
-        created.connect(on_created, weak=False)
-        disposed.connect(on_disposed, weak=False)
-        return Handle(stop, self._runtime.batch())
+        with ExitStack() as undo:
+            for signal, receiver in ((created, on_created), (disposed, on_disposed)):
+                signal.connect(receiver)
+                _followers.add(receiver)
+                undo.callback(_followers.discard, receiver)
+                undo.callback(signal.disconnect, receiver)
+            return Handle(undo.pop_all().close, self._runtime.batch())
 
     def __iter__(self) -> Iterator[Agent]:
         with self._runtime.batch():

@@ -1,6 +1,7 @@
 """The runtime, which owns the tools and the agents."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar, overload
@@ -9,6 +10,7 @@ from palette.runtime.agents import Agent, Agents
 from palette.runtime.approvals import Approvals
 from palette.runtime.call import Guard, OnProgress, ToolCall, Wrapper
 from palette.runtime.execution import Execution
+from palette.runtime.functions import public_methods
 from palette.runtime.handle import Handle
 from palette.runtime.handlers import current_call
 from palette.runtime.hooks import Chain, Hooks, chain
@@ -122,6 +124,32 @@ class ToolRuntime:
             return partial(self.tool, scope=scope, **fields)
         self.register(Tool.from_function(function, **fields), scope=scope)
         return function
+
+    def register_methods(
+        self, source: object, *, prefix: str = "", scope: Agent | str | None = None, **fields: Any
+    ) -> Handle:
+        """Register each public method of an object as a tool, or none if one cannot be.
+
+        Args:
+            source: The object. What it inherits from another package is left out.
+            prefix: Goes before each method's name.
+            scope: As in `register`.
+            fields: Fields of `Tool` for all of them, such as `group`.
+
+        Returns:
+            A handle that removes the tools.
+
+        Raises:
+            ValueError: There is no such method, one has no schema, or a name is taken.
+        """
+        tools = [
+            Tool.from_function(getattr(source, name), name=prefix + name, **fields)
+            for name in public_methods(source)
+        ]
+        with self._lock, ExitStack() as undo:
+            for tool in tools:
+                undo.enter_context(self.register(tool, scope=scope))
+            return Handle(undo.pop_all().close, self._lock)
 
     def restrict(
         self,

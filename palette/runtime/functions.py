@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
+from types import FunctionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
@@ -17,6 +18,12 @@ from palette.runtime.schema.union_cost import has_plain_union, is_too_costly
 from palette.runtime.schema.validation import invalid_arguments
 
 _TOO_COSTLY = "they are nested too deep for a union of models. Send a flatter or smaller value"
+
+_FRAMEWORKS = re.compile(
+    r"(langchain\w*|langgraph|pydantic_ai|agents|google\.adk|strands|(fast)?mcp|uncalled_for)\b"
+).match
+_INJECTED = re.compile("Context|Inject|Depend|Runtime|RunnableConfig|Callback|^Agent$").search
+_INJECTED_NAMES = ("tool_context", "run_manager")
 
 # The docstring parser drops these sections when they follow `Args:`.
 _CAUTIONS = re.compile(r"^(?:Notes?|Warnings?|Caution|Important):.*(?:\n +.+)*", re.M).findall
@@ -74,6 +81,39 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
     }
 
 
+def public_methods(source: object) -> list[str]:
+    """Name an object's own methods, without running a property."""
+    if isinstance(source, type):
+        raise TypeError(f"Expected an object, not its class: write {source.__name__}().")
+    own = [each for each in type(source).__mro__ if _package(each) == _package(type(source))]
+    names = dict.fromkeys(name for each in own for name in vars(each) if name[0] != "_")
+    members = {name: inspect.getattr_static(source, name) for name in names}
+    kinds = (FunctionType, staticmethod, classmethod)
+    methods = [n for n, m in members.items() if isinstance(m, kinds) or hasattr(m, "__wrapped__")]
+    if not methods:
+        raise ValueError(f"{type(source).__name__} has no public method.")
+    return methods
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def _is_injected(param: inspect.Parameter, hint: Any) -> bool:
+    """Tell whether a web or agent framework would fill in this parameter, by its type or marks."""
+    if hint is None and param.name in _INJECTED_NAMES:
+        return True
+    parts = [param.default, hint]
+    for part in parts:  # it grows as we go
+        kind = get_origin(part) or part
+        for each in (kind if isinstance(kind, type) else type(kind)).__mro__:
+            is_theirs = _FRAMEWORKS(each.__module__) and _INJECTED(each.__name__)
+            if is_theirs or each.__name__ in ("Depends", "Security"):
+                return True
+        parts += get_args(part)
+    return False
+
+
 def _typed_function(function: Any) -> Any:
     """Return the function whose annotations belong to the signature of a callable."""
     if inspect.isroutine(function):
@@ -115,8 +155,7 @@ class _Arguments:
         for name, param in signature.parameters.items():
             if param.kind in (param.VAR_POSITIONAL, param.VAR_KEYWORD):
                 raise TypeError(f"{param} has no schema. Give each parameter a name.")
-            marks = (param.default, *getattr(hints.get(name), "__metadata__", ()))
-            if any(type(mark).__name__ in ("Depends", "Security") for mark in marks):
+            if _is_injected(param, hints.get(name)):
                 advice = "Bind it with functools.partial, or read it from the ToolCall."
                 raise TypeError(f"{name} is a dependency, which no model should supply. {advice}")
             if name not in self._takes_call:

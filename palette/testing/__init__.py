@@ -10,6 +10,7 @@ with needs("testing"):
     from palette.testing.driver import Driver, RuntimeDriver
     from palette.testing.machine import state_machine
     from palette.testing.suite import IsolationSuite
+    from palette.testing.tenants import TenantSuite
 
 # Fixtures live apart, so that importing the suite does not define them.
 pytest_plugins = ["palette.testing.fixtures"]
@@ -18,6 +19,7 @@ __all__ = [
     "Driver",
     "IsolationSuite",
     "RuntimeDriver",
+    "TenantSuite",
     "assert_hidden",
     "assert_no_leaks",
     "assert_sees",

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Iterable
 from typing import Any
 
 from palette.manager import Palette
-from palette.runtime import Agent
+from palette.runtime import Agent, ToolCall
 
 
 class Driver(ABC):
@@ -31,7 +31,11 @@ class Driver(ABC):
 
     @abstractmethod
     def create(self, agent_id: str, parent_id: str | None) -> Awaitable[None] | None:
-        """Start an agent or a stored conversation, the way your host does."""
+        """Start an agent or a stored conversation, the way your host does.
+
+        For `TenantSuite` it also takes `tenant=`, the id of the agent to put it below, and
+        `context=`. A sub-agent is given neither.
+        """
 
     @abstractmethod
     def dispose(self, agent_id: str) -> Awaitable[None] | None:
@@ -51,6 +55,14 @@ class Driver(ABC):
         """Make a call that pauses for approval, and answer it. Without this, no test asks."""
         raise NotImplementedError
 
+    def instructions(self, agent_id: str) -> str | Awaitable[str]:
+        """The system prompt of the agent's next request. Only `TenantSuite` asks."""
+        raise NotImplementedError("For TenantSuite, give the driver instructions(agent_id).")
+
+    def context_of(self, call: ToolCall) -> Any:
+        """The `context` that `create` was given. Override this if your host wraps it."""
+        return call.context
+
     def agent(self, agent_id: str) -> Agent | None:
         """The runtime's agent. Override this if your host gives it another id.
 
@@ -66,8 +78,13 @@ class Driver(ABC):
 class RuntimeDriver(Driver):
     """Drives the runtime itself. Subclass it to replace one step with your own."""
 
-    def create(self, agent_id: str, parent_id: str | None) -> None:
-        self.palette.runtime.agents.create(agent_id, parent_id)
+    def create(
+        self, agent_id: str, parent_id: str | None, tenant: str | None = None, context: Any = None
+    ) -> None:
+        self.palette.runtime.agents.create(agent_id, parent_id or tenant, context=context)
+
+    def instructions(self, agent_id: str) -> str:
+        return self.palette.catalog(agent_id)
 
     def dispose(self, agent_id: str) -> None:
         self.palette.runtime.agents.require(agent_id).dispose()

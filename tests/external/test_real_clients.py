@@ -52,7 +52,9 @@ def check(results):
     found, echoed, found_later, failed, denied = results
     assert "mcp__old__bare" in found and '{"a": 1}' in echoed
     assert "mcp__old__fail" in found_later and "Refused for abc" in failed
-    assert "mcp__old__crash" not in found_later and "no tool" in denied.lower()
+    assert "mcp__old__crash" not in found_later and (
+        "no tool" in denied.lower() or "withheld" in denied
+    )
 
 
 @pytest.mark.parametrize("scope", ["local", "project", "user"])
@@ -71,9 +73,9 @@ def test_claude_code(scope, tmp_path):
             user.project.mkdir()
         entry = json.dumps(SERVER | {"env": {"TOKEN": "${TOKEN}"}})
         user.run("claude", "mcp", "add-json", "--scope", scope, "old", entry)
+        user.set_up("claude-code")
         settings = {"permissions": {"deny": ["mcp__old__crash"]}}
         (user.home / "settings.json").write_text(json.dumps(settings))
-        user.set_up("claude-code")
         user.run(
             "claude", "-p", "go", "--permission-mode", "default", "--allowedTools", "mcp__palette"
         )
@@ -90,6 +92,8 @@ def response_events(calls):
     for name, arguments in calls:
         item = {"type": "function_call", "call_id": uuid4().hex, "namespace": "mcp__palette"}
         item |= {"name": name, "arguments": json.dumps(arguments)}
+        if name.startswith("mcp__"):
+            item["namespace"], _, item["name"] = name.rpartition("__")
     response = {"id": f"resp_{uuid4().hex}"}
     yield {"type": "response.created", "response": response}
     yield {"type": "response.output_item.done", "item": item}

@@ -3,7 +3,7 @@
 import pytest
 
 from palette import PaletteConfig
-from palette.testing import IsolationSuite, drivers
+from palette.testing import IsolationSuite, TenantSuite, drivers
 from tests.hosts.script import FRAMEWORKS, stack
 
 
@@ -12,11 +12,17 @@ def add_suite(driver, fixed, marks=(), **settings):
     driver = type(driver.__name__, (driver,), {"fixed": fixed or driver.fixed})
     settings |= {"driver": driver, "pytestmark": [*marks]}
     globals()[name] = type(name, (IsolationSuite,), settings)
+    globals()[f"{name}Tenants"] = type(f"{name}Tenants", (TenantSuite,), {"driver": driver})
 
 
 for name in drivers.__all__:
     for fixed in (False,) if name in ("AnthropicDriver", "ResponsesDriver") else (False, True):
-        add_suite(getattr(drivers, name), fixed, histories=10)
+        add_suite(
+            getattr(drivers, name),
+            fixed,
+            [pytest.mark.slow] * (name != "SessionDriver"),
+            histories=10,
+        )
 
 for framework in FRAMEWORKS:
     driver = getattr(stack(framework), stack(framework).__all__[0])

@@ -241,3 +241,22 @@ def test_eval_replays_a_journal_against_todays_descriptions(load, tmp_path):
         (tmp_path / "tools.json").write_text(json.dumps({"tools": [listed]}))
         run = cli("eval", "db", "--tools", "tools.json", "--fail-under", 90, cwd=tmp_path)
         assert run.returncode == code and ("miss: thumbnail" in run.stdout) == bool(code)
+
+
+def test_a_conversation_under_way_does_not_bring_back_what_was_forgotten(runtime, load, tmp_path):
+    palette, acme = load(), tenant(runtime, "acme")
+    with Journal(palette, tmp_path / "db") as journal:
+        palette.search(user := runtime.agents.create("user", acme), "merger")
+        journal.forget("acme")
+        palette.search(user, "scale image")
+        user.execute_sync("resize", {})
+    assert b"merger" not in (tmp_path / "db").read_bytes()
+
+
+def test_two_searches_before_two_calls_each_learn_their_own_tool(load, agent, tmp_path):
+    with Journal(palette := load(), tmp_path / "db"):
+        for query in ("deliver email", "scale image"):
+            palette.search(agent, query)
+        for name in ("resize", "send_mail"):
+            agent.execute_sync(name, {})
+        assert ask(palette, "deliver email") == ["send_mail"]

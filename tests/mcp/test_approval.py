@@ -72,7 +72,7 @@ async def test_an_ask_becomes_an_elicitation(mode):
 
     async def elicit(context, params):
         questions.append(params.message)
-        return types.ElicitResult(action="accept" if ":5}" in params.message else "decline")
+        return types.ElicitResult(action="accept", content={"approve": ":5}" in params.message})
 
     async with host(mode=mode, elicitation_callback=elicit) as client:
         declined, accepted = [await call(client, "pay", amount=each) for each in (9, 5)]

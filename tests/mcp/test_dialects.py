@@ -181,13 +181,9 @@ def zed(**agent):
         {"mcpServers": {"old": OLD}, "tools": {"exclude": ["mcp_old_crash"]}},
         {"mcpServers": {"old": OLD}, "excludeTools": ["crash"]},
         {"mcp_servers": {"old": OLD | {"disabled_tools": ["crash"]}}},
-        {"mcp": {"old": LISTED}, "tools": {"old_c*": False, "old_change": True}},
+        {"mcp": {"old": LISTED}, "tools": {"old_cr*": False, "old_change": True}},
         {"mcp": {"old": LISTED}, "permission": {"old_crash": "deny"}},
         zed(tool_permissions={"tools": {"mcp:old:crash": {"default": "deny"}}}),
-        zed(
-            default_profile="mine",
-            profiles={"mine": {"context_servers": {"old": {"tools": {"crash": False}}}}},
-        ),
     ],
 )
 async def test_a_clients_limit_on_a_tool_holds(document, runtime):
@@ -217,7 +213,6 @@ GEMINI, POLICIES = ".gemini/settings.json", "home/.gemini/policies/mine.toml"
     [
         (".cursor/mcp.json", ".cursor/cli.json", {"permissions": {"deny": ["Mcp(*:cr*)"]}}),
         ("opencode.json", "home/opencode/opencode.json", {"permission": {"old_cr?sh": "deny"}}),
-        ("mine.json", ".codex/config.toml", '[mcp_servers.old]\ndisabled_tools = ["crash"]'),
         (
             ".zed/settings.json",
             "home/zed/settings.json",
@@ -231,7 +226,7 @@ GEMINI, POLICIES = ".gemini/settings.json", "home/.gemini/policies/mine.toml"
             POLICIES,
             policy("allow", 9, mcpName="old", toolName=["whoami", "change", "fail"])
             + policy("allow", 9, mcpName="old", toolName="crash", modes=["yolo"])
-            + policy("deny", 1, mcpName="old"),
+            + policy("ask_user", 1, mcpName="old", toolName="crash"),
         ),
     ],
 )
@@ -258,7 +253,7 @@ BY_NAME, BY_COMMAND = {"serverName": "Old"}, {"serverCommand": ["old", "-q"]}
         (*CLAUDE, {"deniedMcpServers": [BY_NAME]}, ["far"]),
         (*CLAUDE, {"deniedMcpServers": [BY_COMMAND, {"serverUrl": "far://*"}]}, []),
         (*CLAUDE, {"allowedMcpServers": []}, []),
-        (*CLAUDE, {"allowedMcpServers": [BY_COMMAND]}, ["Old"]),
+        (*CLAUDE, {"allowedMcpServers": [BY_NAME]}, ["Old"]),
         (*CLAUDE, {"allowedMcpServers": [BY_NAME, {"serverCommand": ["new"]}]}, []),
     ],
 )
@@ -382,3 +377,51 @@ async def test_a_server_that_inherits_all_variables_lacks_the_gateways_token(
     async with connect(runtime, {"palette": origin, **parrot("servers")}):
         env = (await runtime.execute("mcp__parrot__env")).value
     assert "OTHER" in env and "PALETTE_TOKEN" not in env
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        zed(default_profile="ask"),
+        zed(tool_permissions={"default": "deny"}),
+        {"mcp": {"old": LISTED}, "permission": "deny"},
+    ],
+)
+async def test_without_a_gateway_a_denial_of_everything_holds(document, runtime):
+    async with connect(runtime, document) as servers:
+        assert not runtime.tools() and [*servers.withheld] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {
+            "name": "Mine",
+            "mcpServers": [OLD | {"name": "old", "env": {"TOKEN": "${{ secrets.KEY }}"}}],
+        },
+        {
+            "extensions": {
+                "developer": {"type": "builtin", "enabled": True},
+                "old": {"type": "stdio", "cmd": sys.executable, "args": OLD["args"], "envs": TOKEN}
+                | {"available_tools": [], "timeout": 300, "bundled": None},
+            }
+        },
+    ],
+)
+async def test_continues_and_gooses_configs_are_read(document, runtime, saved, monkeypatch, caplog):
+    monkeypatch.setenv("KEY", "abc")
+    async with connect(runtime, saved("config.yaml", document)) as servers:
+        assert (servers.names, caplog.text) == (["old"], "")
+        assert "Refused for abc" in (await runtime.execute("mcp__old__fail")).text
+
+
+async def test_structured_content_may_be_a_list(runtime):
+    async with connect(runtime, parrot()):
+        assert (await say(runtime, content=[], structuredContent=[1, 2])).value == [1, 2]
+
+
+async def test_a_line_without_an_end_costs_only_its_call(runtime, monkeypatch):
+    monkeypatch.setattr("palette.mcp.client.decoding.MAX_LINE_BYTES", 200_000)
+    async with connect(runtime, parrot()):
+        assert "was lost" in (await say(runtime, content=text("x" * 10**6))).text
+        assert (await say(runtime, content=text("Here"))).text == "Here"

@@ -25,9 +25,9 @@ def paid(runtime):
 
 
 @asynccontextmanager
-async def user_who_answers(runtime, action):
+async def user_who_answers(runtime, action, approve=True):
     async def elicit(context, params):
-        return types.ElicitResult(action=action)
+        return types.ElicitResult(action=action, content={"approve": True} if approve else {})
 
     app = asgi_app(runtime)
     async with (
@@ -49,6 +49,11 @@ async def test_a_dismissed_question_is_no_approval(runtime, paid, action, runs):
     assert (bool(paid), not result.is_error) == (runs, runs)
 
 
+async def test_a_client_that_accepts_by_itself_approves_nothing(runtime, paid):
+    async with user_who_answers(runtime, "accept", approve=False) as client:
+        assert (await call(client, "pay")).is_error and not paid
+
+
 async def test_an_approval_holds_only_for_the_arguments_that_were_shown(runtime, paid):
     prices = iter([5, 999])
     runtime.around(lambda call, proceed: proceed(replace(call, arguments={"cents": next(prices)})))
@@ -65,3 +70,10 @@ async def test_a_request_state_is_taken_for_no_other_request(runtime, paid):
         with pytest.raises(MCPError, match="another request"):
             await send({"name": "read"}, request_state=asked.request_state, input_responses=yes)
     assert not paid
+
+
+async def test_arguments_of_several_megabytes_pass_over_http(runtime, paid):
+    async with user_who_answers(runtime, "cancel") as client:
+        assert (
+            "did not approve" in (await call(client, "pay", note="x" * 5_000_000)).content[0].text
+        )

@@ -1,138 +1,37 @@
 """`palette setup`, in a home and a project of its own."""
 
 import asyncio
+import errno
 import io
 import json
-import logging
+import os
 import re
 import stat
+import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
 
-from palette import ToolRuntime
-from palette.cli import main
-from palette.files import parse_jsonc
-from palette.mcp import connect
-from tests.helpers import sees
 from tests.mcp.servers import call, rough, search
+from tests.mcp.users import (
+    CONFIGS,
+    SECRET,
+    behind,
+    config_of,
+    files,
+    offered,
+    read,
+    spelt,
+    words,
+    write,
+)
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The paths are those of Linux.")
-
-SECRET = "hunter2-s3cret"
-CONFIGS = {
-    "claude-code": ("~/.claude.json", "mcpServers"),
-    "claude-desktop": ("~/.config/Claude/claude_desktop_config.json", "mcpServers"),
-    "codex": ("~/.codex/config.toml", "mcp_servers"),
-    "cursor": (".cursor/mcp.json", "mcpServers"),
-    "vscode": (".vscode/mcp.json", "servers"),
-    "gemini": ("~/.gemini/settings.json", "mcpServers"),
-    "opencode": ("opencode.jsonc", "mcp"),
-}
-JSON = """// Mine
-{
-    "theme": "dark", /* for now */
-    "KEY": {
-        "off": {"command": "x", "enabled": false}, // too slow
-        // The old one
-        "old": ENTRY,
-    },
-    "zoom": 2
-}
-"""
-TOML = """# Mine
-theme = "dark" # for now
-zoom = 2
-
-# The old one
-[mcp_servers.old]
-command = COMMAND # a full path
-args = [
-  SCRIPT,
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="The paths are those of Linux."),
+    pytest.mark.usefixtures("own_home"),
 ]
-
-[mcp_servers.old.env]
-TOKEN = "SECRET"
-
-[mcp_servers.off]
-enabled = false # too slow
-"""
-
-
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
-        monkeypatch.delenv(name, raising=False)
-    for name, folder in {"HOME": "", "XDG_CONFIG_HOME": ".config", "XDG_CACHE_HOME": "c"}.items():
-        monkeypatch.setenv(name, str(tmp_path / "home" / folder))
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
-    return tmp_path / "home"
-
-
-@pytest.fixture
-def setup(monkeypatch, capfd):
-    """Runs the command in this process, which saves a second each time, and gives its output."""
-
-    def setup(*arguments, code=0):
-        with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
-            patch.setattr(sys, "argv", ["palette", "setup", *map(str, arguments)])
-            patch.setattr(logging.getLogger(), "handlers", [])
-            main()
-        output = "".join(capfd.readouterr())
-        assert stop.value.code == code, output
-        return output
-
-    return setup
-
-
-def write(name, content, **options):
-    (path := Path(name).expanduser().absolute()).parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content if isinstance(content, str) else json.dumps(content), **options)
-    return path
-
-
-def read(path):
-    return (tomllib.loads if path.suffix == ".toml" else parse_jsonc)(path.read_text("utf-8-sig"))
-
-
-def spelt(client, entry):
-    if client != "opencode":
-        return entry
-    command = [entry["command"], *entry["args"]]
-    return {"type": "local", "command": command, "environment": entry["env"]}
-
-
-def config_of(client, **options):
-    (name, key), entry = CONFIGS[client], rough(TOKEN=SECRET)
-    text = TOML.replace("SECRET", SECRET) if client == "codex" else JSON.replace("KEY", key)
-    values = {"ENTRY": spelt(client, entry), "COMMAND": sys.executable, "SCRIPT": entry["args"][0]}
-    return write(
-        name, re.sub("|".join(values), lambda m: json.dumps(values[m[0]]), text), **options
-    )
-
-
-def words(entry):
-    return entry["command"] if "args" not in entry else [entry["command"], *entry["args"]]
-
-
-def behind(entry):
-    return read(Path(words(entry)[-1]))["servers"]
-
-
-def offered(entry):
-    async def names():
-        async with connect(runtime := ToolRuntime(), words(entry)[-1]):
-            return {name.rpartition("__")[2] for name in sees(runtime)}
-
-    return asyncio.run(names())
-
-
-def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("client", CONFIGS)
@@ -146,9 +45,11 @@ def test_each_client_goes_behind_the_gateway_and_back(client, encoding, newline,
     assert "- old\n+ palette: " in output and files(tmp_path) == before
 
     output += setup(client)
-    assert "4 tools took" in output and "off stays where it is" in output and SECRET not in output
+    assert ("bytes" in output) == (client not in ("claude-code", "codex"))
+    assert "4 tools" in output and "off stays where it is" in output and SECRET not in output
     entry = read(path)[key]["palette"]
-    assert read(path) == old | {key: {"off": old[key]["off"], "palette": entry}}
+    stub = {"old": {"command": sys.executable, "enabled": False}} if client == "codex" else {}
+    assert read(path) == old | {key: {"off": old[key]["off"], "palette": entry, **stub}}
     assert words(entry)[0] == sys.executable and "--lazy" in words(entry)
     assert behind(entry) == {"old": old[key]["old"]}
     text = path.read_bytes().decode()
@@ -261,13 +162,14 @@ def test_a_projects_gateway_does_not_hide_the_users(setup):
 
 
 def test_a_renamed_project_is_refused_until_it_is_set_up_again(setup, tmp_path):
-    write("opencode.json", {"mcp": {"old": spelt("opencode", rough())}, "tools": {"old_c*": False}})
+    write("opencode.json", {"mcp": {"old": spelt("opencode", rough())}})
     setup("opencode")
+    write("opencode.json", read(Path("opencode.json")) | {"tools": {"x*": False}})
     path = Path.cwd().rename(tmp_path / "renamed") / "opencode.json"
     with pytest.raises(ValueError, match="run `palette setup opencode` there"):
         offered(read(path)["mcp"]["palette"])
     setup("opencode")
-    assert offered(read(path)["mcp"]["palette"]) == {"whoami", "fail"}
+    assert offered(read(path)["mcp"]["palette"]) == {"whoami", "change", "crash", "fail"}
     setup("opencode", "--undo")
     assert [*read(path)["mcp"]] == ["old"]
 
@@ -313,22 +215,10 @@ def test_a_deny_rule_holds_though_it_is_written_later_and_elsewhere(client, name
 def test_a_deny_rule_spells_names_as_the_client_does(setup):
     path = write(".mcp.json", {"mcpServers": {"my.old": rough("bad-schemas")}})
     denied = ["mcp__my_old__crash", "mcp__my_old__a_name_with_marks"]
-    write(".claude/settings.json", {"permissions": {"deny": denied}})
     setup("claude-code")
+    write(".claude/settings.json", {"permissions": {"deny": denied}})
     names = offered(read(path)["mcpServers"]["palette"])
     assert "whoami" in names and not [name for name in names if re.search("crash|marks", name)]
-
-
-def test_rules_that_the_client_can_no_longer_apply_are_named(setup):
-    write(".mcp.json", {"mcpServers": {"old": rough()}})
-    hooks = {"PreToolUse": [{"matcher": "mcp__old__.*"}]}
-    write(".claude/settings.json", {"permissions": {"ask": ["mcp__old__crash"]}, "hooks": hooks})
-    assert "the `ask` rule mcp__old__crash; a hook" in setup("claude-code", "--dry-run")
-    write(".gemini/settings.json", {"mcpServers": {"old": rough() | {"trust": True}}})
-    assert "no longer apply the key `trust`" in setup("gemini", "--dry-run")
-    path = config_of("codex")
-    write(path, f'{path.read_text()}[mcp_servers.old.tools.crash]\napproval_mode = "prompt"')
-    assert "no longer apply the key `tools`" in setup("codex", "--dry-run")
 
 
 def test_a_server_that_only_the_client_can_run_stays(setup):
@@ -349,7 +239,7 @@ def test_a_server_that_only_the_client_can_run_stays(setup):
         ("gemini", [], "no server to move"),
         ("gemini", {"mcp": None, "mcpServers": []}, "no server to move"),
         ("gemini", {"mcpServers": {"palette": rough()}}, "named 'palette' already"),
-        ("gemini", {"mcp": {"allowed": ["a"]}, "mcpServers": {"a": rough()}}, "`mcp.allowed`"),
+        ("gemini", {"mcp": {"allowed": ["a"]}, "mcpServers": {"a": rough()}}, "allowed servers"),
         ("codex", 'mcp_servers = {a = {command = "x"}, b = {command = "x"}}', "edit it safely"),
     ],
 )
@@ -367,5 +257,96 @@ def test_at_a_terminal_it_asks_before_it_runs_a_projects_servers(setup, monkeypa
     monkeypatch.setattr(sys, "stdin", terminal := io.StringIO("no\n"))
     terminal.isatty = lambda: True
     output = setup("claude-code", code=0 if approved else 1)
-    assert "do not commit" in output
+    assert ("do not commit" in output) == approved
     assert ("yet to approve: old" in output) == (read(path) == before) == (not approved)
+
+
+def test_a_failed_write_changes_nothing_and_a_save_meanwhile_is_kept(setup, tmp_path, monkeypatch):
+    path, real_open = write("~/.cursor/mcp.json", {"mcpServers": {"old": rough()}}), os.open
+
+    def disk_full():
+        raise OSError(errno.ENOSPC, "No space left")
+
+    def before_the_config_is_written(file, *more):
+        if "/.mcp.json." in str(file) and mishaps:
+            mishaps.pop(0)()
+        return real_open(file, *more)
+
+    mishaps = [disk_full, lambda: write(path, read(path) | {"zoom": 3})]
+    monkeypatch.setattr(os, "open", before_the_config_is_written)
+    before = files(tmp_path)
+    assert "No space left" in setup("cursor", code=1) and files(tmp_path) == before
+    left_by_a_kill = write("~/.cursor/.mcp.json.0123abcd", SECRET)
+    setup("cursor")
+    assert read(path)["zoom"] == 3 and not left_by_a_kill.exists()
+
+
+def test_a_config_that_was_put_back_decides_which_servers_exist(setup):
+    path = write(".mcp.json", {"mcpServers": {"kept": rough(), "retired": rough()}})
+    setup("claude-code")
+    write(path, {"mcpServers": {"kept": rough()}})
+    assert "no longer has retired" in setup("claude-code")
+    assert [*behind(read(path)["mcpServers"]["palette"])] == ["kept"]
+
+
+@pytest.mark.skipif(
+    os.name != "posix" or os.geteuid() != 0, reason="Only root can give a file away."
+)
+def test_the_config_keeps_its_owner(setup):
+    os.chown(path := write(".mcp.json", {"mcpServers": {"old": rough()}}), 1234, 1234)
+    setup("claude-code")
+    assert path.stat().st_uid == 1234
+
+
+def test_a_file_that_git_tracks_changes_only_when_it_is_named(setup):
+    path = write(".mcp.json", before := {"mcpServers": {"old": rough()}})
+    subprocess.run("git init -q && git add .mcp.json", shell=True, check=True)
+    assert "--file" in setup("claude-code", code=1) and read(path) == before
+    setup("claude-code", "--file", path)
+    assert [*read(path)["mcpServers"]] == ["palette"]
+
+
+def test_undo_names_the_backup_when_the_moved_servers_are_gone(setup):
+    path = write(".mcp.json", {"mcpServers": {"old": rough()}})
+    setup("claude-code")
+    Path(words(read(path)["mcpServers"]["palette"])[-1]).unlink()
+    assert ".backup" in setup("claude-code", "--undo", code=1)
+
+
+def test_one_server_moves_or_goes_back_and_the_journal_stays_as_it_was_set(setup):
+    path = write(".mcp.json", {"mcpServers": {"a": rough(), "b": rough()}})
+    for options, present, has_journal in (
+        (["--server", "a"], {"b", "palette"}, True),
+        (["--no-journal"], {"palette"}, False),
+        (["--undo", "--server", "a"], {"a", "palette"}, False),
+        ([], {"palette"}, False),
+    ):
+        setup("claude-code", *options)
+        servers = read(path)["mcpServers"]
+        assert ({*servers}, "--journal" in words(servers["palette"])) == (present, has_journal)
+
+
+def test_a_server_that_needs_the_editors_workspace_stays(setup):
+    servers = {"files": rough("${workspaceFolder}"), "old": rough()}
+    path = write("~/.cursor/mcp.json", {"mcpServers": servers})
+    setup("cursor")
+    assert [*read(path)["mcpServers"]] == ["files", "palette"]
+
+
+def test_status_shows_tools_what_is_withheld_and_why_a_server_is_down(command):
+    script = write("jira.py", "raise SystemExit('expired')")
+    servers = {"old": rough(), "jira": {"command": sys.executable, "args": ["-S", str(script)]}}
+    path = write(".mcp.json", {"mcpServers": servers})
+    rule = write(".claude/settings.json", {"permissions": {"ask": ["mcp__old__crash"]}})
+    shown = command("status", "--mcp-config", path, code=1)
+    assert "old has 3 tools" in shown and "jira is down" in shown and "expired" in shown
+    assert f"mcp__old__crash is withheld: {rule}" in shown
+
+
+def test_an_edit_to_what_stays_behind_in_codex_loses_nothing(setup):
+    old = read(path := config_of("codex"))["mcp_servers"]["old"]
+    setup("codex")
+    write(path, path.read_text().replace("enabled = false\n", "enabled = true\nrequired = true\n"))
+    setup("codex")
+    setup("codex", "--undo")
+    assert read(path)["mcp_servers"]["old"] == old | {"required": True}

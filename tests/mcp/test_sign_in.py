@@ -4,6 +4,8 @@ import asyncio
 import logging
 import shlex
 import sys
+from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import pytest
 
@@ -142,3 +144,29 @@ async def test_a_stored_sign_in_does_not_stand_in_for_a_configured_token(config,
     entry = vault[0] | {"headers": {"Authorization": "Bearer stale"}}
     async with connect(ToolRuntime(), config_file(config.parent, vault=entry)) as servers:
         assert "refused the credentials" in servers.problems["vault"]
+
+
+async def test_login_works_after_the_server_has_forgotten_our_registration(config, vault):
+    for _ in range(2):
+        assert "Signed in" in await run("login", "vault", "--mcp-config", config)
+        urlopen(vault[0]["url"].replace("/mcp", "/forget")).close()
+
+
+async def test_an_entry_can_give_a_client_id(config, vault, grants):
+    given = {"clientId": "given", "callbackPort": urlsplit(vault[0]["url"]).port + 1}
+    config_file(config.parent, vault=vault[0] | {"oauth": given})
+    await run("login", "vault", "--mcp-config", config)
+    async with connect(runtime := ToolRuntime(), config):
+        await runtime.execute("mcp__vault__expire", {})
+        assert (await runtime.execute("mcp__vault__balance", {})).text == "42 coins"
+    assert grants() == ["given", "authorized", "refreshed"]
+
+
+async def test_a_damaged_store_costs_only_the_sign_ins_and_login_mends_it(config):
+    await run("login", "vault", "--mcp-config", config)
+    stored(config)[0].write_bytes(b"SQLite format 3\0" + b"\x10" * 3000)
+    async with connect(ToolRuntime(), config) as servers:
+        assert "palette login vault" in servers.problems["vault"]
+    await run("login", "vault", "--mcp-config", config)
+    async with connect(ToolRuntime(), config) as servers:
+        assert servers.problems == {}

@@ -14,7 +14,8 @@ import uvicorn
 from mcp.server import Server
 from mcp.server.auth import provider as oauth
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, RevocationOptions
-from mcp.shared.auth import OAuthToken
+from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
+from starlette.responses import PlainTextResponse
 
 URL = f"http://127.0.0.1:{sys.argv[1]}"
 
@@ -29,12 +30,18 @@ class Provider:
         self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
 
     async def get_client(self, client_id):
+        if client_id == "given":
+            back = [f"http://127.0.0.1:{int(sys.argv[1]) + 1}/callback"]
+            known = {"client_id": client_id, "token_endpoint_auth_method": "none"}
+            return OAuthClientInformationFull(redirect_uris=back, **known)
         return self.clients.get(client_id)
 
     async def register_client(self, client_info):
         self.clients[client_info.client_id] = client_info
 
     async def authorize(self, client, params):
+        if client.client_id == "given":
+            note("given")
         code = token_hex()
         self.codes[code] = oauth.AuthorizationCode(
             code=code,
@@ -103,4 +110,12 @@ app = Server("vault", on_list_tools=list_tools, on_call_tool=call_tool).streamab
     auth_server_provider=provider,
     token_verifier=oauth.ProviderTokenVerifier(provider),
 )
+
+
+async def forget(request):
+    provider.clients.clear()
+    return PlainTextResponse("")
+
+
+app.add_route("/forget", forget)
 uvicorn.run(app, port=int(sys.argv[1]), log_level="critical")

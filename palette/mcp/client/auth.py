@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
+from secrets import token_hex
 
 import httpx2
 from mcp.client.oauth import (
@@ -20,7 +21,6 @@ from mcp.client.oauth import (
     PreRegistrationRequiredError,
     RegisteredClient,
     ServerSettings,
-    StoreKey,
     UserAuth,
     authorize_in_browser,
 )
@@ -29,6 +29,7 @@ from palette.files import write_text
 from palette.folders import config_folder
 from palette.mcp.config import McpConfig, Withheld, read_servers
 from palette.mcp.entry import Entry
+from palette.version import __version__
 
 Headers = Mapping[str, str]
 Auth = httpx2.Auth | Callable[[], Headers | Awaitable[Headers]]
@@ -95,7 +96,6 @@ async def login(config: McpConfig, name: str) -> None:
         challenge = Challenge(server_url=auth.server_url, params=params)
     try:
         _scopes_file(auth).unlink(missing_ok=True)  # or a scope that is refused would bar any login
-        await _forget_registration(auth)
         await authorize_in_browser(auth, challenge)
     except PreRegistrationRequiredError:
         raise ValueError(
@@ -139,7 +139,11 @@ def _store() -> FileOAuthStore:
 
 
 def _user_auth(entry: Entry) -> UserAuth:
-    plain, given = OAuthApp("palette", store=_store()).auth(entry.url, user_id=_USER), entry.oauth
+    # A server that has forgotten our registration tells only the browser, and we would wait in
+    # vain. With other parameters each time, every login registers anew.
+    fresh = {"software_version": f"{__version__}+{token_hex(4)}"}
+    app, given = OAuthApp("palette", store=_store(), registration_params=fresh), entry.oauth
+    plain = app.auth(entry.url, user_id=_USER)
     if not given.client_id:
         return plain
     known: list[ServerSettings] = []
@@ -159,13 +163,6 @@ def _user_auth(entry: Entry) -> UserAuth:
 
     app = OAuthApp("palette", store=_store(), server_settings=settings)
     return app.auth(entry.url, user_id=_USER)
-
-
-async def _forget_registration(auth: UserAuth) -> None:
-    """A server that has forgotten ours tells only the browser, and we would wait in vain."""
-    context = AuthContext(user_id=_USER, server_url=auth.server_url)
-    store, key = _store(), StoreKey(kind="registration", context=context)
-    await store.compare_and_set(key, await store.get(key), None, None)
 
 
 def _set_damaged_store_aside() -> None:

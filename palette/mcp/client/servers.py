@@ -51,7 +51,8 @@ class Servers:
         """Wait at most this long for the servers that are starting, and log any that still are."""
         with anyio.move_on_after(seconds):
             for upstream in self.upstreams.values():
-                await upstream.settled.wait()
+                while not upstream.settled.is_set():  # an old cache settles it only for a moment
+                    await upstream.settled.wait()
         for name, reason in self.problems.items():
             if reason == STARTING:
                 logger.warning("MCP server %r: %s after %g s.", name, reason, seconds)
@@ -71,7 +72,8 @@ def connect(
 
     Args:
         runtime: The runtime.
-        mcp_config: An MCP client's config file, or its content.
+        mcp_config: An MCP client's config file, or its content. There an entry may also be a server
+            object of the MCP SDK or of FastMCP, which runs in this process.
         wait: How many seconds to wait for the servers. Slower ones join later.
         scope: The agent whose scope gets the tools. The servers stop when it is disposed.
         auth: For a remote server, by its name: an `httpx2.Auth`, or a function, sync or async, that
@@ -105,6 +107,12 @@ async def open_servers(
     entries, auth = read_servers(mcp_config), auth or {}
     if unknown := [name for name in auth if name not in entries]:
         raise ValueError(f"auth names {unknown[0]!r}, but the servers are: {', '.join(entries)}.")
+
+    if local := [n for n, e in entries.items() if n in auth and isinstance(e, Entry) and e.server]:
+        raise ValueError(
+            f"auth is for a server with a url, and {local[0]!r} is an object. Make one for each "
+            "tenant, with that tenant's credentials in its HTTP client."
+        )
 
     async def auth_for(name: str, entry: Entry) -> httpx2.Auth | None:
         if name in auth:

@@ -1,4 +1,4 @@
-"""Opens stdio, Streamable HTTP or SSE to one server."""
+"""Opens the streams to one server: stdio, Streamable HTTP, SSE, or in this process."""
 
 import json
 import logging
@@ -21,6 +21,7 @@ from pydantic import ValidationError
 
 from palette.mcp.client import decoding, lifeline
 from palette.mcp.entry import Entry
+from palette.mcp.in_process import run_in_process
 
 logger = logging.getLogger("palette")
 
@@ -84,6 +85,8 @@ class Transport:
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         entry = self._entry
+        if entry.server:
+            return run_in_process(entry.server)
         if self._kind == "stdio":
             errlog = await stack.enter_async_context(self._stderr())
             return stdio_client(_process(entry), errlog)

@@ -91,9 +91,8 @@ class Upstream:
         self.settled = asyncio.Event()
         """Set unless an attempt to reach it is under way."""
         self._settings, self._on_offer = settings, on_offer
-        self._cache = (
-            OfferCache(self.entry) if settings.idle_seconds or settings.renew_cache else None
-        )
+        is_cached = (settings.idle_seconds or settings.renew_cache) and not self.entry.server
+        self._cache = OfferCache(self.entry) if is_cached else None
         self._connection: Connection | None = None
         self._roots: list[Any] = []
         self._wanted = asyncio.Event()

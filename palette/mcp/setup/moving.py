@@ -1,11 +1,13 @@
 """Decides which servers move and which go back, before any file is touched."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from palette.clients.mentions import without
 from palette.files import problems, reading
 from palette.mcp.config import Source
 from palette.mcp.entry import Entry
@@ -60,7 +62,8 @@ def plan_move(options: Options, tools: Mapping[str, Collection[str]] = {}) -> Pl
             files = ", ".join(dict.fromkeys(str(each.file) for each in ruling))
             plan.warnings.append(f"For {name}, what {files} says no longer holds.")
         elif ruling and options.server is None and not (obstacle and name in arriving):
-            obstacle = f"{ruling[0].file} may have a rule for it. --server {name} waives that"
+            where = f"{ruling[0].file}, at `{'.'.join(ruling[0].keys[:2])}`,"
+            obstacle = f"{where} may have a rule for it. --server {name} waives that"
             if name not in arriving:
                 plan.given_back.append(name)
                 plan.warnings.append(f"{name} goes back: {obstacle}.")
@@ -112,6 +115,8 @@ def _choose(options: Options, servers_of: Callable[[Plan], Collection[str]]) -> 
         raise ValueError(" ".join(advice))
     plan = (fitting or plans)[0]
     plan.warnings += advice
+    for name in filter(partial(_is_stub, plan), plan.present):
+        plan.moved.servers[name] |= without(plan.present[name], "enabled")
     for other in fitting[1:]:
         whose = "for this project" if other.table.project else "for all projects"
         is_shadowed = other.file == plan.file
@@ -161,8 +166,12 @@ def _take(plan: Plan, name: str, fields: Any) -> None:
 
 
 def _is_stub(plan: Plan, name: str) -> bool:
-    stub = plan.client.stub(plan.moved.servers[name]) if name in plan.moved.servers else None
-    return stub is not None and plan.present.get(name) == stub
+    """Tell whether an entry is what a move has left behind, even if it has been edited since."""
+    stored, entry = plan.moved.servers.get(name), plan.present.get(name)
+    stub = stored and not plan.table.project and plan.client.stub(stored)
+    if not (stub and isinstance(entry, dict)) or "args" in entry or entry == stored:
+        return False
+    return all(entry.get(key) == stub[key] for key in stub.keys() - {"enabled"})
 
 
 def _edit(plan: Plan, gateway: dict[str, Any]) -> None:
@@ -173,7 +182,9 @@ def _edit(plan: Plan, gateway: dict[str, Any]) -> None:
         plan.moved.palette.waived.pop(name, None)
     wanted |= dict.fromkeys(plan.taken)
     for name, fields in servers.items():
-        if not plan.table.project and (name in plan.taken or name not in present):
+        if not plan.table.project and (
+            name in plan.taken or name not in present or _is_stub(plan, name)
+        ):
             wanted[name] = plan.client.stub(fields)
     wanted[plan.name] = plan.entry = gateway if servers else None
     changes = {name: entry for name, entry in wanted.items() if present.get(name) != entry}

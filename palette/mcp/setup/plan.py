@@ -134,6 +134,7 @@ def read_plans(name: str, file: Path | None) -> list[Plan]:
     configs = client.configs(place)
     if file:
         file = file.expanduser().absolute()
+        file = next((each for each in configs if each.resolve() == file.resolve()), file)
         folder = file.parent.parent if file.parent.name.startswith(".") else file.parent
         configs = {file: configs.get(file, folder)}
     plans = []

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 from palette.manager import Palette
-from palette.runtime import Agent
+from palette.runtime import Agent, ToolCall
 from palette.testing.driver import Driver
 from palette.testing.drivers.sessions import as_declared
 
@@ -101,9 +101,21 @@ class LiveDriver(Driver):
         self._runs: dict[str, _LiveRun] = {}
         self._tasks: list[asyncio.Task[Outcome]] = []
 
-    async def create(self, agent_id: str, parent_id: str | None) -> None:
-        await (
-            self.call(parent_id, "spawn", {"id": agent_id}) if parent_id else self._start(agent_id)
+    async def create(
+        self, agent_id: str, parent_id: str | None, tenant: str | None = None, context: Any = None
+    ) -> None:
+        if parent_id:
+            await self.call(parent_id, "spawn", {"id": agent_id})
+        else:
+            await self._start(agent_id, tenant, context)
+
+    def instructions(self, agent_id: str) -> str:
+        return self._runs[agent_id].step.system
+
+    def context_of(self, call: ToolCall) -> Any:
+        context = call.context
+        return (
+            context["user"] if isinstance(context, dict) else getattr(context, "user_id", context)
         )
 
     async def dispose(self, agent_id: str) -> None:
@@ -134,10 +146,12 @@ class LiveDriver(Driver):
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _start(self, agent_id: str, **resuming: Any) -> None:
+    async def _start(
+        self, agent_id: str, tenant: str | None = None, user: str | None = None, **resuming: Any
+    ) -> None:
         async def spawn(id: str) -> str:
             """Start a sub-agent, and leave it running."""
-            await self._start(id)
+            await self._start(id, user=user)
             return "started"
 
         async def idle() -> str:
@@ -148,8 +162,12 @@ class LiveDriver(Driver):
             return await self.play(replace(scenario, **resuming))
 
         run = self._runs[agent_id] = _LiveRun()
-        settings = {"fixed": self.fixed, "setup": lambda agent: setattr(run, "agent", agent)}
-        scenario = Scenario(self.palette, run, plain=[spawn, idle], settings=settings)
+        settings: dict[str, Any] = {
+            "fixed": self.fixed,
+            "setup": lambda agent: setattr(run, "agent", agent),
+        }
+        settings["parent"] = tenant
+        scenario = Scenario(self.palette, run, plain=[spawn, idle], settings=settings, user=user)
         run.task = asyncio.create_task(play())
         self._tasks.append(run.task)
         await run.next_step()

@@ -23,14 +23,19 @@ class _ProviderDriver(Driver):
         super().__init__(palette)
         self._tools: dict[str, Any] = {}
 
-    def create(self, agent_id: str, parent_id: str | None) -> None:
-        agent = self.palette.runtime.agents.create(agent_id, parent_id)
+    def create(
+        self, agent_id: str, parent_id: str | None, tenant: str | None = None, context: Any = None
+    ) -> None:
+        agent = self.palette.runtime.agents.create(agent_id, parent_id or tenant, context=context)
         takes_fixed = self._format.tools in (ChatTools, GeminiTools)
         options = {"fixed": self.fixed} if takes_fixed else {}
         self._tools[agent_id] = self._format.tools(self.palette, agent, **options)
 
     def dispose(self, agent_id: str) -> None:
         self.palette.runtime.agents.require(agent_id).dispose()
+
+    def instructions(self, agent_id: str) -> str:
+        return str(self._tools[agent_id].instructions)
 
     def sees(self, agent_id: str) -> list[str]:
         return self._format.names(self._tools[agent_id].declare())

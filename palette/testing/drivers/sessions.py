@@ -21,12 +21,17 @@ class SessionDriver(Driver):
         super().__init__(palette)
         self._sessions: dict[str, Session] = {}
 
-    def create(self, agent_id: str, parent_id: str | None) -> None:
-        agent = self.palette.runtime.agents.create(agent_id, parent_id)
+    def create(
+        self, agent_id: str, parent_id: str | None, tenant: str | None = None, context: Any = None
+    ) -> None:
+        agent = self.palette.runtime.agents.create(agent_id, parent_id or tenant, context=context)
         self._sessions[agent_id] = Session(self.palette, agent, self.fixed)
 
     def dispose(self, agent_id: str) -> None:
         self._sessions.pop(agent_id).agent.dispose()
+
+    def instructions(self, agent_id: str) -> str:
+        return str(self._sessions[agent_id].instructions)
 
     def sees(self, agent_id: str) -> list[str]:
         return [schema.name for schema in self._sessions[agent_id].schemas()]
