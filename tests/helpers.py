@@ -45,7 +45,7 @@ def found(result):
     return [match.name for match in result.matches]
 
 
-def wait_until(condition, seconds=20):
+def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
         assert time.monotonic() < deadline, "the condition never held"

@@ -36,6 +36,7 @@ def new_user(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     blocks = unpack(page)
@@ -99,6 +100,7 @@ async def test_each_frameworks_agent_searches_and_calls():
     assert model.steps[-1].result == "42"
 
 
+@pytest.mark.slow
 async def test_each_clients_snippet_starts_the_gateway():
     async def tools(path):
         match read_document(path):

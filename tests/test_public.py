@@ -19,20 +19,21 @@ EXPORTS = {
     "palette.hosts.langchain": "PaletteMiddleware",
     "palette.hosts.openai_agents": "PaletteAgent PaletteRunner",
     "palette.hosts.pydantic_ai": "PaletteCapability PaletteToolset",
+    "palette.journal": "Journal",
     "palette.mcp": "asgi_app connect serve",
     "palette.otel": "instrument",
     "palette.providers": "AnthropicTools ApprovalNeeded ChatTools GeminiTools ResponsesTools",
     "palette.reload": "Reload Watcher load_tools",
     "palette.search.semantic": "SemanticRanker",
-    "palette.testing": """Driver IsolationSuite RuntimeDriver assert_hidden assert_no_leaks
-        assert_sees build_tree state_machine""",
+    "palette.testing": """Driver IsolationSuite RuntimeDriver TenantSuite assert_hidden
+        assert_no_leaks assert_sees build_tree state_machine""",
     "palette.testing.drivers": """AnthropicDriver ChatDriver GeminiDriver ResponsesDriver
         SessionDriver""",
 }
 METHODS = {
     "palette.ToolRuntime": """around batch check current_call execute execute_sync filter_requests
         get guard instructions is_guarded
-        pause_on register requested resolver restrict restrictions schemas
+        pause_on register register_methods requested resolver restrict restrictions schemas
         tool tools""",
     "palette.Palette": """boost catalog config explain held hidden load loaded release reload
         restore resume search unload unlock unlocked""",
@@ -45,8 +46,8 @@ METHODS = {
     "palette.providers.ChatTools": "answer declare instructions state state_from_request",
     "palette.providers.GeminiTools": "answer declare instructions state state_from_request",
     "palette.providers.ResponsesTools": "answer declare instructions state state_from_request",
-    "palette.testing.Driver": """agent call call_and_decide close create dispose fixed sees
-        sub_agents undeclared_calls""",
+    "palette.testing.Driver": """agent call call_and_decide close context_of create dispose fixed
+        instructions sees sub_agents undeclared_calls""",
 }
 EXTRAS = {
     "adk": ("palette.hosts.adk", "google.adk"),
@@ -55,6 +56,7 @@ EXTRAS = {
     "otel": ("palette.otel", "opentelemetry"),
     "strands": ("palette.hosts.strands", "strands"),
     "code": ("palette.code_mode", "pydantic_monty"),
+    "journal": ("palette.journal", "sqlalchemy"),
     "langchain": ("palette.hosts.langchain", "langchain"),
     "mcp": ("palette.mcp", "mcp"),
     "pydantic-ai": ("palette.hosts.pydantic_ai", "pydantic_ai"),

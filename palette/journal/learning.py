@@ -13,12 +13,12 @@ import numpy as np
 
 from palette.search import words
 
-MAX_QUERIES = 20_000
+MAX_QUERIES = 12_000
 """Of all tenants together. Beyond it, the tenant with the most forgets its least recent one."""
 
 _MAX_WORDS = 32
 _KEPT_OUTCOMES = 5
-_READ_PER_WORD = 200
+_READ_PER_WORD = 128
 """A common word leads to its latest queries only. The others are found by their rarer words."""
 _VOTERS = 8
 _MAX_BOOSTS = 3
@@ -114,7 +114,7 @@ class _PastQueries:
         for slot in self._candidates(stems, weights):
             past = self._queries[slot]
             shared = sum([weights[stem] for stem in past.stems & stems])
-            others = sum(map(self._weight, past.stems - stems))
+            others = sum([self._weight(stem) for stem in past.stems - stems])
             similarity = shared / math.sqrt(length * (shared + others))
             if similarity > _UNRELATED:
                 for tool, share in _shares(past.outcomes).items():

@@ -1,7 +1,6 @@
 """The plugin that hides tools until an agent asks for them."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple, Self
@@ -336,9 +335,10 @@ class Palette:
         with self.runtime.batch():
             view = self._loaded().view(agent, for_program)
             selection = Selection(view, request)
-        boosts = Counter[str]()
+        boosts: dict[str, float] = {}
         for booster in () if selection.is_by_name else self._boosters:
-            boosts.update(booster(view.allow_list.agent, request.query))
+            for name, boost in booster(view.allow_list.agent, request.query).items():
+                boosts[name] = boosts.get(name, 0) + boost
         selection.rank(view, boosts)
         with self.runtime.batch():
             if not view.is_current():

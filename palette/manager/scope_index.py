@@ -38,6 +38,10 @@ class ScopeIndex:
         """The names of the deferred tools."""
         self.aliases: dict[str, set[str]] = {}
         """From a name in lower case, with or without its server's prefix, to other full names."""
+        self.found: dict[str, Tool] = {}
+        """What names have resolved to since the last change, for agents with this scope alone."""
+        self._lines: dict[str, Related] = {}
+        self._labels: dict[str, list[str | None]] = {}
         self._defers = defers
         self._summaries: dict[str | None, Summaries] = {}
         self._admissions: dict[Hashable, Admission] = {}
@@ -47,7 +51,7 @@ class ScopeIndex:
 
     def add(self, tool: Tool) -> None:
         if not tool.exempt:
-            self._forget_counts()
+            self._forget_answers()
             if self._defers(tool.name):
                 if tool.group in self._summaries:
                     self._summaries[tool.group].add(tool)
@@ -58,7 +62,7 @@ class ScopeIndex:
                 self.aliases.setdefault(alias, set()).add(tool.name)
 
     def remove(self, tool: Tool) -> None:
-        self._forget_counts()
+        self._forget_answers()
         self.baseline.discard(tool.name)
         if tool.group in self._summaries and tool.name in self.groups.get(tool.group, ()):
             self._summaries[tool.group].remove(tool)
@@ -66,12 +70,16 @@ class ScopeIndex:
         for alias in _aliases(tool.name):
             _discard(self.aliases, alias, tool.name)
 
-    def related(self, tool: Tool) -> Related:
-        """Return a short line on a deferred tool. Its group's boilerplate is found on first use."""
-        if tool.group not in self._summaries:
-            tools = [self.scope.tools[name] for name in self.groups.get(tool.group, ())]
-            self._summaries[tool.group] = Summaries(tools)
-        return self._summaries[tool.group].related(tool)
+    def related(self, tools: list[Tool]) -> list[Related]:
+        """Return a short line on each deferred tool."""
+        return [self._lines.get(tool.name) or self._line(tool) for tool in tools]
+
+    def labelled(self, label: str) -> list[str | None]:
+        """Return the groups that the catalog calls so, in lower case."""
+        if not self._labels:
+            for group in self.groups:
+                self._labels.setdefault((group or "other").casefold(), []).append(group)
+        return self._labels.get(label, [])
 
     def count_all(self) -> ToolCounts:
         if self._all is None:
@@ -95,8 +103,15 @@ class ScopeIndex:
             self._admissions[key] = admission
         return admission
 
-    def _forget_counts(self) -> None:
-        self._all = None
+    def _line(self, tool: Tool) -> Related:
+        if tool.group not in self._summaries:  # a group's boilerplate is found on first use
+            tools = [self.scope.tools[name] for name in self.groups.get(tool.group, ())]
+            self._summaries[tool.group] = Summaries(tools)
+        line = self._summaries[tool.group].line(tool)
+        return self._lines.setdefault(tool.name, Related(name=tool.name, description=line))
+
+    def _forget_answers(self) -> None:
+        self._all, self.found, self._lines, self._labels = None, {}, {}, {}
         self._admissions.clear()
 
 

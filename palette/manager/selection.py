@@ -123,10 +123,11 @@ class Selection:
         picks: dict[str, Tool] = {}
         hidden: list[Tool] = []
         visible = [name for name in self.named if view.tool(name) and view.has(name)]
+        unlocks, defers = view.allow_list.unlocks, view.index.defers
         for name in chain(self.named, ranked):
             if name not in picks and (tool := view.tool(name)):
                 picks[name] = tool
-                if not view.has(name):
+                if name not in unlocks and defers(name):
                     hidden.append(tool)
                     if len(hidden) == self._places:
                         break
@@ -146,10 +147,9 @@ class Selection:
         if best and best[0].name in self.visible:
             self._again = [*dict.fromkeys([best[0].name, *self._again])]
             return named
-        names = {tool.name for tool in best}
         loaded, budget = named, budget - sum(map(declared_size, named))
-        for tool in wanted:
-            if tool.name in names and tool.name not in self.named:
+        for tool in best if self._unlock_only is None else ():
+            if not (tool.name in self.visible or any(tool is each for each in loaded)):
                 budget -= declared_size(tool)
                 if loaded and budget < 0:
                     break

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from palette.manager.results import Related
 from palette.runtime import Tool
 
 _LINE_CHARS = 60
@@ -22,27 +21,19 @@ class Summaries:
 
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._uses: Counter[str] = Counter()
-        self._made: dict[str, Related] = {}
         for tool in tools:
             self.add(tool)
 
     def add(self, tool: Tool) -> None:
-        self._made.clear()
         self._uses.update(_pieces(tool))
 
     def remove(self, tool: Tool) -> None:
-        self._made.clear()
         for piece in _pieces(tool):
             self._uses[piece] -= 1
             if not self._uses[piece]:
                 del self._uses[piece]
 
-    def related(self, tool: Tool) -> Related:
-        if tool.name not in self._made:
-            self._made[tool.name] = Related(name=tool.name, description=self._line(tool))
-        return self._made[tool.name]
-
-    def _line(self, tool: Tool) -> str:
+    def line(self, tool: Tool) -> str:
         """The start of the first sentence that is the tool's own."""
         text = tool.description[:_READ_CHARS]
         own = (piece.start() for piece in _PIECES(text) if self._is_own(piece[0]))

@@ -1,11 +1,14 @@
 """Which tools the settings defer, and the palette's index of each scope."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from palette.manager.config import PaletteConfig
 from palette.manager.scope_index import ScopeIndex
 from palette.manager.search_index import IndexPool, SearchIndex
 from palette.runtime import Agent, Patterns, Scope, Tool, ToolRuntime
+
+_KEPT_ANSWERS = 4096
 
 
 class ToolIndex:
@@ -20,6 +23,7 @@ class ToolIndex:
     def configure(self, config: PaletteConfig, pool: IndexPool) -> None:
         self.config = config
         self._always_visible = frozenset(config.always_visible)
+        self.defers = lru_cache(maxsize=_KEPT_ANSWERS)(self._defers)  # a search asks of each find
         self._defer, self._keep = Patterns(config.defer), Patterns(config.keep)
         for indexes in self._by_owner.values():
             for scope, old in indexes.items():
@@ -29,7 +33,7 @@ class ToolIndex:
                 indexes[scope] = ScopeIndex(scope, self.defers, search)
         self.pool = pool
 
-    def defers(self, name: str) -> bool:
+    def _defers(self, name: str) -> bool:
         """Whether a tool of this name is hidden until it is unlocked."""
         return name in self._defer and name not in self._always_visible and name not in self._keep
 

@@ -35,7 +35,9 @@ class View:
         self.index = index
         self.allow_list = allow_list
         self.scopes = [index.of(scope) for scope in resolver.scopes]
-        self._found: dict[str, Tool | None] = {}
+        # Agents that have the global tools and nothing else all get the same answers.
+        is_plain = self.is_unrestricted and len(self.scopes) == 1 and not resolver.local
+        self._found: dict[str, Tool] = self.scopes[0].found if is_plain else {}
         self._made_in = self._lock.mark()
 
     def is_current(self) -> bool:
@@ -44,31 +46,20 @@ class View:
 
     def tool(self, name: str) -> Tool | None:
         """Return the tool, if the palette manages it and a search may give it to the agent."""
-        if name not in self._found:
-            if self.is_unrestricted:
-                found = self._managed(name)
-            else:
-                with self._lock:  # the ranker asks from outside it, and restrictions rely on it
-                    found = self._managed(name)
-            self._found[name] = found.tool if found and found.is_usable(self._for_request) else None
-        return self._found[name]
-
-    def findable(self, name: str) -> bool:
-        return (self._found.get(name) or self.tool(name)) is not None
+        return self._found.get(name) or self._look_up(name)
 
     def allowed(self) -> Allowed:
         """Return what a ranker may give the agent."""
         if self.is_unrestricted:
-            return Allowed(self.findable)
-        return Allowed(self.findable, [each.subset for each in self._admissions])
+            return Allowed(self.tool)
+        return Allowed(self.tool, [each.subset for each in self._admissions])
 
     def group(self, label: str) -> list[str]:
         """Name the deferred tools in the group that has this label in the catalog."""
         names = {
             name
             for scope in self.scopes
-            for group in scope.groups
-            if (group or "other").casefold() == label.casefold()
+            for group in scope.labelled(label.casefold())
             for name in scope.groups[group]
             if (tool := self.tool(name)) and tool.group == group
         }
@@ -80,11 +71,13 @@ class View:
 
     def related(self, tools: list[Tool]) -> list[Related]:
         """Give each tool its short line."""
+        if len(self.scopes) == 1:
+            return self.scopes[0].related(tools)
         lines = []
         for tool in tools:
             for each in self.scopes:
                 if tool.name in each.scope.tools:
-                    lines.append(each.related(tool))
+                    lines += each.related([tool])
                     break
         return lines
 
@@ -160,7 +153,7 @@ class View:
         """Return how many findable tools are visible, and how many are hidden."""
         baseline, deferred = self.count_tools()
         unlocks = self.allow_list.unlocks
-        unlocked = sum([self.index.defers(name) and self.findable(name) for name in unlocks])
+        unlocked = sum([self.index.defers(name) and bool(self.tool(name)) for name in unlocks])
         return baseline + unlocked, deferred.total() - unlocked
 
     def explain(self, name: str) -> Explanation:
@@ -170,7 +163,7 @@ class View:
             return Explanation(**about, status="not_registered")
         if found.access < Access.CALLABLE:
             return Explanation(**about, status="forbidden", by=self.forbidden_by(name))
-        if not (self.findable(name) or self.has_unmanaged(name)):
+        if not (self.tool(name) or self.has_unmanaged(name)):
             return Explanation(**about, status="filtered")
         if found.scope is None:
             return Explanation(**about, status="local")
@@ -189,6 +182,16 @@ class View:
     def _admitted(self, scope: Scope) -> list[str]:
         found = (self._resolver.judge(tool, scope) for tool in scope.tools.values())
         return [each.tool.name for each in found if each.is_usable(self._for_request)]
+
+    def _look_up(self, name: str) -> Tool | None:
+        if self.is_unrestricted:
+            found = self._managed(name)
+        else:
+            with self._lock:  # the ranker asks from outside it, and restrictions rely on it
+                found = self._managed(name)
+        if found is None or not found.is_usable(self._for_request):
+            return None
+        return self._found.setdefault(name, found.tool)
 
     def _managed(self, name: str) -> Resolution | None:
         found = self._resolver.resolve(name)

@@ -63,7 +63,7 @@ class CustomEngine:
         def is_meant(key: str) -> bool:
             name = self._names.get(key, key)
             nearest = next(filter(None, (index.keys.get(name) for index in indexes)), None)
-            return nearest == key and allowed.check(name)
+            return nearest == key and bool(allowed.check(name))
 
         ranked = self._ranker.rank(query, is_meant)
         names = (self._names.get(key, key) for key in ranked if is_meant(key))

@@ -14,7 +14,7 @@ from palette.search.subset import Subset
 class Allowed(NamedTuple):
     """Which tools a search may give."""
 
-    check: Callable[[str], bool]
+    check: Callable[[str], object]
     """It has the last word on each name."""
     among: Sequence[Subset] | None = None
     """Every name that passes is in one of these. None if no rule narrows the search."""

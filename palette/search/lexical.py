@@ -23,7 +23,7 @@ _MINOR = PARTICLES | {word.stem for word in words(VAGUE_WORDS)}
 _MINOR_WORD = 0.3
 """What those words count, and numbers: a number in a query is mostly an argument's value."""
 _PHRASE_CANDIDATES = 48
-_FIRST_PAGE = 10
+_FIRST_PAGE = 32
 _MAX_UNMENTIONED = 8
 _CACHED_WORDS = 4096
 _CACHED_INDEX_SETS = 8
@@ -58,16 +58,16 @@ class LexicalEngine:
 
         # Tools that hold the whole query come first, and are never weak.
         close = sorted([hit for each in scored for hit in _take_closest(*each, text)])
-        floor = 0.0
+        floor, check = 0.0, allowed.check
         for _, negated, name in close:
-            if allowed.check(name):
+            if check(name):
                 floor = floor or -negated * _RELATIVE_FLOOR
                 yield name, -negated
         pages = [_best_first(documents, scores) for documents, scores, _ in scored]
         for negated, name in pages[0] if len(pages) == 1 else heapq.merge(*pages):
             if -negated < floor:
                 return
-            if allowed.check(name):
+            if check(name):
                 floor = floor or -negated * _RELATIVE_FLOOR
                 yield name, -negated
 

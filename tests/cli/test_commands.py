@@ -4,6 +4,8 @@ import pytest
 
 from tests.helpers import cli, schema
 
+pytestmark = pytest.mark.slow
+
 
 def listed(name, description, **properties):
     return {"name": name, "description": description, "inputSchema": schema(**properties)}

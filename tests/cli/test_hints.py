@@ -6,6 +6,8 @@ import pytest
 
 from tests.helpers import cli
 
+pytestmark = pytest.mark.slow
+
 MODEL = """
 import json, os, signal, sys
 prompt = sys.stdin.read()

@@ -8,6 +8,7 @@ import pytest
 
 from palette import ToolError
 from palette.journal import Journal
+from palette.journal.report import report
 from palette.search.semantic import SemanticRanker
 from tests.helpers import cli, found, python, tool, wait_until
 
@@ -37,10 +38,6 @@ def teach(palette, query, name, parent=None, **agent):
 def ask(palette, query, parent=None, **agent):
     with palette.runtime.agents.create("asker", parent, **agent) as asker:
         return found(palette.search(asker, query, unlock=False))
-
-
-def report(where):
-    return json.loads(cli("report", where, "--json").stdout)
 
 
 def tenant(runtime, id):
@@ -139,6 +136,7 @@ def test_a_function_may_name_the_tenant_and_one_that_raises_teaches_nobody(load,
         assert answers == [["resize"], [], []]
 
 
+@pytest.mark.slow
 def test_workers_share_what_they_learn_and_what_they_forget(runtime, load, where):
     palette, acme = load(), tenant(runtime, "acme")
     with Journal(palette, where):
@@ -233,6 +231,7 @@ def test_a_journal_of_version_1_opens(load, tmp_path):
         assert ask(palette, "thumbnail") == ["resize"]
 
 
+@pytest.mark.slow
 def test_eval_replays_a_journal_against_todays_descriptions(load, tmp_path):
     with Journal(palette := load(), tmp_path / "db"):
         teach(palette, "thumbnail", "resize")

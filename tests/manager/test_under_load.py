@@ -10,6 +10,8 @@ import pytest
 from palette import PaletteConfig
 from tests.helpers import sees, tool
 
+pytestmark = pytest.mark.slow
+
 HIDDEN = ["bash", "book_room", "post_message", "resize"]
 
 

@@ -12,6 +12,9 @@ from pathlib import Path
 import psutil
 from mcp import Client, StdioServerParameters, stdio_client
 
+from palette import ToolRuntime
+from palette.mcp.in_process import run_in_process
+from palette.mcp.server.gateway import Gateway, Options
 from tests.helpers import ROOT, wait_until
 
 HERE = Path(__file__).parent
@@ -71,6 +74,17 @@ async def gateway(config, *options, **client):
     with (config.parent / "stderr").open("w") as errlog:
         async with Client(stdio_client(parameters, errlog), cache=None, **client) as connected:
             yield connected
+
+
+@asynccontextmanager
+async def in_process(config, idle_seconds=None, **client):
+    """The gateway without a process of its own, which would take a second to start."""
+    ours = Gateway(ToolRuntime(), Options(config, wait=60, idle_seconds=idle_seconds))
+    async with (
+        ours.running(),
+        Client(run_in_process(ours.server), cache=None, **client) as connected,
+    ):
+        yield connected
 
 
 async def listed(client):

@@ -10,6 +10,8 @@ from mcp import Client, MCPError, StdioServerParameters
 from tests.helpers import ROOT
 from tests.mcp.servers import call, config_file, gateway, listed, search, shop
 
+pytestmark = pytest.mark.slow
+
 ERAS = pytest.mark.parametrize("mode", ["auto", "legacy"])
 HOST = '''
 import asyncio

@@ -10,6 +10,8 @@ from palette.mcp import connect
 from tests.helpers import cli
 from tests.mcp.servers import HERE, config_file, free_port, http_shop, rough
 
+pytestmark = pytest.mark.slow
+
 RUN = json.dumps(sys.executable)
 SERVER = json.dumps(str(HERE / "rough.py"))
 

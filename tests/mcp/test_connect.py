@@ -10,6 +10,8 @@ from palette.mcp import connect
 from tests.helpers import sees, tool
 from tests.mcp.servers import free_port, http_shop, is_gone, journal, rough, shop, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def runtime():

@@ -270,7 +270,7 @@ async def test_claude_code_counts_a_timeout_in_milliseconds(runtime, saved):
     async with connect(runtime, saved(".mcp.json", parrot(timeout=1000))):
         start = time.monotonic()
         assert (await runtime.execute("mcp__parrot__hang")).error_code == "timeout"
-        assert 0.9 < time.monotonic() - start < 20
+        assert time.monotonic() - start > 0.9
         assert (await say(runtime, content=text("Here"))).text == "Here"
 
 

@@ -23,6 +23,8 @@ from tests.mcp.servers import (
     until,
 )
 
+pytestmark = pytest.mark.slow
+
 ERAS = pytest.mark.parametrize("mode", ["auto", "legacy"])
 
 

@@ -10,6 +10,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.mcp.servers import call, config_file, free_port, listed, listening, search, shop
 
+pytestmark = pytest.mark.slow
+
 SERVE = [sys.executable, "-m", "palette", "serve"]
 TOKEN = {"Authorization": "Bearer open-sesame"}
 

@@ -1,6 +1,7 @@
 """`--lazy`: servers are listed from a cache, and run only while they are used."""
 
 import psutil
+import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.mcp.servers import (
@@ -13,6 +14,8 @@ from tests.mcp.servers import (
     shop,
     until,
 )
+
+pytestmark = pytest.mark.slow
 
 
 def lazy(config, *options):

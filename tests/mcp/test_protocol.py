@@ -1,4 +1,4 @@
-"""What the specification asks of a gateway, and that nothing in it stays stale or stuck."""
+"""What the specification asks of a in_process, and that nothing in it stays stale or stuck."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import mcp_types as types
 import pytest
 from mcp import MCPError
 
-from tests.mcp.servers import HERE, call, config_file, gateway, search, until
+from tests.mcp.servers import HERE, call, config_file, in_process, search, until
 
 pytestmark = pytest.mark.usefixtures("own_home")
 
@@ -36,7 +36,7 @@ async def test_a_tool_for_a_person_or_a_widget_is_neither_found_nor_run(server, 
         "pay_button": {"_meta": {"ui": {"visibility": ["app"]}}},
         "pay_later": {},
     }
-    async with gateway(config_file(tmp_path, **server("till", tools=tools))) as client:
+    async with in_process(config_file(tmp_path, **server("till", tools=tools))) as client:
         found = await search(client, "pay")
         assert [name in found for name in tools] == [False, False, True]
         assert "needs a person" in (await call(client, "mcp__till__pay_now")).content[0].text
@@ -44,7 +44,7 @@ async def test_a_tool_for_a_person_or_a_widget_is_neither_found_nor_run(server, 
 
 async def test_meta_passes_both_ways(server, tmp_path):
     tools = {"echo": {}, "draw": {"result": {"content": [], "_meta": {"a.test/points": [1]}}}}
-    async with gateway(config_file(tmp_path, **server("s", tools=tools))) as client:
+    async with in_process(config_file(tmp_path, **server("s", tools=tools))) as client:
         assert (await call(client, "mcp__s__draw")).meta["a.test/points"] == [1]
         echoed = await client.call_tool("tool_call", {"name": "mcp__s__echo"}, meta={"a.test/k": 1})
         assert json.loads(echoed.content[0].text)["_meta"]["a.test/k"] == 1
@@ -58,7 +58,7 @@ async def test_a_link_goes_only_to_a_client_that_takes_links(server, tmp_path, t
     )
     modes = types.ElicitationCapability(form={}, url={} if takes_links else None)
     options = {"elicitation_callback": accept, "elicitation_capabilities": modes}
-    async with gateway(config, mode="legacy", **options) as client:
+    async with in_process(config, mode="legacy", **options) as client:
         assert ("accept" in (await call(client, "mcp__s__ask")).content[0].text) == takes_links
         if takes_links:
             with pytest.raises(MCPError) as raised:
@@ -80,7 +80,7 @@ async def test_links_and_updates_lead_to_their_server_also_after_a_restart(serve
     servers = server("live", resources={uri: "live"})
     servers |= server("test", resources={uri: "test"}, tools=tools)
     config = config_file(tmp_path, **servers)
-    async with gateway(config, mode="legacy", message_handler=on_message) as client:
+    async with in_process(config, mode="legacy", message_handler=on_message) as client:
         [given] = (await call(client, "mcp__test__link")).content
         assert (await client.read_resource(given.uri)).contents[0].text == "test"
         await client.session.subscribe_resource(given.uri)
@@ -94,7 +94,7 @@ async def test_the_cache_is_renewed_for_an_unknown_name_and_with_age(server, tmp
         config = config_file(tmp_path, **server("db", tools={name: {} for name in names}))
         for cached in own_home.glob("c/palette/servers/*") if is_old else ():
             os.utime(cached, (0, 0))
-        async with gateway(config, "--lazy") as client:
+        async with in_process(config, idle_seconds=600) as client:
             assert (f"mcp__db__{names[-1]}" in await search(client, names[-1])) == (
                 "backup" not in names
             )
@@ -102,13 +102,13 @@ async def test_the_cache_is_renewed_for_an_unknown_name_and_with_age(server, tmp
 
 
 async def test_the_model_hears_of_palette_status_while_a_server_is_down(tmp_path):
-    async with gateway(config_file(tmp_path, jira={"command": "no-such-program"})) as client:
+    async with in_process(config_file(tmp_path, jira={"command": "no-such-program"})) as client:
         assert "palette status" in await search(client, "issue")
 
 
 @pytest.mark.slow
 async def test_a_server_that_has_stopped_answering_is_restarted(server, tmp_path):
     entry = server("s", tools={"freeze": {"sleep": 1000}, "echo": {}})["s"]
-    async with gateway(config_file(tmp_path, s=entry | {"tool_timeout_sec": 3})) as client:
+    async with in_process(config_file(tmp_path, s=entry | {"tool_timeout_sec": 3})) as client:
         await call(client, "mcp__s__freeze")
         assert False in [(await call(client, "mcp__s__echo")).is_error for _ in range(6)]

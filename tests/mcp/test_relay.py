@@ -9,6 +9,8 @@ from mcp import Client, MCPError
 
 from tests.mcp.servers import HERE, call, config_file, free_port, gateway, listening, serve_entry
 
+pytestmark = pytest.mark.slow
+
 MODES = ["auto", "legacy"]
 SERVERS = {
     era: {"command": sys.executable, "args": [str(HERE / "desk.py"), era, era]}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.mcp.servers import call, gateway, rough
+from tests.mcp.servers import call, in_process, rough
 from tests.mcp.users import behind, offered, read, spelt, words, write
 
 pytestmark = [
@@ -129,7 +129,7 @@ async def test_a_waiver_covers_only_the_rules_of_its_time_and_a_refusal_names_th
     write(".claude/settings.json", {"permissions": {"ask": ["mcp__old__fail"]}})
     assert "no longer holds" in await asyncio.to_thread(setup, "claude-code", "--server", "old")
     later = write("~/.claude/settings.json", {"permissions": {"ask": ["mcp__old__crash"]}})
-    async with gateway(Path(words(servers()["palette"])[-1])) as client:
+    async with in_process(Path(words(servers()["palette"])[-1])) as client:
         assert "Refused" in (await call(client, "mcp__old__fail")).content[0].text
         assert str(later) in (await call(client, "mcp__old__crash")).content[0].text
 

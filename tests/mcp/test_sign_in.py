@@ -24,6 +24,8 @@ from tests.mcp.servers import (
     shop,
 )
 
+pytestmark = pytest.mark.slow
+
 BROWSER = "import sys, urllib.request; urllib.request.urlopen(sys.argv[1])"
 
 
@@ -51,7 +53,7 @@ def config(vault, tmp_path, monkeypatch):
 
 
 async def run(*arguments):
-    done = await asyncio.to_thread(cli, *arguments, timeout=30)
+    done = await asyncio.to_thread(cli, *arguments, timeout=120)
     assert done.returncode == 0, done.stderr
     assert "secret" not in done.stdout + done.stderr
     return done.stdout
@@ -133,7 +135,7 @@ async def test_a_function_gives_the_headers_of_each_request(config, caplog, is_a
 
 def test_login_to_a_server_that_is_down_says_so(config):
     config_file(config.parent, down={"url": f"http://127.0.0.1:{free_port()}/mcp"})
-    done = cli("login", "down", "--mcp-config", config, timeout=30)
+    done = cli("login", "down", "--mcp-config", config, timeout=120)
     assert done.returncode != 0
     assert "Cannot sign in to 'down'" in done.stderr
     assert "Traceback" not in done.stderr

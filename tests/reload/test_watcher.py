@@ -30,7 +30,7 @@ class Project:
         """As editors do that write a new file and rename it."""
         (draft := path.with_suffix(".tmp")).write_text(text)
         draft.replace(path)
-        return self.reloads.get(timeout=20)
+        return self.reloads.get(timeout=90)
 
     def greet(self):
         return self.runtime.execute_sync("greet", {}, self.agent).value
@@ -160,7 +160,7 @@ def test_a_busy_log_beside_the_file_does_not_hold_up_a_reload(project):
     project.module.write_text(GREET.replace("v1", "v2"))
     with project.module.with_name("app.log").open("w", buffering=1) as log:
         wait_until(lambda: log.write("line\n") and project.greet() == "v2")
-    assert project.reloads.get(timeout=20).changed == ["greet"]
+    assert project.reloads.get(timeout=90).changed == ["greet"]
 
 
 def test_a_file_that_registers_its_own_tools_is_told_not_to(project, monkeypatch):

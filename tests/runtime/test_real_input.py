@@ -17,6 +17,8 @@ from pydantic_core import to_json
 
 from palette import ImageContent, Palette, Session, TextContent, Tool, ToolRuntime
 
+pytestmark = pytest.mark.slow
+
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 
 

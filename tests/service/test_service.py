@@ -18,6 +18,8 @@ from tests.pages import unpack
 from tests.providers.formats import Chat
 from tests.providers.server import Provider
 
+pytestmark = pytest.mark.slow
+
 PAGE = ROOT / "docs" / "service.md"
 
 

@@ -2,6 +2,8 @@ import pytest
 
 from palette.testing import assert_hidden, assert_sees, build_tree
 
+pytestmark = pytest.mark.slow
+
 
 def test_one_line_brings_the_fixtures_and_the_leak_check(pytester):
     pytester.makeconftest('pytest_plugins = ["palette.testing"]')

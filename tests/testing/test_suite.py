@@ -9,6 +9,8 @@ from palette import Session
 from palette.testing import Driver, IsolationSuite, RuntimeDriver, state_machine
 from palette.testing.drivers import SessionDriver
 
+pytestmark = pytest.mark.slow
+
 
 class TestOurRuntime(IsolationSuite):
     driver = RuntimeDriver
