@@ -12,11 +12,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from fastapi import FastAPI, Request
 from mcp import Client, StdioServerParameters
 from pydantic_ai import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
 from palette.files import read_document
+from palette.mcp import connect
 from palette.testing.drivers.adk import ScriptedLlm, play_agent
 from palette.testing.drivers.live import Scenario
 from palette.testing.drivers.openai_agents import ScriptedModel
@@ -118,6 +120,25 @@ async def test_each_clients_snippet_starts_the_gateway():
     unpack(ROOT / "docs" / "gateway.md")
     lists = await asyncio.gather(*map(tools, Path().glob("client*")))
     assert lists == [["tool_search", "tool_call", "tool_read"]] * 4
+
+
+async def test_an_apis_tools_have_their_tenants_token(runtime, agent):
+    app = FastAPI()
+
+    @app.get("/me", operation_id="me")
+    def me(request: Request) -> str:
+        return request.headers["Authorization"]
+
+    page = {"connect": connect}
+    exec(
+        "def openapi_tools"
+        + unpack(ROOT / "docs/mcp-servers.md")["python"].split("def openapi_tools")[1],
+        page,
+    )
+    async with page["fastapi_tools"](runtime, agent, app, "abc"):
+        assert "Bearer abc" in (await agent.execute("mcp__api__me")).text
+    async with page["openapi_tools"](runtime, agent, app.openapi(), "http://127.0.0.1", "abc"):
+        assert runtime.get("mcp__api__me", agent)
 
 
 def test_the_picture_shows_todays_demo():
