@@ -1,6 +1,6 @@
 """One scope's tools, sorted into baseline and groups, so that no question needs a full scan."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from palette.manager.summaries import Summaries
 from palette.runtime import Scope, Tool, split_name
 from palette.search import Subset
 
-_KEPT_ADMISSIONS = 256
+_KEPT_ADMISSIONS = 128
 
 
 class ToolCounts(NamedTuple):
@@ -24,6 +24,7 @@ class Admission(NamedTuple):
     """The tools of a scope that one set of rules lets through."""
 
     counts: ToolCounts
+    tools: dict[str, Tool]
     subset: Subset
 
 
@@ -40,7 +41,7 @@ class ScopeIndex:
         """From a name in lower case, with or without its server's prefix, to other full names."""
         self.found: dict[str, Tool] = {}
         """What names have resolved to since the last change, for agents with this scope alone."""
-        self._lines: dict[str, Related] = {}
+        self._lines: defaultdict[str | None, dict[str, Related]] = defaultdict(dict)
         self._labels: dict[str, list[str | None]] = {}
         self._defers = defers
         self._summaries: dict[str | None, Summaries] = {}
@@ -51,7 +52,7 @@ class ScopeIndex:
 
     def add(self, tool: Tool) -> None:
         if not tool.exempt:
-            self._forget_answers()
+            self._forget_answers(tool)
             if self._defers(tool.name):
                 if tool.group in self._summaries:
                     self._summaries[tool.group].add(tool)
@@ -62,7 +63,7 @@ class ScopeIndex:
                 self.aliases.setdefault(alias, set()).add(tool.name)
 
     def remove(self, tool: Tool) -> None:
-        self._forget_answers()
+        self._forget_answers(tool)
         self.baseline.discard(tool.name)
         if tool.group in self._summaries and tool.name in self.groups.get(tool.group, ()):
             self._summaries[tool.group].remove(tool)
@@ -72,7 +73,7 @@ class ScopeIndex:
 
     def related(self, tools: list[Tool]) -> list[Related]:
         """Return a short line on each deferred tool."""
-        return [self._lines.get(tool.name) or self._line(tool) for tool in tools]
+        return [self._lines[tool.group].get(tool.name) or self._line(tool) for tool in tools]
 
     def labelled(self, label: str) -> list[str | None]:
         """Return the groups that the catalog calls so, in lower case."""
@@ -93,10 +94,10 @@ class ScopeIndex:
             self._admissions[key] = admission  # so that the least recently used is first
             return admission
         tools = self.scope.tools
-        admitted = [name for name in names() if name not in self.scope.exempt]
+        admitted = {name: tools[name] for name in names() if name not in self.scope.exempt}
         deferred = Counter(tools[name].group for name in admitted if name not in self.baseline)
         counts = ToolCounts(len(admitted) - deferred.total(), deferred)
-        admission = Admission(counts, Subset(admitted))
+        admission = Admission(counts, admitted, Subset(admitted))
         if key is not None:
             if len(self._admissions) >= _KEPT_ADMISSIONS:
                 del self._admissions[next(iter(self._admissions))]
@@ -108,10 +109,13 @@ class ScopeIndex:
             tools = [self.scope.tools[name] for name in self.groups.get(tool.group, ())]
             self._summaries[tool.group] = Summaries(tools)
         line = self._summaries[tool.group].line(tool)
-        return self._lines.setdefault(tool.name, Related(name=tool.name, description=line))
+        return self._lines[tool.group].setdefault(
+            tool.name, Related(name=tool.name, description=line)
+        )
 
-    def _forget_answers(self) -> None:
-        self._all, self.found, self._lines, self._labels = None, {}, {}, {}
+    def _forget_answers(self, changed: Tool) -> None:
+        self._all, self.found, self._labels = None, {}, {}
+        self._lines.pop(changed.group, None)
         self._admissions.clear()
 
 

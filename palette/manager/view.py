@@ -1,7 +1,7 @@
 """The tools as one agent may know them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 
 from palette.manager.allow_list import AllowList
@@ -36,13 +36,19 @@ class View:
         self.allow_list = allow_list
         self.scopes = [index.of(scope) for scope in resolver.scopes]
         # Agents that have the global tools and nothing else all get the same answers.
-        is_plain = self.is_unrestricted and len(self.scopes) == 1 and not resolver.local
+        self._has_one_scope = len(self.scopes) == 1 and not resolver.local
+        is_plain = self.is_unrestricted and self._has_one_scope
         self._found: dict[str, Tool] = self.scopes[0].found if is_plain else {}
+        self._rules = None if self.is_unrestricted else resolver.cache_key()
+        self._admitted_tools: Mapping[str, Tool] | None = None
         self._made_in = self._lock.mark()
 
     def is_current(self) -> bool:
-        """Tell whether nobody else has held the lock since the view was made."""
-        return self.is_unrestricted and self._lock.is_next_turn_after(self._made_in)
+        """Tell whether nobody else has held the lock since, and no live rule has changed."""
+        has_same_rules = self._rules is not None and self._rules == self._resolver.cache_key()
+        return (self.is_unrestricted or has_same_rules) and self._lock.is_next_turn_after(
+            self._made_in
+        )
 
     def tool(self, name: str) -> Tool | None:
         """Return the tool, if the palette manages it and a search may give it to the agent."""
@@ -52,7 +58,10 @@ class View:
         """Return what a ranker may give the agent."""
         if self.is_unrestricted:
             return Allowed(self.tool)
-        return Allowed(self.tool, [each.subset for each in self._admissions])
+        subsets = [each.subset for each in self._admissions]
+        if self._has_one_scope and self._rules is not None:
+            self._admitted_tools = self._admissions[0].tools
+        return Allowed(self.tool, subsets)
 
     def group(self, label: str) -> list[str]:
         """Name the deferred tools in the group that has this label in the catalog."""
@@ -175,8 +184,7 @@ class View:
 
     @cached_property
     def _admissions(self) -> list[Admission]:
-        rules = self._resolver.cache_key()
-        key = None if rules is None else (rules, self._for_request)
+        key = None if self._rules is None else (self._rules, self._for_request)
         return [each.admission(partial(self._admitted, each.scope), key) for each in self.scopes]
 
     def _admitted(self, scope: Scope) -> list[str]:
@@ -184,6 +192,8 @@ class View:
         return [each.tool.name for each in found if each.is_usable(self._for_request)]
 
     def _look_up(self, name: str) -> Tool | None:
+        if self._admitted_tools is not None:
+            return self._admitted_tools.get(name)
         if self.is_unrestricted:
             found = self._managed(name)
         else:

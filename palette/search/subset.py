@@ -1,6 +1,6 @@
 """The part of a catalogue that some agents may have, so that a ranker skips the rest at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ _KEPT_MASKS = 8
 class Subset:
     """Names of tools. It never changes, so it keeps their places in each index that asks."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Collection[str]) -> None:
         self.names = names
         self._masks: dict[int, Mask] = {}
 
