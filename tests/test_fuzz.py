@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 import yaml
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -12,6 +13,8 @@ from palette.files import read_document
 from palette.mcp.config import read_servers
 from tests.helpers import CATALOGUE, runtime_with, tool
 from tests.strategies import JSON, NODES, TEXT
+
+pytestmark = pytest.mark.slow
 
 SETTINGS = st.dictionaries(st.sampled_from([*PaletteConfig.model_fields, "tool"]), JSON, max_size=3)
 ENTRY_KEYS = ["type", "command", "args", "env", "cwd", "url", "headers", "envFile", "env_vars"]

@@ -14,10 +14,6 @@ from tests.benchmarks.common import indexed, table
 def run(data):
     tools, hints = data.tools("mcp"), json.loads((data.folder / "mcp/hints.json").read_bytes())
     queries = [each for each in data.queries("mcp") if each["relevant"]]
-    appended = [
-        {**t, "description": " ".join([t.get("description") or "", *hints[t["name"]]])}
-        for t in tools
-    ]
 
     def rate(found):
         pairs = zip(queries, found, strict=True)
@@ -41,7 +37,6 @@ def run(data):
         for ranker in ("lexical", "semantic")
         for label, some, given in (
             ("no hints", tools, {}),
-            ("appended", appended, {}),
             ("hints", tools, hints),
         )
     ]

@@ -219,6 +219,7 @@ async def test_each_agent_has_a_mode(runtime, code, family):
         assert "async def" not in runtime.instructions(native)
 
 
+@pytest.mark.slow
 def test_processes_that_exit_right_after_a_program_exit_cleanly():
     script = """
 from palette import ToolRuntime

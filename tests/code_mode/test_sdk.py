@@ -26,6 +26,7 @@ def test_the_sdk_holds_exactly_what_the_agent_sees(runtime, load, agent):
         assert defined(code.sdk(agent)) == ["read", "tool_search", "bash"]
 
 
+@pytest.mark.slow
 def test_a_type_checker_accepts_right_calls_and_refuses_wrong_ones(tmp_path):
     pytest.importorskip("mypy")
     node = schema(

@@ -200,6 +200,7 @@ def test_another_file_is_refused_and_left_alone(load, tmp_path, script, cause):
     assert (path.read_bytes(), path.stat().st_mode) == before and [*tmp_path.iterdir()] == [path]
 
 
+@pytest.mark.slow
 def test_a_locked_database_is_logged_once_and_loses_nothing(load, tmp_path, caplog):
     palette, path = load(), tmp_path / "db"
     with Journal(palette, path), closing(sqlite3.connect(path)) as other:

@@ -76,6 +76,6 @@ async def test_githubs_openapi_document_serves_two_tenants_with_their_own_tokens
         for id in ("acme", "globex"):
             user = runtime.agents.create(f"{id}-user", id)
             assert len(palette.hidden(user)) > 300
-            name = palette.search(user, "get the latest release").newly_unlocked[0]
+            name = palette.search(user, "latest release").newly_unlocked[0]
             result = await user.execute(name, {"owner": "o", "repo": "r"})
             assert f'"/repos/o/r/releases/latest","{id}"' in result.text.replace(" ", "")

@@ -29,6 +29,7 @@ from tests.mcp.users import (
 )
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(sys.platform != "linux", reason="The paths are those of Linux."),
     pytest.mark.usefixtures("own_home"),
 ]

@@ -10,6 +10,8 @@ from palette import Palette, ToolRuntime
 from palette.reload import Watcher, load_tools
 from tests.helpers import sees, wait_until
 
+pytestmark = pytest.mark.slow
+
 GREET = 'def greet():\n    """Say hello."""\n    return "v1"\n'
 
 

@@ -24,7 +24,10 @@ def cases(framework, routes, marks=()):
 
 
 CASES = [
-    each for name in FRAMEWORKS for each in cases(name.partition("_")[0], ["growing", "fixed"])
+    each
+    for name in FRAMEWORKS
+    for route, marks in (("fixed", ()), ("growing", pytest.mark.slow))
+    for each in cases(name.partition("_")[0], [route], marks)
 ]
 if "pydantic_ai" in FRAMEWORKS:
     CASES += [*cases("pydantic", ["toolset"]), *cases("claude", ["fixed"], REAL_CLIENT)]
