@@ -8,8 +8,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from palette import Palette, PaletteConfig, SearchResult, ToolRuntime
-from palette.cli.output import declared_bytes, one_line, out, plain, print_table
+from palette.cli.output import one_line, out, plain, print_table
 from palette.files import problems, read_text, reading
+from palette.manager import declared_size
 
 MAX_QUERIES_BYTES = 50_000_000
 _DEPTH = 8
@@ -106,7 +107,7 @@ def evaluate(runtime: ToolRuntime, config: PaletteConfig, where: str) -> dict[st
 def search_bytes(runtime: ToolRuntime, result: SearchResult) -> int:
     """The definitions that a search loads, and its notes with the related tools."""
     tools = filter(None, map(runtime.get, _names(result.matches)))
-    return declared_bytes(t.declaration() for t in tools) + len("\n".join(result.notes()).encode())
+    return sum(map(declared_size, tools)) + len("\n".join(result.notes()).encode())
 
 
 def _names(entries: Sequence[Any]) -> list[str]:

@@ -148,8 +148,10 @@ class Selection:
             self._again = [*dict.fromkeys([best[0].name, *self._again])]
             return named
         loaded, budget = named, budget - sum(map(declared_size, named))
-        for tool in best if self._unlock_only is None else ():
-            if not (tool.name in self.visible or any(tool is each for each in loaded)):
+        others = {tool.name for tool in wanted} - {*self.named}
+        for tool in best:
+            if tool.name in others:
+                others.remove(tool.name)  # the first may stand twice
                 budget -= declared_size(tool)
                 if loaded and budget < 0:
                     break

@@ -73,9 +73,9 @@ def read_servers(config: McpConfig) -> dict[str, Entry | Withheld | str]:
     Raises:
         ValueError: The file is bad as a whole, or one of its client's cannot be read.
     """
-    path = None if isinstance(config, Mapping) else Path(os.path.expanduser(config)).absolute()
-    document: Any = read_document(Path(os.path.expanduser(str(config)))) if path else config
-    with reading(Path(str(config) if path else "The MCP config")):
+    path = None if isinstance(config, Mapping) else Path(os.path.expanduser(config))
+    document: Any = read_document(path) if path else config
+    with reading(path or Path("The MCP config")):
         if path and not document:
             raise ValueError("it is empty. It needs servers by name, under `mcpServers`.")
         entries = _entries(document)
@@ -143,7 +143,7 @@ def _of_setup(document: Any) -> Source:
 
 
 def _of_client(document: Any, path: Path | None) -> Source:
-    file = path or Path("the MCP config")
+    file = path.absolute() if path else Path("the MCP config")
     client = client_of(file, document)
     place = place_of(project := project_of(client, file))
     place.documents[file] = document

@@ -63,8 +63,9 @@ class Calls:
             if name == TOOL_SEARCH or not tool:
                 await self._renew(name)
                 tool = self._runtime.get(name, agent)
-            is_refused = tool or not self._why_withheld(name)
-            if request.read_only and name != TOOL_CALL and is_refused and not is_read_only(tool):
+            withheld = None if tool else self._why_withheld(name)
+            may_write = name != TOOL_CALL and not is_read_only(tool)
+            if request.read_only and may_write and not withheld:
                 text = f"{name!r:.260} is no tool that is marked read-only. Use {TOOL_CALL}."
                 return ToolResult.error("denied", text)
             growing = self._growing_list
@@ -74,10 +75,7 @@ class Calls:
                 return ToolResult.error("denied", text)
             result = await self._call(request, session, via, sent)
             if result.error_code == "unknown_tool":
-                text = (
-                    self._why_withheld(name)
-                    or f"{result.text} Find the exact name with {TOOL_SEARCH}."
-                )
+                text = withheld or f"{result.text} Find the exact name with {TOOL_SEARCH}."
                 text = "\n".join([text, *self._server_problems()])
                 if via != TOOL_CALL:
                     raise MCPError(types.INVALID_PARAMS, text)
