@@ -1,4 +1,4 @@
-"""Turns names and prose into comparable words."""
+"""Turns names and prose into comparable words, in any script."""
 
 import re
 import threading
@@ -8,18 +8,37 @@ from functools import lru_cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
+import regex
 import Stemmer
 
 from palette.search.stop_words import STOP_WORDS
 
 _MAX_WORD_CHARS = 40
 _MIN_PART_CHARS = 3
-_HAN = "\u3400-\u4dbf\u4e00-\u9fff"
-_UNSPACED = f"{_HAN}\u3040-\u30ff\uac00-\ud7af"  # and kana, and hangul with its attached particles
-_TOKEN = re.compile(f"[{_UNSPACED}]+|[^\\W_{_UNSPACED}]+")
-_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
-_HAN_CHARACTERS = re.compile(f"[{_HAN}]").findall
-_ACCENTS = re.compile("[\u0300-\u036f]")
+
+_WORD_CHAR = r"[\p{L}\p{M}\p{N}]"
+# Thai, Lao, Khmer and Burmese have the line-break class "complex context". Korean has spaces, but
+# attaches particles to its words.
+_UNSPACED_SCRIPT = (
+    r"[\p{Line_Break=Complex_Context}\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{scx=Hangul}]"
+)
+_UNSPACED = rf"[{_WORD_CHAR}&&{_UNSPACED_SCRIPT}]"
+_SPACED = rf"[{_WORD_CHAR}--{_UNSPACED_SCRIPT}]"
+_TOKENS = regex.compile(rf"(?:{_UNSPACED}\p{{M}}*)+|(?:{_SPACED}\p{{M}}*)+", regex.V1).findall
+_ASCII_TOKENS = re.compile("[A-Za-z0-9]+").findall  # the same for ASCII, and much quicker
+_IS_UNSPACED = regex.compile(_UNSPACED, regex.V1).match
+_CHARACTERS_WITH_MARKS = regex.compile(r"\X").findall
+_HAN_CHARACTERS = regex.compile(r"\p{Han}").findall
+# Writers often leave out accents and vowel points in these scripts. In Hindi or Thai, a mark is
+# part of the spelling. Joiners and Arabic's stretching stroke only change how a word is drawn.
+_OPTIONAL = regex.compile(
+    r"(?<=[\p{Latin}\p{Greek}\p{Cyrillic}\p{Arabic}\p{Hebrew}])\p{Mn}+"
+    r"|\p{Join_Control}|\N{ARABIC TATWEEL}"
+)
+# The name of each group is a Snowball stemmer. Any other script is stemmed as English.
+_STEMMER_BY_SCRIPT = regex.compile(
+    r"(?P<arabic>\p{Arabic})|(?P<hindi>\p{Devanagari})|(?P<tamil>\p{Tamil})"
+).match
 # getURL, URLList, but not URLs; top10
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s$)[a-z])|(?<=[a-z]{3})(?=[0-9])")
 
@@ -37,18 +56,20 @@ def words(text: str) -> list[Word]:
     """The words of `text` in order, split, folded and without stop words."""
     if not text.isascii():
         decomposed = unicodedata.normalize("NFKD", text)
-        text = unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed))
-    return [*chain.from_iterable(map(_split, _TOKEN.findall(text)))]
+        text = unicodedata.normalize("NFC", _OPTIONAL.sub("", decomposed))
+    return [*chain.from_iterable(map(_split, tokens(text)))]
 
 
 def tokens(text: str) -> list[str]:
     """The words of `text` as they were typed."""
-    return _TOKEN.findall(unicodedata.normalize("NFC", text))
+    if text.isascii():
+        return _ASCII_TOKENS(text)
+    return _TOKENS(unicodedata.normalize("NFC", text))
 
 
 def spaced(identifiers: str) -> str:
     """`getPull_request` as `get Pull request`."""
-    return " ".join(part for token in _TOKEN.findall(identifiers) for part in _HUMP.split(token))
+    return " ".join(part for token in tokens(identifiers) for part in _HUMP.split(token))
 
 
 def joined(text: list[Word], known: Callable[[str], object]) -> Iterator[Word]:
@@ -74,7 +95,9 @@ def _split(token: str) -> tuple[Word, ...]:
         spelling = token[:_MAX_WORD_CHARS]
         return () if spelling in STOP_WORDS else (Word(spelling, _stem(spelling), False),)
     if _IS_UNSPACED(token):
-        parts = [token[i : i + 2] for i in range(max(len(token) - 1, 1))]
+        # Nothing marks where a word ends, so each pair of neighbouring characters counts as one.
+        parts = [first + second for first, second in pairwise(_CHARACTERS_WITH_MARKS(token))]
+        parts = parts or [token]
         others = _HAN_CHARACTERS(token) if len(token) > 1 else []
     else:
         parts = _HUMP.split(token)
@@ -89,6 +112,8 @@ def _split(token: str) -> tuple[Word, ...]:
 
 @lru_cache(maxsize=50_000)
 def _stem(spelling: str) -> str:
-    if not hasattr(_stemmers, "english"):
-        _stemmers.english = Stemmer.Stemmer("english", 0)
-    return str(_stemmers.english.stemWord(spelling))
+    script = _STEMMER_BY_SCRIPT(spelling)
+    language = str(script.lastgroup) if script else "english"
+    if not hasattr(_stemmers, language):
+        setattr(_stemmers, language, Stemmer.Stemmer(language, 0))
+    return str(getattr(_stemmers, language).stemWord(spelling)) or spelling

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from palette import Palette, PaletteConfig, ToolRuntime
-from tests.helpers import found, schema, tool
+from tests.helpers import found, runtime_with, schema, tool
 
 
 def ranking(query, *tools):
@@ -130,3 +130,33 @@ def test_a_ranker_that_failed_once_misses_no_tool(runtime, load, agent):
     assert "index offline" in str(agent.execute_sync("tool_search", {"query": "x"}).exception)
     ranker.broken = False
     assert found(palette.search(agent, "x")) == ["bash"]
+
+
+THAI = ["ตรวจสอบสภาพอากาศวันนี้", "จองห้องประชุมล่วงหน้า", "ยกเลิกคำสั่งซื้อของลูกค้า"]
+HINDI = ["ग्राहक को ईमेल भेजें", "आज का मौसम बताएं", "सामान की कीमत देखें", "नया काम जोड़ें"]
+TAMIL = ["வாடிக்கையாளருக்கு மின்னஞ்சல் அனுப்பு", "இன்றைய வானிலையைக் காட்டு", "கோப்புகளை நீக்கு"]
+ARABIC = ["إرسال البريد", "عَرْض حالة الطقس", "حذف ملف"]
+
+
+@pytest.mark.parametrize(
+    ("descriptions", "query", "best"),
+    [
+        (THAI, "สภาพอากาศ", 0),  # a word inside text without spaces
+        (THAI, "คำสั่งซื้อ", 2),
+        (HINDI, "मौसम", 1),
+        (HINDI, "ग्राहकों", 0),  # a plural
+        (HINDI, "किताब", None),  # it shares letters with the tools, but no word
+        (TAMIL, "மின்னஞ்சல்", 0),
+        (TAMIL, "கோப்பு", 2),  # without its suffixes
+        (ARABIC, "ارسال", 0),  # without its hamza
+        (ARABIC, "عرض", 1),  # without its vowel points
+        (ARABIC, "طقس", 1),  # without its article
+        (ARABIC, "حـــذف", 2),  # stretched
+        (["שָׁלוֹם עולם", "מחק קובץ"], "שלום", 0),
+    ],
+)
+def test_a_query_finds_a_tool_in_its_own_script(descriptions, query, best):
+    runtime = runtime_with(*(tool(f"t{at}", text) for at, text in enumerate(descriptions)))
+    with Palette(runtime) as palette:
+        result = palette.search(runtime.agents.create("agent"), query)
+    assert found(result)[:1] == ([] if best is None else [f"t{best}"])
