@@ -101,7 +101,8 @@ def _package(kind: type) -> str:
 
 def _is_injected(param: inspect.Parameter, hint: Any) -> bool:
     """Tell whether a web or agent framework would fill in this parameter, by its type or marks."""
-    if hint is None and param.name in _INJECTED_NAMES:
+    is_dunder = param.name.startswith("__") and param.name.endswith("__")  # such as `__user__`
+    if is_dunder or (hint is None and param.name in _INJECTED_NAMES):
         return True
     parts = [param.default, hint]
     for part in parts:  # it grows as we go

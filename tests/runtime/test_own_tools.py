@@ -88,3 +88,13 @@ def test_what_a_framework_would_inject_is_never_the_models():
         balance.__annotations__ = {"account": hint}
         with pytest.raises(ValueError, match="account is a dependency"):
             Tool.from_function(balance)
+
+
+def test_a_dunder_parameter_is_never_offered_to_the_model(runtime):
+    class Notes:
+        def my_notes(self, topic: str, __user__: dict | None = None) -> str:
+            return f"{topic} of {__user__}"
+
+    with pytest.raises(ValueError, match="__user__ is a dependency"):
+        runtime.register_methods(Notes())
+    assert runtime.get("my_notes") is None
