@@ -6,6 +6,7 @@ from palette.runtime.call import Ask, OnProgress, Proceed, ToolCall, new_call_id
 from palette.runtime.core import ToolRuntime
 from palette.runtime.execution import MAX_CAUSE_CHARS
 from palette.runtime.handle import Handle
+from palette.runtime.names import UNGROUPED, normalized, spellings, without_namespace
 from palette.runtime.patterns import Patterns
 from palette.runtime.resolve import Resolution, Resolver
 from palette.runtime.restrictions import Access, Binding, Restriction
@@ -31,6 +32,7 @@ from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name
 __all__ = [
     "MAX_CAUSE_CHARS",
     "MAX_NAME_CHARS",
+    "UNGROUPED",
     "Access",
     "Agent",
     "Ask",
@@ -59,11 +61,14 @@ __all__ = [
     "coerced",
     "modernized",
     "new_call_id",
+    "normalized",
     "resolve_ref",
     "run_blocking",
     "schema_error",
+    "spellings",
     "split_name",
     "subschemas",
     "trimmed",
     "without_data",
+    "without_namespace",
 ]

@@ -64,11 +64,15 @@ class Lookup:
             if self._is_gone():
                 return refusal
             resolver = self._runtime.resolver(self.agent)
-            names = [*resolver.local, *(each for scope in resolver.scopes for each in scope.tools)]
-        meant = islice(filter(self._may_learn_of, similar_names(name, names)), _MAX_SUGGESTIONS)
-        if shown := " or ".join(map(repr, meant)):
-            return ToolResult.error("unknown_tool", f"{refusal.text} Did you mean {shown}?")
-        return refusal
+            tables = [resolver.local, *(scope.tools for scope in resolver.scopes)]
+            tools = [tool for table in tables for tool in table.values()]
+        meant = [*islice(filter(self._may_learn_of, similar_names(name, tools)), _MAX_SUGGESTIONS)]
+        if not meant:
+            return refusal
+        # If a suggested tool is hidden, say at once how to load it. That saves a failed call.
+        advice = [each.text for each in map(self.find, meant) if isinstance(each, ToolResult)]
+        question = f"Did you mean {' or '.join(map(repr, meant))}?"
+        return ToolResult.error("unknown_tool", " ".join([refusal.text, question, *advice]))
 
     def _is_gone(self) -> bool:
         return self.agent is not None and not self.agent.alive
