@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from palette.manager.config import TOOL_SEARCH
+from palette.manager.scope_index import Admission
 from palette.manager.tool_index import ToolIndex
 from palette.runtime import Access, Agent, Restriction
 
@@ -35,13 +36,15 @@ class Changes:
 class AllowList(Restriction):
     """Admits the baseline and the agent's unlocks, and passes its descendants' through."""
 
-    __slots__ = ("_index", "_lenders", "_needed_below", "agent", "parent", "unlocks")
+    __slots__ = ("_index", "_lenders", "_needed_below", "admissions", "agent", "parent", "unlocks")
 
     def __init__(self, index: ToolIndex, agent: Agent, parent: "AllowList | None") -> None:
         self._index = index
         self.agent = agent
         self.parent = parent
         self.unlocks: dict[str, Unlock] = {}
+        self.admissions: dict[bool, list[Admission]] = {}
+        """Keeps alive what was last worked out from this agent's restrictions, by `for_request`."""
         self._needed_below: dict[str, int] = {}  # how many children admit each name
         self._lenders: dict[str, dict[Agent, None]] = {}  # the descendants that hold each name
 
@@ -59,6 +62,13 @@ class AllowList(Restriction):
     def refusal(self, name: str) -> str:
         arguments = json.dumps({"names": [name]}, ensure_ascii=False)
         return f"Tool {name!r} is not loaded. Call {TOOL_SEARCH} with {arguments}, then try again."
+
+    def lineage(self) -> Iterator["AllowList"]:
+        """Yield this list, and then those of the agent's ancestors."""
+        each: AllowList | None = self
+        while each is not None:
+            yield each
+            each = each.parent
 
     def asker(self, name: str) -> Agent:
         """Return the agent for whose sake an unlock is here: this one, or a descendant."""

@@ -39,7 +39,10 @@ class PaletteConfig(BaseModel):
     """Whether a hidden tool is refused when called, or only left out of requests."""
     share_with_ancestors: bool = Field(default=True, strict=True)
     """Whether ancestors see a child's unlock while it has it, or only pass it through."""
+    max_catalog_bytes: int = Field(default=16_000, strict=True, ge=0)
+    """The catalog names hidden tools while they fit in this. Under 500, it only counts them."""
     max_results: Count = 8
+    """The most tools that a query loads. Tools that are asked for by name all load."""
     max_query_chars: Count = 400
     description_max_chars: Count = 240
     max_unlocked: Count | None = None

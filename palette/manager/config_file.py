@@ -8,6 +8,12 @@ from pydantic.alias_generators import to_camel
 from palette.files import read_document, reading
 
 _PALETTE_ROW, _SEARCH_ROW = "tool-palette", "tool-search"
+# Both plugins load `maxResults` tools in each search, and their catalog only counts.
+_OF_BOTH: dict[str, Any] = {"max_load_bytes": None, "max_catalog_bytes": 0}
+_IMPLIED = {
+    _PALETTE_ROW: _OF_BOTH,
+    _SEARCH_ROW: {**_OF_BOTH, "enforce": False, "share_with_ancestors": False},
+}
 
 
 def read_settings(path: Path) -> Any:
@@ -45,11 +51,7 @@ def _from_rows(patch: list[Any]) -> Any:
     settings = {} if row.get("config") is None else row["config"]
     if not isinstance(settings, dict):
         raise ValueError(f"`config` of the row {row['id']} must be a plain mapping.")
-    if settings.keys().isdisjoint(("maxLoadBytes", "max_load_bytes")):
-        settings = {"max_load_bytes": None, **settings}  # those plugins load `maxResults` tools
-    if row["id"] == _PALETTE_ROW:
-        return settings
-    if "defer" not in settings:
+    if row["id"] == _SEARCH_ROW and "defer" not in settings:
         raise ValueError(f"the row {_SEARCH_ROW} needs `defer`, the patterns to hide, in `config`.")
-    implied = [key for key in ("enforce", "share_with_ancestors") if to_camel(key) not in settings]
-    return dict.fromkeys(implied, False) | settings
+    implied = _IMPLIED[row["id"]]
+    return {key: implied[key] for key in implied if to_camel(key) not in settings} | settings

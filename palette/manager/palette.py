@@ -8,11 +8,12 @@ from typing import NamedTuple, Self
 from palette.manager.allow_list import Changes
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.hierarchy import Hierarchy
-from palette.manager.prompts import catalog_text, search_tool
-from palette.manager.request import BadRequest, Request
+from palette.manager.naming import find_named
+from palette.manager.ranking import prepare_ranking
+from palette.manager.request import BadRequest, Request, search_tool
 from palette.manager.results import Explanation, SearchOutcome, SearchResult
 from palette.manager.search_index import IndexPool
-from palette.manager.selection import Selection
+from palette.manager.selection import search_result, select
 from palette.manager.tool_index import ToolIndex
 from palette.manager.view import View
 from palette.runtime import Agent, Handle, Signal, Tool, ToolCall, ToolResult, ToolRuntime
@@ -154,7 +155,7 @@ class Palette:
         Args:
             agent: A living agent, or its id.
             query: Words for what the tool should do.
-            names: Exact names of tools to look up.
+            names: Tools to look up, with or without their group, in any usual spelling.
             unlock: With False, the search is a preview and unlocks nothing.
 
         Returns:
@@ -164,7 +165,8 @@ class Palette:
             ValueError: The request is empty or too long, the palette is not loaded, or the agent
                 is not alive.
         """
-        return self._search(agent, _request(query, names, unlock), for_program=False)
+        request = Request.of(query or "", _listed(names or ()), unlock)
+        return self._search(agent, request, for_program=False)
 
     def boost(self, booster: Booster) -> Handle:
         """Lift some tools in each search, whatever the ranker. A `Journal` learns through this.
@@ -300,7 +302,7 @@ class Palette:
             return self._view(agent).hidden()
 
     def catalog(self, agent: Agent | str) -> str:
-        """Return the text for the system prompt of `agent`: how to search, and in which groups.
+        """Return the text for the system prompt of `agent`: how to load tools, and their names.
 
         No unlock changes it.
 
@@ -308,7 +310,7 @@ class Palette:
             ValueError: The palette is not loaded, or the agent is not alive.
         """
         with self.runtime.batch():
-            return catalog_text(self._view(agent).count_tools().deferred)
+            return self._view(agent).catalog().text
 
     def explain(self, agent: Agent | str, name: str) -> Explanation:
         """Tell a developer why `agent` does or does not see the tool `name`.
@@ -334,27 +336,31 @@ class Palette:
         request.check(self._config.max_query_chars)
         with self.runtime.batch():
             view = self._loaded().view(agent, for_program)
-            selection = Selection(view, request)
-        boosts: dict[str, float] = {}
-        for booster in () if selection.is_by_name else self._boosters:
-            for name, boost in booster(view.allow_list.agent, request.query).items():
-                boosts[name] = boosts.get(name, 0) + boost
-        selection.rank(view, boosts)
+            named = find_named(view, request)
+            rank = prepare_ranking(view, request, named)
+        agent = view.allow_list.agent
+        is_boosted = request.query and not named.query_is_name
+        ranking = rank(self._boosts(agent, request.query) if is_boosted else {})
         with self.runtime.batch():
-            if not view.is_current():
-                view = self._loaded().view(view.allow_list.agent, for_program)
-                selection.check_again(view)
-            wanted = selection.choose_unlocks()
+            view = self._loaded().view(agent, for_program)
+            selection = select(view, request, named, ranking)
+            changes = Changes()
             if request.unlock:
                 view.allow_list.use(selection.visible)
-            changes = self._loaded().grant(view, wanted, spared=selection.named)
-            own = view.allow_list.agent
-            result = selection.result(
-                view, changes.unlocked.get(own, []), changes.released.get(own, [])
-            )
+                wanted = [tool.name for tool in selection.matches]
+                changes = self._loaded().grant(view, wanted, spared=named.tools)
+            unlocked, released = changes.unlocked.get(agent, []), changes.released.get(agent, [])
+            result = search_result(view, request, named, ranking, selection, unlocked, released)
             self._announce(changes)
-            self.signals.searched.notify(self, agent=own, result=result)
+            self.signals.searched.notify(self, agent=agent, result=result)
         return result
+
+    def _boosts(self, agent: Agent, query: str) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for booster in self._boosters:
+            for name, boost in booster(agent, query).items():
+                totals[name] = totals.get(name, 0) + boost
+        return totals
 
     def _grant(self, view: View, names: list[str]) -> list[str]:
         own = view.allow_list
@@ -377,7 +383,7 @@ class Palette:
         if call.agent is None:
             return ToolResult.error("failed", f"{TOOL_SEARCH} loads tools for an agent. Pass one.")
         try:
-            result = self._search(call.agent, _request(**call.arguments), call.in_program)
+            result = self._search(call.agent, Request.of(**call.arguments), call.in_program)
         except BadRequest as error:
             return ToolResult.error("invalid_arguments", str(error))
         return SearchOutcome(value=result.model_dump(by_alias=True), text=result.text, found=result)
@@ -387,12 +393,6 @@ def _checked(config: PaletteConfig) -> PaletteConfig:
     config = PaletteConfig.model_validate(config)
     PaletteConfig.model_validate(dict(config))  # model_copy(update=...) has checked nothing
     return config
-
-
-def _request(
-    query: str | None = None, names: Iterable[str] | None = None, unlock: bool = True
-) -> Request:
-    return Request.of(query or "", _listed(names or ()), unlock)
 
 
 def _listed(names: Iterable[str]) -> list[str]:

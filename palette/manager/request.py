@@ -1,8 +1,12 @@
-"""What a search asks for, in the forms that models write."""
+"""The definition of `tool_search`, and what a search asks for in the forms that models write."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from palette.manager.config import TOOL_SEARCH
+from palette.manager.results import SearchResult
+from palette.runtime import Agent, Tool, ToolCall, ToolResult
 
 MAX_NAMES = 256
 
@@ -10,6 +14,59 @@ _HAS_WORD = re.compile(r"[^\W_]").search
 _SELECT = re.compile(r"\s*select:", re.IGNORECASE).match
 _LISTED = re.compile(r"[^\s,]+").findall
 _REQUIRED = re.compile(r"(?<!\S)\+([^\W\d](?:[\w.-]*\w)?)").findall
+
+# Models are trained on other products' search tools, and bring their parameters along.
+_OTHER_PARAMETERS = {"name": "names", "max_results": "limit"}
+
+
+class SearchTool(Tool):
+    """Takes the near misses of a model as they were meant, as a refusal would cost a turn."""
+
+    def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        meant = arguments.copy()
+        for other, parameter in _OTHER_PARAMETERS.items():
+            if other in meant:
+                meant.setdefault(parameter, meant.pop(other))
+        names = meant.get("names")
+        is_plain_text = isinstance(names, str) and not names.lstrip().startswith("[")
+        if is_plain_text and names != "null":
+            meant["names"] = [name.strip() for name in str(names).split(",") if name.strip()]
+        return super().read(meant)
+
+
+def search_tool(handler: Callable[[ToolCall], ToolResult], catalog: Callable[[Agent], str]) -> Tool:
+    """Make `tool_search`. Its definition never changes, as the prompt cache depends on it."""
+    return SearchTool(
+        name=TOOL_SEARCH,
+        description=(
+            "Load more tools. Give the names of all that you need in one call. When no name fits, "
+            "give a query for one capability, in a few keywords (action, object, service)."
+        ),
+        parameters={
+            "type": "object",
+            "properties": {
+                "names": {
+                    "type": "array",
+                    "items": {"type": "string"},
+                    "description": "Tools to load, each as name or group.name.",
+                },
+                "query": {"type": "string", "description": "What the tool should do."},
+                "limit": {"type": "integer", "description": "Most results of a query."},
+                "unlock": {"type": "boolean", "description": "false previews without loading."},
+            },
+            "additionalProperties": False,
+        },
+        output_schema=SearchResult.model_json_schema(mode="serialization"),
+        annotations={
+            "title": "Find tools",
+            "readOnlyHint": True,
+            "destructiveHint": False,
+            "openWorldHint": False,
+        },
+        handler=handler,
+        exempt=True,
+        instructions=catalog,
+    )
 
 
 class BadRequest(ValueError):
@@ -20,19 +77,22 @@ class Request(NamedTuple):
     query: str
     names: Sequence[str]
     unlock: bool
-    is_select: bool
+    limit: int | None
 
     @classmethod
-    def of(cls, query: str, names: Sequence[str], unlock: bool) -> "Request":
+    def of(
+        cls, query: str = "", names: Sequence[str] = (), unlock: bool = True, limit: int = 0
+    ) -> "Request":
+        """Read the arguments of `tool_search`. A `select:a,b` query is a list of names."""
         if listed := selected(query):
-            return cls("", [*listed, *names], unlock, is_select=True)
-        return cls(query.strip(), names, unlock, is_select=False)
+            query, names = "", [*listed, *names]
+        return cls(query.strip(), names, unlock, int(limit) if limit > 0 else None)
 
     def check(self, max_query_chars: int) -> None:
         if len(self.query) > max_query_chars:
             raise BadRequest(f"The query is over {max_query_chars} characters. Use a few keywords.")
         if not _HAS_WORD(self.query) and (self.query or not self.names):
-            raise BadRequest("Give `query`, a few words on what the tool does, or exact `names`.")
+            raise BadRequest("Give `query`, a few words on what the tool does, or `names`.")
         if len(self.names) > MAX_NAMES:
             raise BadRequest(f"`names` has over {MAX_NAMES} entries. Ask for those you need now.")
 

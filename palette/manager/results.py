@@ -46,11 +46,11 @@ class SearchResult(BaseModel):
     released: list[str] = Field(default=[], exclude_if=lambda names: not names)
     """Unlocks that left to keep within `max_unlocked`."""
     left_out: list[str] = Field(default=[], exclude_if=lambda names: not names)
-    """Tools that were named, but found no place within `max_results`."""
+    """Further tools of a name that fits more than `max_results`."""
     related: list[Related] = Field(default=[], exclude_if=lambda tools: not tools)
     """The next best tools, which are not loaded."""
     unmentioned: list[str] = Field(default=[], exclude=True)
-    """The words of the query that none of the agent's tools mentions. Only the text gives them."""
+    """If nothing matches well, the query's words that no tool mentions. Only the text has them."""
     wanted_again: list[str] = Field(default=[], exclude=True)
     """Those of `already_loaded` that were named, or that are the best match."""
     is_by_name: bool = Field(default=False, exclude=True)
@@ -69,7 +69,7 @@ class SearchResult(BaseModel):
 
     def lines(self) -> list[str]:
         """Return the lines of `text`, without its advice for a search that found nothing."""
-        lines = []
+        lines = self.caveat()
         first = [name for name in self.wanted_again if name in self.already_loaded]
         others = [name for name in self.already_loaded if name not in first]
         if first:
@@ -78,7 +78,10 @@ class SearchResult(BaseModel):
             (True, "Loaded, and ready to call:"),
             (False, "Not loaded; to load one, search again with its name in `names`:"),
         ):
-            if matches := [match for match in self.matches if match.enabled is enabled]:
+            matches = [match for match in self.matches if match.enabled is enabled]
+            if matches and enabled and self.is_by_name:  # the definitions follow anyway
+                lines.append(f"{heading} {', '.join(match.name for match in matches)}.")
+            elif matches:
                 lines.append(heading)
                 lines += [f"- {m.name}: {' '.join(m.description.split())}" for m in matches]
         for label, names in (
@@ -89,20 +92,26 @@ class SearchResult(BaseModel):
         ):
             if names:
                 lines.append(f"{label}: {', '.join(names)}.")
-        return [*lines, *self.notes()]
+        return [*lines, *self._related_lines()]
+
+    def caveat(self) -> list[str]:
+        """Return the line that leads `text` if nothing matches well, or no line."""
+        if not self.unmentioned:
+            return []
+        return [
+            f"No tool mentions: {', '.join(self.unmentioned)}. If nothing fits, try other "
+            "words, in the tools' language, or there may be no such tool."
+        ]
 
     def notes(self) -> list[str]:
         """Return the lines of `text` that help with the next search."""
-        lines = []
-        if self.related:
-            lines.append("Related, and not loaded; to load one, search with its name in `names`:")
-            lines += [f"- {each.name}: {each.description}" for each in self.related]
-        if self.unmentioned:
-            lines.append(
-                f"No tool mentions: {', '.join(self.unmentioned)}. If nothing fits, try other "
-                "words, in the tools' language, or there may be no such tool."
-            )
-        return lines
+        return [*self.caveat(), *self._related_lines()]
+
+    def _related_lines(self) -> list[str]:
+        if not self.related:
+            return []
+        heading = "Related, and not loaded; to load one, search with its name in `names`:"
+        return [heading, *(f"- {each.name}: {each.description}" for each in self.related)]
 
 
 class SearchOutcome(ToolResult):

@@ -1,131 +1,131 @@
-"""One scope's tools, sorted into baseline and groups, so that no question needs a full scan."""
+"""What the palette has worked out about one scope. It is read and changed under the runtime's lock.
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
-from functools import lru_cache
-from typing import Any, NamedTuple
+A request or a search must not scan 10,000 tools. So each scope has an `Inventory` of all its tools,
+and an `Admission` for each set of restrictions in use, with the tools that those let through.
+"""
 
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from weakref import WeakValueDictionary
+
+from palette.manager.catalog import Catalog, write_catalog
+from palette.manager.inventory import Inventory, label_of
 from palette.manager.results import Related
 from palette.manager.search_index import SearchIndex
 from palette.manager.summaries import Summaries
-from palette.runtime import Scope, Tool, split_name
+from palette.runtime import Scope, Tool, spellings
 from palette.search import Subset
 
-_KEPT_ADMISSIONS = 128
+_KEPT_WITHOUT_OWNER = 32
 
 
-class ToolCounts(NamedTuple):
-    baseline: int
-    deferred: Counter[str | None]
-    """By group."""
+class Admission:
+    """The tools of a scope that one set of rules lets through.
 
+    Attributes:
+        inventory: The tools.
+        subset: Their names, for the ranker. None if no rule applies.
+    """
 
-class Admission(NamedTuple):
-    """The tools of a scope that one set of rules lets through."""
+    def __init__(self, inventory: Inventory, subset: Subset | None = None) -> None:
+        self.inventory, self.subset = inventory, subset
+        self._catalog: tuple[object, Catalog] | None = None
 
-    counts: ToolCounts
-    tools: dict[str, Tool]
-    subset: Subset
+    def catalog(self, inventories: Sequence[Inventory], max_bytes: int) -> Catalog:
+        """Return the catalog of an agent whose nearest scope this is. The last one is reused."""
+        key = max_bytes, [each.version for each in inventories]
+        if self._catalog is None or self._catalog[0] != key:
+            self._catalog = key, write_catalog(inventories, max_bytes)
+        return self._catalog[1]
 
 
 class ScopeIndex:
-    """Read and changed under the runtime's lock. Exempt tools are not in it."""
+    """The index of one scope. Exempt tools are not in it.
+
+    Attributes:
+        scope: The scope.
+        search: The ranker's index of it.
+        unrestricted: What an agent without restrictions has of it.
+        names_by_spelling: From a `normalized` name to the tools that it may mean.
+    """
 
     def __init__(self, scope: Scope, defers: Callable[[str], bool], search: SearchIndex) -> None:
-        self.scope = scope
-        self.search = search
-        self.baseline: set[str] = set()
-        self.groups: dict[str | None, set[str]] = {}
-        """The names of the deferred tools."""
-        self.aliases: dict[str, set[str]] = {}
-        """From a name in lower case, with or without its server's prefix, to other full names."""
-        self.found: dict[str, Tool] = {}
-        """What names have resolved to since the last change, for agents with this scope alone."""
-        self._lines: defaultdict[str | None, dict[str, Related]] = defaultdict(dict)
-        self._labels: dict[str, list[str | None]] = {}
+        self.scope, self.search = scope, search
+        self.unrestricted = Admission(Inventory(defers))
+        self.names_by_spelling: dict[str, list[str]] = {}
         self._defers = defers
-        self._summaries: dict[str | None, Summaries] = {}
-        self._admissions: dict[Hashable, Admission] = {}
-        self._all: ToolCounts | None = None
+        self._labels: dict[str, list[str]] = {}
+        self._summaries: dict[str, Summaries] = {}
+        # The agents that own the restrictions keep an admission alive, and `_recent` a few more.
+        self._admissions = WeakValueDictionary[Hashable, Admission]()
+        self._recent = deque[Admission](maxlen=_KEPT_WITHOUT_OWNER)
         for tool in scope.tools.values():
             self.add(tool)
 
     def add(self, tool: Tool) -> None:
-        if not tool.exempt:
-            self._forget_answers(tool)
-            if self._defers(tool.name):
-                if tool.group in self._summaries:
-                    self._summaries[tool.group].add(tool)
-                self.groups.setdefault(tool.group, set()).add(tool.name)
-            else:
-                self.baseline.add(tool.name)
-            for alias in _aliases(tool.name):
-                self.aliases.setdefault(alias, set()).add(tool.name)
+        if tool.exempt:
+            return
+        self._forget_answers()
+        self.unrestricted.inventory.add(tool)
+        if summaries := self._summaries_with(tool):
+            summaries.add(tool)
+        for spelling in spellings(tool.name, tool.group):
+            self.names_by_spelling.setdefault(spelling, []).append(tool.name)
 
     def remove(self, tool: Tool) -> None:
-        self._forget_answers(tool)
-        self.baseline.discard(tool.name)
-        if tool.group in self._summaries and tool.name in self.groups.get(tool.group, ()):
-            self._summaries[tool.group].remove(tool)
-        _discard(self.groups, tool.group, tool.name)
-        for alias in _aliases(tool.name):
-            _discard(self.aliases, alias, tool.name)
+        if tool.exempt:
+            return
+        self._forget_answers()
+        self.unrestricted.inventory.remove(tool)
+        if summaries := self._summaries_with(tool):
+            summaries.remove(tool)
+        for spelling in spellings(tool.name, tool.group):
+            self.names_by_spelling[spelling].remove(tool.name)
+            if not self.names_by_spelling[spelling]:
+                del self.names_by_spelling[spelling]
 
-    def related(self, tools: list[Tool]) -> list[Related]:
-        """Return a short line on each deferred tool."""
-        return [self._lines[tool.group].get(tool.name) or self._line(tool) for tool in tools]
-
-    def labelled(self, label: str) -> list[str | None]:
-        """Return the groups that the catalog calls so, in lower case."""
+    def labels_like(self, label: str) -> list[str]:
+        """Return the labels of the groups that are called `label`, in any case."""
         if not self._labels:
-            for group in self.groups:
-                self._labels.setdefault((group or "other").casefold(), []).append(group)
-        return self._labels.get(label, [])
+            for each in self.unrestricted.inventory.groups:
+                self._labels.setdefault(each.casefold(), []).append(each)
+        return self._labels.get(label.casefold(), [])
 
-    def count_all(self) -> ToolCounts:
-        if self._all is None:
-            deferred = Counter({group: len(names) for group, names in self.groups.items()})
-            self._all = ToolCounts(len(self.baseline), deferred)
-        return self._all
+    def related(self, tool: Tool) -> Related:
+        """Return the short line by which a search lists a deferred tool."""
+        label = label_of(tool.group)
+        if label not in self._summaries:  # a group's boilerplate is found on first use
+            group = self.unrestricted.inventory.groups[label]
+            self._summaries[label] = Summaries(group.tools.values())
+        return self._summaries[label].related(tool)
 
-    def admission(self, names: Callable[[], list[str]], key: Hashable | None) -> Admission:
-        """Sort out the tools that `names()` gives. With a `key`, the answer is kept."""
-        if admission := self._admissions.pop(key, None):
-            self._admissions[key] = admission  # so that the least recently used is first
-            return admission
-        tools = self.scope.tools
-        admitted = {name: tools[name] for name in names() if name not in self.scope.exempt}
-        deferred = Counter(tools[name].group for name in admitted if name not in self.baseline)
-        counts = ToolCounts(len(admitted) - deferred.total(), deferred)
-        admission = Admission(counts, admitted, Subset(admitted))
-        if key is not None:
-            if len(self._admissions) >= _KEPT_ADMISSIONS:
-                del self._admissions[next(iter(self._admissions))]
-            self._admissions[key] = admission
+    def admission(
+        self, rules: Hashable | None, admitted: Callable[[], Iterable[Tool]]
+    ) -> Admission:
+        """Return what some rules let through.
+
+        Args:
+            rules: Stands for the rules' answers. With None, nothing is remembered.
+            admitted: Asks the rules about every tool, if no earlier answer is known.
+        """
+        admission = self._admissions.get(rules)
+        if admission is None:
+            tools = [tool for tool in admitted() if not tool.exempt]
+            subset = Subset([tool.name for tool in tools])
+            admission = Admission(Inventory(self._defers, tools), subset)
+            if rules is not None:
+                self._admissions[rules] = admission
+                self._recent.append(admission)
         return admission
 
-    def _line(self, tool: Tool) -> Related:
-        if tool.group not in self._summaries:  # a group's boilerplate is found on first use
-            tools = [self.scope.tools[name] for name in self.groups.get(tool.group, ())]
-            self._summaries[tool.group] = Summaries(tools)
-        line = self._summaries[tool.group].line(tool)
-        return self._lines[tool.group].setdefault(
-            tool.name, Related(name=tool.name, description=line)
-        )
+    def forget_admission(self, rules: Hashable | None) -> None:
+        self._admissions.pop(rules, None)
 
-    def _forget_answers(self, changed: Tool) -> None:
-        self._all, self.found, self._labels = None, {}, {}
-        self._lines.pop(changed.group, None)
-        self._admissions.clear()
+    def _forget_answers(self) -> None:
+        self._labels.clear()
+        if self._recent:
+            self._admissions.clear()
+            self._recent.clear()
 
-
-@lru_cache(maxsize=4096)  # each run of a framework registers the same names again
-def _aliases(name: str) -> frozenset[str]:
-    return frozenset([name.casefold(), split_name(name)[1].casefold()]) - {name}
-
-
-def _discard(table: dict[Any, set[str]], key: str | None, name: str) -> None:
-    if key in table:
-        table[key].discard(name)
-        if not table[key]:
-            del table[key]
+    def _summaries_with(self, tool: Tool) -> Summaries | None:
+        return self._summaries.get(label_of(tool.group)) if self._defers(tool.name) else None

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from palette.manager.results import Related
 from palette.runtime import Tool
 
 _LINE_CHARS = 60
@@ -21,20 +22,28 @@ class Summaries:
 
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._uses: Counter[str] = Counter()
+        self._lines: dict[str, Related] = {}
         for tool in tools:
             self.add(tool)
 
     def add(self, tool: Tool) -> None:
+        self._lines.clear()
         self._uses.update(_pieces(tool))
 
     def remove(self, tool: Tool) -> None:
+        self._lines.clear()
         for piece in _pieces(tool):
             self._uses[piece] -= 1
             if not self._uses[piece]:
                 del self._uses[piece]
 
-    def line(self, tool: Tool) -> str:
-        """The start of the first sentence that is the tool's own."""
+    def related(self, tool: Tool) -> Related:
+        if tool.name not in self._lines:
+            self._lines[tool.name] = Related(name=tool.name, description=self._line(tool))
+        return self._lines[tool.name]
+
+    def _line(self, tool: Tool) -> str:
+        """Return the start of the first sentence that is not boilerplate."""
         text = tool.description[:_READ_CHARS]
         own = (piece.start() for piece in _PIECES(text) if self._is_own(piece[0]))
         sentence = _SENTENCE(text[next(own, 0) :].lstrip("-*#• \n"))

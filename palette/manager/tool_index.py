@@ -46,7 +46,7 @@ class ToolIndex:
     def baseline(self, agent: Agent) -> Iterable[str]:
         """The names in the agent's scopes that are not deferred."""
         scopes = self._runtime.resolver(agent).scopes
-        return [name for scope in scopes for name in self.of(scope).baseline]
+        return [n for scope in scopes for n in self.of(scope).unrestricted.inventory.baseline]
 
     def change(self, scope: Scope, added: Tool | None, removed: Tool | None) -> None:
         if index := self._by_owner.get(scope.owner, {}).get(scope):

@@ -1,23 +1,34 @@
-"""The tools as one agent may know them."""
+"""The tools as one agent may know them.
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+A view asks the runtime what the agent would have without the palette. A tool that it would have is
+hidden or unlocked. Any other tool is forbidden, and no answer here names or counts it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 
 from palette.manager.allow_list import AllowList
+from palette.manager.catalog import Catalog
 from palette.manager.config import TOOL_SEARCH
+from palette.manager.inventory import Inventory, label_of
 from palette.manager.results import Explanation, Related
-from palette.manager.scope_index import Admission, ToolCounts
+from palette.manager.scope_index import Admission
 from palette.manager.tool_index import ToolIndex
-from palette.runtime import Access, Resolution, Scope, Tool, ToolRuntime
+from palette.runtime import (
+    Access,
+    Resolution,
+    Scope,
+    Tool,
+    ToolRuntime,
+    normalized,
+    split_name,
+    without_namespace,
+)
 from palette.search import Allowed
 
 
 class View:
-    """Tells hidden tools from forbidden ones, by asking what the agent has without the palette.
-
-    Its answers hold while the runtime's lock is held. After that they may be out of date.
-    """
+    """Its answers hold while the runtime's lock is held. After that they may be out of date."""
 
     def __init__(
         self, runtime: ToolRuntime, index: ToolIndex, allow_list: AllowList, for_program: bool
@@ -25,85 +36,44 @@ class View:
         self._lock = runtime.batch()
         self._resolver = resolver = runtime.resolver(allow_list.agent)
         resolver.bindings = [
-            b for b in resolver.bindings if not isinstance(b.restriction, AllowList)
+            each for each in resolver.bindings if not isinstance(each.restriction, AllowList)
         ]
-        self.is_unrestricted = not (resolver.bindings or resolver.filters or for_program)
-        """Whether no restriction of the host and no filter bears on the agent."""
+        self._is_unrestricted = not (resolver.bindings or resolver.filters or for_program)
         # A search serves the next request, unless a program makes it or only a program can.
         search = resolver.resolve(TOOL_SEARCH) if resolver.filters else None
         self._for_request = not for_program and not (search and search.filtered)
-        self.index = index
+        self.index, self.config = index, index.config
         self.allow_list = allow_list
         self.scopes = [index.of(scope) for scope in resolver.scopes]
-        # Agents that have the global tools and nothing else all get the same answers.
-        self._has_one_scope = len(self.scopes) == 1 and not resolver.local
-        is_plain = self.is_unrestricted and self._has_one_scope
-        self._found: dict[str, Tool] = self.scopes[0].found if is_plain else {}
-        self._rules = None if self.is_unrestricted else resolver.cache_key()
-        self._admitted_tools: Mapping[str, Tool] | None = None
-        self._made_in = self._lock.mark()
 
-    def is_current(self) -> bool:
-        """Tell whether nobody else has held the lock since, and no live rule has changed."""
-        has_same_rules = self._rules is not None and self._rules == self._resolver.cache_key()
-        return (self.is_unrestricted or has_same_rules) and self._lock.is_next_turn_after(
-            self._made_in
-        )
+    # One tool
 
     def tool(self, name: str) -> Tool | None:
         """Return the tool, if the palette manages it and a search may give it to the agent."""
-        return self._found.get(name) or self._look_up(name)
+        found = self._managed(name)
+        return found.tool if found and found.is_usable(self._for_request) else None
 
-    def allowed(self) -> Allowed:
-        """Return what a ranker may give the agent."""
-        if self.is_unrestricted:
-            return Allowed(self.tool)
-        subsets = [each.subset for each in self._admissions]
-        if self._has_one_scope and self._rules is not None:
-            self._admitted_tools = self._admissions[0].tools
-        return Allowed(self.tool, subsets)
-
-    def group(self, label: str) -> list[str]:
-        """Name the deferred tools in the group that has this label in the catalog."""
-        names = {
-            name
-            for scope in self.scopes
-            for group in scope.labelled(label.casefold())
-            for name in scope.groups[group]
-            if (tool := self.tool(name)) and tool.group == group
-        }
-        return sorted(names)
-
-    def labels(self) -> set[str]:
-        """Name the groups in which the agent may have a tool."""
-        return {*filter(None, self.count_tools().deferred)}
-
-    def related(self, tools: list[Tool]) -> list[Related]:
-        """Give each tool its short line."""
-        if len(self.scopes) == 1:
-            return self.scopes[0].related(tools)
-        lines = []
-        for tool in tools:
-            for each in self.scopes:
-                if tool.name in each.scope.tools:
-                    lines += each.related([tool])
-                    break
-        return lines
+    def tools(self, names: Iterable[str]) -> list[Tool]:
+        """Return `tool(name)` for each name that has one."""
+        if not self._is_unrestricted:
+            return [*filter(None, map(self.tool, names))]
+        nearest = map(self._resolver.nearest, names)
+        return [tool for tool, scope in nearest if tool and scope and not tool.exempt]
 
     def permits(self, name: str) -> bool:
-        """Whether the palette manages the tool, and the host lets the agent call it."""
+        """Tell whether the palette manages the tool, and the host lets the agent call it."""
         return bool(self._managed(name)) and not self.forbidden_by(name)
 
     def forbidden_by(self, name: str) -> str | None:
-        """The id of the nearest agent on which the host forbids `name`."""
+        """Return the id of the nearest agent on which the host forbids `name`."""
         return next((binding.owner.id for binding in self._resolver.withholding(name)), None)
 
-    def has(self, name: str) -> bool:
-        """Tell whether a permitted tool is visible to the agent."""
+    def is_visible(self, name: str) -> bool:
+        """Tell whether a permitted tool is unlocked or in the baseline."""
         return name in self.allow_list.unlocks or not self.index.defers(name)
 
     def is_unmanaged(self, name: str) -> bool:
-        """Whether `name` is a local or an exempt tool, which the agent has whatever we do."""
+        """Tell whether `name` is a local or an exempt tool, which the palette never hides."""
         found = self._resolver.resolve(name)
         return found is not None and _is_unmanaged(found)
 
@@ -112,58 +82,21 @@ class View:
         found = self._resolver.resolve(name)
         return found is not None and _is_unmanaged(found) and found.is_usable(self._for_request)
 
-    def matching(self, name: str, accept: Callable[[str], object]) -> list[str]:
-        """Return `[name]` if it is accepted, or else the accepted tools with that short name."""
-        if accept(name):
-            return [name]
-        alias = name.casefold()
-        named = {each for scope in self.scopes for each in scope.aliases.get(alias, ())}
-        return [*filter(accept, sorted({alias, *named}))]
+    def related(self, tool: Tool) -> Related:
+        """Return the short line by which a search lists a hidden tool."""
+        for each in self.scopes[:-1]:
+            if tool.name in each.scope.tools:
+                return each.related(tool)
+        return self.scopes[-1].related(tool)
 
     def highest_in_scope(self, name: str) -> AllowList:
         """Return the highest ancestor that may learn of a tool: the owner of its scope, at most."""
         found, top = self._resolver.resolve(name), self.allow_list
-        if found and found.scope:  # one that is not registered may yet come in any scope
+        # An unregistered tool is shared with no ancestor: it may come in a scope below them.
+        if found and found.scope:
             while top.parent and top.agent is not found.scope.owner:
                 top = top.parent
         return top
-
-    def hidden(self) -> list[Tool]:
-        names = {n for scope in self.scopes for group in scope.groups.values() for n in group}
-        hidden = sorted(names - self.allow_list.unlocks.keys())
-        stocked = [each.scope.tools for each in self.scopes if each.groups]
-        if self.is_unrestricted and len(stocked) == 1 and not any(self._shadowed()):
-            return [stocked[0][name] for name in hidden]  # each step of a framework's run asks
-        return [*filter(None, map(self.tool, hidden))]
-
-    def count_tools(self) -> ToolCounts:
-        """Count the findable tools in the baseline, and the deferred ones of each group."""
-        if self.is_unrestricted:
-            per_scope = [scope.count_all() for scope in self.scopes]
-            shadowed = [tool for _, tool in self._shadowed()]
-        else:
-            per_scope = [each.counts for each in self._admissions]
-            shadowed = [
-                tool
-                for scope, tool in self._shadowed()
-                if self._resolver.judge(tool, scope).is_usable(self._for_request)
-            ]
-        if len(per_scope) == 1 and not shadowed:
-            return per_scope[0]
-        deferred = Counter[str | None]()
-        for each in per_scope:
-            deferred.update(each.deferred)
-        twice = [tool.group for tool in shadowed if self.index.defers(tool.name)]
-        deferred.subtract(twice)
-        baseline = sum(each.baseline for each in per_scope) - (len(shadowed) - len(twice))
-        return ToolCounts(baseline, +deferred)
-
-    def counts(self) -> tuple[int, int]:
-        """Return how many findable tools are visible, and how many are hidden."""
-        baseline, deferred = self.count_tools()
-        unlocks = self.allow_list.unlocks
-        unlocked = sum([self.index.defers(name) and bool(self.tool(name)) for name in unlocks])
-        return baseline + unlocked, deferred.total() - unlocked
 
     def explain(self, name: str) -> Explanation:
         about = {"agent": self.allow_list.agent.id, "name": name}
@@ -172,7 +105,7 @@ class View:
             return Explanation(**about, status="not_registered")
         if found.access < Access.CALLABLE:
             return Explanation(**about, status="forbidden", by=self.forbidden_by(name))
-        if not (self.tool(name) or self.has_unmanaged(name)):
+        if not found.is_usable(self._for_request):
             return Explanation(**about, status="filtered")
         if found.scope is None:
             return Explanation(**about, status="local")
@@ -182,40 +115,129 @@ class View:
             return Explanation(**about, status="unlocked", by=self.allow_list.asker(name).id)
         return Explanation(**about, status="hidden")
 
+    # Names
+
+    def matching(self, name: str, accept: Callable[[str], object]) -> list[str]:
+        """Return `[name]` if it is accepted, or else the accepted tools with that short name.
+
+        Case does not matter for a name that is not exact.
+        """
+        if accept(name):
+            return [name]
+        folded = name.casefold()
+        return [
+            each
+            for each in self._spelled_like(name)
+            if folded in (each.casefold(), split_name(each)[1].casefold()) and accept(each)
+        ]
+
+    def meant_by(self, name: str) -> list[str]:
+        """Return the tools that a model means by a name in any style, with or without a group."""
+        if closest := self.matching(name, self.tool):
+            return closest
+        name = without_namespace(name)
+        return self.matching(name, self.tool) or [*filter(self.tool, self._spelled_like(name))]
+
+    # All the tools
+
+    def allowed(self) -> Allowed:
+        """Return what a ranker may give the agent. It may be used outside the lock."""
+        if self._is_unrestricted:
+            # The indexes hold only the agent's scopes, so only a local tool can shadow a result.
+            local = frozenset(self._resolver.local)
+            return Allowed(lambda name: name not in local)
+        return Allowed(self.locked_tool, [each.subset for each in self._admissions if each.subset])
+
+    def locked_tool(self, name: str) -> Tool | None:
+        """Return `tool(name)` to a caller without the lock, on which restrictions rely."""
+        with self._lock:
+            return self.tool(name)
+
+    def group(self, label: str) -> list[str]:
+        """Name the deferred tools in the group that has this label in the catalog, in any case."""
+        labels = {each for scope in self.scopes for each in scope.labels_like(label)}
+        if not labels:
+            return []
+        groups = [each.groups[one] for each in self._inventories for one in labels & {*each.groups}]
+        return sorted(name for group in groups for name in group.tools if self.tool(name))
+
+    def labels(self) -> set[str]:
+        """Name the groups in which the agent has a deferred tool."""
+        return {label for inventory in self._inventories for label in inventory.groups}
+
+    def hidden(self) -> list[Tool]:
+        """Return the tools that a search could unlock, sorted by name."""
+        groups = [g for each in self.scopes for g in each.unrestricted.inventory.groups.values()]
+        names = {name for group in groups for name in group.tools}
+        return self.tools(sorted(names - self.allow_list.unlocks.keys()))
+
+    def counts(self) -> tuple[int, int]:
+        """Return how many findable tools are visible, and how many are hidden."""
+        baseline = sum(len(each.baseline) for each in self._inventories)
+        deferred = sum(each.deferred_count for each in self._inventories)
+        unlocked = sum(self.index.defers(n) and bool(self.tool(n)) for n in self.allow_list.unlocks)
+        return baseline + unlocked, deferred - unlocked
+
+    def catalog(self) -> Catalog:
+        """Return the catalog, with no tool that a role has forbidden since it was written."""
+        if not self._resolver.roles_admit(self._remembered_catalog().named_tools):
+            for scope in self.scopes:
+                scope.forget_admission(self._rules())
+            del self._admissions, self._inventories
+        return self._remembered_catalog()
+
+    def only_counted(self, tools: list[Tool]) -> list[Tool]:
+        """Return the deferred tools among these that the catalog does not name."""
+        named = self._remembered_catalog().named_labels if tools else ()
+        return [tool for tool in tools if label_of(tool.group) not in named]
+
+    def _remembered_catalog(self) -> Catalog:
+        return self._admissions[0].catalog(self._inventories, self.config.max_catalog_bytes)
+
     @cached_property
     def _admissions(self) -> list[Admission]:
-        key = None if self._rules is None else (self._rules, self._for_request)
-        return [each.admission(partial(self._admitted, each.scope), key) for each in self.scopes]
+        """What the host's rules let through of each scope."""
+        if self._is_unrestricted:
+            return [scope.unrestricted for scope in self.scopes]
+        rules = self._rules()
+        admissions = [s.admission(rules, partial(self._admitted, s.scope)) for s in self.scopes]
+        owners = {binding.owner for binding in self._resolver.bindings}
+        for allow_list in self.allow_list.lineage():
+            if allow_list.agent in owners:
+                allow_list.admissions[self._for_request] = admissions
+        return admissions
 
-    def _admitted(self, scope: Scope) -> list[str]:
+    @cached_property
+    def _inventories(self) -> list[Inventory]:
+        """The tools that the agent may find in each scope."""
+        return [
+            admission.inventory.without(shadowed) if shadowed else admission.inventory
+            for admission, shadowed in zip(self._admissions, self._shadowed(), strict=True)
+        ]
+
+    def _rules(self) -> tuple[object, bool] | None:
+        key = self._resolver.cache_key()
+        return None if key is None else (key, self._for_request)
+
+    def _admitted(self, scope: Scope) -> list[Tool]:
         found = (self._resolver.judge(tool, scope) for tool in scope.tools.values())
-        return [each.tool.name for each in found if each.is_usable(self._for_request)]
+        return [each.tool for each in found if each.is_usable(self._for_request)]
 
-    def _look_up(self, name: str) -> Tool | None:
-        if self._admitted_tools is not None:
-            return self._admitted_tools.get(name)
-        if self.is_unrestricted:
-            found = self._managed(name)
-        else:
-            with self._lock:  # the ranker asks from outside it, and restrictions rely on it
-                found = self._managed(name)
-        if found is None or not found.is_usable(self._for_request):
-            return None
-        return self._found.setdefault(name, found.tool)
+    def _shadowed(self) -> Iterator[list[Tool]]:
+        """Yield, for each scope, its tools that a nearer tool of the same name hides."""
+        nearer = [self._resolver.local]
+        for scope in self._resolver.scopes:
+            names = {name for tools in nearer for name in tools.keys() & scope.tools.keys()}
+            yield [scope.tools[name] for name in names - scope.exempt]
+            nearer.append(scope.tools)
+
+    def _spelled_like(self, name: str) -> list[str]:
+        spelling = normalized(name)
+        return sorted({n for each in self.scopes for n in each.names_by_spelling.get(spelling, ())})
 
     def _managed(self, name: str) -> Resolution | None:
         found = self._resolver.resolve(name)
         return None if found is None or _is_unmanaged(found) else found
-
-    def _shadowed(self) -> Iterator[tuple[Scope, Tool]]:
-        """The managed tools that a nearer tool of the same name hides."""
-        nearer = [self._resolver.local]
-        for scope in self._resolver.scopes:
-            names = {
-                name for tools in nearer if tools for name in tools.keys() & scope.tools.keys()
-            }
-            yield from ((scope, scope.tools[name]) for name in names - scope.exempt)
-            nearer.append(scope.tools)
 
 
 def _is_unmanaged(found: Resolution) -> bool:

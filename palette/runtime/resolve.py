@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from palette.runtime.patterns import Patterns
-from palette.runtime.restrictions import Access, Binding
+from palette.runtime.restrictions import Access, Binding, ToolFilter
 from palette.runtime.scope import Scope
 from palette.runtime.tool import Tool
 
@@ -61,7 +61,7 @@ class Resolver:
 
     def resolve(self, name: str) -> Resolution | None:
         """The nearest tool of this name, or None if the agent's scopes have none."""
-        tool, scope = self._nearest(name)
+        tool, scope = self.nearest(name)
         return None if tool is None else self.judge(tool, scope)
 
     def judge(self, tool: Tool, scope: Scope | None) -> Resolution:
@@ -77,7 +77,7 @@ class Resolver:
 
     def withholding(self, name: str) -> list[Binding]:
         """The restrictions that keep the agent from calling a tool of this name."""
-        tool, _ = self._nearest(name)
+        tool, _ = self.nearest(name)
         return [each for each in self.bindings if each.access(name, tool) < Access.CALLABLE]
 
     def scope_ids(self, name: str) -> list[str]:
@@ -88,7 +88,7 @@ class Resolver:
         """
         if self.agent is None:
             return []
-        _, scope = self._nearest(name)
+        _, scope = self.nearest(name)
         owners = [each for each in self.agent.lineage() if each._scope and each._scope.tools]
         return [each.id for each in owners if each is not self.agent or each._scope is scope]
 
@@ -104,6 +104,14 @@ class Resolver:
                 return None
             keys.add((each, each.cache_key(self.agent)))
         return frozenset(keys)
+
+    def roles_admit(self, tools: Sequence[Tool]) -> bool:
+        """Tell whether every role still admits these tools.
+
+        A role is a plain function, so its answers can change while `cache_key` stays the same.
+        """
+        restrictions = [binding.restriction for binding in self.bindings]
+        return all(each.admits_all(tools) for each in restrictions if isinstance(each, ToolFilter))
 
     def visible(self) -> list[Resolution]:
         """The tools that every restriction declares, in request order."""
@@ -122,7 +130,8 @@ class Resolver:
                 placed.append((place, name, found))
         return [found for _, _, found in sorted(placed)]
 
-    def _nearest(self, name: str) -> tuple[Tool | None, Scope | None]:
+    def nearest(self, name: str) -> tuple[Tool | None, Scope | None]:
+        """Return the tool that a name means and its scope, before any restriction is asked."""
         if name in self.local:
             return self.local[name], None
         for scope in self.scopes:

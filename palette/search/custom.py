@@ -70,7 +70,7 @@ class CustomEngine:
         return ((name, _DECAY**place) for place, name in enumerate(names))
 
     def unmentioned(
-        self, indexes: Sequence[CustomIndex], query: str, allowed: Allowed
+        self, indexes: Sequence[CustomIndex], query: str, allowed: Allowed, best: str | None
     ) -> list[str]:
         return []  # a `Ranker` does not tell
 

@@ -39,5 +39,7 @@ class Engine(Protocol[IndexType]):
     ) -> Iterable[tuple[str, float]]:
         """Names and their scores, best first. Of two indexes with a name, the earlier counts."""
 
-    def unmentioned(self, indexes: Sequence[IndexType], query: str, allowed: Allowed) -> list[str]:
-        """The words of the query that no allowed tool mentions, as typed."""
+    def unmentioned(
+        self, indexes: Sequence[IndexType], query: str, allowed: Allowed, best: str | None
+    ) -> list[str]:
+        """Return the query's words that no allowed tool mentions, unless `best` matches well."""

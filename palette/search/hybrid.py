@@ -117,9 +117,9 @@ class HybridEngine:
         yield from ((name, scores[name]) for name in strong)
 
     def unmentioned(
-        self, indexes: Sequence[HybridIndex], query: str, allowed: Allowed
+        self, indexes: Sequence[HybridIndex], query: str, allowed: Allowed, best: str | None
     ) -> list[str]:
-        return self._lexical.unmentioned([index.lexical for index in indexes], query, allowed)
+        return self._lexical.unmentioned([index.lexical for index in indexes], query, allowed, best)
 
     def _meanings(
         self,

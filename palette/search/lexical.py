@@ -38,16 +38,19 @@ class LexicalEngine:
         return LexicalIndex()
 
     def unmentioned(
-        self, indexes: Sequence[LexicalIndex], query: str, allowed: Allowed
+        self, indexes: Sequence[LexicalIndex], query: str, allowed: Allowed, best: str | None
     ) -> list[str]:
         is_mentioned = (
             partial(_mentions, indexes, allowed) if allowed.among else _frequency(indexes)
         )
-        return [
-            token
-            for token in dict.fromkeys(tokens(query))
-            if (stems := _significant_stems(token)) and not any(map(is_mentioned, stems))
-        ][:_MAX_UNMENTIONED]
+        stems = {token: _significant_stems(token) for token in tokens(query)}
+        unknown = [t for t in stems if stems[t] and not any(map(is_mentioned, stems[t]))]
+        if unknown and best:
+            # A match is good if it has more of the query's words than the catalogue lacks.
+            has = next(filter(None, (index.stems_of(best) for index in indexes)), set[str]())
+            if sum(not has.isdisjoint(each) for each in stems.values()) > len(unknown):
+                return []
+        return unknown[:_MAX_UNMENTIONED]
 
     def rank(
         self, indexes: Sequence[LexicalIndex], query: str, allowed: Allowed

@@ -57,6 +57,12 @@ class LexicalIndex:
             slots = slots[self.mask(among)[slots]]
         return (documents[slot].name for slot in slots)
 
+    def stems_of(self, name: str) -> set[str]:
+        """Return the stems in a tool's text, or none if the tool is not here."""
+        with self.lock:
+            words = self.documents[self.slots[name]].words if name in self.slots else ()
+        return {word.stem for word in words}
+
     def close(self) -> None:
         """It holds nothing but memory."""
 

@@ -58,10 +58,12 @@ def search_text(
                 for match in found.matches
                 if match.name not in shown
             ],
+            "unmentioned": [],
             "already_loaded": [spell(name) for name in loaded if wire_name(name) in direct],
         }
     )
-    lines = [schema_lines(as_text), *rest.lines()] if as_text else [rest.text]
+    lines = found.caveat()
+    lines += [schema_lines(as_text), *rest.lines()] if as_text else [rest.text]
     if earlier := [name for name in loaded if wire_name(name) not in direct]:
         lines.append(
             f"Loaded earlier; search by name to see the schema again: {', '.join(earlier)}."

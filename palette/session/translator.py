@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from palette.manager import TOOL_SEARCH, Palette, selected
-from palette.runtime import Agent, Tool, ToolSchema, coerced
+from palette.runtime import Agent, Tool, ToolSchema
 from palette.session.names import is_respelt, wire_name
 from palette.session.schemas import Provider, adapt
 
@@ -59,8 +59,8 @@ class Translator:
         [name] = self.real_names([name])
         if tool := self._palette.runtime.get(name, self._agent):
             arguments = adapt(tool, self._providers).restore(arguments)
-            if name == TOOL_SEARCH:  # its `names` may have come as JSON text
-                arguments = coerced(tool.parameters, arguments)
+            if name == TOOL_SEARCH:  # its `names` may have come as text
+                arguments = tool.read(arguments)
         if name == TOOL_SEARCH and isinstance(asked := arguments.get("names"), list):
             return name, arguments | {"names": self.real_names(asked)}
         if name == TOOL_SEARCH and (asked := selected(str(arguments.get("query")))):

@@ -16,7 +16,7 @@ def test_the_shell_drives_agents_and_tells_what_a_reload_changed_for_whom(tmp_pa
         expect("root", after="spawn root")
         expect("└─ kid", after="spawn kid root")
         expect("[not_unlocked]", after="call kid greet")
-        expect("- greet", after="search kid greet")
+        expect("ready to call: greet", after="search kid greet")
         expect("Hi Ada", after='call kid greet {"name": "Ada"}')
         expect("unlocked by 'kid'", after="explain root greet")
         expect("Released greet", after="release root greet")

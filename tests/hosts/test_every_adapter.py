@@ -59,7 +59,10 @@ async def test_a_run_searches_and_calls_what_it_found(play, load, stream):
     assert "send_mail" not in first.tools
     assert {"send_mail", "tool_call"} & {*second.tools}
     assert third.result == "ran send_mail"
-    assert "other (5)" in first.system and first.system == third.system
+    assert (
+        "other: bash book_room post_message resize send_mail" in first.system
+        and first.system == third.system
+    )
 
 
 @pytest.mark.parametrize("name", ["wipe", "no_such_tool"])

@@ -105,7 +105,10 @@ async def test_what_an_outer_filter_drops_is_neither_found_counted_nor_run(runti
     turns = search("pay", "bash"), bench.call("pay"), bench.call("bash")
     await bench.agent(*turns, **options).run("Go.")
     assert "No tool is named: pay, bash" in bench.model.steps[1].result
-    assert "other (4)" in bench.model.steps[0].system and not bench.ran
+    assert (
+        "other: book_room post_message resize send_mail\n" in bench.model.steps[0].system
+        and not bench.ran
+    )
 
 
 async def test_hooks_see_the_real_name_and_may_change_the_result(bench):

@@ -46,14 +46,20 @@ def test_a_bad_setting_is_refused_by_name(settings):
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")])
 def test_each_format_reads_alike_however_it_was_saved(tmp_path, name, saved):
     (tmp_path / name).write_bytes(saved(FILES[name]).encode())
-    plugins_way = {"max_load_bytes": None} if name.startswith("cordis") else {}
+    plugins_way = (
+        {"max_load_bytes": None, "max_catalog_bytes": 0} if name.startswith("cordis") else {}
+    )
     assert PaletteConfig.from_file(tmp_path / name) == WANTED.model_copy(update=plugins_way)
 
 
 def test_a_tool_search_row_hides_only_declarations(tmp_path):
     (path := tmp_path / "cordis.patch.yml").write_text("- {id: tool-search, config: {defer: [x*]}}")
     wanted = PaletteConfig(
-        defer=["x*"], enforce=False, share_with_ancestors=False, max_load_bytes=None
+        defer=["x*"],
+        enforce=False,
+        share_with_ancestors=False,
+        max_load_bytes=None,
+        max_catalog_bytes=0,
     )
     assert PaletteConfig.from_file(path) == wanted
 

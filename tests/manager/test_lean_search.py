@@ -27,11 +27,35 @@ def related(result):
 
 @pytest.mark.parametrize(("budget", "loaded"), [(1, 1), (2000, 2), (10**6, 8)])
 def test_the_best_are_loaded_while_they_fit_and_the_next_are_listed(load, agent, budget, loaded):
-    palette = load(max_load_bytes=budget)
+    palette = load(max_load_bytes=budget, max_catalog_bytes=0)
     result = palette.search(agent, "edit lead")
     assert palette.unlocked(agent) == found(result) and len(result.matches) == loaded
     assert len({*found(result), *related(result)}) == 30
     assert palette.search(agent, names=related(result)[-1:]).newly_unlocked == related(result)[-1:]
+
+
+def test_a_query_lists_eight_further_tools_that_the_catalog_names_anyway(load, agent):
+    assert len(load().search(agent, "edit lead").related) == 8
+
+
+@pytest.mark.parametrize("key", ["limit", "max_results"])
+@pytest.mark.parametrize(("asked", "loaded"), [(3, 3), ("3", 3), (50, 8), (0, 8), (None, 8)])
+def test_the_models_own_limit_holds_within_max_results(load, agent, key, asked, loaded):
+    load(max_load_bytes=10**6)
+    value = agent.execute_sync("tool_search", {"query": "edit lead", key: asked}).value
+    assert len(value["newlyUnlocked"]) == loaded
+    assert ("related" in value) is (loaded == 8)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+async def test_unknown_words_lead_a_poor_result_and_are_left_out_of_a_good_one(load, agent, fixed):
+    session = Session(load(), agent, fixed)
+    poor = await session.call("tool_search", {"query": "reserve flight"})
+    good = await session.call("tool_search", {"query": "run shell command quickly"})
+    assert poor.text.startswith("No tool mentions: flight.")
+    assert poor.text.count("No tool mentions") == 1
+    assert "bash" in good.text
+    assert "No tool mentions" not in good.text
 
 
 def test_named_tools_load_whatever_they_cost(load, agent):
@@ -58,10 +82,10 @@ def test_a_groups_name_lists_it_without_boilerplate_or_forbidden_tools(runtime, 
 async def test_the_list_reaches_the_model_in_every_format(load, agent, format):
     with Provider() as provider:
         talk = format(load(max_load_bytes=1), agent, provider)
-        await talk.turn(("tool_search", {"query": "edit lead zebra"}), ("read", {}))
+        await talk.turn(("tool_search", {"query": "lead zebra"}), ("read", {}))
         await talk.turn()
     history = json.dumps(talk.history)
-    assert "Edits lead number 12" in history and "No tool mentions: zebra" in history
+    assert "Edits lead number 5" in history and "No tool mentions: zebra" in history
 
 
 async def test_a_fixed_list_resends_only_the_best_of_its_old_finds(load, agent):

@@ -144,32 +144,6 @@ class TestReload:
         assert palette.unlocked(agent) == ["resize"]
 
 
-class TestCatalog:
-    def test_it_names_every_group_once_and_no_unlock_changes_it(self, runtime, load, agent):
-        for number in range(504):
-            runtime.register(tool(f"mcp__server{number % 12}__tool{number}"))
-        palette = load()
-        text = palette.catalog(agent)
-        assert all(text.count(f"server{number} (42)") == 1 for number in range(12))
-        assert len(text) < 500
-        palette.unlock(agent, ["tool1", "tool2", "bash"])
-        assert palette.catalog(agent) == text
-
-    def test_it_is_bounded(self, runtime, load, agent):
-        for number in range(3000):
-            runtime.register(tool(f"t{number}", group=f"group\n{number}" * 30))
-        text = load().catalog(agent)
-        assert len(text) < 2000
-        assert "more groups" in text
-
-    def test_it_leaves_out_what_is_forbidden(self, runtime, load, agent):
-        runtime.register(tool("launch", group="secret"))
-        palette = load()
-        with runtime.restrict(agent, deny=["launch"]):
-            assert "secret" not in palette.catalog(agent)
-        assert "secret (1)" in palette.catalog(agent)
-
-
 def test_a_config_that_was_copied_past_validation_changes_nothing(runtime, load, agent):
     palette = load()
     with pytest.raises(ValueError, match="blank"):

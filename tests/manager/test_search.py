@@ -55,10 +55,10 @@ def test_loaded_tools_use_no_slot(runtime, load, agent):
     assert found(again) == ["paint_cc", "paint_dd"]
 
 
-def test_a_full_name_unlocks_that_tool_alone_and_previews_the_rest(runtime, load, agent):
+def test_a_full_name_unlocks_that_tool_alone(runtime, load, agent):
     runtime.register(tool("send_mail_later"))
     result = load().search(agent, "send_mail")
-    assert result.related[0].name == "send_mail_later"
+    assert result.related == []
     assert result.newly_unlocked == ["send_mail"]
 
 
@@ -88,9 +88,6 @@ def test_names_and_a_query_combine_and_nothing_is_dropped_in_silence(load, agent
     result = palette.search(agent, "shell", names=["resize", "nope", "read", "tool_search"])
     assert (result.newly_unlocked, result.unknown) == (["resize", "bash"], ["nope"])
     assert result.already_loaded == ["tool_search", "read"]
-    crowded = palette.search(agent, names=["book_room", "send_mail", "post_message"])
-    assert crowded.left_out == ["post_message"]
-    assert "post_message" in crowded.text
 
 
 @pytest.mark.parametrize("query", ["xyzzy plugh", "the of and a", "on", "zzzz on qqqq"])
@@ -191,3 +188,16 @@ def test_a_server_is_searchable_under_another_group(runtime, load, agent):
     palette = load()
     for query in ("forge", "vcs"):
         assert found(palette.search(agent, query, unlock=False)) == ["mcp__forge__list_items"]
+
+
+def test_a_tool_that_is_forbidden_during_the_ranking_is_not_named(runtime, load, agent):
+    palette = load()
+
+    def forbid_bash(agent, query):
+        runtime.restrict(agent, deny=["bash"])
+        return {}
+
+    with palette.boost(forbid_bash):
+        result = palette.search(agent, "shell command", names=["bash"])
+    assert "bash" not in result.model_dump_json()
+    assert palette.unlocked(agent) == []

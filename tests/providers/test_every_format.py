@@ -29,7 +29,7 @@ async def test_a_model_searches_calls_and_answers(start, provider):
     assert "send_mail" in await talk.search(query="email")
     assert "ran send_mail" in await talk.call("send_mail")
     assert await talk.turn() == []
-    assert "other (5)" in json.dumps(provider.requests[0])
+    assert "other: bash book_room post_message resize send_mail" in json.dumps(provider.requests[0])
 
 
 @FROZEN

@@ -76,7 +76,9 @@ def test_a_scopes_tools_do_not_shift_anothers_ranking(runtime, load, tenants):
 def test_a_scoped_tool_is_hidden_counted_and_shared_up_to_its_scope(runtime, load, tenants):
     palette = load()
     runtime.register(tool("bash", "Acme's shell.", group="hr"), scope="acme")
-    assert "hr (2), other (4)" in palette.catalog("acme-chat")
+    assert "hr: bash payroll\nother: book_room post_message resize send_mail" in palette.catalog(
+        "acme-chat"
+    )
     assert runtime.execute_sync("payroll", {}, "acme-chat").error_code == "not_unlocked"
     result = palette.search("acme-chat", names=["payroll", "bash", "resize"])
     assert (result.visible_global_count, result.hidden_global_count) == (4, 3)
@@ -166,7 +168,7 @@ def test_search_explain_and_counts_agree_with_a_request_filter(runtime, load, ag
     runtime.filter_requests(lambda agent, name: name not in ("bash", "read"))
     result = palette.search(agent, "shell file", ["bash"])
     assert (result.matches, result.already_loaded, result.unknown) == ([], [], ["bash"])
-    assert "other (4)" in palette.catalog(agent)
+    assert palette.catalog(agent).endswith("other: book_room post_message resize send_mail")
     assert "bash" not in [each.name for each in palette.hidden(agent)]
     assert palette.explain(agent, "read").status == "filtered"
     assert agent.execute_sync("bash").error_code == "unknown_tool"

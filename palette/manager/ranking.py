@@ -1,0 +1,90 @@
+"""The second step of a search: ranking, which may be slow and so runs outside the lock."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from palette.manager.naming import Named
+from palette.manager.request import Request
+from palette.manager.services import requiring
+from palette.manager.view import View
+from palette.search import Allowed, boosted
+
+_TWO_TIER_PLACES = 30
+_MAX_GROUP_LISTING = 200
+_MAX_ALREADY_LOADED = 64
+
+
+class Ranking(NamedTuple):
+    """The best tools for a query. The agent may have lost some since, so look each up again."""
+
+    names: list[str]
+    is_group_listing: bool = False
+    """Whether the query was a group's name. Then the order means nothing."""
+    trusted: frozenset[str] = frozenset()
+    """The tools that a booster is sure of."""
+    unmentioned: tuple[str, ...] = ()
+    """If nothing matches well, the words of the query that no tool mentions."""
+
+
+Rank = Callable[[Mapping[str, float]], Ranking]
+"""Ranks, given what the boosters add to some tools' scores."""
+
+
+def prepare_ranking(view: View, request: Request, named: Named) -> Rank:
+    """Read under the lock all that the ranking needs, and return the function that ranks."""
+    config, query = view.config, request.query
+    if config.max_load_bytes and (group := view.group(query.removeprefix("+"))):
+        listed = _first_hidden(view, group, _MAX_GROUP_LISTING)
+        return lambda boosts: Ranking(listed, is_group_listing=True)
+    if not named.needs_ranking:
+        return lambda boosts: Ranking([])
+
+    engine, allowed = view.index.pool.engine, _allowed(view, request)
+    # A scope and one above it may hold the same definitions, and so share an index.
+    lazy_indexes = dict.fromkeys(scope.search.open() for scope in view.scopes)
+    places = max(config.max_results, _TWO_TIER_PLACES if config.max_load_bytes else 0)
+
+    def rank(boosts: Mapping[str, float]) -> Ranking:
+        indexes = [each.current() for each in lazy_indexes]
+        boosts = {
+            n: boost for n, boost in boosts.items() if view.locked_tool(n) and allowed.check(n)
+        }
+        names = _first_hidden(view, boosted(engine.rank(indexes, query, allowed), boosts), places)
+        trusted = frozenset(name for name, boost in boosts.items() if boost >= 1)
+        best = names[0] if names else None
+        if named.tools or best in trusted:
+            return Ranking(names, trusted=trusted)
+        unmentioned = engine.unmentioned(indexes, query, allowed, best)
+        return Ranking(names, trusted=trusted, unmentioned=(*unmentioned,))
+
+    return rank
+
+
+def _allowed(view: View, request: Request) -> Allowed:
+    allowed, required = view.allowed(), request.required()
+    if not required:
+        return allowed
+    fits = requiring(required, view.labels())
+
+    def check(name: str) -> bool:
+        tool = view.locked_tool(name)
+        return tool is not None and fits(tool)
+
+    return allowed._replace(check=check)
+
+
+def _first_hidden(view: View, ranked: Iterable[str], places: int) -> list[str]:
+    """Read `ranked` until `places` hidden tools are found. Visible tools take no place."""
+    names: dict[str, None] = {}
+    hidden = 0
+    for name in ranked:
+        if name in names:
+            continue
+        if not view.is_visible(name):
+            hidden += 1
+        elif len(names) - hidden >= _MAX_ALREADY_LOADED:
+            continue
+        names[name] = None
+        if hidden == places:
+            break
+    return [*names]
