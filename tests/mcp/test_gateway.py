@@ -43,7 +43,7 @@ async def test_the_list_is_fixed_and_every_search_gives_the_schema(config, mode)
         assert await listed(client) == first
         assert "shop, old" in client.instructions
     assert [*first] == ["tool_search", "tool_call", "tool_read"]
-    assert "shop (9)" in first["tool_search"].description
+    assert "\nshop: " in first["tool_search"].description
     assert first["tool_search"].annotations.read_only_hint
     assert first["tool_call"].annotations.destructive_hint
     assert answers[0] == answers[1] and '"properties":{"item"' in answers[0]

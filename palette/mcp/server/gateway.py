@@ -24,7 +24,7 @@ from palette.mcp.server.calls import Calls
 from palette.mcp.server.growing_list import GrowingList
 from palette.mcp.server.relay import Relay
 from palette.mcp.server.requests import Context, Peer, Request, Requests
-from palette.mcp.server.tool_list import ToolList
+from palette.mcp.server.tool_list import MAX_CATALOG_BYTES, ToolList
 from palette.runtime import Agent, ToolRuntime
 from palette.version import __version__
 
@@ -99,7 +99,13 @@ class Gateway:
         config = options.config or PaletteConfig()
         # `tool_call` needs no search, and a server that is late or down must not stop the others.
         keep = [*config.keep, *config.always_visible]
-        ours = {"enforce": False, "always_visible": [], "keep": keep, "max_result_chars": None}
+        ours: dict[str, Any] = {
+            "enforce": False,
+            "always_visible": [],
+            "keep": keep,
+            "max_result_chars": None,
+        }
+        ours["max_catalog_bytes"] = min(config.max_catalog_bytes, MAX_CATALOG_BYTES)
         lenient = config.model_copy(update=ours)  # a client cuts long results in its own way
         with (
             Palette(runtime, lenient) as palette,

@@ -30,7 +30,9 @@ TOOL_READ = "tool_read"
 
 _LISTING = Fixed(limit=math.inf)
 _MAX_NAME_CHARS = 64 - len("mcp__palette__")  # a client adds that, and providers take 64
-_MAX_DESCRIPTION_CHARS = 2000  # Claude Code cuts the rest
+MAX_CATALOG_BYTES = 1600
+"""Claude Code cuts a description at 2,000 characters. That of `tool_search` holds the catalog."""
+_MAX_LATE_SERVERS_CHARS = 200
 _ALWAYS_LOAD = {"anthropic/alwaysLoad": True}  # or Claude Code hides ours behind its own search
 # These hand a schema to a provider, which would reject a combinator at its root.
 _NEEDS_PLAIN_ROOTS = re.compile(
@@ -148,14 +150,8 @@ class ToolList:
         # Every client shows the model a description, but not every one a server's instructions.
         guide = tool.instructions(self._agent) if tool and tool.instructions else ""
         description = "\n\n".join(filter(None, [schema.description, guide]))
-        if schema.name == TOOL_SEARCH:
-            late = f"\nAlso: {', '.join(self.late_servers)[:300]}." if self.late_servers else ""
-            room = _MAX_DESCRIPTION_CHARS - len(late)
-            description = (
-                description
-                if len(description) <= room
-                else f"{description[: room - 3].rpartition(', ')[0]}, …"
-            )
+        if schema.name == TOOL_SEARCH and self.late_servers:
+            late = f"\nAlso: {', '.join(self.late_servers)}"[:_MAX_LATE_SERVERS_CHARS]
             description += late
         return types.Tool(
             name=_shortened(schema.name),
