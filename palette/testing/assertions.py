@@ -1,9 +1,12 @@
 """Assertions whose failures show the tree and who sees what."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 from palette.runtime import Agent, ToolRuntime
+
+_CATALOG_LINE = re.compile(r"^(?:other|admin|\w+_shop)(?::| \().*", re.MULTILINE)
 
 
 def build_tree(runtime: ToolRuntime, *paths: str) -> dict[str, Agent]:
@@ -60,6 +63,12 @@ def assert_no_leaks(runtime: ToolRuntime) -> None:
     ]
     if leaks:
         _fail(runtime, f"Left behind: {'; '.join(leaks)}. Dispose or disconnect each.")
+
+
+def catalog_words(system_prompt: str) -> set[str]:
+    """Return the words in the catalog's lines. The host's own prompt may use any word."""
+    lines = _CATALOG_LINE.findall(system_prompt)
+    return {word for line in lines for word in line.replace(":", " ").split()}
 
 
 def draw_tree(parents: Mapping[str, str | None], describe: Callable[[str], str]) -> str:

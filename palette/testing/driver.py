@@ -56,7 +56,7 @@ class Driver(ABC):
         raise NotImplementedError
 
     def instructions(self, agent_id: str) -> str | Awaitable[str]:
-        """The system prompt of the agent's next request. Only `TenantSuite` asks."""
+        """The system prompt of the agent's next request. Without it, no catalog is checked."""
         raise NotImplementedError("For TenantSuite, give the driver instructions(agent_id).")
 
     def context_of(self, call: ToolCall) -> Any:

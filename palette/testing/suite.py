@@ -85,6 +85,12 @@ class IsolationSuite:
         trial.search("b", "alpha")
         trial.expect("alpha", seen_by=_shared(trial, "b", "root"))
 
+    def test_a_new_agents_catalog_names_only_what_it_may_use(self, trial: Trial) -> None:
+        trial.forbid("a", "alpha")
+        trial.register_scoped("b", LATE)
+        for parent in ("b", "a", "other"):
+            trial.create(f"{parent}2", parent)
+
     def test_a_late_tool_is_hidden_then_found_and_may_come_back(self, trial: Trial) -> None:
         trial.register(LATE)
         trial.expect(LATE, seen_by="")

@@ -8,7 +8,7 @@ import pytest
 
 from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
 from palette.runtime import Tool, ToolCall, ToolRuntime
-from palette.testing.assertions import assert_no_leaks, draw_tree
+from palette.testing.assertions import assert_no_leaks, catalog_words, draw_tree
 from palette.testing.driver import Driver
 from palette.testing.stepper import Stepper
 
@@ -16,11 +16,12 @@ _TENANTS = ("acme", "globex")
 _VIEWERS = "acme-viewers"
 """A role. It is below acme, and may not use the group `admin`."""
 _USERS = {"ann": "acme", "vic": _VIEWERS, "gus": "globex"}
-_GROUPS = {
-    "acme": {"acme_shop", "admin"},
-    _VIEWERS: {"acme_shop"},
-    "globex": {"globex_shop", "admin"},
+_CATALOGS = {
+    "acme": {"acme_shop", "acme_secret", "invoices", "admin", "erase"},
+    _VIEWERS: {"acme_shop", "acme_secret", "invoices"},
+    "globex": {"globex_shop", "globex_secret", "invoices", "admin", "erase"},
 }
+"""The groups and tools that the catalog names below each of these agents."""
 
 
 class _Run(NamedTuple):
@@ -39,6 +40,7 @@ class TenantTrial:
     def __init__(self, driver: Callable[[Palette], Driver]) -> None:
         self._runtime, self._undo = ToolRuntime(), ExitStack()
         self._runs: list[_Run] = []
+        self._filtered: set[str] = set()
         self._parents: dict[str, str | None] = {"acme": None, _VIEWERS: "acme", "globex": None}
         self._users: dict[str, tuple[str, str]] = {}
         """Each agent's tenant and context."""
@@ -91,12 +93,17 @@ class TenantTrial:
 
     def expect_own_instructions(self, id: str) -> None:
         text = self._stepper.run(self._driver.instructions, id) or ""
-        named = {group for groups in _GROUPS.values() for group in groups if f"{group} (" in text}
-        if named != (wanted := _GROUPS[self._users[id][0]]):
+        named = catalog_words(text) & set().union(*_CATALOGS.values())
+        wanted = _CATALOGS[self._users[id][0]] - self._filtered
+        if named != wanted:
             self._fail(
-                f"The system prompt of {id} should name the groups {sorted(wanted)}, but names "
+                f"The system prompt of {id} should name {sorted(wanted)}, but names "
                 f"{sorted(named)}. Make it for each agent."
             )
+
+    def filter_out(self, name: str) -> None:
+        self._filtered.add(name)
+        self._undo.enter_context(self._runtime.filter_requests(lambda _, each: each != name))
 
     def _search_and_call(self, id: str, name: str) -> list[_Run]:
         self._runs.clear()
@@ -107,7 +114,7 @@ class TenantTrial:
     def _register(self, name: str, group: str | None, owner: str | None = None) -> None:
         def run(call: ToolCall) -> str:
             line = [each.id for each in call.agent.lineage()] if call.agent else []
-            under = next((id for id in line if id in _GROUPS), None)
+            under = next((id for id in line if id in _CATALOGS), None)
             self._runs.append(_Run(owner, under, self._driver.context_of(call)))
             return "done"
 
@@ -166,6 +173,13 @@ class TenantSuite:
     def test_each_agent_has_a_system_prompt_of_its_own(self, tenants: TenantTrial) -> None:
         for id in (*_USERS, *_USERS):
             tenants.expect_own_instructions(id)
+
+    def test_a_system_prompt_names_no_tool_that_a_filter_removes(
+        self, tenants: TenantTrial
+    ) -> None:
+        tenants.filter_out("acme_secret")
+        tenants.create("bea", "acme", "user-bea")
+        tenants.expect_own_instructions("bea")
 
     def test_an_id_that_is_used_again_keeps_nothing(self, tenants: TenantTrial) -> None:
         tenants.expect_run("ann", "acme_secret", tool_of="acme")

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
 from palette.runtime import Agent, Ask, Handle, Tool, ToolCall, ToolRuntime
 from palette.session import TOOL_CALL
-from palette.testing.assertions import assert_no_leaks, draw_tree
+from palette.testing.assertions import assert_no_leaks, catalog_words, draw_tree
 from palette.testing.driver import Driver
 from palette.testing.model import Model, Node
 from palette.testing.stepper import Stepper
@@ -69,6 +69,7 @@ class Trial:
             self._agents[id] = agent
         self.model.agents[id] = Node(parent)
         self._compare(just_created=id)
+        self._check_catalog(id)
 
     def dispose(self, id: str) -> None:
         self._stepper.run(self._driver.dispose, id)
@@ -217,6 +218,14 @@ class Trial:
                     self._fail(f"{id} should see none of {sorted(leaked)}, but sees them.")
             elif seen != expected:
                 self._fail(f"{id} should see {sorted(expected)}, but sees {sorted(seen)}.")
+
+    def _check_catalog(self, id: str) -> None:
+        """Check a new agent's system prompt. An older one's must stay, for the prompt cache."""
+        if type(self._driver).instructions is Driver.instructions or not self.model.loaded:
+            return
+        named = catalog_words(self._request(self._driver.instructions, id) or "")
+        if leaked := named.intersection(NAMES) - self.model.permitted(id):
+            self._fail(f"The system prompt of {id} names {sorted(leaked)}, which it may not use.")
 
     def _sees(self, id: str) -> set[str]:
         names = set(self._request(self._driver.sees, id))
