@@ -5,9 +5,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
+from typing import Any
 
 from palette import PaletteConfig, Tool, ToolRuntime
 from palette.cli.output import err
+from palette.cli.references import is_reference, load_reference, server_name, unload_own_palette
 from palette.cli.tool_lists import read_tool_list
 from palette.extras import needs
 from palette.files import read_hints, reading
@@ -19,26 +21,57 @@ logger = logging.getLogger("palette")
 
 
 @contextmanager
-def open_runtime(paths: Sequence[Path], mcp_config: Path | None) -> Iterator[ToolRuntime]:
-    runtime = ToolRuntime()
-    for path in paths:
-        with redirect_stdout(sys.stderr):  # what a module prints must not spoil JSON or protocol
-            tools = read_tools(path)
-        with reading(path), runtime.batch():
-            for tool in tools:
+def open_runtime(sources: Sequence[Path], mcp_config: Path | None) -> Iterator[ToolRuntime]:
+    """Yield a runtime with all the tools. It is the user's own, if one of `sources` names it."""
+    with redirect_stdout(sys.stderr):  # what a module prints must not spoil JSON or protocol
+        objects = {source: load_reference(source) for source in sources if is_reference(source)}
+        tools = {source: read_tools(source) for source in sources if source not in objects}
+    runtime = _own_runtime(objects) or ToolRuntime()
+    for source in tools:
+        with reading(source), runtime.batch():
+            for tool in tools[source]:
                 if tool.name == TOOL_SEARCH:
-                    logger.warning("%s: left out %r: the palette needs that name.", path, tool.name)
+                    logger.warning(
+                        "%s: left out %r: the palette needs that name.", source, tool.name
+                    )
                 else:
                     runtime.register(tool)
+    configs = [each for each in (_server_objects(objects), mcp_config) if each]
     with ExitStack() as stack:
-        if mcp_config:
+        for config in configs:
             with needs("mcp"):
                 from anyio.from_thread import start_blocking_portal
             from palette.mcp import connect
 
             portal = stack.enter_context(start_blocking_portal())
-            stack.enter_context(portal.wrap_async_context_manager(connect(runtime, mcp_config)))
+            stack.enter_context(portal.wrap_async_context_manager(connect(runtime, config)))
         yield runtime
+
+
+def _own_runtime(objects: dict[Path, Any]) -> ToolRuntime | None:
+    """Return the user's runtime itself, not a copy of its tools, so that its guards hold."""
+    runtimes = [each for each in objects.values() if isinstance(each, ToolRuntime)]
+    if len(runtimes) > 1:
+        raise ValueError("--tools names more than one ToolRuntime. Name one.")
+    for runtime in runtimes:
+        unload_own_palette(runtime)
+    return runtimes[0] if runtimes else None
+
+
+def _server_objects(objects: dict[Path, Any]) -> dict[str, Any] | None:
+    """Return an MCP config with the server objects, or None if there is none."""
+    servers: dict[str, Any] = {}
+    for source, each in objects.items():
+        if isinstance(each, ToolRuntime):
+            continue
+        packages = {kind.__module__.partition(".")[0] for kind in type(each).__mro__}
+        if packages.isdisjoint(("mcp", "fastmcp")) or not hasattr(each, "name"):
+            raise ValueError(
+                f"{source} is a {type(each).__name__}. Name a ToolRuntime or an MCP server object."
+            )
+        if servers.setdefault(server_name(each), each) is not each:
+            raise ValueError(f"Two server objects are called {each.name!r}. Rename one.")
+    return {"servers": servers} if servers else None
 
 
 def read_config(path: Path | None, hints: Path | None = None) -> PaletteConfig:

@@ -7,6 +7,7 @@ import sys
 import traceback
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -35,19 +36,33 @@ def load_tools(path: str | PathLike[str]) -> list[Tool]:
         ValueError: The file cannot be read, or raises. The message gives the line.
     """
     path = Path(path)
+    module = run_file(path)
+    with _errors_of(path):
+        tools = [*{id(tool): tool for tool in _tools_in(module)}.values()]
+        if names := _left_out(module, path.read_bytes(), {tool.name for tool in tools}):
+            logger.warning(_LEFT_OUT, path, ", ".join(names))
+    return tools
+
+
+def run_file(path: Path) -> ModuleType:
+    """Run a Python file in a new module. Raises ValueError as `load_tools` does."""
     with reading(path):
         source = path.read_bytes()
     module = _new_module(path.absolute())
-    try:
+    with _errors_of(path):
         # Not `import`: its bytecode cache misses a second save within the same second.
         exec(compile(source, path.absolute(), "exec", dont_inherit=True), vars(module))
-        tools = [*{id(tool): tool for tool in _tools_in(module)}.values()]
-        if names := _left_out(module, source, {tool.name for tool in tools}):
-            logger.warning(_LEFT_OUT, path, ", ".join(names))
-        return tools
+    return module
+
+
+@contextmanager
+def _errors_of(path: Path) -> Iterator[None]:
+    """Turn what the user's code raises into a ValueError with the file and the line."""
+    try:
+        yield
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [f":{frame.lineno}" for frame in frames if frame.filename == module.__file__]
+        lines = [f":{frame.lineno}" for frame in frames if frame.filename == str(path.absolute())]
         raise ValueError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
 
 

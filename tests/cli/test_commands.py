@@ -88,7 +88,7 @@ def test_eval_scores_and_lists_the_misses(servers, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "content", "cause"),
     [
-        ("search x", "", "--tools PATH"),
+        ("search x", "", "--tools SOURCE"),
         ("search x --tools absent.json", "", "absent.json: cannot read it"),
         ("search x --tools f.json", "{", "f.json: Expecting"),
         ("search x --tools f.json", '{"mcpServers": {}}', "not a tools/list result"),

@@ -1,0 +1,50 @@
+"""`--tools module:attribute`: an object of the user's own program."""
+
+import importlib
+import inspect
+import re
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from palette import Palette, ToolRuntime
+from palette.manager import TOOL_SEARCH
+from palette.reload.modules import run_file
+
+_REFERENCE = re.compile(r"(.+):([^\W\d][\w.]*)").fullmatch
+
+
+def is_reference(source: Path) -> bool:
+    return bool(_REFERENCE(str(source))) and not source.exists()
+
+
+def load_reference(source: Path) -> Any:
+    """Return what `package.module:attribute` or `file.py:attribute` names. Raises ValueError."""
+    module_name, _, attribute = str(source).rpartition(":")
+    module = run_file(Path(module_name)) if module_name.endswith(".py") else _import(module_name)
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        raise ValueError(f"{source}: {module_name} has no attribute {attribute!r}.") from None
+
+
+def unload_own_palette(runtime: ToolRuntime) -> None:
+    """Make room for the command's palette. A program usually loads its own when it is imported."""
+    search = runtime.get(TOOL_SEARCH)
+    if search and inspect.ismethod(search.handler) and isinstance(search.handler.__self__, Palette):
+        search.handler.__self__.unload()
+
+
+def server_name(server: Any) -> str:
+    """Return the name that an MCP server object gave itself, as a part of a tool's name."""
+    return re.sub(r"[^A-Za-z0-9]+", "-", str(server.name)).strip("-").lower() or "server"
+
+
+def _import(name: str) -> Any:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))  # as `python -m` does
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise ValueError(f"Cannot import {name}: {type(error).__name__}: {error}") from error
