@@ -3,18 +3,24 @@
 import json
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import AliasChoices, BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from palette import Tool, ToolCall, ToolResult
-from palette.files import problems, read_text, reading, without_comments
+from palette.files import parse_yaml, problems, read_text, reading, without_comments
+from palette.runtime import tags_in
 
 logger = logging.getLogger("palette")
 
 MAX_TOOL_LIST_BYTES = 200_000_000
 
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parametersJsonSchema", "parameters_json_schema")
+_OPENAPI_RECIPE = (
+    "it is an OpenAPI document, not a list of tools. Run `pip install fastmcp`, put "
+    "`server = FastMCP.from_openapi(document, httpx2.AsyncClient(base_url=url))` in a file api.py, "
+    'and pass --tools api:server. See "Your own API" in the guide to MCP servers.'
+)
 
 
 class _Listed(BaseModel):
@@ -23,6 +29,7 @@ class _Listed(BaseModel):
     parameters: dict[str, Any] = Field(validation_alias=AliasChoices(*_SCHEMA_KEYS, "parameters"))
     output_schema: dict[str, Any] | None = Field(default=None, alias="outputSchema")
     annotations: dict[str, Any] | None = None
+    hints: Annotated[tuple[str, ...], BeforeValidator(tags_in)] = Field(default=(), alias="_meta")
 
 
 def read_tool_list(path: Path, prefix: str) -> list[Tool]:
@@ -30,7 +37,10 @@ def read_tool_list(path: Path, prefix: str) -> list[Tool]:
     with reading(path):
         if not (text := read_text(path, MAX_TOOL_LIST_BYTES)).strip():
             raise ValueError('it is empty. It needs a tools/list result: {"tools": [...]}.')
-        match json.loads(without_comments(text)):
+        is_yaml = path.suffix.lower() in (".yaml", ".yml")
+        match parse_yaml(text) if is_yaml else json.loads(without_comments(text)):
+            case {"openapi": _} | {"swagger": _}:
+                raise ValueError(_OPENAPI_RECIPE)
             case (
                 {"tools": [*entries]}
                 | {"result": {"tools": [*entries]}}

@@ -27,7 +27,7 @@ from palette.runtime.scope import Scope
 from palette.runtime.signals import Signal
 from palette.runtime.source import ToolSource
 from palette.runtime.threads import run_blocking
-from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name
+from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name, tags_in
 
 __all__ = [
     "MAX_CAUSE_CHARS",
@@ -68,6 +68,7 @@ __all__ = [
     "spellings",
     "split_name",
     "subschemas",
+    "tags_in",
     "trimmed",
     "without_data",
     "without_namespace",

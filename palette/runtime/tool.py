@@ -28,6 +28,14 @@ def split_name(name: str) -> tuple[str | None, str]:
     return (prefix[1], name[prefix.end() :]) if prefix else (None, name)
 
 
+def tags_in(meta: object) -> tuple[str, ...]:
+    """Return the tags in an MCP tool's `_meta`, where FastMCP puts an OpenAPI operation's tags."""
+    match meta:
+        case {"fastmcp": {"tags": [*tags]}} | {"_fastmcp": {"tags": [*tags]}}:
+            return tuple(tag for tag in tags if isinstance(tag, str))
+    return ()
+
+
 def _bounded_copy(schema: dict[str, Any]) -> Any:
     level: list[Any] = [schema]
     size = 0

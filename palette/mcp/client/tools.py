@@ -14,7 +14,16 @@ from palette.mcp.client.caller import caller
 from palette.mcp.client.connection import Connection
 from palette.mcp.client.upstream import Unavailable, Upstream
 from palette.mcp.results import LinksNeeded, from_mcp
-from palette.runtime import Agent, Tool, ToolCall, ToolResult, ToolRuntime, ToolSource, schema_error
+from palette.runtime import (
+    Agent,
+    Tool,
+    ToolCall,
+    ToolResult,
+    ToolRuntime,
+    ToolSource,
+    schema_error,
+    tags_in,
+)
 
 
 def is_read_only(tool: Tool | None) -> bool:
@@ -74,6 +83,7 @@ class ServerTools:
                 output_schema=listed.output_schema,
                 annotations=hints.model_dump(by_alias=True, exclude_none=True) or None,
                 timeout=self._upstream.entry.tool_timeout_sec,
+                hints=tags_in(listed.meta),
                 loop=asyncio.get_running_loop(),
             )
         except ValidationError as error:
