@@ -5,52 +5,36 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
 from palette import Palette, PaletteConfig, SearchResult, ToolRuntime
 from palette.cli.output import one_line, out, plain, print_table
-from palette.files import problems, read_text, reading
+from palette.cli.queries import Labelled, read_queries
+from palette.files import reading
 from palette.manager import declared_size
 
-MAX_QUERIES_BYTES = 50_000_000
 _DEPTH = 8
 _SQLITE = b"SQLite format 3\0"
+_POOR_HIT_RATE = 0.8
+
+_SEMANTIC = 'Set ranker = "semantic" in --config, which also finds a tool by other words.'
+_REMEDIES = [
+    "Add hints, which are phrases that find a tool: `palette hints` has your model write them.",
+    "Keep a journal, from which the ranking learns which tool each query led to.",
+    "Look at one miss with `palette search QUERY --why TOOL`, and mend that tool's description.",
+]
 
 
-class Labelled(BaseModel):
-    query: str
-    relevant: list[str]
-    """Alternatives: any one is a hit. None means that the query has no right answer."""
-
-
-def read_queries(path: Path) -> dict[int, Labelled]:
-    """The queries of a JSON Lines file, by line number."""
-    queries = {}
-    with reading(path):
-        for number, line in enumerate(read_text(path, MAX_QUERIES_BYTES).split("\n"), start=1):
-            try:
-                if line.strip():
-                    queries[number] = Labelled.model_validate_json(line)
-            except ValidationError as error:
-                shape = '{"query": "...", "relevant": ["tool"]}'
-                raise ValueError(f"line {number}: {problems(error)}. Write {shape}.") from None
-        if not any(labelled.relevant for labelled in queries.values()):
-            raise ValueError("it has no query with a `relevant` tool.")
-    return queries
-
-
-def read_journal(where: str, runtime: ToolRuntime) -> dict[int, Labelled]:
-    """The queries that led to one of today's tools."""
+def read_journal(where: str, runtime: ToolRuntime) -> list[Labelled]:
+    """Return the queries that led to one of today's tools."""
     from palette.journal.report import labelled_queries
 
     queries = [
-        Labelled(query=query, relevant=present)
+        Labelled(f"the query {query!r:.60}", query, [*filter(runtime.get, tools)])
         for query, tools in labelled_queries(where).items()
-        if (present := [*filter(runtime.get, tools)])
+        if any(map(runtime.get, tools))
     ]
     if not queries:
         raise ValueError("No search in the journal led to a call of one of these tools.")
-    return dict(enumerate(queries, start=1))
+    return queries
 
 
 def _is_journal(where: str) -> bool:
@@ -61,46 +45,55 @@ def _is_journal(where: str) -> bool:
 
 
 def evaluate(runtime: ToolRuntime, config: PaletteConfig, where: str) -> dict[str, Any]:
-    """Previews each query with every tool hidden: for the ranking, and as `config` would load."""
+    """Preview each query with every tool hidden: for the ranking, and as `config` would load."""
     queries = read_journal(where, runtime) if _is_journal(where) else read_queries(Path(where))
-    kept = {"ranker", "hints", "max_results", "max_load_bytes"}
-    longest = max(len(labelled.query) for labelled in queries.values())
+    kept = {"ranker", "hints", "max_results", "max_load_bytes", "max_catalog_bytes"}
+    longest = max(len(each.query) for each in queries)
     loading = PaletteConfig(
-        **{key: getattr(config, key) for key in kept}, max_query_chars=longest + 1
+        **{key: getattr(config, key) for key in kept}, max_query_chars=max(longest, 1)
     )
     ranking = loading.model_copy(update={"max_results": _DEPTH, "max_load_bytes": None})
     with Palette(runtime, ranking) as palette, runtime.agents.create("eval") as agent:
 
-        def search(number: int) -> SearchResult:
-            try:
-                if unknown := [name for name in queries[number].relevant if not runtime.get(name)]:
-                    raise ValueError(f"no tool is named {unknown[0]!r}. Use its full name.")
-                return palette.search(agent, queries[number].query, unlock=False)
-            except ValueError as error:
-                raise ValueError(f"{where}: line {number}: {error}") from None
+        def full_name(name: str) -> str:
+            meant = _names(palette.search(agent, names=[name], unlock=False).matches)
+            if len(meant) != 1:
+                choices = f"{name!r} may be {' or '.join(meant)}. Use its full name."
+                raise ValueError(choices if meant else f"no tool is named {name!r}.")
+            return meant[0]
 
-        found = {number: _names(search(number).matches) for number in queries}
+        answerable, unanswerable = [], []
+        for each in queries:
+            try:
+                found = _names(palette.search(agent, each.query, unlock=False).matches)
+                relevant = [*map(full_name, each.relevant)]
+            except ValueError as error:
+                raise ValueError(f"{where}: {each.place}: {error}") from None
+            if relevant:
+                answerable.append({"query": each.query, "relevant": relevant, "found": found})
+            else:
+                unanswerable.append(len(found))
         palette.reload(loading)
-        answerable = {number: each for number, each in queries.items() if each.relevant}
-        results = [(set(each.relevant), search(number)) for number, each in answerable.items()]
-    ranks = {number: rank_of(each.relevant, found[number]) for number, each in answerable.items()}
-    unanswerable = [len(found[number]) for number in queries.keys() - answerable.keys()]
+        results = [
+            (set(each["relevant"]), palette.search(agent, str(each["query"]), unlock=False))
+            for each in answerable
+        ]
+    ranks = [rank_of(each["relevant"], each["found"]) for each in answerable]
+    hits = {f"hit@{k}": fmean(rank <= k for rank in ranks) for k in (1, 5, _DEPTH)}
+    remedies = [_SEMANTIC, *_REMEDIES] if config.ranker == "lexical" else _REMEDIES
     return {
         "queries": len(ranks),
-        **{f"hit@{k}": fmean(rank <= k for rank in ranks.values()) for k in (1, 5, _DEPTH)},
-        "mrr": fmean(1 / rank for rank in ranks.values()),
-        "mean_results": fmean(len(found[number]) for number in answerable),
+        **hits,
+        "mrr": fmean(1 / rank for rank in ranks),
+        "mean_results": fmean(len(each["found"]) for each in answerable),
         "mean_results_without_answer": fmean(unanswerable) if unanswerable else None,
         "loaded": fmean(not right.isdisjoint(_names(r.matches)) for right, r in results),
         "loaded_or_listed": fmean(
             not right.isdisjoint(_names([*r.matches, *r.related])) for right, r in results
         ),
         "mean_bytes": fmean(search_bytes(runtime, result) for _, result in results),
-        "misses": [
-            {**queries[number].model_dump(), "found": found[number]}
-            for number, rank in ranks.items()
-            if rank > _DEPTH
-        ],
+        "misses": [each for each, rank in zip(answerable, ranks, strict=True) if rank > _DEPTH],
+        "remedies": remedies if hits[f"hit@{_DEPTH}"] <= _POOR_HIT_RATE else [],
     }
 
 
@@ -133,5 +126,9 @@ def print_evaluation(report: dict[str, Any]) -> None:
         ("tools returned", f"{report['mean_results']:.1f}"),
     ]
     if (noise := report["mean_results_without_answer"]) is not None:
-        rows.append(("the same, where none is right", f"{noise:.1f}"))
+        rows.append(("tools returned for a query with no answer", f"{noise:.1f}"))
     print_table(["measure", "value"], rows)
+    if report["remedies"]:
+        out.print("\nMany queries miss. What helps:")
+    for remedy in report["remedies"]:
+        out.print(f"- {remedy}")
