@@ -12,10 +12,11 @@ from typing import Annotated, Any
 import typer
 
 from palette import Palette, ToolRuntime
+from palette.cli.conversation import Assumptions
 from palette.cli.demo import built_in_demo, catalogue_demo
 from palette.cli.evaluation import evaluate, print_evaluation
 from palette.cli.hints import write_hints
-from palette.cli.inspection import inspect_catalogue
+from palette.cli.inspection import inspect_catalogue, print_inspection
 from palette.cli.output import LogToStderr, err, one_line, out, plain, print_json
 from palette.cli.shell import Shell
 from palette.cli.sources import is_module, open_runtime, read_config
@@ -40,9 +41,12 @@ Tools = Annotated[
     list[Path] | None,
     typer.Option(
         "--tools",
-        metavar="PATH",
+        metavar="SOURCE",
         parser=_path,
-        help="A tools/list JSON file, a Python module, or a folder of either. May be repeated.",
+        help=(
+            "A tools/list JSON file, a Python file, a folder of either, or module:attribute for "
+            "your own ToolRuntime or MCP server object. May be repeated."
+        ),
     ),
 ]
 McpConfig = Annotated[
@@ -138,19 +142,33 @@ def search(
 
 @app.command()
 def inspect(
-    tools: Tools = None, mcp_config: McpConfig = None, config: Config = None, json: Json = False
+    tools: Tools = None,
+    mcp_config: McpConfig = None,
+    config: Config = None,
+    prompt_bytes: Annotated[
+        int, typer.Option(min=0, max=100_000_000, help="The size of your own system prompt.")
+    ] = 4000,
+    tasks: Annotated[
+        int, typer.Option(min=1, max=500, help="Tasks in a conversation. Each needs one tool.")
+    ] = 3,
+    cached_price: Annotated[
+        float, typer.Option(min=0, max=1, help="The price of a cached byte, where a new one is 1.")
+    ] = 0.1,
+    json: Json = False,
 ) -> None:
-    """Show tools and bytes by group, what the palette saves, and what a provider would reject."""
+    """Compare a conversation with and without the palette, and show what a provider rejects."""
     settings = read_config(config)
-    with _catalogue(tools, mcp_config) as runtime, Palette(runtime, settings) as palette:
-        inspect_catalogue(palette, json)
+    with _catalogue(tools, mcp_config) as runtime:
+        catalogue = runtime.tools()
+    report = inspect_catalogue(catalogue, settings, Assumptions(prompt_bytes, tasks, cached_price))
+    (print_json if json else print_inspection)(report)
 
 
 @app.command(name="eval")
 def eval_(
     queries: Annotated[
         str,
-        typer.Argument(help='A journal, or lines such as {"query": "...", "relevant": ["tool"]}.'),
+        typer.Argument(help="A journal, or queries with their tools in CSV, JSON or JSON Lines."),
     ],
     tools: Tools = None,
     mcp_config: McpConfig = None,
@@ -177,12 +195,17 @@ def report(
         str | None,
         typer.Argument(help="A journal's file or URL. By default, that of palette setup."),
     ] = None,
+    tools: Tools = None,
     json: Json = False,
 ) -> None:
-    """Show the searches that led nowhere, the tools that nobody needs, and the bytes saved."""
+    """Show the searches that led nowhere, and the tools that nobody needs."""
     from palette.cli.report import print_report
 
-    print_report(where, json)
+    names = None
+    if tools:
+        with _catalogue(tools, None) as runtime:
+            names = {tool.name for tool in runtime.tools() if not tool.exempt}
+    print_report(where, names, json)
 
 
 @app.command(name="hints")
@@ -329,10 +352,13 @@ def _catalogue(tools: list[Path] | None, mcp_config: Path | None) -> Iterator[To
     _require_source(tools, mcp_config)
     with open_runtime(tools or [], mcp_config) as runtime:
         if not runtime.tools():
-            raise ValueError("No tools were found. Check --tools and --mcp-config.")
+            raise ValueError(
+                "No tools were found. Check --tools and --mcp-config. For the global tools of your "
+                "own ToolRuntime, use --tools module:attribute."
+            )
         yield runtime
 
 
 def _require_source(tools: list[Path] | None, mcp_config: Path | None) -> None:
     if not tools and not mcp_config:
-        raise ValueError("Say where the tools are, with --tools PATH or --mcp-config FILE.")
+        raise ValueError("Say where the tools are, with --tools SOURCE or --mcp-config FILE.")

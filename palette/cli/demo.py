@@ -4,7 +4,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from palette import Agent, Palette, PaletteConfig, Tool, ToolRuntime
+from palette import Agent, Palette, PaletteConfig, ToolRuntime
+from palette.cli.conversation import query_for
 from palette.cli.demo_tools import BASELINE, demo_tools
 from palette.cli.output import (
     declared_bytes,
@@ -48,11 +49,7 @@ def catalogue_demo(runtime: ToolRuntime, config: PaletteConfig, as_json: bool) -
         )
     tool = min(hidden, key=lambda tool: bool(tool.parameters.get("required")))
     runtime.guard(lambda call: _NOT_RUN if call.name == tool.name else None)
-    _Show(palette, as_json).play(Script(_query(tool), _query(hidden[-1]), tool.name, {}))
-
-
-def _query(tool: Tool) -> str:
-    return f"{tool.group or ''} {tool.short_name}".replace("_", " ").replace("-", " ").strip()
+    _Show(palette, as_json).play(Script(query_for(tool), query_for(hidden[-1]), tool.name, {}))
 
 
 class _Show:

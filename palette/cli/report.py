@@ -10,10 +10,10 @@ from palette.journal.report import report
 _ROWS = 10
 
 
-def print_report(where: str | None, as_json: bool) -> None:
+def print_report(where: str | None, tools: set[str] | None, as_json: bool) -> None:
     if where is None and not journal_file().exists():
         raise ValueError("Name a journal's file or URL. palette setup has not started one.")
-    found = report(where or journal_file())
+    found = report(where or journal_file(), tools)
     if as_json:
         print_json(found)
         return
@@ -22,7 +22,6 @@ def print_report(where: str | None, as_json: bool) -> None:
         "conversations": found["conversations"],
         "tools": found["tools"],
         "bytes that searches added": found["bytes_spent"],
-        "bytes saved, against every definition once a conversation": found["bytes_saved"],
     }
     print_table(["measure", "value"], totals.items())
     nowhere = [

@@ -7,15 +7,23 @@ from typing import Any
 import sqlalchemy as sql
 
 from palette.journal.database import Database
-from palette.journal.tables import GLOBAL, calls, catalogs, searches
+from palette.journal.tables import calls, catalogs, searches
 
 _BASELINE_SHARE = 0.5
 """A tool that this share of conversations searches for and calls is cheaper in the baseline."""
 _MIN_CONVERSATIONS = 3
 
 
-def report(where: str | PathLike[str]) -> dict[str, Any]:
-    """Sum up a journal. Raises ValueError if it cannot be read."""
+def report(where: str | PathLike[str], tools: set[str] | None = None) -> dict[str, Any]:
+    """Sum up a journal. It gives no saving, as a journal does not know the size of any request.
+
+    Args:
+        where: The journal's file or URL.
+        tools: The names of today's tools. By default, those that the journal has seen.
+
+    Raises:
+        ValueError: The journal cannot be read.
+    """
     with Database(where).reading() as connection:
         sizes = {row.tenant: row.sizes for row in connection.execute(catalogs.select())}
         called = connection.execute(calls.select()).all()
@@ -32,9 +40,10 @@ def report(where: str | PathLike[str]) -> dict[str, Any]:
                 led_nowhere[row.query] += 1
     used = {(row.conversation, row.tool) for row in called}
     ever_called = {tool for _, tool in used}
-    tools = {name for each in sizes.values() for name in each}
-    totals = {tenant: sum(each.values()) for tenant, each in sizes.items()}
-    without = sum(totals.get(GLOBAL, 0) + totals.get(tenant, 0) for tenant in tenants.values())
+    if tools is None:
+        tools = {name for each in sizes.values() for name in each}
+    else:
+        found &= tools
     conversations = len(tenants.keys() | {conversation for conversation, _ in used})
     often = max(_MIN_CONVERSATIONS, _BASELINE_SHARE * conversations)
     answers = {row.query: row.tool for row in called if not row.is_direct}
@@ -44,7 +53,6 @@ def report(where: str | PathLike[str]) -> dict[str, Any]:
         "conversations": conversations,
         "tools": len(tools),
         "bytes_spent": spent,
-        "bytes_saved": without - spent,
         "led_nowhere": [
             {"query": query, "searches": times, "then_called": answers.get(query)}
             for query, times in _by_count(led_nowhere)

@@ -167,6 +167,8 @@ def test_the_report_names_what_failed_and_what_nobody_needs(load, where):
     assert summary["never_found"] == ["book_room", "post_message", "read"]
     assert [each["then_called"] for each in summary["led_nowhere"]] == ["send_mail", None]
     assert summary["searches"] == 9 and summary["bytes_spent"] > 0
+    assert "bytes_saved" not in summary
+    assert report(where, {"resize", "new_tool"})["never_found"] == ["new_tool"]
     shown = cli("report", where).stdout
     assert "[bold]zebra" in shown and "\x1b" not in shown and "never found" in shown
 
