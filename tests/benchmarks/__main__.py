@@ -9,6 +9,7 @@ from tests.benchmarks.common import Data
 PARTS = [
     "quality",
     "lean",
+    "catalog",
     "learning",
     "speed",
     "memory",

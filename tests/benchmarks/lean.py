@@ -7,7 +7,6 @@ from statistics import fmean
 from huggingface_hub import snapshot_download
 
 from palette.cli.evaluation import search_bytes
-from palette.cli.output import declared_bytes
 from tests.benchmarks.common import indexed, table
 
 
@@ -30,8 +29,6 @@ def run(data):
     headings = ["first, %", "loaded, %", "loaded or listed, %", "bytes"]
     rows = [[size, *measure(tools, max_load_bytes=size)] for size in (None, 2500)]
     table(["`max_load_bytes`", *headings], rows)
-    rows = [[size, *thirty(tools, queries, size)] for size in (None, 2500)]
-    table(["after 30 searches", "tools", "bytes of definitions", "bytes of results"], rows)
     rows = [
         [f"{ranker}, {label}", *measure(some, ranker=ranker, hints=given, max_load_bytes=None)[:2]]
         for ranker in ("lexical", "semantic")
@@ -43,13 +40,6 @@ def run(data):
     found = asyncio.run(ratel_hybrid(tools, queries))
     rows.append(["ratel, hybrid, no hints", rate(each[:1] for each in found), rate(found)])
     table(["ranker", "hit@1, %", "hit@8, %"], rows)
-
-
-def thirty(tools, queries, budget):
-    with indexed(tools, max_load_bytes=budget) as (palette, agent):
-        texts = [palette.search(agent, each["query"]).text for each in queries[::6][:30]]
-        schemas = palette.runtime.schemas(agent)
-    return len(schemas), f"{declared_bytes(schemas):,}", f"{len(''.join(texts).encode()):,}"
 
 
 async def ratel_hybrid(tools, queries):
