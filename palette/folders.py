@@ -1,4 +1,4 @@
-"""Where the gateway keeps what belongs to the user."""
+"""The folders in which the library keeps a user's files."""
 
 import os
 from pathlib import Path

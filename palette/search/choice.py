@@ -3,9 +3,8 @@
 from typing import Any
 
 from palette.search.custom import CustomEngine
-from palette.search.engine import Engine
+from palette.search.engine import Engine, Ranker
 from palette.search.lexical import LexicalEngine
-from palette.search.ranker import Ranker
 from palette.search.semantic import SemanticRanker, model_named
 
 

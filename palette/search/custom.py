@@ -7,8 +7,7 @@ from contextlib import suppress
 from itertools import count
 
 from palette.runtime import Tool
-from palette.search.engine import Allowed
-from palette.search.ranker import Ranker
+from palette.search.engine import Allowed, Ranker
 
 _DECAY = 0.9
 """A `Ranker` gives no scores, so each place counts this much of the one before."""

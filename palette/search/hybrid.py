@@ -7,14 +7,12 @@ from itertools import chain, islice
 import numpy as np
 
 from palette.runtime import Tool
-from palette.search.embedder import Embedder
+from palette.search.embedder import Embedder, Vector
 from palette.search.engine import Allowed
 from palette.search.fields import summary
 from palette.search.lexical import LexicalEngine
 from palette.search.lexical_index import LexicalIndex
-from palette.search.stop_words import PARTICLES
-from palette.search.text import words
-from palette.search.vector_cache import Vector
+from palette.search.text import PARTICLES, words
 
 _MEANING = 0.75
 """The embedding's share of a score. The rest is lexical."""

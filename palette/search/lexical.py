@@ -9,12 +9,9 @@ from operator import attrgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from palette.search.document import Document, phrase
 from palette.search.engine import Allowed
-from palette.search.lexical_index import LexicalIndex
-from palette.search.postings import Scores
-from palette.search.stop_words import PARTICLES, VAGUE_WORDS
-from palette.search.text import Word, joined, parted, tokens, words
+from palette.search.lexical_index import Document, LexicalIndex, Scores, phrase
+from palette.search.text import PARTICLES, VAGUE_WORDS, Word, joined, parted, tokens, words
 from palette.search.vocabulary import meanings
 
 _RELATIVE_FLOOR = 0.2

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
+from palette.folders import cache_folder
 from palette.runtime import Tool
-from palette.search.embedder import Embed, Embedder
+from palette.search.embedder import Embed, Embedder, VectorCache
 from palette.search.engine import Allowed
 from palette.search.hybrid import HybridEngine
-from palette.search.vector_cache import VectorCache, default_folder
 
 __all__ = ["SemanticRanker"]
 
@@ -48,7 +48,7 @@ class SemanticRanker:
             model = OnnxModel(model)
             cache_key = model.fingerprint
             prefixes = model.usage.query_prefix, model.usage.document_prefix
-        cache = VectorCache(Path(cache_dir or default_folder()), cache_key) if cache_key else None
+        cache = VectorCache(Path(cache_dir or cache_folder()), cache_key) if cache_key else None
         self.engine = HybridEngine(Embedder(model, cache, on_progress, *prefixes), min_similarity)
         self._index = self.engine.new_index()
 

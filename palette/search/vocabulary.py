@@ -5,10 +5,37 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter, itemgetter
 
-from palette.search.synonyms import SYNONYMS
-from palette.search.text import Word
+from palette.search.text import Word, words
 
 # How much a near word counts, where the word itself counts 1.
+
+
+_OPERATIONS = """
+    create add make new insert generate
+    get fetch retrieve read obtain
+    get show display view see
+    list enumerate show
+    search find lookup look query locate
+    update edit modify change set
+    delete remove erase drop clear
+    run execute launch start invoke
+    stop cancel abort terminate kill
+    send post submit
+    save write store
+    copy duplicate clone
+    calculate compute
+    check verify validate
+"""
+
+SYNONYMS: dict[str, set[str]] = {}
+"""From a stem to the other stems of its lines."""
+
+for _line in _OPERATIONS.splitlines():
+    _stems = {word.stem for word in words(_line)}
+    for _stem in _stems:
+        SYNONYMS.setdefault(_stem, set()).update(_stems - {_stem})
+
+
 _TYPO = 0.7
 _PREFIX = 0.6
 _SYNONYM = 0.4
