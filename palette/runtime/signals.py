@@ -30,8 +30,6 @@ class Signal(blinker.Signal):
     def __init__(self, lock: AbstractContextManager[object]) -> None:
         super().__init__()
         self._lock = lock
-        self._is_plain = True
-        """Whether every receiver is held strongly and hears all senders, which spares a search."""
 
     def connect(
         self, receiver: Receiver, sender: Any = blinker.ANY, weak: bool = False
@@ -42,18 +40,15 @@ class Signal(blinker.Signal):
                 "Connect a plain function that starts a task."
             )
         with self._lock:
-            self._is_plain &= sender is blinker.ANY and not weak
             return super().connect(receiver, sender, weak)
 
     def disconnect(self, receiver: Callable[..., Any], sender: Any = blinker.ANY) -> None:
         with self._lock:
-            self._is_plain &= sender is blinker.ANY
             super().disconnect(receiver, sender)
 
     def receivers_for(self, sender: Any) -> Generator[Callable[..., Any], None, None]:
         with self._lock:
-            plain: Any = self.receivers.values()
-            receivers = list(plain if self._is_plain else super().receivers_for(sender))
+            receivers = list(super().receivers_for(sender))
         yield from receivers
 
     def notify(self, sender: object, **payload: object) -> None:
