@@ -317,7 +317,7 @@ def setup(
 ) -> None:
     """Move a client's MCP servers behind the gateway."""
     from palette.cli.setup import setup
-    from palette.mcp.setup import Options
+    from palette.gateway.setup import Options
 
     setup(Options(client, file, server, journal), dry_run, undo)
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from palette import PaletteConfig, ToolRuntime, mcp
 from palette.cli.output import out, plain
+from palette.gateway.server.transports import is_loopback
 from palette.mcp.client import auth
 from palette.mcp.config import read_servers
 from palette.mcp.moved import all_moved
-from palette.mcp.server.transports import is_loopback
 
 
 def serve_stdio(

@@ -12,7 +12,7 @@ from palette import Palette, ToolRuntime
 from palette.cli.output import declared_bytes, out, plain, request_bytes
 from palette.cli.status import started
 from palette.files import ChangedMeanwhile
-from palette.mcp.setup import Options, Plan, plan_move, plan_undo
+from palette.gateway.setup import Options, Plan, plan_move, plan_undo
 from palette.session import tool_call_schema
 
 _TRIES = 3

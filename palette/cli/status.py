@@ -8,9 +8,9 @@ from pathlib import Path
 from palette import ToolRuntime
 from palette.cli.output import one_line, out, plain
 from palette.clients import Place
+from palette.gateway.server.gateway import Gateway, Options
 from palette.mcp.client.servers import Servers, open_servers
 from palette.mcp.moved import all_moved
-from palette.mcp.server.gateway import Gateway, Options
 
 _WAIT_SECONDS = 60
 _STDERR_LINES = 5

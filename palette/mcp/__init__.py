@@ -3,7 +3,7 @@
 from palette.extras import needs
 
 with needs("mcp"):
+    from palette.gateway.server.transports import asgi_app, serve
     from palette.mcp.client.servers import connect
-    from palette.mcp.server.transports import asgi_app, serve
 
 __all__ = ["asgi_app", "connect", "serve"]

@@ -13,8 +13,8 @@ import psutil
 from mcp import Client, StdioServerParameters, stdio_client
 
 from palette import ToolRuntime
+from palette.gateway.server.gateway import Gateway, Options
 from palette.mcp.in_process import run_in_process
-from palette.mcp.server.gateway import Gateway, Options
 from tests.helpers import ROOT, wait_until
 
 HERE = Path(__file__).parent

@@ -14,17 +14,17 @@ from mcp import MCPError
 from mcp.server import NotificationOptions, Server, subscriptions
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from palette.gateway.server.calls import Calls
+from palette.gateway.server.growing_list import GrowingList
+from palette.gateway.server.relay import Relay
+from palette.gateway.server.requests import Context, Peer, Request, Requests
+from palette.gateway.server.tool_list import MAX_CATALOG_BYTES, ToolList
 from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
 from palette.mcp.client.auth import Auth
 from palette.mcp.client.caller import caller
 from palette.mcp.client.servers import Servers, open_servers
 from palette.mcp.config import McpConfig
 from palette.mcp.results import Relayed, to_mcp
-from palette.mcp.server.calls import Calls
-from palette.mcp.server.growing_list import GrowingList
-from palette.mcp.server.relay import Relay
-from palette.mcp.server.requests import Context, Peer, Request, Requests
-from palette.mcp.server.tool_list import MAX_CATALOG_BYTES, ToolList
 from palette.runtime import Agent, ToolRuntime
 from palette.version import __version__
 

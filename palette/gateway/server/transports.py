@@ -15,10 +15,10 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from palette.gateway.server.gateway import Gateway, Options
 from palette.manager import PaletteConfig
 from palette.mcp.client.auth import Auth
 from palette.mcp.config import McpConfig
-from palette.mcp.server.gateway import Gateway, Options
 from palette.runtime import ToolRuntime
 
 IDLE_SECONDS = 600

@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from palette.clients.mentions import without
 from palette.files import problems, reading
+from palette.gateway.setup.editing import edited, is_same
+from palette.gateway.setup.entry import gateway_entry
+from palette.gateway.setup.plan import Plan, read_plans
 from palette.mcp.config import Source
 from palette.mcp.entry import Entry
 from palette.mcp.moved import rules_for
-from palette.mcp.setup.editing import edited, is_same
-from palette.mcp.setup.entry import gateway_entry
-from palette.mcp.setup.plan import Plan, read_plans
 
 
 class Options(NamedTuple):

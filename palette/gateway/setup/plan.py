@@ -11,8 +11,8 @@ from typing import Any
 from palette.clients import CLIENTS, Client, Place, Table
 from palette.clients.mentions import table_at
 from palette.files import make_folder, read_document, reading, remove_leftovers, write_text
+from palette.gateway.setup.entry import words_of
 from palette.mcp.moved import Moved, Origin, all_moved, servers_folder
-from palette.mcp.setup.entry import words_of
 
 
 @dataclass

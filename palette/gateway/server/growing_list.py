@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import anyio
 
+from palette.gateway.server.tool_list import ToolList
 from palette.manager import Palette
 from palette.mcp.client.caller import caller
-from palette.mcp.server.tool_list import ToolList
 from palette.runtime import Agent, Proceed, Tool, ToolCall, ToolResult
 
 _HOLD_SECONDS = 2

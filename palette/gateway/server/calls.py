@@ -12,14 +12,14 @@ import mcp_types as types
 from mcp import MCPError
 from pydantic_core import to_json
 
+from palette.gateway.server.growing_list import GrowingList
+from palette.gateway.server.requests import Request
+from palette.gateway.server.tool_list import TOOL_READ, ToolList
 from palette.manager import TOOL_SEARCH, Palette
 from palette.mcp.client.servers import Servers
 from palette.mcp.client.tools import is_read_only
 from palette.mcp.client.upstream import ADVICE, STARTING, State
 from palette.mcp.results import LinksNeeded
-from palette.mcp.server.growing_list import GrowingList
-from palette.mcp.server.requests import Request
-from palette.mcp.server.tool_list import TOOL_READ, ToolList
 from palette.runtime import Agent, Pending, ToolResult, split_name
 from palette.session import TOOL_CALL, SearchReply, Session
 

@@ -1,0 +1,7 @@
+"""The MCP gateway (`server`), and the installer that puts a client's servers behind it (`setup`).
+
+The public names, `serve` and `asgi_app`, are in `palette.mcp`.
+"""
+
+# `palette.mcp` imports this package for those names, so it must start to load first.
+import palette.mcp  # noqa: F401
