@@ -100,6 +100,9 @@ class Journal:
     def _key(self, agent: Agent) -> str:
         if self._tenant and (tenant := self._tenant(agent)) is not None:
             return _as_key(_name_of(tenant))
+        if agent.tenant_key:
+            return _as_key(*reversed(agent.tenant_key))
+        # A root that shares tools with its descendants stands for a tenant, and searches as one.
         scopes = self._runtime.resolver(agent).scopes
         return _as_key(*(scope.owner.id for scope in scopes if scope.owner and scope.inherited))
 

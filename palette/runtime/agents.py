@@ -1,11 +1,11 @@
 """The tree of living agents."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from palette.runtime.call import OnProgress
+from palette.runtime.following import HostSignal, follow
 from palette.runtime.handle import Handle
 from palette.runtime.hooks import Hooks
 from palette.runtime.patterns import Patterns
@@ -17,26 +17,27 @@ from palette.runtime.tool import Tool
 if TYPE_CHECKING:
     from palette.runtime.core import ToolRuntime
 
-_TRANSLATE = "Send it, or give follow() a translate function that returns it."
-
-
-_followers: set[Callable[..., None]] = set()
-"""Most signals hold a receiver only weakly."""
-
-
-class HostSignal(Protocol):
-    def connect(self, receiver: Any, /) -> object: ...
-    def disconnect(self, receiver: Any, /) -> object: ...
+MAX_TENANT_CHARS = 256
 
 
 class Agent:
     """One conversation's place in the tree. Made by `runtime.agents.create`."""
 
-    def __init__(self, agents: "Agents", id: str, parent: "Agent | None", context: Any) -> None:
+    def __init__(
+        self,
+        agents: "Agents",
+        id: str,
+        parent: "Agent | None" = None,
+        context: Any = None,
+        tenant: str | None = None,
+        is_run: bool = False,
+    ) -> None:
         self._agents = agents
         self._id = id
         self._parent = parent
         self._context: Any = parent._context if context is None and parent else context
+        self._tenant: str | None = parent._tenant if tenant is None and parent else tenant
+        self._is_run = is_run
         self._alive = True
         self._children: dict[str, Agent] = {}
         self._tools: dict[str, Tool] = {}
@@ -61,6 +62,23 @@ class Agent:
     def context(self) -> Any:
         """The object that it was created with, or else its parent's. The model never sees it."""
         return self._context
+
+    @property
+    def tenant(self) -> str | None:
+        """The `tenant=` that it or an ancestor was created with, or None."""
+        return self._tenant
+
+    @property
+    def tenant_key(self) -> tuple[str, ...]:
+        """Equal for agents of the same tenant. Approvals, the journal and shared limits go by it.
+
+        It holds `tenant`. Without one, it holds the ids of the agent's ancestors, from the root
+        down, leaving out frameworks' runs.
+        """
+        if self._tenant is not None:
+            return (self._tenant,)
+        ancestors = [each._id for each in self.lineage() if each is not self and not each._is_run]
+        return (*reversed(ancestors),)
 
     @property
     def alive(self) -> bool:
@@ -138,29 +156,40 @@ class Agents:
         id: str,
         parent: Agent | str | None = None,
         *,
+        tenant: str | None = None,
         context: Any = None,
         programs: Iterable[str] | None = None,
         setup: Callable[[Agent], object] | None = None,
+        is_run: bool = False,
     ) -> Agent:
         """Add an agent.
 
         Args:
             id: An id that no living agent has.
             parent: The agent whose restrictions, guards and scopes it inherits.
+            tenant: The customer that it works for. Its descendants inherit it.
             context: What handlers and guards read as `call.context`. By default, the parent's.
             programs: Patterns of the tools that this agent's Code Mode programs may call, beside
                 the exempt ones. With an empty list it has no programs. By default, every tool.
             setup: Called with the agent, under the runtime's lock, before anyone hears of it.
+            is_run: For an adapter: the agent is one run of a framework, and has a new id after
+                each pause. So its id says nothing about the tenant.
 
         Returns:
             The agent. Dispose it, or use it in a `with` block.
 
         Raises:
-            ValueError: The id is taken, or the parent is not alive. What `setup` or an
-                `agent_created` receiver raises is raised too, and no agent remains.
+            ValueError: The id is taken, or the parent is not alive or has another tenant. What
+                `setup` or an `agent_created` receiver raises is raised too, and no agent remains.
         """
         if not isinstance(id, str) or not id:
             raise ValueError(f"An agent's id must be a non-empty string, not {id!r}.")
+        if tenant is not None and not (
+            isinstance(tenant, str) and 0 < len(tenant) <= MAX_TENANT_CHARS
+        ):
+            raise ValueError(
+                f"tenant= must be text of 1 to {MAX_TENANT_CHARS} characters, not {tenant!r:.80}."
+            )
         with self._runtime.batch():
             if id in self._living:
                 raise ValueError(f"Agent {id!r} already exists. Dispose it or pick another id.")
@@ -169,7 +198,13 @@ class Agents:
                     f"Cannot create agent {id!r}: its parent {parent!r} is not a living agent of "
                     "this runtime. Create the parent first."
                 )
-            agent = Agent(self, id, None if parent is None else self._find(parent), context)
+            above = None if parent is None else self._find(parent)
+            if above and None not in (tenant, above.tenant) and tenant != above.tenant:
+                raise ValueError(
+                    f"Cannot create agent {id!r} for the tenant {tenant!r}: its parent "
+                    f"{above.id!r} belongs to {above.tenant!r}. Leave tenant= out."
+                )
+            agent = Agent(self, id, above, context, tenant, is_run)
             agent._programs = None if programs is None else Patterns(programs)
             self._living[id] = agent
             if agent._parent is not None:
@@ -221,7 +256,7 @@ class Agents:
         Repeated events and disposals of unknown agents are ignored.
 
         Args:
-            created: Sent when an agent starts. It may carry a `context` too.
+            created: Sent when an agent starts. It may carry a `tenant` and a `context` too.
             disposed: Sent when an agent ends.
             translate: For any other payload. It gets what the signal sends, as in
                 `translate(sender, **payload)`, and returns a dict with those keys.
@@ -229,45 +264,7 @@ class Agents:
         Returns:
             A handle that stops the mirroring, and leaves the agents as they are.
         """
-
-        def read(values: tuple[Any, ...], payload: dict[str, Any]) -> Mapping[str, Any]:
-            if not values and payload.pop("signal", None):  # Django names itself and the sender
-                values = (payload.pop("sender", None),)
-            ids = translate(*values, **payload) if translate else payload
-            if not isinstance(ids, Mapping):
-                raise TypeError('translate must return {"agent_id": ..., "parent_id": ...}.')
-            if "agent_id" not in ids:
-                raise ValueError(f"The host's event has no agent_id, only {[*ids]}. {_TRANSLATE}")
-            return ids
-
-        def on_created(*values: Any, **payload: Any) -> None:
-            ids = read(values, payload)
-            if "parent_id" not in ids and ids.get("parent") is not None:  # never a silent root
-                raise ValueError(f"The host's event has parent, but no parent_id. {_TRANSLATE}")
-            id, parent_id = ids["agent_id"], ids.get("parent_id")
-            with self._runtime.batch():
-                known = self._living.get(id)
-                if known is None:
-                    self.create(id, parent_id, context=ids.get("context"))
-                elif (known.parent and known.parent.id) != parent_id:
-                    raise ValueError(
-                        f"Agent {id!r} was announced again, with another parent ({parent_id!r}). "
-                        "Send its disposal first, or give it a new id."
-                    )
-
-        def on_disposed(*values: Any, **payload: Any) -> None:
-            id = read(values, payload)["agent_id"]
-            with self._runtime.batch():
-                if agent := self._living.get(id):
-                    agent.dispose()
-
-        with ExitStack() as undo:
-            for signal, receiver in ((created, on_created), (disposed, on_disposed)):
-                signal.connect(receiver)
-                _followers.add(receiver)
-                undo.callback(_followers.discard, receiver)
-                undo.callback(signal.disconnect, receiver)
-            return Handle(undo.pop_all().close, self._runtime.batch())
+        return follow(self, self._runtime.batch(), created, disposed, translate)
 
     def __iter__(self) -> Iterator[Agent]:
         with self._runtime.batch():
@@ -295,7 +292,7 @@ class Agents:
             return found
         if isinstance(agent, Agent) and not agent.alive:
             return agent
-        stranger = Agent(self, agent.id if isinstance(agent, Agent) else str(agent), None, None)
+        stranger = Agent(self, agent.id if isinstance(agent, Agent) else str(agent))
         stranger._end()
         return stranger
 
