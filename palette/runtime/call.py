@@ -27,7 +27,7 @@ class ToolCall:
         agent: Who calls. None is the host itself.
         parent: The call whose handler made this one.
         id: The provider's id for the call, or a fresh one.
-        approved: Whether someone has said yes to this call's `Ask`.
+        approved: Whether someone has approved this call's `Ask`.
         in_program: Whether a Code Mode program made this call.
     """
 
@@ -65,5 +65,6 @@ class Proceed(Protocol):
     def __call__(self, call: ToolCall = ..., /) -> Awaitable[ToolResult]: ...
 
 
+Handler = Callable[[ToolCall], Any]
 Guard = Callable[[ToolCall], str | Ask | Awaitable[str | Ask | None] | None]
 Wrapper = Callable[[ToolCall, Proceed], Awaitable[ToolResult]]
