@@ -90,3 +90,11 @@ def test_an_outsized_settings_file_is_refused(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(ValueError, match=cause):
         PaletteConfig.from_file(tmp_path / name)
+
+
+def test_a_result_that_shares_its_parts_is_counted_without_being_unfolded(runtime):
+    part = ["x"]
+    for _ in range(40):
+        part = [part, part]
+    runtime.register(tool("dump", handler=lambda call: part))
+    assert "is over" in runtime.execute_sync("dump").text

@@ -1,7 +1,7 @@
 """What goes into a handler and what comes out of it, as JSON within stated limits."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, MappingView
-from typing import Any, cast
+from collections.abc import AsyncIterator, Iterator, Mapping, MappingView
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
@@ -20,6 +20,8 @@ MAX_RESULT_CHARS = 100_000_000
 MAX_RESULT_ITEMS = 1_000_000
 """For all the iterators of one result together."""
 
+_ITEM_CHARS = 8
+"""What any value counts, beside the characters of its text."""
 _COLLECTIONS = (list, tuple, set, frozenset, MappingView)
 
 
@@ -90,18 +92,18 @@ class _Budget:
 
     def __init__(self) -> None:
         self._chars = self._items = 0
+        self._copies: dict[int, tuple[object, Any, int]] = {}
+        """Each container by its id, with its copy and its size. A result may share its parts."""
 
     def take(self, value: Any) -> Any:
         """Count `value`, and return a copy in which each iterator has been read into a list."""
-        self.count(len(value) + 1 if isinstance(value, str | bytes) else 8)
+        self.count(len(value) + _ITEM_CHARS if isinstance(value, str | bytes) else _ITEM_CHARS)
         if isinstance(value, str):
             return encodable(value)
         if isinstance(value, int | float | None):
             return value
-        if isinstance(value, Mapping):
-            return {key: self.take(item) for key, item in value.items()}
-        if isinstance(value, _COLLECTIONS):
-            return [*map(self.take, cast(Iterable[Any], value))]
+        if isinstance(value, (Mapping, *_COLLECTIONS)):
+            return self._take_container(value)
         if isinstance(value, Iterator | range):
             return [*map(self.take_item, value)]
         if type(value).__module__ == "numpy":
@@ -110,13 +112,31 @@ class _Budget:
             self.take(value.text if value.type == "text" else value.data)
         return value
 
+    def _take_container(self, value: Any) -> Any:
+        if id(value) in self._copies:
+            _, copy, chars = self._copies[id(value)]
+            self.count(chars)
+            return copy
+        before = self._chars
+        self._check(before + _ITEM_CHARS * len(value))  # refuse a huge one before reading it
+        if isinstance(value, Mapping):
+            copy = {key: self.take(item) for key, item in value.items()}
+        else:
+            copy = [*map(self.take, value)]
+        self._copies[id(value)] = value, copy, self._chars - before
+        return copy
+
     def count(self, chars: int) -> None:
         self._chars += chars
-        if self._chars > MAX_RESULT_CHARS:
+        self._check(self._chars)
+
+    def _check(self, chars: int) -> None:
+        if chars > MAX_RESULT_CHARS:
             raise ToolError(f"its result is over {MAX_RESULT_CHARS:,} characters. Ask for less")
 
     def take_item(self, item: Any) -> Any:
         self._items += 1
+        self._copies.clear()  # an iterator may yield one object again and again, changed each time
         if self._items > MAX_RESULT_ITEMS:
             raise ToolError(f"it yields over {MAX_RESULT_ITEMS:,} items. Ask for less")
         return self.take(item)

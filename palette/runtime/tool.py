@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from palette.runtime.call import ToolCall
 from palette.runtime.functions import describe
+from palette.runtime.result import Text, as_json
 from palette.runtime.schema.dialects import types_only
 from palette.runtime.schema.trimming import trimmed
 from palette.runtime.schema.validation import coerced
@@ -50,7 +51,7 @@ def _bounded_copy(schema: dict[str, Any]) -> Any:
             if isinstance(child, (dict, list, tuple))
         ]
         if not level:
-            return to_jsonable_python(schema, inf_nan_mode="null")
+            return as_json(schema)
     raise ValueError(f"it is nested over {MAX_SCHEMA_DEPTH} levels deep; flatten it with $ref")
 
 
@@ -76,10 +77,10 @@ class Tool(BaseModel):
     )
 
     name: str = Field(max_length=MAX_NAME_CHARS)
-    description: str = ""
+    description: Text = ""
     parameters: JsonObject = Field(default_factory=lambda: {"type": "object", "properties": {}})
     handler: Callable[[ToolCall], Any]
-    group: str | None = None
+    group: Text | None = None
     """Where the catalog counts it. By default, the server of an `mcp__<server>__` name."""
     output_schema: JsonObject | None = None
     annotations: JsonObject | None = None
@@ -94,7 +95,7 @@ class Tool(BaseModel):
     instructions: Callable[[Any], str] | None = None
     """Gives, for an agent that sees the tool, what its system prompt should say."""
 
-    hints: tuple[str, ...] = ()
+    hints: tuple[Text, ...] = ()
     """Phrases that find the tool. The model never sees them."""
 
     @classmethod

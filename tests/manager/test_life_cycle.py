@@ -149,3 +149,14 @@ def test_a_config_that_was_copied_past_validation_changes_nothing(runtime, load,
     with pytest.raises(ValueError, match="blank"):
         palette.reload(palette.config.model_copy(update={"keep": [""], "enforce": False}))
     assert runtime.execute_sync("bash", {}, agent).error_code == "not_unlocked"
+
+
+def test_nothing_is_left_of_a_disposed_agent_that_had_a_scope(runtime, load):
+    palette = load()
+    with runtime.agents.create("tenant") as agent:
+        runtime.register(tool("own"), scope=agent)
+        palette.search(agent, "own tool")
+    reference = weakref.ref(agent)
+    del agent
+    gc.collect()
+    assert reference() is None

@@ -201,3 +201,13 @@ def test_a_tool_that_is_forbidden_during_the_ranking_is_not_named(runtime, load,
         result = palette.search(agent, "shell command", names=["bash"])
     assert "bash" not in result.model_dump_json()
     assert palette.unlocked(agent) == []
+
+
+def test_half_a_surrogate_pair_in_one_tool_harms_no_search(runtime, load, agent):
+    half = "an image \ud83d"
+    parameters = {"properties": {half: {"description": half}}}
+    runtime.register(tool("react", half, parameters=parameters, group=half, hints=[half]))
+    palette = load()
+    result = agent.execute_sync("tool_search", {"query": "image"})
+    assert sorted(result.value["newlyUnlocked"]) == ["react", "resize"]
+    assert palette.catalog(agent).encode()
