@@ -1,8 +1,9 @@
 """Owns tools and agents, decides what an agent sees, and runs calls."""
 
 from palette.runtime.agents import Agent
+from palette.runtime.approvals import tenant_mismatch
 from palette.runtime.caching import cached_per_tool
-from palette.runtime.call import Ask, OnProgress, Proceed, ToolCall, new_call_id
+from palette.runtime.call import Ask, Handler, OnProgress, Proceed, ToolCall, new_call_id
 from palette.runtime.core import ToolRuntime
 from palette.runtime.execution import MAX_CAUSE_CHARS
 from palette.runtime.handle import Handle
@@ -39,6 +40,7 @@ __all__ = [
     "Binding",
     "ErrorCode",
     "Handle",
+    "Handler",
     "ImageContent",
     "OnProgress",
     "Patterns",
@@ -69,6 +71,7 @@ __all__ = [
     "split_name",
     "subschemas",
     "tags_in",
+    "tenant_mismatch",
     "trimmed",
     "without_data",
     "without_namespace",

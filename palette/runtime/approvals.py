@@ -1,74 +1,170 @@
-"""What a yes holds for, and which have been spent."""
+"""Checks that an approval matches its call, and that it is used only once.
+
+An approval is the `Pending` that a person was shown. It holds for that call's id, tool and
+arguments, for the questions that the guards asked, and under the tenant that asked. It is spent
+just before the handler runs: in this process's memory, and in the host's store if there is one.
+
+`palette.session.approvals` has the other half: which calls of a conversation are waiting.
+"""
 
 import hashlib
+import inspect
 import json
+import re
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from secrets import token_hex
 
 from palette.runtime.call import ToolCall
 from palette.runtime.payloads import json_object
-from palette.runtime.result import Pending, encodable
+from palette.runtime.resolve import Resolver
+from palette.runtime.result import Pending, ToolResult, encodable
 
 MAX_SPENT = 200_000
 
+SpendApproval = Callable[[str], bool | Awaitable[bool]]
 
-def is_for(shown: Pending, call: ToolCall, scopes: list[str]) -> bool:
-    """Tell whether `shown` is this very call, under the scopes in which it was asked about."""
-    is_same_tenant = shown.scopes is None or shown.scopes == scopes  # format 2 stored none
-    is_same_call = (shown.id, shown.name) == (call.id, call.name)
-    return is_same_tenant and is_same_call and _equal(shown.arguments, call.arguments)
+_IS_RUN_ID = re.compile(r":run-[0-9a-f]{12}\Z").search
 
 
-def has_asked(shown: Pending, questions: Sequence[str]) -> bool:
-    """Tell whether each of `questions` was put to whoever saw `shown`."""
-    asked = [*map(encodable, questions)]
-    return shown.reason == " ".join(asked) or set(asked) <= set(shown.questions)
+def tenant_of_call(resolver: Resolver, name: str) -> list[str]:
+    """Return the tenant to which an approval of the tool `name` is bound."""
+    agent, (_, scope) = resolver.agent, resolver.nearest(name)
+    if agent is None:
+        return []
+    # Without `tenant=`, an agent that shares the tool with its descendants stands for a tenant.
+    owns_tool = scope is not None and scope is agent._scope
+    is_tenant_itself = owns_tool and agent.tenant is None and not agent._is_run
+    return [*agent.tenant_key, agent.id] if is_tenant_itself else [*agent.tenant_key]
+
+
+def tenant_mismatch(shown: Pending, resolver: Resolver) -> str | None:
+    """Say why an approval does not hold under this agent's tenant, or return None if it does."""
+    if shown.tenant is not None:
+        asked, here = shown.tenant, tenant_of_call(resolver, shown.name)
+    elif shown.scopes is not None:
+        asked = [id for id in shown.scopes if not _IS_RUN_ID(id)]
+        here = _tool_owners(resolver, shown.name)
+    else:
+        return None  # version 0.2 stored neither
+    if asked == here:
+        return None
+    return (
+        f"The approval of {shown.name!r} was asked under the tenant {asked}, but this agent is "
+        f"under {here}. Resume it under the same tenant. If that is what you did, name the tenant "
+        "with tenant= when you create the agents, as it is otherwise told by their ancestors' ids."
+    )
 
 
 class Approvals:
-    """Issues requests for approval, and remembers the latest that were spent.
+    """Issues one runtime's requests for approval, and remembers the latest that were spent.
 
-    A request is known by its nonce. One that was stored without it is known by what it shows,
+    A request is known by its nonce. One that was stored without a nonce is known by what it shows,
     until the same is asked anew.
     """
 
-    def __init__(self) -> None:
-        self._spent: OrderedDict[str, None] = OrderedDict()
+    def __init__(self, spend_in_store: SpendApproval | None) -> None:
+        self._spend_in_store = spend_in_store
+        self._is_spent: OrderedDict[str, bool] = OrderedDict()
+        """False for a refunded approval, which the host's store counts as spent all the same."""
         self._lock = threading.Lock()
 
-    def ask(self, call: ToolCall, questions: list[str], scopes: list[str]) -> Pending:
+    def ask(self, call: ToolCall, questions: list[str], tenant: list[str]) -> Pending:
         pending = Pending(
             id=call.id,
             name=call.name,
             arguments=json_object(call.arguments),
             reason=" ".join(questions),
             questions=questions,
-            scopes=scopes,
+            tenant=tenant,
             nonce=token_hex(12),
         )
         with self._lock:
-            self._spent.pop(_digest(pending), None)
+            self._is_spent.pop(_digest(pending), None)
         return pending
 
     def is_spent(self, shown: Pending) -> bool:
-        return (shown.nonce or _digest(shown)) in self._spent
+        return self._is_spent.get(_key(shown), False)
 
-    def spend(self, shown: Pending) -> bool:
-        """Use up the yes to `shown`. Return False if it was used up before."""
+    async def spend(self, shown: Pending) -> bool:
+        """Use up an approval, and tell whether this was its first use. The store may raise."""
         with self._lock:
             if self.is_spent(shown):
                 return False
-            self._spent.update(dict.fromkeys(filter(None, [shown.nonce, _digest(shown)])))
-            while len(self._spent) > MAX_SPENT:
-                self._spent.popitem(last=False)
+            was_refunded = _key(shown) in self._is_spent
+            self._mark(shown, is_spent=True)
+        if self._spend_in_store is None or was_refunded:
             return True
+        try:
+            answer = self._spend_in_store(_key(shown))
+            return bool(await answer if inspect.isawaitable(answer) else answer)
+        except BaseException:
+            with self._lock:  # the call does not run, and the store decides about the next attempt
+                for key in (_key(shown), _digest(shown)):
+                    self._is_spent.pop(key, None)
+            raise
 
     def refund(self, shown: Pending) -> None:
         with self._lock:
-            for key in (shown.nonce, _digest(shown)):
-                self._spent.pop(key, None)
+            self._mark(shown, is_spent=False)
+
+    def _mark(self, shown: Pending, is_spent: bool) -> None:
+        self._is_spent.update(dict.fromkeys([_key(shown), _digest(shown)], is_spent))
+        while len(self._is_spent) > MAX_SPENT:
+            self._is_spent.popitem(last=False)
+
+
+class Approval:
+    """The `approved=` of one execution. A wrapper's retries are all one use of it."""
+
+    def __init__(self, approvals: Approvals, shown: Pending) -> None:
+        self._approvals, self.shown = approvals, shown
+        self._has_spent = False
+
+    def is_for(self, call: ToolCall) -> bool:
+        is_same_call = (self.shown.id, self.shown.name) == (call.id, call.name)
+        return is_same_call and _equal(self.shown.arguments, call.arguments)
+
+    def answers(self, questions: Sequence[str]) -> bool:
+        """Tell whether each of `questions` was put to the person who approved."""
+        asked = [*map(encodable, questions)]
+        return self.shown.reason == " ".join(asked) or set(asked) <= set(self.shown.questions)
+
+    def was_used_before(self) -> bool:
+        return not self._has_spent and self._approvals.is_spent(self.shown)
+
+    async def spend(self) -> bool:
+        self._has_spent = self._has_spent or await self._approvals.spend(self.shown)
+        return self._has_spent
+
+    def refund(self) -> None:
+        """Make the approval good again, as its handler has paused and will be called anew."""
+        if self._has_spent:
+            self._approvals.refund(self.shown)
+            self._has_spent = False
+
+
+def used_already(name: str) -> ToolResult:
+    return ToolResult.error(
+        "denied",
+        f"The approval of this call to {name!r} was used already, so it did not run again. The "
+        "outcome of the first attempt is unknown here: check it before you repeat the call.",
+    )
+
+
+def _tool_owners(resolver: Resolver, name: str) -> list[str]:
+    """Return what version 0.3 bound an approval to: the ancestors that own tools, nearest first."""
+    agent, (_, scope) = resolver.agent, resolver.nearest(name)
+    owners = (
+        [each for each in agent.lineage() if each._scope and each._scope.tools] if agent else []
+    )
+    counted = [each for each in owners if each is not agent or each._scope is scope]
+    return [each.id for each in counted if not each._is_run]
+
+
+def _key(shown: Pending) -> str:
+    return shown.nonce or _digest(shown)
 
 
 def _digest(shown: Pending) -> str:

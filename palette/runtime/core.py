@@ -7,8 +7,8 @@ from itertools import count
 from typing import Any, TypeVar, overload
 
 from palette.runtime.agents import Agent, Agents
-from palette.runtime.approvals import Approvals
-from palette.runtime.call import Guard, OnProgress, ToolCall, Wrapper
+from palette.runtime.approvals import Approvals, SpendApproval
+from palette.runtime.call import Guard, Handler, OnProgress, ToolCall, Wrapper
 from palette.runtime.execution import Execution
 from palette.runtime.functions import public_methods
 from palette.runtime.handle import Handle
@@ -33,12 +33,17 @@ class ToolRuntime:
     Wherever a method takes an agent, it takes its id too. No agent means the host itself, which
     is unrestricted. A disposed agent has no tools.
 
+    Args:
+        spend_approval: For several processes that share conversations. It is called with an
+            approval's key just before the call runs, and returns whether that is the key's first
+            use: one insert into your database. It may be async. If it raises, nothing runs.
+
     Attributes:
         agents: The living agents.
         signals: The blinker signals that tell plugins of changes and calls.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, spend_approval: SpendApproval | None = None) -> None:
         self._global = Scope(None)
         self._changes = ChangeLog(
             self._global, lambda **names: self.signals.tools_changed.notify(self, **names)
@@ -46,7 +51,7 @@ class ToolRuntime:
         self._lock = RuntimeLock(self._changes.before, self._changes.announce)
         self._keys = count()
         self._hooks = Hooks()
-        self._approvals = Approvals()
+        self._approvals = Approvals(spend_approval)
         self._filters: dict[int, RequestFilter] = {}
         self.signals: RuntimeSignals = RuntimeSignals(self._lock)
         self.agents = Agents(self)
@@ -270,7 +275,7 @@ class ToolRuntime:
                 if owner._scope:
                     scopes.append(owner._scope)
                 for restriction in owner._restrictions.values():
-                    bindings.append(Binding(owner, restriction, owner is not agent))
+                    bindings.append(Binding(owner, restriction, owner is not agent, agent))
             return Resolver(
                 agent,
                 agent.local_tools,
@@ -354,6 +359,7 @@ class ToolRuntime:
         id: str | None = None,
         approved: bool | Pending = False,
         in_program: bool = False,
+        handler: Handler | None = None,
     ) -> ToolResult:
         """Look a tool up, validate the arguments, ask the guards, and run it within its deadline.
 
@@ -363,17 +369,18 @@ class ToolRuntime:
             agent: Who calls. Without one, it is the unrestricted host.
             on_progress: Called with `done`, `total` and `message`, on the handler's thread.
             id: The provider's id for the call. By default it gets a fresh one.
-            approved: The `pending` to which someone has said yes. It holds once, and only for
+            approved: The `pending` that someone has approved. It holds once, and only for
                 what it shows. True answers every `Ask`. Neither reaches a nested call.
             in_program: For a plugin that runs a model's programs: a program makes this call.
+            handler: For an adapter: runs the tool, if it is `external`, in place of its handler.
 
         Returns:
             The result. A failure is a result too: only the caller's cancellation raises.
         """
         if self._lock.held_here:
             return _under_lock(name)
-        call = Execution(self, agent, name, arguments, id, approved, on_progress, in_program)
-        return await call.run()
+        options = id, approved, on_progress, in_program, handler
+        return await Execution(self, agent, name, arguments, *options).run()
 
     def execute_sync(
         self,
@@ -405,8 +412,8 @@ class ToolRuntime:
         """Look a call up, validate it and ask the guards, but run no handler.
 
         This is for a host that runs the tool itself, or must know of an `Ask` beforehand. It takes
-        the arguments of `execute`, and spends a yes as that does. With `wrappers`, the call goes
-        through them too, and they get an empty result in place of the handler's.
+        the arguments of `execute`, and spends an approval as that does. With `wrappers`, the call
+        goes through them too, and they get an empty result in place of the handler's.
 
         Returns:
             The refusal that `execute` would give, or None.

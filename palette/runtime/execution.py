@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from palette.runtime.approvals import has_asked, is_for
-from palette.runtime.call import Ask, Guard, OnProgress, ToolCall, new_call_id
+from palette.runtime.approvals import Approval, tenant_mismatch, tenant_of_call, used_already
+from palette.runtime.call import Ask, Guard, Handler, OnProgress, ToolCall, new_call_id
 from palette.runtime.handlers import current_call, run_handler
 from palette.runtime.lookup import Lookup
 from palette.runtime.payloads import json_object
@@ -52,10 +52,13 @@ class Execution:
         approved: bool | Pending = False,
         on_progress: OnProgress | None = None,
         in_program: bool = False,
+        handler: Handler | None = None,
     ) -> None:
         self._runtime = runtime
-        self._shown = approved if isinstance(approved, Pending) else None
-        self._has_spent = self._is_rehearsal = False
+        shown = approved if isinstance(approved, Pending) else None
+        self._approval = Approval(runtime._approvals, shown) if shown else None
+        self._handler = handler
+        self._is_rehearsal = False
         with runtime.batch():
             self._lookup = Lookup(runtime, agent, in_program)
             self._hooks = runtime._chain(self._lookup.agent)
@@ -70,8 +73,8 @@ class Execution:
             self._lookup.agent,
             current_call(),
             on_progress,
-            id=id or (self._shown.id if self._shown else new_call_id()),
-            approved=approved is True or self._shown is not None,
+            id=id or (shown.id if shown else new_call_id()),
+            approved=approved is True or shown is not None,
             in_program=in_program,
         )
 
@@ -129,15 +132,15 @@ class Execution:
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
         """Admit the call and run its handler. This is what the innermost wrapper proceeds to."""
-        if self._shown and not is_for(self._shown, call, self._lookup.scopes(call.name)):
+        if self._approval and not self._holds_for(self._approval, call):
             call = replace(call, approved=False)
-        elif self._shown and not self._has_spent and self._runtime._approvals.is_spent(self._shown):
-            return _used_already(call.name)  # whatever the guards would ask by now
+        elif self._approval and self._approval.was_used_before():
+            return used_already(call.name)  # whatever the guards would ask by now
         tool = await self._admit(call)
         if isinstance(tool, ToolResult):
             return tool
-        if call.approved and not self._spend_approval():
-            return _used_already(call.name)
+        if self._approval and call.approved and (refusal := await self._spend(self._approval)):
+            return refusal
         if self._is_rehearsal:
             return ToolResult()
         if not self._hooks.wrappers:
@@ -148,12 +151,19 @@ class Execution:
         finally:
             _restore_arguments(call, validated)  # a wrapper may try again
 
-    def _spend_approval(self) -> bool:
-        """Tell whether the yes is still good. A wrapper's retries are one use of it."""
-        if self._shown and not self._has_spent:
-            self._has_spent = self._runtime._approvals.spend(self._shown)
-            return self._has_spent
-        return True
+    def _holds_for(self, approval: Approval, call: ToolCall) -> bool:
+        if mismatch := tenant_mismatch(approval.shown, self._lookup.resolver()):
+            logger.warning("%s", mismatch)
+        return not mismatch and approval.is_for(call)
+
+    async def _spend(self, approval: Approval) -> ToolResult | None:
+        """Spend the approval, or return the refusal."""
+        name = approval.shown.name
+        try:
+            return None if await approval.spend() else used_already(name)
+        except _FAILURES as error:
+            text = f"The call to {name!r} did not run, as its approval could not be recorded"
+            return self._failure("denied", text, error)
 
     async def _admit(self, call: ToolCall) -> Tool | ToolResult:
         """Return the tool if lookup, validation and the guards allow it, or the refusal."""
@@ -207,10 +217,13 @@ class Execution:
             elif answer is not None:
                 return ToolResult.error("denied", f"The call to {call.name!r} was denied: {answer}")
         questions = [*dict.fromkeys(questions)]
-        is_answered = call.approved and (self._shown is None or has_asked(self._shown, questions))
+        is_answered = call.approved and (
+            self._approval is None or self._approval.answers(questions)
+        )
         if is_answered or not questions:
             return None
-        pending = self._runtime._approvals.ask(call, questions, self._lookup.scopes(call.name))
+        tenant = tenant_of_call(self._lookup.resolver(), call.name)
+        pending = self._runtime._approvals.ask(call, questions, tenant)
         return ToolResult(
             error_code="denied",
             text=f"The call to {call.name!r} needs approval, so it did not run: {pending.reason}",
@@ -220,12 +233,11 @@ class Execution:
 
     async def _run_handler(self, tool: Tool, call: ToolCall) -> ToolResult:
         try:
-            result = await run_handler(tool, call)
+            result = await run_handler(tool, call, self._handler if tool.external else None)
         except _FAILURES as error:
             result = self._failure("failed", f"Tool {tool.name!r} failed", error)
-        if self._shown and self._has_spent and isinstance(result.exception, self._hooks.pauses):
-            self._runtime._approvals.refund(self._shown)  # the call will be taken up again
-            self._has_spent = False
+        if self._approval and isinstance(result.exception, self._hooks.pauses):
+            self._approval.refund()
         # A handler may pass on a nested call's result. Approving this call would not answer that.
         return result.model_copy(update={"pending": None}) if result.pending else result
 
@@ -241,11 +253,6 @@ class Execution:
             level = logging.INFO if is_for_model and not error.__cause__ else logging.WARNING
             logger.log(level, "%s", what, exc_info=error)
         return ToolResult(error_code=code, text=f"{what}: {cause}", exception=error)
-
-
-def _used_already(name: str) -> ToolResult:
-    text = f"The approval of this call to {name!r} was used already. It did not run a second time."
-    return ToolResult.error("denied", text)
 
 
 async def _off_loop_if_slow(tool: Tool, arguments: Any, check: Callable[[], T]) -> T:
@@ -272,7 +279,10 @@ def _rebuilt(result: ToolResult, originals: list[ToolResult]) -> ToolResult:
     if any(result.content == old.content and result.text != old.text for old in originals):
         images = [part for part in result.content if part.type == "image"]
         fields["content"] = (TextContent(text=result.text), *images)
-    return ToolResult(**fields)
+    rebuilt = ToolResult(**fields)
+    # An unchanged copy stands for its original, which may be of a subclass that holds more.
+    unchanged = (old for old in originals if vars(rebuilt).items() <= vars(old).items())
+    return next(unchanged, rebuilt)
 
 
 def _restore_arguments(call: ToolCall, validated: bytes) -> bool:

@@ -5,6 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from palette.runtime.names import similar_names
+from palette.runtime.resolve import Resolver
 from palette.runtime.restrictions import Access
 from palette.runtime.result import ToolResult
 from palette.runtime.tool import MAX_NAME_CHARS, Tool
@@ -51,19 +52,19 @@ class Lookup:
                     return ToolResult.error("not_unlocked", str(hints[0]))
             return _unknown(name)
 
-    def scopes(self, name: str) -> list[str]:
-        """Return the ids that an approval of a call of `name` is tied to."""
+    def resolver(self) -> Resolver:
+        """Return the caller's resolver. A disposed caller has no tools."""
         with self._runtime.batch():
-            return [] if self._is_gone() else self._runtime.resolver(self.agent).scope_ids(name)
+            if self._is_gone():
+                return Resolver(self.agent, {}, [], [], [])
+            return self._runtime.resolver(self.agent)
 
     def with_suggestions(self, name: str, refusal: ToolResult) -> ToolResult:
         """Add the names that the model may have meant to the refusal of an unknown one."""
         if refusal.error_code != "unknown_tool" or not isinstance(name, str):
             return refusal
         with self._runtime.batch():
-            if self._is_gone():
-                return refusal
-            resolver = self._runtime.resolver(self.agent)
+            resolver = self.resolver()
             tables = [resolver.local, *(scope.tools for scope in resolver.scopes)]
             tools = [tool for table in tables for tool in table.values()]
         meant = [*islice(filter(self._may_learn_of, similar_names(name, tools)), _MAX_SUGGESTIONS)]

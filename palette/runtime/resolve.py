@@ -80,18 +80,6 @@ class Resolver:
         tool, _ = self.nearest(name)
         return [each for each in self.bindings if each.access(name, tool) < Access.CALLABLE]
 
-    def scope_ids(self, name: str) -> list[str]:
-        """The ancestors that own tools, such as a tenant, nearest first, by their ids.
-
-        An agent that is made for one request has a new id in the next. So the agent itself counts
-        only if `name` is one of the tools that it shares with its descendants.
-        """
-        if self.agent is None:
-            return []
-        _, scope = self.nearest(name)
-        owners = [each for each in self.agent.lineage() if each._scope and each._scope.tools]
-        return [each.id for each in owners if each is not self.agent or each._scope is scope]
-
     def cache_key(self) -> Hashable | None:
         """A value that stands for all answers of the restrictions and filters, if they have one."""
         keys: set[Hashable] = {self.programs}

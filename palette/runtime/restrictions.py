@@ -3,9 +3,9 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from palette.runtime.patterns import Patterns
 from palette.runtime.threads import is_async
@@ -140,19 +140,30 @@ def restriction_of(
     return names if roles == [None, None] else ToolFilter(names, *roles)
 
 
-class Binding(NamedTuple):
-    """A restriction as it bears on one agent: its own, or inherited from `owner`."""
+@dataclass(slots=True)
+class Binding:
+    """A restriction as it bears on `agent`: its own, or inherited from `owner`."""
 
     owner: "Agent"
     restriction: Restriction
     inherited: bool
+    agent: "Agent" = field(repr=False)
 
     def access(self, name: str, tool: Tool | None = None) -> Access:
-        """Return the restriction's answer for a name, and for the `tool` that it means, if any.
+        """Return how far the restriction admits a name. One that is inherited can only exclude.
 
-        One that is inherited can only exclude a tool.
+        Args:
+            name: A tool's name.
+            tool: The tool for a role to judge. By default, the one that the name means for `agent`.
         """
-        if tool and isinstance(self.restriction, ToolFilter) and not self.restriction.admits(tool):
-            return Access.EXCLUDED
+        if isinstance(self.restriction, ToolFilter):
+            tool = tool or self._tool_named(name)
+            if tool and not self.restriction.admits(tool):
+                return Access.EXCLUDED
         answer = self.restriction.access(name)
         return Access.DECLARED if self.inherited and answer is not Access.EXCLUDED else answer
+
+    def _tool_named(self, name: str) -> Tool | None:
+        runtime = self.agent._agents._runtime
+        with runtime.batch():
+            return runtime.resolver(self.agent).nearest(name)[0] if self.agent.alive else None

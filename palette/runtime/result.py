@@ -52,7 +52,7 @@ class ImageContent(BaseModel):
 
 
 class Pending(BaseModel):
-    """A call that waits for approval. Store it whole, and pass it as `approved=` for a yes.
+    """A call that waits for approval. Store it whole, and pass it as `approved=` to approve it.
 
     Two are equal if they show the same call and reason.
 
@@ -62,8 +62,9 @@ class Pending(BaseModel):
         arguments: The validated arguments.
         reason: What the guards said in their `Ask`.
         questions: The same, one by one.
-        scopes: The ids of the agents under whose tools it was asked, such as its tenant's.
-        nonce: Tells this request from an equal one, so that a yes is spent on it alone.
+        tenant: The `tenant_key` under which it was asked. The approval holds for no other.
+        scopes: What version 0.3 stored in place of `tenant`: the ancestors that owned tools.
+        nonce: Tells this request from an equal one, so that an approval is spent on it alone.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -73,6 +74,7 @@ class Pending(BaseModel):
     arguments: dict[str, Any]
     reason: Text
     questions: list[Text] = Field(default=[], repr=False)
+    tenant: list[str] | None = Field(default=None, repr=False)
     scopes: list[str] | None = Field(default=None, repr=False)
     nonce: str = Field(default="", repr=False)
 
@@ -117,7 +119,7 @@ class ToolResult(BaseModel):
 
     @model_validator(mode="after")
     def _derive(self) -> Self:
-        value = _as_json(self.value)
+        value = as_json(self.value)
         text, content = self.text, self.content
         if not content:
             if not text and value is not None:
@@ -136,7 +138,8 @@ class ToolResult(BaseModel):
         return self
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
+    """Return a copy of a value in JSON's types, which can be encoded as UTF-8."""
     try:
         plain = to_jsonable_python(value, inf_nan_mode="null")
         to_json(plain)

@@ -1,10 +1,10 @@
-"""A yes holds for what was shown, once, and under its own tenant."""
+"""An approval holds for what was shown, once, and under its own tenant."""
 
 import asyncio
 
 import pytest
 
-from palette import Ask, Pending
+from palette import Ask, Pending, ToolRuntime
 from tests.helpers import tool
 
 
@@ -61,12 +61,12 @@ async def test_a_new_question_asks_again_and_a_dropped_one_does_not(agent, paid,
     assert paid
 
 
-async def test_a_yes_to_one_is_none_to_true(agent, paid, questions):
+async def test_an_approval_of_1_does_not_hold_for_true(agent, paid, questions):
     pending = (await agent.execute("pay", {"all": 1})).pending
     assert (await agent.execute("pay", {"all": True}, approved=pending)).pending and not paid
 
 
-async def test_a_yes_does_not_cross_to_another_tenant(runtime, paid, questions):
+async def test_an_approval_does_not_cross_to_another_tenant(runtime, paid, questions):
     acme, globex = runtime.agents.create("acme"), runtime.agents.create("globex")
     for tenant in (acme, globex):
         runtime.register(tool("report"), scope=tenant)
@@ -75,3 +75,84 @@ async def test_a_yes_does_not_cross_to_another_tenant(runtime, paid, questions):
     assert not paid
     await runtime.agents.create("ann again", acme).execute("pay", approved=pending)
     assert paid
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"id": "another"},
+        {"name": "wipe"},
+        {"arguments": {"cents": 6}},
+        {"reason": "Another question?", "questions": ["Another question?"]},
+        {"tenant": ["globex"]},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+async def test_an_approval_of_anything_else_asks_again(agent, paid, questions, change):
+    pending = (await agent.execute("pay", {"cents": 5}, id="c1")).pending
+    other = pending.model_copy(update=change)
+    assert (await agent.execute("pay", {"cents": 5}, id="c1", approved=other)).pending
+    assert paid == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "other"),
+    [({"tenant": "acme"}, {"tenant": "globex"}), ({"parent": "acme"}, {"parent": "globex"})],
+)
+async def test_tenants_that_own_no_tools_are_kept_apart(
+    runtime, paid, questions, asked, other, caplog
+):
+    create = runtime.agents.create
+    create("acme"), create("globex")
+    pending = (await create("first", **asked).execute("pay")).pending
+    assert (await create("second", **other).execute("pay", approved=pending)).pending
+    assert "tenant=" in caplog.text
+    await create("third", **asked).execute("pay", approved=pending)
+    assert len(paid) == 1
+
+
+async def test_agents_that_call_their_own_tools_are_tenants_themselves(runtime, questions):
+    acme, globex = runtime.agents.create("acme"), runtime.agents.create("globex")
+    for tenant in (acme, globex):
+        runtime.register(tool("pay"), scope=tenant)
+    assert (await globex.execute("pay", approved=(await acme.execute("pay")).pending)).pending
+
+
+def worker(paid, spend):
+    runtime = ToolRuntime(spend_approval=spend)
+    runtime.register(tool("pay", handler=paid.append))
+    runtime.guard(lambda call: Ask("Pay it?"))
+    return runtime
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_workers_with_one_store_spend_an_approval_once(is_async):
+    paid, keys = [], []
+
+    def spend(key):
+        keys.append(key)
+        return keys.count(key) == 1
+
+    async def spend_later(key):
+        return spend(key)
+
+    workers = [worker(paid, spend_later if is_async else spend) for _ in range(3)]
+    pending = (await workers[0].execute("pay")).pending
+    results = [await each.execute("pay", approved=pending) for each in workers]
+    assert len(paid) == 1
+    assert ["used already" in result.text for result in results] == [False, True, True]
+
+
+async def test_a_store_that_fails_runs_nothing_and_keeps_the_approval():
+    paid, answers = [], [ConnectionError("password=hunter2"), True]
+
+    def spend(key):
+        if isinstance(answer := answers.pop(0), Exception):
+            raise answer
+        return answer
+
+    runtime = worker(paid, spend)
+    pending = (await runtime.execute("pay")).pending
+    refused = await runtime.execute("pay", approved=pending)
+    assert (refused.error_code, paid, "hunter2" in refused.text) == ("denied", [], False)
+    assert not (await runtime.execute("pay", approved=pending)).is_error
