@@ -11,6 +11,8 @@ PIXEL = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAE"
     "hQGAhKmMIQAAAABJRU5ErkJggg=="
 )
+JPEG = "/9j/wAARCAABAAH/2gAC/9k="
+"""The markers of a 1 by 1 image: its start, size, scan and end."""
 CATALOGUE = {
     "read": "Read a file.",
     "bash": "Run a shell command.",

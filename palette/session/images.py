@@ -48,6 +48,8 @@ def sendable(image: ImageContent, limits: ImageLimits) -> TextContent | ImageCon
     if kind not in limits.types:
         return _note(f"its type, {kind}, cannot be shown here")
     width, height = _size(kind, file)
+    if not (width and height and _is_whole(kind, file)):
+        return _note("its file is cut off or damaged")
     if limits.side_pixels and max(width, height) > limits.side_pixels:
         too_large = f"at {width} by {height} pixels it is over {limits.side_pixels:,} on a side"
         return _note(f"{too_large}. Ask for a smaller one")
@@ -56,6 +58,18 @@ def sendable(image: ImageContent, limits: ImageLimits) -> TextContent | ImageCon
 
 def _note(why: str) -> TextContent:
     return TextContent(text=f"(An image is left out: {why}.)")
+
+
+def _is_whole(kind: str, file: bytes) -> bool:
+    """Tell whether the file has its end. Some programs write further bytes after that."""
+    match kind:
+        case "image/png":
+            return b"IEND\xaeB`\x82" in file
+        case "image/gif":
+            return file.rstrip(b"\0\r\n").endswith(b"\0;")
+        case "image/jpeg":  # a thumbnail has an end too, so look after the start of the last scan
+            return 0 < file.rfind(b"\xff\xda") < file.rfind(b"\xff\xd9")
+    return len(file) >= 8 + int.from_bytes(file[4:8], "little")
 
 
 def _size(kind: str, file: bytes) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from openai.types.chat import ParsedChatCompletionMessage
 
 from palette import ImageContent, ToolResult
 from palette.providers import AnthropicTools, ChatTools, GeminiTools, ResponsesTools
-from tests.helpers import schema, tool
+from tests.helpers import JPEG, schema, tool
 
 
 def chat(stop, arguments="{}"):
@@ -83,12 +83,14 @@ async def test_an_error_for_anthropic_holds_only_text(runtime, load, agent):
 
 
 async def test_an_image_is_sent_as_plain_base64_under_its_true_type(runtime, load, agent):
-    images = [ImageContent(data=data, mime_type="image/png") for data in ("data:;base64,/9j/", "")]
+    images = [
+        ImageContent(data=data, mime_type="image/png") for data in (f"data:;base64,{JPEG}", "")
+    ]
     runtime.register(tool("shoot", handler=lambda _: images))
     tools = AnthropicTools(load(always_visible=["shoot"]), agent)
     _, turn = await tools.answer(anthropic("tool_use", "shoot"))
     image, empty = turn["content"][0]["content"]
-    assert (image["source"]["media_type"], image["source"]["data"]) == ("image/jpeg", "/9j/")
+    assert (image["source"]["media_type"], image["source"]["data"]) == ("image/jpeg", JPEG)
     assert empty["type"] == "text"
 
 
@@ -116,10 +118,10 @@ async def test_gemini_is_asked_again_after_a_failed_call_but_not_for_ever(
 async def test_an_older_gemini_gets_an_image_beside_the_response(
     runtime, load, agent, model, parts
 ):
-    runtime.register(tool("shoot", handler=lambda _: ImageContent(data="/9j/", mime_type="")))
+    runtime.register(tool("shoot", handler=lambda _: ImageContent(data=JPEG, mime_type="")))
     tools = GeminiTools(load(keep=["shoot"]), agent)
     _, turn = await tools.answer(gemini("STOP", "shoot", modelVersion=model))
-    assert len(turn["parts"]) == parts and "/9j/" in str(turn["parts"][-1])
+    assert len(turn["parts"]) == parts and JPEG in str(turn["parts"][-1])
 
 
 @pytest.mark.parametrize("arguments", ["", " ", None])
