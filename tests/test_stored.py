@@ -1,6 +1,6 @@
 """What earlier releases have stored. Never change these files.
 
-`stored/1` was written by commit b3e0122, and `stored/2` by a193eab.
+`stored/1` was written by commit b3e0122, `stored/2` by a193eab, and `stored/3` by 2a93a83.
 """
 
 import json
@@ -63,6 +63,21 @@ async def test_a_paused_turn_goes_on_and_runs_its_call_once(runtime, palette, fo
         tools = format.tools_class(palette, runtime.agents.create(id), state=turn["state"])
         assert "ran read" in str(await tools.answer(turn["reply"], {turn["pending"]["id"]: True}))
     assert ran[0] == "ran resize" and "used already" in ran[1] and len(ran) == 2
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_a_paused_turn_of_format_3_goes_on_below_its_tenant_alone(runtime, palette, format):
+    turn = json.loads(stored(3, f"turn-{format.__name__.lower()}"))
+    runtime.guard(lambda call: Ask("Run it?") if call.name == "resize" else None)
+    for tenant in ("acme", "globex"):
+        runtime.register(tool("ledger"), scope=runtime.agents.create(tenant))
+    with pytest.raises(ValueError, match="tenant="):
+        format.tools_class(palette, runtime.agents.create("other", "globex"), state=turn["state"])
+    tools = format.tools_class(palette, runtime.agents.create("own", "acme"), state=turn["state"])
+    added = str(await tools.answer(turn["reply"], {turn["pending"]["id"]: True}))
+    assert "ran read" in added
+    assert "ran resize" in added
+    assert tools.state()["cut"] == turn["state"]["cut"]
 
 
 @pytest.mark.parametrize(

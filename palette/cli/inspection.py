@@ -7,7 +7,7 @@ from typing import Any
 from palette import Palette, PaletteConfig, Tool, ToolRuntime, ToolSchema
 from palette.cli.conversation import TEXT_BYTES, Assumptions, Usage, play
 from palette.cli.output import declared_bytes, out, plain, print_table, request_bytes
-from palette.session import Adaptation, Fixed, Growing, Listing, session_with
+from palette.session import Adaptation, Fixed, Growing, Listing, Session
 
 _WITHOUT = "without the palette"
 
@@ -76,7 +76,7 @@ def _compare(
 
     def usage(settings: PaletteConfig, listing: Listing) -> Usage:
         with Palette(runtime, settings) as palette, runtime.agents.create("inspect") as agent:
-            session = session_with(listing, palette, agent)
+            session = Session(palette, agent, listing=listing)
             return asyncio.run(play(palette, session, needed, assumptions))
 
     names = {tool.name for tool in tools}

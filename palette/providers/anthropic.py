@@ -22,9 +22,9 @@ from palette.session import (
     Deferred,
     DeferredSchema,
     SearchReply,
+    Session,
     parts,
     refusal_for,
-    session_with,
     unavailable,
 )
 
@@ -48,7 +48,7 @@ class AnthropicTools:
         state: Mapping[str, Any] | None = None,
     ) -> None:
         self._listing = Deferred()
-        self._session = session_with(self._listing, palette, agent, state)
+        self._session = Session(palette, agent, state=state, listing=self._listing)
 
     @property
     def instructions(self) -> str:
@@ -72,7 +72,7 @@ class AnthropicTools:
 
         Args:
             reply: The message, as the SDK's object or as a dict.
-            approvals: From the id of each pending call to True, or to the reason for a no.
+            approvals: From the id of each pending call to True, or to the reason for refusing it.
 
         Returns:
             The messages to append: the assistant's turn, and then the results, if any.

@@ -15,9 +15,9 @@ from palette.session import (
     Call,
     Fixed,
     Growing,
+    Session,
     only_text,
     refusal_for,
-    session_with,
 )
 
 
@@ -41,7 +41,7 @@ class ChatTools:
     ) -> None:
         listing = Fixed(("openai",)) if fixed else Growing(("openai",))
         self._runtime = palette.runtime
-        self._session = session_with(listing, palette, agent, state)
+        self._session = Session(palette, agent, state=state, listing=listing)
 
     @property
     def instructions(self) -> str:
@@ -58,7 +58,7 @@ class ChatTools:
 
         Args:
             reply: The completion or its message, as the SDK's object or as a dict.
-            approvals: From the id of each pending call to True, or to the reason for a no.
+            approvals: From the id of each pending call to True, or to the reason for refusing it.
 
         Returns:
             The messages to append: the assistant's, and then one for each call.

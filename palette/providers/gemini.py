@@ -18,9 +18,9 @@ from palette.session import (
     Fixed,
     Growing,
     ImageLimits,
+    Session,
     parts,
     refusal_for,
-    session_with,
 )
 
 _IMAGES = ImageLimits(("image/jpeg", "image/png", "image/webp"), 20_000_000, side_pixels=None)
@@ -56,7 +56,7 @@ class GeminiTools:
         state: Mapping[str, Any] | None = None,
     ) -> None:
         listing = Fixed() if fixed else Growing()
-        self._session = session_with(listing, palette, agent, state)
+        self._session = Session(palette, agent, state=state, listing=listing)
         self._failures = 0
 
     @property
@@ -78,7 +78,7 @@ class GeminiTools:
 
         Args:
             reply: The response, as the SDK's object or as a dict.
-            approvals: From the id of each pending call to True, or to the reason for a no.
+            approvals: From the id of each pending call to True, or to the reason for refusing it.
 
         Returns:
             The contents to append: the model's, with its signatures, and then the results, if any.

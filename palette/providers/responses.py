@@ -23,7 +23,7 @@ from palette.session import (
     ImageLimits,
     Reply,
     SearchReply,
-    session_with,
+    Session,
     text_or_blocks,
 )
 
@@ -49,7 +49,7 @@ class ResponsesTools:
         state: Mapping[str, Any] | None = None,
     ) -> None:
         self._palette = palette
-        self._session = session_with(ClientSearch(), palette, agent, state)
+        self._session = Session(palette, agent, state=state, listing=ClientSearch())
 
     @property
     def instructions(self) -> str:
@@ -65,7 +65,7 @@ class ResponsesTools:
 
         Args:
             reply: The response, as the SDK's object or as a dict.
-            approvals: From the id of each pending call to True, or to the reason for a no.
+            approvals: From the id of each pending call to True, or to the reason for refusing it.
 
         Returns:
             The items to append: the response's output, and then one for each call.

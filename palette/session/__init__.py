@@ -3,8 +3,9 @@
 `Session` is public. The other names are for the formats and adapters of this library.
 """
 
+from palette.session.approvals import Ledger, declined
+from palette.session.calls import Call, ResolvedCall, tool_call_schema, unwrap
 from palette.session.content import only_text, parts, text_or_blocks
-from palette.session.dispatch import tool_call_schema, unwrap
 from palette.session.images import NO_IMAGES, ImageLimits
 from palette.session.listing import (
     ClientSearch,
@@ -16,13 +17,13 @@ from palette.session.listing import (
     unavailable,
 )
 from palette.session.names import TOOL_CALL, wire_name
+from palette.session.replies import Reply, SearchReply
 from palette.session.schemas import Adaptation
-from palette.session.session import Session, session_with
+from palette.session.session import Session
 from palette.session.state import State
 from palette.session.stops import CUT_OFF, REFUSED, refusal_for
-from palette.session.text import Reply, SearchReply, declined
 from palette.session.translator import Listed, Translator
-from palette.session.turn import ApprovalNeeded, Approvals, Call
+from palette.session.turn import ApprovalNeeded, Approvals
 
 __all__ = [
     "CUT_OFF",
@@ -39,9 +40,11 @@ __all__ = [
     "Fixed",
     "Growing",
     "ImageLimits",
+    "Ledger",
     "Listed",
     "Listing",
     "Reply",
+    "ResolvedCall",
     "SearchReply",
     "Session",
     "State",
@@ -50,7 +53,6 @@ __all__ = [
     "only_text",
     "parts",
     "refusal_for",
-    "session_with",
     "text_or_blocks",
     "tool_call_schema",
     "unavailable",

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from palette.manager import TOOL_SEARCH
 from palette.runtime import ToolSchema
-from palette.session.dispatch import tool_call_schema
+from palette.session.calls import tool_call_schema
 from palette.session.names import TOOL_CALL, wire_name
 from palette.session.schemas import PROVIDERS, Provider
 from palette.session.translator import Listed, Translator
@@ -17,13 +17,6 @@ PLACEHOLDER = "deferred_placeholder"
 
 class DeferredSchema(ToolSchema):
     """A definition that is uploaded, but that the model sees only once a result refers to it."""
-
-
-class PromptPrefix(NamedTuple):
-    """What the first request of a conversation says of its tools."""
-
-    instructions: str
-    listed: Listed
 
 
 class Delivery(NamedTuple):

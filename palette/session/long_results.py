@@ -1,19 +1,23 @@
 """Cuts a long result, and keeps its whole text for `tool_result`, a tool of that agent alone."""
 
 import json
+import sys
 import threading
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count
+from weakref import WeakKeyDictionary, WeakSet
 
 from palette.runtime import Agent, TextContent, Tool, ToolCall, ToolError, ToolResult, ToolRuntime
 
 TOOL_RESULT = "tool_result"
 MAX_KEPT_CHARS = 32_000_000
 MAX_KEPT_RESULTS = 100
-"""For each agent. The latest is kept whatever its length."""
+"""For each agent. Its latest result is kept whatever its length."""
+MAX_RUNTIME_BYTES = 256_000_000
+"""For all the agents of a runtime together. The tenant that holds the most gives way."""
 
-_REMEMBERED_IDS = 1000
+_REMEMBERED_IDS = 32
 _NOTE_CHARS = 400
 _FOUND_CHARS = 4000
 _CHARS_BEFORE_FOUND = 200
@@ -32,12 +36,22 @@ _PARAMETERS = {
 class LongResults:
     """One agent's cut results. It is the handler of that agent's `tool_result`."""
 
-    def __init__(self, name: str, limit: Callable[[], int | None]) -> None:
-        self.name, self._limit = name, limit
-        self.ids: deque[str] = deque(maxlen=_REMEMBERED_IDS)
-        """Those given out, also for texts that are gone, so that none comes to mean another."""
+    def __init__(
+        self, name: str, limit: Callable[[], int | None], tenant: tuple[str, ...], budget: "_Budget"
+    ) -> None:
+        self.name, self.tenant, self._limit, self._budget = name, tenant, limit, budget
+        self.call_ids: dict[str, None] = {}
+        """The latest calls whose results were cut, also where the text is gone."""
+        self.count = 0
+        self.kept_bytes = 0
         self._texts: dict[str, str] = {}
-        self._lock = threading.Lock()
+
+    def resume(self, call_ids: list[str], count: int) -> None:
+        """Go on from a stored state, so that no id in the history comes to mean another result."""
+        self.call_ids, self.count = dict.fromkeys(call_ids), max(count, len(call_ids))
+
+    def drop_oldest(self) -> None:
+        self.kept_bytes -= sys.getsizeof(self._texts.pop(next(iter(self._texts))))
 
     @staticmethod
     def of(agent: Agent) -> "LongResults | None":
@@ -57,7 +71,11 @@ class LongResults:
                 description="Read more of a result that was cut, from a place or from a text.",
                 parameters=_PARAMETERS,
                 annotations={"readOnlyHint": True, "openWorldHint": False},
-                handler=(results := cls(name, limit)),
+                handler=(
+                    results := cls(
+                        name, limit, agent.tenant_key, _budgets.setdefault(runtime, _Budget())
+                    )
+                ),
             )
             runtime.register(tool, agent)
             return results
@@ -79,7 +97,10 @@ class LongResults:
         id, wanted = call.arguments["id"], call.arguments.get("find")
         start, length = int(call.arguments.get("offset", 0)), self._room()
         if (text := self._texts.get(id)) is None:
-            raise ToolError("no result is kept under that id any more. Call its tool again.")
+            raise ToolError(
+                "no result is kept under that id any more. The call itself did run, so do not "
+                "repeat it if it changes anything."
+            )
         if start >= len(text):
             raise ToolError(f"that result has only {len(text):,} characters.")
         if wanted:
@@ -96,18 +117,48 @@ class LongResults:
         return max(limit - _NOTE_CHARS, limit // 2, 1)
 
     def _keep(self, call_id: str, text: str) -> str:
-        with self._lock:
-            # Some servers give every call the same id.
-            id = next(each for each in _numbered(call_id[:100]) if each not in self.ids)
-            self.ids.append(id)
+        call_id = call_id[:100]
+        with self._budget.lock:
+            self.count += 1
+            is_repeated = call_id in self.call_ids or call_id in self._texts  # some servers do that
+            id = f"{call_id}_{self.count}" if is_repeated else call_id
+            earlier = [each for each in self.call_ids if each != call_id][1 - _REMEMBERED_IDS :]
+            self.call_ids = dict.fromkeys([*earlier, call_id])
             self._texts[id] = text
+            self.kept_bytes += sys.getsizeof(text)
             while len(self._texts) > 1 and self._is_over_bound():
-                del self._texts[next(iter(self._texts))]
+                self.drop_oldest()
+            self._budget.make_room(self)
             return id
 
     def _is_over_bound(self) -> bool:
         chars = sum(map(len, self._texts.values()))
         return chars > MAX_KEPT_CHARS or len(self._texts) > MAX_KEPT_RESULTS
+
+
+class _Budget:
+    """Bounds the cut results of one runtime. A disposed agent's results leave it by themselves."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._holders = WeakSet[LongResults]()
+
+    def make_room(self, grown: LongResults) -> None:
+        self._holders.add(grown)
+        while sum(each.kept_bytes for each in self._holders) > MAX_RUNTIME_BYTES:
+            holders, by_tenant = [*self._holders], Counter[tuple[str, ...]]()
+            for each in holders:
+                by_tenant[each.tenant] += each.kept_bytes
+            # Within a tenant, the agent that has just had a cut goes last: it is about to read on.
+            largest = max(
+                holders, key=lambda h: (by_tenant[h.tenant], h is not grown, h.kept_bytes)
+            )
+            largest.drop_oldest()
+            if not largest.kept_bytes:
+                self._holders.remove(largest)
+
+
+_budgets = WeakKeyDictionary[ToolRuntime, _Budget]()
 
 
 def text_of(result: ToolResult) -> str:

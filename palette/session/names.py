@@ -14,19 +14,19 @@ _MARK = re.compile(r"_x[0-9a-f]{10}\Z")
 def wire_name(name: str) -> str:
     """Return a tool's name as every provider takes it. Most names are returned as they are."""
     legal = _IS_LEGAL_NAME(name) and name != TOOL_CALL
-    # Respelling what only looks respelt keeps one tool from taking another's place.
-    return name if legal and not is_respelt(name) else _respell(name)
+    # Encoding a name that only looks encoded keeps one tool from taking another's place.
+    return name if legal and not is_encoded(name) else _encode(name)
 
 
 def wire_key(key: str) -> str:
-    return key if _IS_LEGAL_KEY(key) and not is_respelt(key) else _respell(key)
+    return key if _IS_LEGAL_KEY(key) and not is_encoded(key) else _encode(key)
 
 
-def is_respelt(name: str) -> bool:
+def is_encoded(name: str) -> bool:
     return bool(_MARK.search(name))
 
 
-def _respell(text: str) -> str:
+def _encode(text: str) -> str:
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
     short = text if len(text) <= 52 else f"{text[:19]}_{text[-32:]}"
     return f"{_ILLEGAL.sub('_', short)}_x{digest[:10]}"

@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from palette.files import problems
-from palette.session.turn import Turn
+from palette.session.turn import TurnState
 
-VERSION = 3
+VERSION = 4
 
 
 class State(BaseModel):
@@ -24,8 +24,9 @@ class State(BaseModel):
     order: list[str] = []
     """The names in a list that grows."""
     cut: list[str] = []
-    """The ids of the results that were cut. After the first, `tool_result` is offered."""
-    turn: Turn = Field(default_factory=Turn)
+    """The ids of the latest calls whose results were cut. After the first, `tool_result` exists."""
+    cut_count: int = 0
+    turn: TurnState = Field(default_factory=TurnState)
 
     def dump(self) -> dict[str, Any]:
         stored = self.model_dump(exclude_defaults=True, exclude={"turn"})

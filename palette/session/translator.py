@@ -6,7 +6,7 @@ from typing import Any
 
 from palette.manager import TOOL_SEARCH, Palette, selected
 from palette.runtime import Agent, Tool, ToolSchema
-from palette.session.names import is_respelt, wire_name
+from palette.session.names import is_encoded, wire_name
 from palette.session.schemas import Provider, adapt
 
 logger = logging.getLogger("palette")
@@ -49,12 +49,12 @@ class Translator:
     def real_names(self, names: list[Any]) -> list[str]:
         """Return the registered names. What is no string stays, for validation to refuse."""
         known = self._real_names
-        if any(is_respelt(name) for name in map(str, names) if name not in known):
+        if any(is_encoded(name) for name in map(str, names) if name not in known):
             tools = [*self._palette.runtime.tools(self._agent), *self.hidden()]
             known |= {wire: t.name for t in tools if (wire := wire_name(t.name)) != t.name}
         return [known.get(str(name), name) for name in names]
 
-    def real_call(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def decode(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         """Return a call under the name and keys that the tool knows. Real ones pass unchanged."""
         [name] = self.real_names([name])
         if tool := self._palette.runtime.get(name, self._agent):

@@ -1,4 +1,4 @@
-"""One turn of the model: its calls, their order, and the wait for their approval."""
+"""One turn of the model: the order in which its calls run, and the wait for their approval."""
 
 import asyncio
 import hashlib
@@ -6,25 +6,27 @@ import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
+from pydantic import Field
 
 from palette.manager import TOOL_SEARCH
-from palette.runtime import Pending, ToolResult
+from palette.runtime import Pending, Tool, ToolResult
+from palette.session.approvals import Ledger, declined
+from palette.session.calls import Call, ResolvedCall, parse_arguments
 from palette.session.content import only_text
-from palette.session.dispatch import parse_arguments
-from palette.session.text import declined
 
 if TYPE_CHECKING:
     from palette.session.session import Session
 
 Json = dict[str, Any]
 Approvals = Mapping[str, bool | str]
+Render = Callable[[Call, ToolResult], list[Json]]
 
 
 class ApprovalNeeded(Exception):
-    """Some calls of a turn wait for approval. The others have run, and will not run again.
+    """Some calls of a turn wait for approval. The calls that have run will not run again.
 
     Store `state()` and the reply. Then, in any process, call `answer(reply, approvals=...)`.
 
@@ -41,94 +43,127 @@ class ApprovalNeeded(Exception):
         return f"Waiting for approval: {calls}. Call answer(reply, approvals={{id: True}})."
 
 
-class Call(NamedTuple):
-    """A call as the model made it."""
+class TurnState(Ledger):
+    """An unfinished turn, as it is stored. Some servers repeat ids, so a call's key is a digest.
 
-    id: str | None
-    name: str
-    arguments: Any
-    refusal: ToolResult | None = None
-    """The result of a call that must not run, as its reply was cut off."""
+    Attributes:
+        reply: A digest of all the turn's calls.
+        results: The rendered results of the calls that have ended.
+    """
 
-
-Render = Callable[[Call, ToolResult], list[Json]]
+    reply: str = ""
+    results: dict[str, list[Json]] = Field(default_factory=dict)
 
 
 def as_text(call: Call, result: ToolResult) -> list[Json]:
     return [{"id": call.id, "text": only_text(result), "is_error": result.is_error}]
 
 
-class Turn(BaseModel):
-    """A turn so far. Each call is known by a digest of its place, id, tool and arguments."""
+def state_for(calls: Sequence[Call], approvals: Approvals, stored: TurnState) -> TurnState:
+    """Return `stored` if these calls go on with it, or a new state if it was abandoned."""
+    if not isinstance(approvals, Mapping) or not all(
+        isinstance(answer, bool | str) for answer in approvals.values()
+    ):
+        raise TypeError("approvals maps each call's id to True, or to the reason for refusing it.")
+    if approvals and not (stored.asked or stored.results):
+        raise ValueError(
+            "No call waits for approval, so nothing was run. Pass state= as state() gave it "
+            "after ApprovalNeeded, and answer each turn once."
+        )
+    reply = _digest(*_keys(calls, stored))
+    return stored if approvals or reply == stored.reply else TurnState(reply=reply)
 
-    reply: str = ""
-    results: dict[str, list[Json]] = {}
-    asked: dict[str, Pending] = {}
 
-    async def run(
-        self, session: "Session", calls: Sequence[Call], approvals: Approvals, render: Render
-    ) -> list[Json]:
-        """Run the calls that have no result yet. Raises ApprovalNeeded while any waits."""
-        self._check(approvals)
-        keys = [self._key(at, call) for at, call in enumerate(calls)]
-        ids = dict(zip(keys, _distinct_ids(calls), strict=True))
-        if self.reply != _digest(*keys) and not approvals:  # an earlier one was abandoned
-            self._begin(_digest(*keys))
-        results, asked = self.results, self.asked
-        open_calls = {
-            key: call for key, call in zip(keys, calls, strict=True) if key not in results
-        }
-        names = {
-            key: session.real_name(call.name, call.arguments) for key, call in open_calls.items()
-        }
+class Turn:
+    """Runs the calls of a turn that have no result yet, and keeps `state` up to date."""
 
-        async def run_one(key: str) -> None:
-            call, shown = open_calls[key], asked.get(key)
-            answer = approvals.get(shown.id) if shown else None
-            if shown and answer is None:
-                return  # it waits on, whatever the guards would say by now
-            if shown and answer is True:
-                result = await session.call(call.name, call.arguments, shown.id, shown)
-            elif shown:
-                result = declined(names[key], answer)
-            else:
-                result = call.refusal or await session.call(call.name, call.arguments, ids[key])
-            if result.pending:
-                asked[key] = result.pending
-            else:
-                asked.pop(key, None)
-                results[key] = render(call, result)
+    def __init__(
+        self, session: "Session", calls: Sequence[Call], state: TurnState, render: Render
+    ) -> None:
+        self._session, self._state, self._render = session, state, render
+        keys = _keys(calls, state)
+        self._calls = dict(zip(keys, calls, strict=True))
+        self._ids = dict(zip(keys, _distinct_ids(calls), strict=True))
 
-        # Searches go first, so that a turn may call what it finds. The rest run side by side.
-        searches = [key for key in open_calls if names[key] == TOOL_SEARCH]
-        for key in searches:
-            await run_one(key)
-        await asyncio.gather(*(run_one(key) for key in open_calls if key not in searches))
-        if waiting := [asked[key] for key in keys if key not in results]:
+    async def run(self, approvals: Approvals) -> list[Json]:
+        """Return the rendered results in order. Raises ApprovalNeeded while any call waits."""
+        state = self._state
+        self._take_answers(approvals)
+        # Searches go first, so that a turn may call what it finds.
+        calls = self._resolve_open_calls()
+        if searches := [key for key, call in calls.items() if call.name == TOOL_SEARCH]:
+            for key in searches:
+                await self._run_one(key, calls[key])
+            calls = {k: call for k, call in self._resolve_open_calls().items() if k not in searches}
+        is_held_up = False
+        for batch in self._batches(calls):
+            step = self._ask_ahead if is_held_up else self._run_one
+            await asyncio.gather(*(step(key, calls[key]) for key in batch))
+            is_held_up = is_held_up or any(map(state.is_waiting, batch))
+        if waiting := [state.asked[key] for key in self._calls if state.is_waiting(key)]:
             raise ApprovalNeeded(waiting)
-        self._begin("")
-        return [item for key in keys for item in results[key]]
+        return [item for key in self._calls for item in state.results[key]]
 
-    def _key(self, at: int, call: Call) -> str:
-        as_spelt = _digest(at, call.id, call.name, call.arguments)  # format 2 stored these
-        if as_spelt not in self.results and as_spelt not in self.asked:
+    def _take_answers(self, approvals: Approvals) -> None:
+        for key in filter(self._state.is_waiting, self._calls):
+            shown = self._state.asked[key]
+            answer = approvals.get(shown.id)
+            if answer is True:
+                self._state.grant(key)
+            elif answer is not None:
+                self._record(key, declined(shown.name, answer))
+
+    def _resolve_open_calls(self) -> dict[str, ResolvedCall]:
+        resolved = {}
+        for key, call in self._calls.items():
+            if key not in self._state.results:
+                # A call that was shown for approval has already passed the check on its reply.
+                refusal = None if key in self._state.asked else call.refusal
+                sent = call._replace(id=self._ids[key], refusal=refusal)
+                resolved[key] = self._session.resolve_call(sent)
+        return resolved
+
+    def _batches(self, calls: dict[str, ResolvedCall]) -> list[list[str]]:
+        """Group the calls that may run side by side. A call that makes changes runs alone."""
+        batches: list[list[str]] = [[]]
+        for key, call in calls.items():
+            if _makes_changes(self._session.tool_of(call)):
+                batches += [[key], []]
+            else:
+                batches[-1].append(key)
+        return batches
+
+    async def _run_one(self, key: str, call: ResolvedCall) -> None:
+        if not self._state.is_waiting(key):  # it waits on, whatever the guards would say by now
+            self._record(key, await self._state.start(key, partial(self._session.run, call)))
+
+    async def _ask_ahead(self, key: str, call: ResolvedCall) -> None:
+        """Ask about a call that must wait for an earlier one, so that one pause covers both."""
+        if key not in self._state.asked and (pending := await self._session.ask_guards(call)):
+            self._state.ask(key, pending)
+
+    def _record(self, key: str, result: ToolResult) -> None:
+        if not result.pending:
+            self._state.results[key] = self._render(self._calls[key], result)
+        self._state.settle(key, result)
+
+
+def _makes_changes(tool: Tool | None) -> bool:
+    hints = (tool and tool.annotations) or {}
+    return hints.get("readOnlyHint") is False or hints.get("destructiveHint") is True
+
+
+def _keys(calls: Sequence[Call], stored: TurnState) -> list[str]:
+    """Return a digest of each call's place, id, tool and arguments."""
+
+    def key(place: int, call: Call) -> str:
+        unparsed = _digest(place, call.id, call.name, call.arguments)  # format 2 stored these
+        if unparsed not in stored.results and unparsed not in stored.asked:
             with suppress(ValueError):
-                return _digest(at, call.id, call.name, parse_arguments(call.arguments))
-        return as_spelt
+                return _digest(place, call.id, call.name, parse_arguments(call.arguments))
+        return unparsed
 
-    def _begin(self, reply: str) -> None:
-        self.reply, self.results, self.asked = reply, {}, {}
-
-    def _check(self, approvals: Approvals) -> None:
-        if not isinstance(approvals, Mapping) or not all(
-            isinstance(answer, bool | str) for answer in approvals.values()
-        ):
-            raise TypeError("approvals maps each call's id to True, or to the reason for a no.")
-        if approvals and not self.asked:
-            raise ValueError(
-                "No call waits for approval, so nothing was run. Pass state= as state() gave it "
-                "after ApprovalNeeded, and answer each turn once."
-            )
+    return [key(place, call) for place, call in enumerate(calls)]
 
 
 def _distinct_ids(calls: Sequence[Call]) -> list[str | None]:

@@ -75,7 +75,7 @@ async def test_one_yes_given_twice_at_once_runs_the_call_once(worker, ran):
 async def test_an_answer_that_is_neither_yes_nor_a_reason_runs_nothing(worker, ran):
     talk = worker()
     [pending] = await paused(talk, reply := talk.reply([("pay", {})]))
-    with pytest.raises(TypeError, match="reason for a no"):
+    with pytest.raises(TypeError, match="reason for refusing"):
         await talk.tools.answer(reply, approvals={pending.id: 1})
     assert "not approved" in str(await talk.tools.answer(reply, approvals={pending.id: False}))
     assert not ran

@@ -9,6 +9,7 @@ import pytest
 
 from palette import ImageContent, Session, TextContent, ToolResult
 from palette.providers import AnthropicTools
+from palette.session import long_results
 from tests.helpers import PIXEL, tool
 from tests.hosts.script import ROUTES
 from tests.providers.formats import FORMATS, Responses
@@ -47,7 +48,9 @@ async def test_a_long_result_is_cut_and_can_be_read_whole(runtime, palette, agen
 
 
 @pytest.mark.parametrize("fixed", [False, True])
-async def test_after_a_stored_state_the_model_is_told_to_call_again(runtime, palette, agent, fixed):
+async def test_after_a_stored_state_the_model_is_told_not_to_repeat_a_change(
+    runtime, palette, agent, fixed
+):
     session = Session(palette, agent, fixed)
     await session.call("export", id="c1")
     await session.call("tool_search", {"names": ["bash"]})
@@ -55,7 +58,37 @@ async def test_after_a_stored_state_the_model_is_told_to_call_again(runtime, pal
     later = Session(palette, runtime.agents.create("later"), fixed, session.state())
     assert names(later) == names(session)
     await later.call("export", id="c1")
-    assert "again" in (await later.call("tool_result", {"id": "c1"})).text
+    assert "do not repeat it" in (await later.call("tool_result", {"id": "c1"})).text
+
+
+async def test_find_goes_on_from_the_offset_to_the_next_match(palette, agent):
+    session = Session(palette, agent)
+    await session.call("export", {"text": f"mark one{' ' * 50_000}mark two"}, id="c1")
+    rest = await session.call("tool_result", {"id": "c1", "find": "mark", "offset": 5})
+    assert "mark two" in rest.text
+    assert "mark one" not in rest.text
+
+
+async def test_the_tenant_that_keeps_most_gives_way_at_the_runtimes_bound(
+    runtime, palette, monkeypatch
+):
+    monkeypatch.setattr(long_results, "MAX_RUNTIME_BYTES", 500_000)
+
+    async def cut(id, tenant):
+        session = Session(palette, runtime.agents.create(id, tenant=tenant))
+        await session.call("export", {"text": "x" * 100_000}, id="c1")
+        return session
+
+    sessions = [await cut("quiet", "globex")] + [await cut(f"busy{n}", "acme") for n in range(9)]
+    kept = [not (await each.call("tool_result", {"id": "c1"})).is_error for each in sessions]
+    assert (kept[0], kept[-1], sum(kept)) == (True, True, 4)
+
+
+async def test_the_state_does_not_grow_with_each_cut_result(palette, agent):
+    session = Session(palette, agent)
+    for number in range(200):
+        await session.call("export", {"text": "x" * 50_000}, id=f"toolu_{number:024}")
+    assert len(json.dumps(session.state())) < 2000
 
 
 async def test_what_is_kept_is_bounded_and_a_repeated_id_replaces_nothing(palette, agent):
@@ -87,15 +120,19 @@ async def test_every_format_offers_a_way_to_read_on(palette, agent, format):
 
 
 def png(width, height):
-    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height)
+    return b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", width, height) + b"IEND\xaeB`\x82"
 
 
 def jpeg(width, height):
-    return b"\xff\xd8\xff\xe0\0\4JF\xff\xc2\0\x11\x08" + struct.pack(">HH", height, width)
+    return (
+        b"\xff\xd8\xff\xe0\0\4JF\xff\xc2\0\x11\x08"
+        + struct.pack(">HH", height, width)
+        + b"\xff\xda\0\2\xff\xd9"
+    )
 
 
 def gif(width, height):
-    return b"GIF89a" + struct.pack("<HH", width, height)
+    return b"GIF89a" + struct.pack("<HH", width, height) + b"\0;"
 
 
 def webp(width, height):
@@ -140,6 +177,19 @@ async def test_an_image_with_too_long_a_side_becomes_a_note(for_anthropic, kind)
 async def test_an_image_that_is_too_large_or_none_becomes_a_note(for_anthropic, data, why):
     [note] = await for_anthropic(data)
     assert why in note["text"]
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        *(kind(9, 9)[:-2] for kind in (png, jpeg, gif)),
+        *(b"\x89PNG", b"\xff\xd8\xff", b"GIF8"),
+        b"RIFF\xff" + webp(9, 9)[5:],
+    ],
+)
+async def test_a_truncated_image_becomes_a_note(for_anthropic, file):
+    [note] = await for_anthropic(base64.b64encode(file).decode())
+    assert "cut off" in note["text"]
 
 
 IMAGE = ImageContent(data=PIXEL, mime_type="image/png")

@@ -21,7 +21,7 @@ from palette.mcp.client.tools import is_read_only
 from palette.mcp.client.upstream import ADVICE, STARTING, State
 from palette.mcp.results import LinksNeeded
 from palette.runtime import Agent, Pending, ToolResult, split_name
-from palette.session import TOOL_CALL, SearchReply, Session
+from palette.session import TOOL_CALL, Call, ResolvedCall, SearchReply, Session
 
 _MAX_NAMES_CHARS = 1500
 _MAX_INSTRUCTIONS_CHARS = 4000
@@ -58,11 +58,11 @@ class Calls:
         via = TOOL_CALL if request.read_only else self._tool_list.full_name(called)
         with self._agent() as agent:
             session = self._tool_list.session(agent)
-            name = session.real_name(via, sent)
-            tool = self._runtime.get(name, agent)
-            if name == TOOL_SEARCH or not tool:
-                await self._renew(name)
-                tool = self._runtime.get(name, agent)
+            call = session.resolve_call(Call(None, via, sent))
+            if call.name == TOOL_SEARCH or not session.tool_of(call):
+                await self._renew(call.name)
+                call = session.resolve_call(call.sent)  # a server may have brought the tool
+            name, tool = call.name, self._runtime.get(call.name, agent)
             withheld = None if tool else self._why_withheld(name)
             may_write = name != TOOL_CALL and not is_read_only(tool)
             if request.read_only and may_write and not withheld:
@@ -73,7 +73,7 @@ class Calls:
                 listed = self._tool_list.listed_name(tool)
                 text = f"Your list has this tool as {listed}. Call that directly."
                 return ToolResult.error("denied", text)
-            result = await self._call(request, session, via, sent)
+            result = await self._call(request, session, call)
             if result.error_code == "unknown_tool":
                 text = withheld or f"{result.text} Find the exact name with {TOOL_SEARCH}."
                 text = "\n".join([text, *self._server_problems()])
@@ -103,7 +103,7 @@ class Calls:
             ) as agent:
                 yield agent
 
-    async def _call(self, request: Request, session: Session, name: str, sent: Any) -> ToolResult:
+    async def _call(self, request: Request, session: Session, call: ResolvedCall) -> ToolResult:
         loop = asyncio.get_running_loop()
         reports: set[Future[None]] = set()
 
@@ -112,11 +112,11 @@ class Calls:
             reports.add(sending := asyncio.run_coroutine_threadsafe(report, loop))
             sending.add_done_callback(reports.discard)
 
-        result = await session.call(name, sent, on_progress=on_progress)
+        result = await session.run(call, on_progress=on_progress)
         if pending := result.pending:
             if refusal := await _refusal(request, pending):
                 return ToolResult.error("denied", f"{result.text} {refusal}")
-            result = await session.call(name, sent, pending.id, pending, on_progress)
+            result = await session.run(call, pending, on_progress)
         await asyncio.gather(*map(asyncio.wrap_future, [*reports]), return_exceptions=True)
         return result
 
@@ -182,5 +182,5 @@ async def _refusal(request: Request, pending: Pending) -> str | None:
         answer = await request.ask(types.ElicitRequest(params=form))
     except MCPError:
         return "The client failed to ask its user."
-    is_yes = answer.action == "accept" and (answer.content or {}).get("approve") is True
-    return None if is_yes else "The user did not approve it."
+    is_approved = answer.action == "accept" and (answer.content or {}).get("approve") is True
+    return None if is_approved else "The user did not approve it."

@@ -20,7 +20,6 @@ from palette.session import (
     Listed,
     Session,
     Translator,
-    session_with,
     wire_name,
 )
 
@@ -101,7 +100,7 @@ class ToolList:
     def update(self) -> bool:
         """List what the agent sees, and tell whether that is a change."""
         with self._palette.runtime.batch():
-            schemas = session_with(_LISTING, self._palette, self._agent).schemas()
+            schemas = Session(self._palette, self._agent, listing=_LISTING).schemas()
             tools = {wire_name(t.name): t for t in self._palette.runtime.requested(self._agent)}
         before, fresh = self._items, {}
         for schema in schemas:
@@ -127,7 +126,7 @@ class ToolList:
 
     def session(self, agent: Agent) -> Session:
         """Return a session that words its results for the list that the client has."""
-        return session_with(self._fetched, self._palette, agent)
+        return Session(self._palette, agent, listing=self._fetched)
 
     def has(self, tool: Tool) -> bool:
         return wire_name(tool.name) in self._items

@@ -1,16 +1,41 @@
-"""`tool_call`, which reaches the tools that a list does not hold."""
+"""A model's call, and what it means: the registered tool, and the arguments under their real keys.
+
+A call is resolved once, by `Session.resolve_call`, and the `ResolvedCall` is then passed on.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from palette.manager import TOOL_SEARCH
-from palette.runtime import ToolSchema
+from palette.runtime import ToolResult, ToolSchema
 from palette.session.names import TOOL_CALL
 
 
+class Call(NamedTuple):
+    """A call as the model made it."""
+
+    id: str | None
+    name: str
+    arguments: Any
+    refusal: ToolResult | None = None
+    """The result of a call that must not run, as its reply was cut off."""
+
+
+class ResolvedCall(NamedTuple):
+    """A call with `tool_call` unwrapped, and with its name and keys as the tool knows them."""
+
+    sent: Call
+    name: str
+    """The registered name. For a malformed call, the name as it was sent."""
+    arguments: dict[str, Any]
+    refusal: ToolResult | None = None
+    """The result of a call that must not run, as it is malformed or was cut off."""
+
+
 def tool_call_schema() -> ToolSchema:
+    """Define `tool_call`, through which the model calls the tools that its list does not hold."""
     return ToolSchema(
         name=TOOL_CALL,
         description=f"Call a tool that is not in your list, once {TOOL_SEARCH} has shown it.",
@@ -30,7 +55,7 @@ def tool_call_schema() -> ToolSchema:
 
 
 def parse_arguments(arguments: Any) -> dict[str, Any]:
-    """An object, or JSON text that holds one. Raises ValueError."""
+    """Read an object, or JSON text that holds one. Raises ValueError."""
     if isinstance(arguments, str):
         try:
             arguments = from_json(arguments.strip().encode() or "{}", allow_inf_nan=False)
@@ -42,7 +67,7 @@ def parse_arguments(arguments: Any) -> dict[str, Any]:
 
 
 def unwrap(arguments: Any) -> tuple[str, dict[str, Any]]:
-    """The tool and arguments that a call of `tool_call` means. Raises ValueError."""
+    """Return the tool and arguments that a call of `tool_call` means. Raises ValueError."""
     given = parse_arguments(arguments)
     if not isinstance(given.get("name"), str) or given.keys() - {"name", "arguments"}:
         raise ValueError(f'{TOOL_CALL} takes exactly {{"name": "...", "arguments": {{...}}}}.')

@@ -1,0 +1,167 @@
+"""Words a call's result for the model, and gets new tools to it in the listing's own way."""
+
+from collections.abc import Collection, Sequence
+
+from pydantic import Field, ValidationError
+
+from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult
+from palette.runtime import Agent, Tool, ToolResult, ToolSchema
+from palette.session.calls import ResolvedCall
+from palette.session.content import NO_OUTPUT
+from palette.session.listing import undeclared
+from palette.session.long_results import LongResults, text_of
+from palette.session.names import TOOL_CALL, wire_name
+from palette.session.prompt import Prompt
+
+
+class Reply(ToolResult):
+    """A result that gives the model new tools."""
+
+    attached: tuple[ToolSchema, ...] = Field(default=(), exclude=True)
+    """The definitions that the format is to deliver in its own way."""
+
+
+class SearchReply(Reply):
+    """The result of a search in a session. What is attached stands in place of the text."""
+
+    tools: tuple[Tool, ...] = Field(default=(), exclude=True)
+    """The tools that the search lets the agent call."""
+    notes: str = Field(default="", exclude=True)
+    """The part of the text that such a format must then get to the model by another way."""
+
+
+class Replies:
+    """The wording of one conversation's results."""
+
+    def __init__(self, palette: Palette, agent: Agent, prompt: Prompt) -> None:
+        self._palette, self._runtime, self._agent = palette, palette.runtime, agent
+        self._prompt, self._translator = prompt, prompt.translator
+
+    def word(
+        self, call: ResolvedCall, id: str, tool: Tool | None, result: ToolResult
+    ) -> ToolResult:
+        if call.name == TOOL_SEARCH:
+            return self._search_reply(result)
+        if tool and tool.external:  # its framework words its results
+            return result
+        if tool and result.error_code == "invalid_arguments" and self._lacks_schema(call, tool):
+            return _with_line(result, _schema_lines([tool]))
+        if all(part.type == "text" and not part.text.strip() for part in result.content):
+            return result.model_copy(update={"text": NO_OUTPUT.text, "content": (NO_OUTPUT,)})
+        is_part_of_cut_result = tool and isinstance(tool.handler, LongResults)
+        return result if is_part_of_cut_result else self._bounded(result, id)
+
+    def long_results(self) -> LongResults:
+        """Return the agent's cut results. At first use, that gives the agent `tool_result`."""
+        palette = self._palette  # not `self`, so that the agent does not keep its session alive
+        return LongResults.of(self._agent) or LongResults.attach(
+            self._runtime, self._agent, lambda: palette.config.max_result_chars
+        )
+
+    def _lacks_schema(self, call: ResolvedCall, tool: Tool) -> bool:
+        """Tell whether the model knows the tool only from text, which it may have lost since."""
+        listed = self._prompt.listed()
+        is_listed = not undeclared(self._translator.declare([tool]), listed)
+        return TOOL_CALL in listed and (call.sent.name == TOOL_CALL or not is_listed)
+
+    def _bounded(self, result: ToolResult, id: str) -> ToolResult:
+        limit = self._palette.config.max_result_chars
+        if limit is None or len(text_of(result)) <= limit:
+            return result
+        with self._runtime.batch():
+            if not self._agent.alive:
+                return ToolResult.error("failed", "The agent ended while the call was under way.")
+            is_first_cut = LongResults.of(self._agent) is None
+            long_results = self.long_results()
+            schemas = self._translator.declare([self._agent.local_tools[long_results.name]])
+            listed = self._prompt.listed()
+            attached, as_text = self._prompt.listing.deliver(schemas, listed)
+        way = f" through {TOOL_CALL}" if as_text and TOOL_CALL in listed else ""
+        cut = long_results.cut(result, id, way)
+        if is_first_cut and attached:
+            return Reply(**dict(cut), attached=(*attached.values(),))
+        return cut
+
+    def _search_reply(self, result: ToolResult) -> ToolResult:
+        try:
+            whole = result.found if isinstance(result, SearchOutcome) else result.value
+            found = SearchResult.model_validate(whole)
+        except ValidationError:
+            return result  # a refusal, or what a wrapper has made of the search
+        tools = self._to_deliver(found)
+        schemas, listed = self._translator.declare(tools), self._prompt.listed()
+        attached, as_text = self._prompt.listing.deliver(schemas, listed)
+        text = _search_text(
+            found,
+            direct=(schemas.keys() | listed.keys()) - as_text.keys(),
+            as_text=[tool for tool in tools if wire_name(tool.name) in as_text],
+            broken=sorted(tool.name for tool in tools if wire_name(tool.name) not in schemas),
+        )
+        notes = "\n".join(found.notes()) if self._palette.config.max_load_bytes else ""
+        return SearchReply(
+            value=result.value,
+            text=text,
+            tools=(*tools,),
+            attached=(*attached.values(),),
+            notes=notes,
+        )
+
+    def _to_deliver(self, found: SearchResult) -> list[Tool]:
+        """Return the tools to deliver. Earlier finds count, as the model may have lost them."""
+        config = self._palette.config
+        again = found.wanted_again
+        if not config.max_load_bytes:
+            again = [*dict.fromkeys([*again, *found.already_loaded[: config.max_results]])]
+        names = [*again, *(match.name for match in found.matches if match.enabled)]
+        return [*filter(None, (self._runtime.get(name, self._agent) for name in names))]
+
+
+def _search_text(
+    found: SearchResult, direct: Collection[str], as_text: Sequence[Tool], broken: Sequence[str]
+) -> str:
+    """Word a search's result.
+
+    Args:
+        found: The result.
+        direct: The wire names that the model can call without `tool_call`.
+        as_text: The tools whose definitions go into the text.
+        broken: The names of the tools that were found, but whose schemas no provider takes.
+    """
+    shown = {tool.name for tool in as_text}
+
+    def spell(name: str) -> str:
+        return wire_name(name) if wire_name(name) in direct else name
+
+    loaded = [name for name in found.already_loaded if name not in shown]
+    rest = found.model_copy(
+        update={
+            "matches": [
+                match.model_copy(update={"name": spell(match.name)})
+                for match in found.matches
+                if match.name not in shown
+            ],
+            "unmentioned": [],
+            "already_loaded": [spell(name) for name in loaded if wire_name(name) in direct],
+        }
+    )
+    lines = found.caveat()
+    lines += [_schema_lines(as_text), *rest.lines()] if as_text else [rest.text]
+    if earlier := [name for name in loaded if wire_name(name) not in direct]:
+        lines.append(
+            f"Loaded earlier; search by name to see the schema again: {', '.join(earlier)}."
+        )
+    if broken:
+        lines.append(f"But these have faulty schemas and do not work: {', '.join(broken)}.")
+    return "\n".join(lines)
+
+
+def _schema_lines(tools: Sequence[Tool]) -> str:
+    lines = [tool.declaration().model_dump_json() for tool in tools]
+    return "\n".join([f"Call through {TOOL_CALL}:", *lines])
+
+
+def _with_line(result: ToolResult, line: str) -> ToolResult:
+    text = f"{result.text}\n{line}"
+    return ToolResult(
+        value=result.value, text=text, error_code=result.error_code, exception=result.exception
+    )
