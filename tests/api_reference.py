@@ -97,7 +97,8 @@ def entries_of(name, node, is_built=True):
         yield f"### {name}", declared, "\n\n".join([prose(node), "\n".join(fields(node))])
         for method, function in methods.items():
             is_override = node.bases and not prose(function)
-            if not (is_override or method.startswith(("_", "model_", "test_"))):
+            is_internal = method in INTERNAL.get(f"palette.{name}", ())
+            if not (is_override or is_internal or method.startswith(("_", "model_", "test_"))):
                 yield f"#### {name}.{method}", signature(method, function), prose(function)
 
 

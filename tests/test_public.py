@@ -12,7 +12,7 @@ EXPORTS = {
         ToolCall ToolError ToolResult ToolRuntime ToolSchema""",
     "palette.code_mode": "CodeMode Limits",
     "palette.hosts": """Adapter Boundary Calls ClaudeFiles Native Parent RealCall Run Setup StandIn
-        TOOL_CALL TOOL_SEARCH as_sent declined needs parts refusal_for run_blocking
+        TOOL_CALL TOOL_SEARCH Tenant as_sent declined needs parts refusal_for run_blocking
         text_or_blocks wire_name""",
     "palette.hosts.adk": "PaletteToolset",
     "palette.hosts.claude_agent": "PaletteServer",
@@ -38,9 +38,9 @@ METHODS = {
     "palette.Palette": """boost catalog config explain held hidden load loaded release reload
         restore resume search unload unlock unlocked""",
     "palette.Agent": """alive context dispose execute execute_sync has_programs id lineage
-        local_tools parent""",
+        local_tools parent tenant tenant_key""",
     "palette.Session": "answer call instructions pending real_name resolve schemas state",
-    "palette.hosts.Run": "close enter record session successor_of",
+    "palette.hosts.Run": "close enter record session",
     "palette.code_mode.CodeMode": "load sdk set_mode unload",
     "palette.providers.AnthropicTools": "answer declare instructions state state_from_request",
     "palette.providers.ChatTools": "answer declare instructions state state_from_request",
@@ -49,6 +49,8 @@ METHODS = {
     "palette.testing.Driver": """agent call call_and_decide close context_of create dispose fixed
         instructions sees sub_agents undeclared_calls""",
 }
+INTERNAL = {"palette.Session": ["ask_guards", "resolve_call", "run", "tool_of"]}
+"""Methods that the library's other packages use, and that are not promised."""
 EXTRAS = {
     "adk": ("palette.hosts.adk", "google.adk"),
     "claude-agent": ("palette.hosts.claude_agent", "claude_agent_sdk"),
@@ -76,7 +78,10 @@ def test_a_module_exports_these_names(name):
 def test_a_class_has_these_methods(path):
     module, _, name = path.rpartition(".")
     members = dir(getattr(importlib.import_module(module), name))
-    assert [member for member in members if not member.startswith("_")] == METHODS[path].split()
+    public = [
+        each for each in members if not each.startswith("_") and each not in INTERNAL.get(path, ())
+    ]
+    assert public == METHODS[path].split()
 
 
 def test_importing_palette_loads_no_extra_and_none_of_the_command_line():

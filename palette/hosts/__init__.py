@@ -2,6 +2,15 @@
 
 An adapter changes what goes to the model and what comes back, and nothing in between. The framework
 keeps its own tools and sees only real calls, so its rules hold because it applies them itself.
+
+A call takes this way:
+
+1. `Boundary.real_call` turns what the model sent into a call of a tool that the framework holds.
+2. The framework applies its hooks and approvals, and calls that tool.
+3. The adapter's code for that tool passes the call to `Calls.run`.
+4. The run's `Session` executes it in the runtime, with the wrappers and guards.
+5. The handler runs. For one of the framework's own tools, that is the function which the adapter
+   gave to `Calls.run`.
 """
 
 from palette.clients.claude_code import ClaudeFiles
@@ -11,7 +20,7 @@ from palette.runtime import run_blocking
 from palette.session import TOOL_CALL, declined, parts, refusal_for, text_or_blocks, wire_name
 
 # isort: split
-from palette.hosts.adapter import Adapter, Parent, Setup
+from palette.hosts.adapter import Adapter, Parent, Setup, Tenant
 from palette.hosts.boundary import Boundary
 from palette.hosts.calls import Calls, Native
 from palette.hosts.run import Run
@@ -31,6 +40,7 @@ __all__ = [
     "Run",
     "Setup",
     "StandIn",
+    "Tenant",
     "as_sent",
     "declined",
     "needs",

@@ -5,18 +5,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from palette import Agent, Palette, Tool, ToolSchema
+from palette import Agent, Palette
 from palette.hosts import TOOL_SEARCH
 
 logger = logging.getLogger("palette")
 
 Setup = Callable[[Agent], object]
 Parent = Agent | str | Callable[[Any], Agent | str]
+Tenant = str | Callable[[Any], str | None]
 
 
-@dataclass
+@dataclass(eq=False)
 class Adapter:
-    """An adapter's settings, and what it keeps from one run to the next.
+    """An adapter's settings.
 
     Attributes:
         palette: The palette.
@@ -28,6 +29,7 @@ class Adapter:
             cannot see those calls, so without this a run gets no `run_code`.
         pauses: The exceptions by which the framework pauses a run. See `ToolRuntime.pause_on`.
         runs_unlisted: Whether the framework still runs a tool that a filter took from the request.
+        tenant: The tenant of each run, or a function that gives it for the run's context.
     """
 
     palette: Palette
@@ -37,9 +39,7 @@ class Adapter:
     programs: Sequence[str] | None = None
     pauses: tuple[type[Exception], ...] = ()
     runs_unlisted: bool = False
-    # Both are those of the last step. Converting hundreds of tools anew would slow every step.
-    _own: dict[str, tuple[ToolSchema, Tool]] = field(default_factory=dict, init=False, repr=False)
-    _held: dict[str, tuple[Tool, ToolSchema]] = field(default_factory=dict, init=False, repr=False)
+    tenant: Tenant | None = None
     _has_warned: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -47,7 +47,7 @@ class Adapter:
             raise TypeError(f"programs takes a list of patterns: write [{self.programs!r}].")
 
     def _program_patterns(self) -> list[str]:
-        """Return what a run's programs may call, and warn once if that is nothing unasked."""
+        """Return the patterns that Code Mode may call. Warn once if `programs=` is missing."""
         if self.programs is not None:
             return [TOOL_SEARCH, *self.programs] if self.programs else []
         if self.palette.runtime.get("run_code") and not self._has_warned:

@@ -1,20 +1,21 @@
-"""The calls of one run, and the approvals that they wait for.
+"""Takes the calls of one run from the framework into the runtime.
 
-The framework makes every call. For one of the runtime's tools it comes to `run`. For one of its own
-it comes to `run` from a hook around the call, or, where it has only hooks before and after, to
-`check` and `report`. A pause ends the run, so what was asked is stored in the run's record: the
-framework's yes is a bare True, and holds only for that.
+The framework makes every call. A call of one of the runtime's tools comes to `run`. A call of one
+of its own comes to `run` from a hook around the call or, where the framework has only hooks before
+and after, to `check` and `report`.
+
+A pause for approval ends the run. The framework then answers with a bare True, so the run's record
+stores what was shown, and the approval holds only for that.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pydantic import Field
 from pydantic_core import to_jsonable_python
 
-from palette import Pending, ToolCall, ToolError, ToolResult, ToolRuntime
-from palette.hosts import TOOL_CALL
+from palette import Pending, ToolCall, ToolResult, ToolRuntime
+from palette.session import TOOL_CALL, Call, Ledger
 
 if TYPE_CHECKING:
     from palette.hosts.run import Run
@@ -26,30 +27,15 @@ class Native(NamedTuple):
     value: Any
 
 
-@dataclass
-class _OwnCall:
-    id: str
-    name: str
-    run: Callable[[dict[str, Any]], Awaitable[ToolResult]]
+class _NativeResult(ToolResult):
+    """What wrappers see of an own tool's outcome. One that changes it makes a plain result."""
 
-
-_own_call: ContextVar[_OwnCall | None] = ContextVar("own_call", default=None)
-
-
-async def run_own_tool(call: ToolCall) -> ToolResult:
-    """The handler of every tool that belongs to a framework."""
-    own = _own_call.get()
-    if own is None or (own.id, own.name) != (call.id, call.name):
-        raise ToolError("it belongs to an agent framework, so only that can call it.")
-    return await own.run(call.arguments)
+    outcome: Any = Field(exclude=True, repr=False)
+    """A `Native`, or the exception that the tool raised."""
 
 
 class Calls:
-    """A run's calls. `Run` makes it.
-
-    Attributes:
-        asked: What waits for approval, by the id of its call.
-    """
+    """A run's calls. `Run` makes it."""
 
     def __init__(
         self,
@@ -59,28 +45,30 @@ class Calls:
         record: Mapping[str, Any],
     ) -> None:
         self._run, self._runtime, self._pauses = run, runtime, pauses
-        self.asked = {each["id"]: Pending(**each) for each in record.get("asked", ())}
-        self._granted = set(record.get("granted", ()))
+        self._ledger = Ledger(
+            asked={each["id"]: each for each in record.get("asked", ())},
+            granted=record.get("granted", []),
+            started=record.get("started", []),
+        )
         self._refused: set[str] = set()
-        self._was_unbound = bool(record) and record.get("version", 1) < 3
-        """Whether a release that did not store what it had asked may have paused this run."""
+
+    @property
+    def asked(self) -> dict[str, Pending]:
+        """What was shown for each call that waits for approval, by the call's id."""
+        return self._ledger.asked
 
     def approve(self, id: str, shown: Pending | None = None) -> bool:
-        """Take the framework's yes to a call.
+        """Take the framework's approval of a call.
 
         Args:
             id: The call's id.
             shown: What was asked, if the framework has stored that. By default, `asked[id]`.
 
         Returns:
-            Whether the yes answers a question of ours. It then answers none of the framework's.
+            True if a guard of the runtime asked for this approval. The adapter must then not count
+            it as the answer to a question that the tool itself asks.
         """
-        if shown:
-            self.asked[id] = shown
-        is_ours = id in self.asked and id not in self._granted
-        if is_ours or self._was_unbound:
-            self._granted.add(id)
-        return is_ours
+        return self._ledger.grant(id, shown)
 
     async def run(
         self,
@@ -107,39 +95,39 @@ class Calls:
         Raises:
             Exception: What `own_tool` raised, or the framework's own pause from a guard.
         """
-        if name == TOOL_CALL and not self._is_unbound_yes(id):
+        if name == TOOL_CALL:
             return await self._explain(arguments, id)
-        tool = self._runtime.get(name, self._run.agent)
-        ran: list[tuple[Native | Exception, ToolResult]] = []
+        session = self._run.session
+        call = session.resolve_call(Call(id, name, arguments))
+        tool = session.tool_of(call)
 
-        async def run_it(given: dict[str, Any]) -> ToolResult:
-            if own_tool is None or tool is None:
-                raise ToolError("it did not run. Call it again.")
+        async def handler(admitted: ToolCall) -> ToolResult:
+            assert own_tool and tool
+            is_unchanged = admitted.arguments == tool.read(call.arguments)
             try:
-                native = await own_tool(arguments if given == tool.read(arguments) else given)
+                native = await own_tool(arguments if is_unchanged else admitted.arguments)
             except Exception as error:
                 text = f"Tool {name!r} failed: {type(error).__name__}"
-                ran.append((error, ToolResult(error_code="failed", text=text, exception=error)))
-            else:
-                ran.append((Native(native), _as_result(value_of(native))))
-            return ran[-1][1]
+                return _NativeResult(error_code="failed", text=text, exception=error, outcome=error)
+            return _NativeResult(**dict(_as_result(value_of(native))), outcome=Native(native))
 
-        token = _own_call.set(_OwnCall(id, name, run_it))
-        try:
-            result = await self._run.session.call(name, arguments, id, self._yes(id))
-        finally:
-            _own_call.reset(token)
+        result = await self._ledger.start(
+            id,
+            lambda approved: session.run(
+                call, approved, handler=handler if own_tool and tool else None
+            ),
+        )
+        if isinstance(result.exception, self._pauses) and not result.pending:
+            self._ledger.suspend(id)  # the tool has paused, and will be called again
+        else:
+            self._ledger.settle(id, result)
         if isinstance(result.exception, self._pauses):
-            if result.pending:  # a guard has paused in the framework's own way
-                self._note(id, result)
             raise result.exception
-        self._note(id, result)
-        for outcome, its_result in ran:
-            if result == its_result:
-                if isinstance(outcome, Exception):
-                    raise outcome
-                return outcome
-        return result
+        if not isinstance(result, _NativeResult):
+            return result
+        if isinstance(result.outcome, Native):
+            return result.outcome
+        raise result.outcome
 
     async def pending(self, name: str, arguments: Any, id: str) -> Pending | None:
         """Ask the guards early, for a framework that must know of a pause before a call starts."""
@@ -147,61 +135,46 @@ class Calls:
         if name == TOOL_CALL or not (agent.alive and self._runtime.is_guarded(agent)):
             return None
         if pending := await self._run.session.pending(name, arguments, id):
-            self._note(id, ToolResult(error_code="denied", pending=pending))
+            self._ledger.ask(id, pending)
         return pending
 
     async def check(self, name: str, arguments: Any, id: str) -> ToolResult | None:
         """Return the refusal of a call that the framework is about to run itself, or None."""
-        agent, yes = self._run.agent, self._yes(id)
-        refusal = await self._runtime.check(name, arguments, agent, id=id, approved=yes)
-        if refusal:
-            self._note(id, refusal)
-            self._announce(name, arguments, id, refusal)
-            self._refused.add(id)
-        return refusal
+        agent = self._run.session.agent
+
+        async def check(approved: Pending | bool) -> ToolResult:
+            refusal = await self._runtime.check(name, arguments, agent, id=id, approved=approved)
+            return refusal or ToolResult()
+
+        result = await self._ledger.start(id, check)
+        if not result.is_error:
+            return None
+        self._ledger.settle(id, result)
+        self._announce(name, arguments, id, result)
+        self._refused.add(id)
+        return result
 
     def report(self, name: str, arguments: Any, id: str, value: Any) -> None:
         """Tell the runtime's receivers that the framework has run one of its own tools."""
         if id not in self._refused:  # `check` has told them
-            self._note(id, result := _as_result(value))
-            self._announce(name, arguments, id, result)
+            self._ledger.close(id)
+            self._announce(name, arguments, id, _as_result(value))
 
     def end_turn(self) -> None:
         """Forget the turn's approvals: the model is asked again, and may use a call's id anew."""
-        self.asked, self._granted, self._refused = {}, set(), set()
-        self._was_unbound = False
+        self._ledger, self._refused = Ledger(), set()
 
     def dump(self) -> dict[str, Any]:
         """Return what the run's record must hold of the approvals."""
-        asked = [each.model_dump() for each in self.asked.values()]
-        granted = sorted(self._granted & self.asked.keys())
-        return {"asked": asked, "granted": granted} if asked else {}
-
-    def _yes(self, id: str) -> bool | Pending:
-        if id not in self._granted or id not in self.asked:
-            return self._is_unbound_yes(id)
-        shown = self.asked[id]
-        scopes = shown.scopes and [*map(self._run.successor_of, shown.scopes)]
-        return shown.model_copy(update={"scopes": scopes})
-
-    def _is_unbound_yes(self, id: str) -> bool:
-        return id in self._granted and id not in self.asked
-
-    def _note(self, id: str, result: ToolResult) -> None:
-        # Asked again before an answer, the first stays: that is the one whose yes may be spent.
-        is_repeat = id not in self._granted and result.pending == self.asked.get(id)
-        self._granted.discard(id)
-        if result.pending is None:
-            self.asked.pop(id, None)
-        elif not is_repeat:
-            self.asked[id] = result.pending
+        stored = self._ledger.model_dump(exclude_defaults=True)
+        return stored and {**stored, "asked": [*stored["asked"].values()]}
 
     async def _explain(self, refused: Any, id: str) -> ToolResult:
         """Word the refusal of a call that `Boundary.real_call` has kept from the framework."""
         name, arguments = str(refused.get("name")), refused.get("arguments")
         if "why" in refused:
             return ToolResult.error("invalid_arguments", str(refused["why"]))
-        refusal = await self._runtime.check(name, arguments, self._run.agent, id=id)
+        refusal = await self._runtime.check(name, arguments, self._run.session.agent, id=id)
         if refusal is None or refusal.pending:  # a search beside it has just loaded the tool
             refusal = ToolResult.error("failed", f"{name!r} did not run. Call it again.")
         self._announce(name, arguments, id, refusal)
@@ -214,7 +187,7 @@ class Calls:
 
 
 def _as_result(value: Any) -> ToolResult:
-    """What wrappers and receivers see of a framework's result. That must never fail the call."""
+    """Return what wrappers and receivers see of a framework's result. This must never fail."""
     if isinstance(value, ToolResult):
         return value
     try:

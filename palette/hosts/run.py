@@ -6,7 +6,6 @@ and scopes reach sub-agents. What must outlast it is in its record, which the ad
 the framework's history.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -17,8 +16,6 @@ from palette import Agent, Session, ToolSchema
 from palette.hosts.adapter import Adapter
 from palette.hosts.boundary import Boundary
 from palette.hosts.calls import Calls
-
-_RUN_ID = re.compile(r"(.*):run-[0-9a-f]{12}", re.DOTALL).fullmatch
 
 _entered: ContextVar["Run | None"] = ContextVar("entered", default=None)
 
@@ -41,8 +38,8 @@ class Run:
         calls: Its calls and their approvals.
 
     Raises:
-        ValueError: The parent is not alive, the run starts below another than its parent, or
-            Code Mode would leave it no tools.
+        ValueError: The parent is not alive, the run starts below another parent or tenant than
+            its own, or Code Mode would leave it no tools.
     """
 
     def __init__(
@@ -65,7 +62,7 @@ class Run:
 
         def prepare(agent: Agent) -> None:
             state = {"version": 1, **self._last} if self._last else None  # the first had no number
-            self.agent, self.boundary = agent, Boundary(adapter, agent, state, self.calls)
+            self.agent, self.boundary = agent, Boundary(adapter, agent, state, self.calls.end_turn)
             self.boundary.offer(tools)
             for pause in adapter.pauses:
                 self._runtime.pause_on(pause, agent)
@@ -73,7 +70,15 @@ class Run:
         id = f"{name or 'agent'}:run-{uuid4().hex[:12]}"
         parent = self._parent(beside.agent.parent if beside else self._caller(enclosing), context)
         programs = adapter._program_patterns()  # noqa: SLF001
-        self._runtime.agents.create(id, parent, context=context, programs=programs, setup=prepare)
+        self._runtime.agents.create(
+            id,
+            parent,
+            tenant=self._tenant(parent, context),
+            context=context,
+            programs=programs,
+            setup=prepare,
+            is_run=True,
+        )
         try:
             if adapter.setup:
                 adapter.setup(self.agent)
@@ -112,12 +117,6 @@ class Run:
         """Dispose the agent, and with it the framework's tools."""
         self.agent.dispose()
 
-    def successor_of(self, id: str) -> str:
-        """Return the id that an agent from before a pause has now. Only a run's is a new one."""
-        before = _RUN_ID(id)
-        line = filter(None, (_RUN_ID(each.id) for each in self.agent.lineage()))
-        return next((now[0] for now in line if before and now[1] == before[1]), id)
-
     def _check_programs(self) -> None:
         has_code_mode = self._runtime.get("run_code", self.agent)
         if (
@@ -130,6 +129,13 @@ class Run:
                 "cannot see a program's calls. Name the tools that programs may call, with the "
                 'adapter\'s programs=[patterns], or use mode="both".'
             )
+
+    def _tenant(self, parent: Agent | None, context: Any) -> str | None:
+        tenant = self._adapter.tenant
+        if not callable(tenant):
+            return tenant
+        is_sub_agent_without_context = context is None and parent and parent.tenant
+        return None if is_sub_agent_without_context else tenant(context)
 
     def _caller(self, enclosing: "Run | None") -> Agent | None:
         """Return the agent from whose tool this run starts, if there is one."""

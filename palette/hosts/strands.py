@@ -20,6 +20,7 @@ from palette.hosts import (
     Parent,
     Run,
     Setup,
+    Tenant,
     as_sent,
     declined,
     needs,
@@ -55,6 +56,7 @@ class PalettePlugin(Plugin):
         fixed: Never change the tool list, and reach what a search finds through `tool_call`.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for the context.
+        tenant: The tenant of each run, or a function that gives it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
@@ -68,12 +70,20 @@ class PalettePlugin(Plugin):
         fixed: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
+        tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
         own = [each if isinstance(each, AgentTool) else as_tool(each) for each in tools]
         self._adapter = Adapter(
-            palette, fixed, setup, parent, programs, (InterruptException,), runs_unlisted=True
+            palette,
+            fixed,
+            setup,
+            parent,
+            programs,
+            (InterruptException,),
+            runs_unlisted=True,
+            tenant=tenant,
         )
         self._own: dict[str, AgentTool] = {each.tool_name: each for each in own}
         self._schemas = [_schema(each.tool_spec) for each in own]
@@ -213,7 +223,9 @@ async def _answer(run: Run, context: Any, own_tool: Any) -> ToolResult | Native:
 def _ask(context: Any, pending: Pending) -> Any:
     """Interrupt, or return the answer that Strands has kept for this very question."""
     shown = pending.model_dump_json(include=_SHOWN)
-    digest = hashlib.sha256(f"{shown}{pending.scopes or ''}".encode()).hexdigest()[:12]
+    digest = hashlib.sha256(
+        f"{shown}{pending.tenant or pending.scopes or ''}".encode()
+    ).hexdigest()[:12]
     asker = ToolContext(context.tool_use, context.agent, context.invocation_state)
     return asker.interrupt(f"palette-approval-{digest}", pending.model_dump(include=_SHOWN))
 

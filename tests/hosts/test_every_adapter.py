@@ -492,3 +492,18 @@ async def test_a_sub_agent_has_neither_its_callers_tools_nor_its_gaps(runtime, p
 
     await play(palette, Script(("bash", {})), plain=[bash])
     assert child.steps[-1].result == "ran bash"
+
+
+@IN_PROCESS
+async def test_each_run_has_its_tenant_and_the_journal_learns_across_runs(
+    play, load, pay, tmp_path
+):
+    journal = pytest.importorskip("palette.journal", exc_type=ImportError)
+    palette, tenants, found = load(), [], []
+    with journal.Journal(palette, tmp_path / "journal.db"):
+        for tenant in ("acme", "acme", "globex"):
+            turns = ("tool_search", {"query": "thumbnail"}), search("resize"), ("resize", {})
+            settings = {"tenant": tenant, "setup": lambda agent: tenants.append(agent.tenant)}
+            await play(palette, model := Script(*turns), hidden=[pay], settings=settings)
+            found.append("resize" in model.steps[1].tools)
+    assert (tenants, found) == (["acme", "acme", "globex"], [False, True, False])

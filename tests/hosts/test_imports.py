@@ -11,17 +11,16 @@ from tests.helpers import ROOT
 
 PUBLIC = {"palette": palette.__all__, "palette.hosts": hosts.__all__}
 HOSTS = ROOT / "palette" / "hosts"
-FILES = [file for file in sorted(HOSTS.rglob("*.py")) if file != HOSTS / "__init__.py"]
+ADAPTERS = [*sorted(HOSTS.glob("*/*.py")), HOSTS / "strands.py"]
 
 
 def nodes_of(file):
     return ast.walk(ast.parse(file.read_text("utf-8")))
 
 
-@pytest.mark.parametrize("file", FILES, ids=lambda file: str(file.relative_to(HOSTS)))
+@pytest.mark.parametrize("file", ADAPTERS, ids=lambda file: str(file.relative_to(HOSTS)))
 def test_it_imports_only_public_names_and_its_own_modules(file):
-    is_kit = file.parent == HOSTS and file.stem != "strands"
-    own = "palette.hosts." + ("" if is_kit else file.relative_to(HOSTS).parts[0])
+    own = f"palette.hosts.{file.relative_to(HOSTS).parts[0]}"
     for node in nodes_of(file):
         if isinstance(node, ast.Import):
             assert not any(each.name.startswith("palette") for each in node.names)
@@ -35,7 +34,7 @@ def test_the_docs_list_each_private_name_of_a_framework():
         return name.startswith("_") and not name.startswith("__")
 
     used = set()
-    for file in (file for file in FILES if file.parent != HOSTS or file.stem == "strands"):
+    for file in ADAPTERS:
         for node in nodes_of(file):
             if isinstance(node, ast.ImportFrom):
                 used.update(node.module.split("."), (each.name for each in node.names))

@@ -1,4 +1,4 @@
-"""The frameworks' histories that a193eab has stored, with a fixed list. Never change the files."""
+"""The frameworks' histories of formats 2 and 3, with a fixed list. Never change the files."""
 
 import base64
 import json
@@ -22,8 +22,8 @@ def decoded(value):
     return (*map(decoded, value),) if isinstance(value, list) else value
 
 
-def history(kind, framework):
-    text = (ROOT / "tests/stored/2" / f"{kind}-{framework.replace('_', '-')}.json").read_text()
+def history(version, kind, framework):
+    text = (ROOT / f"tests/stored/{version}/{kind}-{framework.replace('_', '-')}.json").read_text()
     stored = json.loads(text)
     if framework == "strands":
         from strands.types._snapshot import Snapshot
@@ -34,15 +34,22 @@ def history(kind, framework):
     return pickle.dumps(decoded(stored)) if framework == "langchain" else text
 
 
+@pytest.fixture(params=[2, 3])
+def version(request):
+    return request.param
+
+
 @pytest.fixture(params=FRAMEWORKS)
-def play(request, runtime, load):
+def play(request, runtime, load, version):
     runtime.register(tool("crm.find"))
     runtime.guard(lambda call: Ask("Run it?") if call.name == "resize" else None)
+    runtime.register(tool("ledger"), scope=runtime.agents.create("acme"))
     palette, framework = load(), request.param
 
     def play(kind, model, **more):
-        stored = history(kind, framework)
-        scenario = Scenario(palette, model, settings={"fixed": True}, history=stored, **more)
+        stored = more.pop("history", None) or history(version, kind, framework)
+        settings = {"fixed": True, "parent": "acme" if version == 3 else None}
+        scenario = Scenario(palette, model, settings=settings, history=stored, **more)
         return stack(framework).play(scenario)
 
     return play
@@ -55,6 +62,11 @@ async def test_a_history_keeps_its_unlocks_and_its_words(play):
 
 
 @pytest.mark.parametrize("approve", [True, False])
-async def test_a_paused_run_goes_on(play, approve):
+async def test_a_paused_run_goes_on(play, version, approve):
     ending = await play("paused", model := Script(), approve=approve)
+    if version == 2 and approve and model.steps[-1].result != "ran resize":
+        # Its record does not say what was shown, so the call is made and asked about again.
+        assert "Call it again" in model.steps[-1].result
+        again = await play("paused", Script(ROUTES["tool_call"]("resize")), history=ending.history)
+        ending = await play("paused", model, approve=True, history=again.history)
     assert (model.steps[-1].result == "ran resize", ending.paused) == (approve, False)

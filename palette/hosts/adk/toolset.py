@@ -9,7 +9,7 @@ from google.adk.tools import BaseTool, FunctionTool, ToolContext
 from google.adk.tools.base_toolset import BaseToolset
 
 from palette import Palette, ToolSchema
-from palette.hosts import Adapter, Parent, Setup
+from palette.hosts import Adapter, Parent, Setup, Tenant
 from palette.hosts.adk.callbacks import attach
 from palette.hosts.adk.runs import AgentRun, RuntimeTool
 
@@ -27,6 +27,7 @@ class PaletteToolset(BaseToolset):
         fixed: Never change the tool list, and reach what a search finds through `tool_call`.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for the context.
+        tenant: The tenant of each run, or a function that gives it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
 
     Raises:
@@ -41,10 +42,11 @@ class PaletteToolset(BaseToolset):
         fixed: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
+        tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
         super().__init__(disable_invocation_cache=True)
-        self._adapter = Adapter(palette, fixed, setup, parent, programs)
+        self._adapter = Adapter(palette, fixed, setup, parent, programs, tenant=tenant)
         own = [t if isinstance(t, BaseTool | BaseToolset) else FunctionTool(t) for t in tools]
         self._tools = [each for each in own if isinstance(each, BaseTool)]
         self._toolsets = [each for each in own if isinstance(each, BaseToolset)]

@@ -33,6 +33,7 @@ from palette.hosts import (
     Parent,
     Run,
     Setup,
+    Tenant,
     parts,
 )
 from palette.hosts.claude_agent.options import (
@@ -69,6 +70,7 @@ class PaletteServer:
         approvals: From the id of a deferred call to True, or to the reason for a no.
         setup: Called with the run's agent and with each sub-agent's, to restrict or equip it.
         parent: The agent to put the run under, or a function that gives it for the context.
+        tenant: The tenant of each run, or a function that gives it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
 
     Attributes:
@@ -92,6 +94,7 @@ class PaletteServer:
         approvals: Mapping[str, bool | str] | None = None,
         setup: Setup | None = None,
         parent: Parent | None = None,
+        tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
         self._given = given = options or ClaudeAgentOptions()
@@ -100,7 +103,7 @@ class PaletteServer:
         if state is not None and not (isinstance(state, Mapping) and "version" in state):
             raise ValueError("`state` must be the dict that state() returned.")
         self._name, self._prefix, self._context = name, f"mcp__{name}__", context
-        self._adapter = Adapter(palette, True, setup, parent, programs)
+        self._adapter = Adapter(palette, True, setup, parent, programs, tenant=tenant)
         self._files = ClaudeFiles(
             Path(given.cwd or "."),
             os.environ | given.env,

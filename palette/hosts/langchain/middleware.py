@@ -15,7 +15,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.errors import GraphBubbleUp
 
 from palette import Palette, ToolSchema
-from palette.hosts import TOOL_CALL, Adapter, Parent, Run, Setup, run_blocking
+from palette.hosts import TOOL_CALL, Adapter, Parent, Run, Setup, Tenant, run_blocking
 from palette.hosts.langchain.graph_runs import at_end, current_graph_run
 from palette.hosts.langchain.model import BoundaryModel, BoundaryRequest, name_of
 from palette.hosts.langchain.tools import InRuntime, RuntimeTool, answer
@@ -30,6 +30,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         fixed: Never change the tool list, and reach what a search finds through `tool_call`.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for a run's `context`.
+        tenant: The tenant of each run, or a function that gives it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
@@ -41,13 +42,21 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         fixed: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
+        tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
         own = [each if isinstance(each, BaseTool) else tool(each) for each in tools]
         # A graph gets its tool node only if it has a tool from the start.
         self.tools = [*own, _as_tool(ToolSchema(name=TOOL_CALL, description="", parameters={}))]
         self._adapter = Adapter(
-            palette, fixed, setup, parent, programs, pauses=(GraphBubbleUp,), runs_unlisted=True
+            palette,
+            fixed,
+            setup,
+            parent,
+            programs,
+            pauses=(GraphBubbleUp,),
+            runs_unlisted=True,
+            tenant=tenant,
         )
         self._schemas = {each.name: _schema(each) for each in own}
         self._unedited = {*map(id, own)}

@@ -8,7 +8,7 @@ from agents import Agent, FunctionTool, RunContextWrapper, Tool, ToolsToFinalOut
 from agents.mcp import MCPUtil
 
 from palette import Palette, ToolSchema
-from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Parent, Setup
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Parent, Setup, Tenant
 from palette.hosts.openai_agents.model import OWNER, at_boundary, with_boundary
 from palette.hosts.openai_agents.runner import current
 from palette.hosts.openai_agents.step import Step, by_name, is_enabled
@@ -26,6 +26,7 @@ class PaletteAgent(Agent[Any]):
         fixed: Never change the tool list, and reach what a search finds through `tool_call`.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for the context.
+        tenant: The tenant of each run, or a function that gives it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
@@ -34,13 +35,16 @@ class PaletteAgent(Agent[Any]):
     fixed: bool = False
     setup: Setup | None = None
     parent: Parent | None = None
+    tenant: Tenant | None = None
     programs: list[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()  # type: ignore[no-untyped-call]
         if not all(isinstance(tool, FunctionTool) for tool in self.hidden_tools):
             raise TypeError("hidden_tools takes FunctionTools. Use @function_tool on a function.")
-        self._adapter = Adapter(self.palette, self.fixed, self.setup, self.parent, self.programs)
+        self._adapter = Adapter(
+            self.palette, self.fixed, self.setup, self.parent, self.programs, tenant=self.tenant
+        )
 
     def as_tool(self, *positional: Any, **named: Any) -> FunctionTool:
         if named.get("run_config"):  # otherwise it inherits the caller's

@@ -11,7 +11,7 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset
 
 from palette import Palette
-from palette.hosts import TOOL_CALL, Parent, Setup, as_sent, refusal_for
+from palette.hosts import TOOL_CALL, Parent, Setup, Tenant, as_sent, refusal_for
 from palette.hosts.pydantic_ai.run_toolset import RUNS, TOOLSET_ID, definition
 from palette.hosts.pydantic_ai.toolset import PaletteToolset
 
@@ -27,6 +27,7 @@ class PaletteCapability(AbstractCapability[Any]):
         fixed: Never change the tool list, and reach what a search finds through `tool_call`.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for a run's `deps`.
+        tenant: The tenant of each run, or a function that gives it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
@@ -38,10 +39,11 @@ class PaletteCapability(AbstractCapability[Any]):
         fixed: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
+        tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
         self._toolset = PaletteToolset(
-            palette, toolsets=toolsets, setup=setup, parent=parent, programs=programs
+            palette, toolsets=toolsets, setup=setup, parent=parent, tenant=tenant, programs=programs
         )
         self._toolset.adapter.fixed, self._toolset.has_boundary = fixed, True
 

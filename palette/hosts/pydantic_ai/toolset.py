@@ -9,7 +9,7 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ToolsetTool
 
 from palette import Palette
-from palette.hosts import Adapter, Parent, Setup
+from palette.hosts import Adapter, Parent, Setup, Tenant
 from palette.hosts.pydantic_ai.run_toolset import RUNS, TOOLSET_ID, RunToolset, Tools
 
 
@@ -28,6 +28,7 @@ class PaletteToolset(AbstractToolset[Any]):
         fixed: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
+        tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
         if fixed:
@@ -36,7 +37,7 @@ class PaletteToolset(AbstractToolset[Any]):
                 "capabilities=[PaletteCapability(palette, fixed=True)], with the same arguments."
             )
         pauses = ApprovalRequired, CallDeferred
-        self.adapter = Adapter(palette, fixed, setup, parent, programs, pauses)
+        self.adapter = Adapter(palette, fixed, setup, parent, programs, pauses, tenant=tenant)
         self.has_boundary = False
         self._own = toolsets[0] if len(toolsets) == 1 else CombinedToolset([*toolsets])
 
