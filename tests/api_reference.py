@@ -7,7 +7,7 @@ import ast
 import re
 
 from tests.helpers import ROOT
-from tests.test_public import EXPORTS
+from tests.test_public import EXPORTS, INTERNAL
 
 PAGE = ROOT / "docs" / "api.md"
 RETURNED = {

@@ -1,8 +1,12 @@
 """What the service in docs/service.md takes from its owner. Events go to a file of JSON lines."""
 
+import asyncio
 import json
 import os
+import signal
 import sys
+import time
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from opentelemetry import trace
@@ -41,10 +45,23 @@ TENANTS = {
 }
 
 
+interrupt = ContextVar("interrupt", default=None)
+"""What happens to the request just after its refund is paid."""
+
+
 def authenticate(request):
+    task = asyncio.current_task()
+    interruptions = {
+        "cancel": lambda: task.get_loop().call_soon_threadsafe(task.cancel),
+        "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    }
+    interrupt.set(interruptions.get(request.headers.get("on-refund")))
     return {"one": User("acme", "ann"), "two": User("globex", "bob")}[request.headers["token"]]
 
 
 def pay_back(tenant, user, cents):
     record(refund=[tenant, user, cents])
+    if interrupt.get():
+        interrupt.get()()
+        time.sleep(1)
     return f"paid by {tenant}"

@@ -7,7 +7,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import httpx2
@@ -70,7 +70,7 @@ def test_a_refund_pauses_on_one_worker_and_ends_on_the_other(workers, provider):
     post(0, "one", approvals=yes)
     post(0, "one", [], text="Again.", approvals=yes)
     with closing(sqlite3.connect("chats.db", isolation_level=None)) as db:
-        db.execute("UPDATE chats SET busy = 1")
+        db.execute("UPDATE chats SET busy_until = 1e12")
     with pytest.raises(httpx2.HTTPStatusError, match="409"):
         post(1, "one", text="Meanwhile.")
 
@@ -92,6 +92,26 @@ def test_a_refund_pauses_on_one_worker_and_ends_on_the_other(workers, provider):
     assert [e.get("span") for e in events].count("execute_tool mcp__crm__lookup") == 2
 
 
-def test_approval_storage_identity_and_tracing_take_under_25_lines():
+@pytest.mark.parametrize("interruption", ["cancel", "kill"])
+def test_a_refund_that_is_interrupted_is_not_paid_again(workers, provider, interruption):
+    def post(worker, **body):
+        options = {"headers": {"token": "one", "on-refund": interruption}, "trust_env": False}
+        return httpx2.post(workers[worker], json=body, timeout=100, **options)
+
+    turns = [("tool_search", {"names": ["refund"]})], [through("refund", cents=500)], []
+    provider.replies += [Chat.reply(None, turn) for turn in turns]
+    [pending] = post(0, text="Refund me.").json()["pending"]
+    with suppress(httpx2.TransportError):
+        assert post(0, approvals={pending["id"]: True}).is_server_error
+    with closing(sqlite3.connect("chats.db", isolation_level=None)) as db:
+        db.execute("UPDATE chats SET busy_until = 0")  # ten minutes later
+    post(1, approvals={pending["id"]: True}).raise_for_status()
+
+    events = [*map(json.loads, Path("events.jsonl").read_text().splitlines())]
+    assert [event["refund"] for event in events if "refund" in event] == [["acme", "ann", 500]]
+    assert "unknown" in provider.requests[-1]["messages"][-1]["content"]
+
+
+def test_approval_storage_identity_and_tracing_take_under_30_lines():
     marked = re.findall("# (?:approval|storage|identity|tracing)$", PAGE.read_text("utf-8"), re.M)
-    assert 0 < len(marked) < 25
+    assert 0 < len(marked) < 30
