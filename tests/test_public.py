@@ -49,7 +49,16 @@ METHODS = {
     "palette.testing.Driver": """agent call call_and_decide close context_of create dispose fixed
         instructions sees sub_agents undeclared_calls""",
 }
-INTERNAL = {"palette.Session": ["ask_guards", "resolve_call", "run", "tool_of"]}
+INTERNAL = {
+    "palette.Session": [
+        "ask_guards",
+        "forget_long_results",
+        "resolve_call",
+        "run",
+        "shorten",
+        "tool_of",
+    ]
+}
 """Methods that the library's other packages use, and that are not promised."""
 EXTRAS = {
     "adk": ("palette.hosts.adk", "google.adk"),

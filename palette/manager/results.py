@@ -52,7 +52,7 @@ class SearchResult(BaseModel):
     unmentioned: list[str] = Field(default=[], exclude=True)
     """If nothing matches well, the query's words that no tool mentions. Only the text has them."""
     wanted_again: list[str] = Field(default=[], exclude=True)
-    """Those of `already_loaded` that were named, or that are the best match."""
+    """Those of `already_loaded` that were named, or that the search would have loaded."""
     is_by_name: bool = Field(default=False, exclude=True)
     """Whether the search only looked up names."""
     is_preview: bool = Field(default=False, exclude=True)

@@ -28,7 +28,7 @@ class Selection(NamedTuple):
     visible: list[str]
     """The tools that were found, but that the agent has already."""
     wanted_again: list[str]
-    """The visible tools that were named, or that are the best match."""
+    """The visible tools that were named, or that the search would have loaded."""
 
 
 def select(view: View, request: Request, named: Named, ranking: Ranking) -> Selection:
@@ -46,9 +46,10 @@ def select(view: View, request: Request, named: Named, ranking: Ranking) -> Sele
     if budget is None:
         return Selection(by_name + ranked[:places], [], visible, wanted_again)
     if ranking.is_group_listing:  # its order says nothing, so it is loaded whole or not at all
-        fits = len(ranked) <= places and sum(map(declared_size, hidden)) <= budget
-        matches = hidden if fits else by_name
-        return Selection(matches, hidden[len(matches) :], visible, wanted_again)
+        if len(ranked) <= places and sum(map(declared_size, hidden)) <= budget:
+            again = _while_they_fit([], [tool for tool in found if tool.name in visible], budget)
+            return Selection(hidden, [], visible, _with_unlocked(view, wanted_again, again))
+        return Selection(by_name, ranked, visible, wanted_again)
 
     candidates = _candidates(request, found, preferred={*named.tools, *ranking.trusted})
     if candidates and candidates[0].name in visible:  # the agent has the best match already
@@ -58,6 +59,10 @@ def select(view: View, request: Request, named: Named, ranking: Ranking) -> Sele
         ranked_names = {tool.name for tool in ranked}
         best_first = [tool for tool in candidates if tool.name in ranked_names]
         matches = _while_they_fit(by_name, best_first[:places], budget)
+    if visible:  # the model may have lost the earlier result that held their definitions
+        wanted_again = _with_unlocked(
+            view, wanted_again, _while_they_fit([], [*candidates[:most]], budget)
+        )
     loaded = {tool.name for tool in matches}
     related = _worth_listing(view, [tool for tool in ranked if tool.name not in loaded])
     if request.limit:
@@ -124,6 +129,11 @@ def _while_they_fit(by_name: list[Tool], best_first: list[Tool], budget: int) ->
             break
         loaded.append(tool)
     return loaded
+
+
+def _with_unlocked(view: View, names: list[str], tools: list[Tool]) -> list[str]:
+    unlocked = [tool.name for tool in tools if tool.name in view.allow_list.unlocks]
+    return [*dict.fromkeys([*names, *unlocked])]
 
 
 def _worth_listing(view: View, tools: list[Tool]) -> list[Tool]:

@@ -6,7 +6,7 @@
 from palette.session.approvals import Ledger, declined
 from palette.session.calls import Call, ResolvedCall, tool_call_schema, unwrap
 from palette.session.content import only_text, parts, text_or_blocks
-from palette.session.images import NO_IMAGES, ImageLimits
+from palette.session.images import NO_IMAGES, ImageLimits, longest_side
 from palette.session.listing import (
     ClientSearch,
     Deferred,
@@ -23,7 +23,7 @@ from palette.session.session import Session
 from palette.session.state import State
 from palette.session.stops import CUT_OFF, REFUSED, refusal_for
 from palette.session.translator import Listed, Translator
-from palette.session.turn import ApprovalNeeded, Approvals
+from palette.session.turn import ApprovalNeeded, Approvals, distinct_ids
 
 __all__ = [
     "CUT_OFF",
@@ -50,6 +50,8 @@ __all__ = [
     "State",
     "Translator",
     "declined",
+    "distinct_ids",
+    "longest_side",
     "only_text",
     "parts",
     "refusal_for",

@@ -23,6 +23,16 @@ def parts(
     return kept or [NO_OUTPUT]
 
 
+def text_of(result: ToolResult) -> str:
+    return "\n".join(part.text for part in result.content if part.type == "text")
+
+
+def with_text(result: ToolResult, text: str) -> ToolResult:
+    """Return the result with one text in place of all its texts. Its images stay."""
+    images = [part for part in result.content if part.type == "image"]
+    return result.model_copy(update={"text": text, "content": (TextContent(text=text), *images)})
+
+
 def only_text(result: ToolResult) -> str:
     return "\n".join(part.text for part in parts(result, NO_IMAGES) if part.type == "text")
 

@@ -42,7 +42,7 @@ def sendable(image: ImageContent, limits: ImageLimits) -> TextContent | ImageCon
         file = binascii.a2b_base64(data, strict_mode=True)
     except ValueError:
         return _note("its data is not base64")
-    kind = next((kind for start, kind in _SIGNATURES.items() if file.startswith(start)), None)
+    kind = _type_of(file)
     if kind is None or (kind == "image/webp" and file[8:12] != b"WEBP"):  # a sound is RIFF too
         return _note(f"it is of type {image.mime_type[:60]}, but no GIF, JPEG, PNG or WebP file")
     if kind not in limits.types:
@@ -54,6 +54,18 @@ def sendable(image: ImageContent, limits: ImageLimits) -> TextContent | ImageCon
         too_large = f"at {width} by {height} pixels it is over {limits.side_pixels:,} on a side"
         return _note(f"{too_large}. Ask for a smaller one")
     return ImageContent(data=data, mime_type=kind)
+
+
+def longest_side(data: str) -> int:
+    """Return the longer side in pixels of an image in base64, or 0 if that cannot be read."""
+    with suppress(ValueError):
+        file = binascii.a2b_base64(data)
+        return max(_size(kind, file)) if (kind := _type_of(file)) else 0
+    return 0
+
+
+def _type_of(file: bytes) -> str | None:
+    return next((kind for start, kind in _SIGNATURES.items() if file.startswith(start)), None)
 
 
 def _note(why: str) -> TextContent:

@@ -41,7 +41,11 @@ class Listing(Protocol):
     def next(self, translator: Translator, order: Iterable[str]) -> Listed | None:
         """Return the next list, given the last one's `order`, or None if the first always stays."""
 
-    def deliver(self, found: Listed, listed: Listed) -> Delivery: ...
+    def deliver(self, found: Listed, listed: Listed) -> Delivery:
+        """Say how tools reach the model with a search's result."""
+
+    def deliver_with_text(self, found: Listed, listed: Listed) -> Delivery:
+        """Say how tools reach the model with any other result, whose text must stay."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ class Fixed:
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
         return Delivery({}, undeclared(found, listed))
 
+    deliver_with_text = deliver
+
 
 @dataclass(frozen=True)
 class Growing:
@@ -77,6 +83,8 @@ class Growing:
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
         return Delivery({}, undeclared(found, listed))
 
+    deliver_with_text = deliver
+
 
 class Deferred:
     """Anthropic's form: a search refers to tools, and from then on each is uploaded as deferred.
@@ -88,7 +96,7 @@ class Deferred:
 
     def __init__(self) -> None:
         self._listed: Listed = {}
-        self._missing: set[str] = set()
+        self._seen: set[str] = set()
         self.referred: list[str] = []
         """The names that the history refers to, if the user has shown it."""
 
@@ -96,18 +104,24 @@ class Deferred:
         listed = translator.declare(translator.requested())
         if TOOL_SEARCH in listed:
             # Without any deferred tool in the first request, the first one would change the prefix.
-            listed |= {TOOL_CALL: tool_call_schema(), PLACEHOLDER: unavailable(PLACEHOLDER)}
+            # It is not last, as hosts put the cache mark there, which a deferred tool cannot take.
+            listed |= {PLACEHOLDER: unavailable(PLACEHOLDER), TOOL_CALL: tool_call_schema()}
         self._listed = listed.copy()
         return listed
 
     def next(self, translator: Translator, order: Iterable[str]) -> Listed:
         """Only a conversation that was stored has names without definitions."""
-        known = self._listed.keys() | self._missing
-        if names := [name for name in (*order, *self.referred) if name not in known]:
+        if names := [name for name in (*order, *self.referred) if name not in self._listed]:
             tools = {wire_name(t.name): t for t in (*translator.hidden(), *translator.requested())}
             self._defer(translator.declare(tools[name] for name in names if name in tools))
-            self._missing.update(names)
+            self._seen.update(names)
         return self._listed
+
+    def never_sent(self) -> list[str]:
+        """Return the names that the history refers to, but that no search or state has given."""
+        return [
+            name for name in self.referred if name not in self._listed and name not in self._seen
+        ]
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
         # Text beside a reference is rejected, so one tool that needs text takes the rest along.
@@ -116,6 +130,10 @@ class Deferred:
         self._defer(found)
         deferred = [name for name in found if isinstance(self._listed[name], DeferredSchema)]
         return Delivery({name: found[name] for name in deferred}, {})
+
+    def deliver_with_text(self, found: Listed, listed: Listed) -> Delivery:
+        in_full = {n: each for n, each in listed.items() if not isinstance(each, DeferredSchema)}
+        return Delivery({}, undeclared(found, in_full))
 
     def _defer(self, schemas: Listed) -> None:
         for name, schema in schemas.items():
@@ -142,6 +160,8 @@ class ClientSearch:
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
         others = {name: schema for name, schema in found.items() if name != TOOL_SEARCH}
         return Delivery(undeclared(others, listed), {})
+
+    deliver_with_text = deliver
 
 
 def unavailable(name: str) -> DeferredSchema:

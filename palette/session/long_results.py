@@ -1,5 +1,6 @@
 """Cuts a long result, and keeps its whole text for `tool_result`, a tool of that agent alone."""
 
+import hashlib
 import json
 import sys
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from weakref import WeakKeyDictionary, WeakSet
 
-from palette.runtime import Agent, TextContent, Tool, ToolCall, ToolError, ToolResult, ToolRuntime
+from palette.runtime import Agent, Tool, ToolCall, ToolError, ToolRuntime
 
 TOOL_RESULT = "tool_result"
 MAX_KEPT_CHARS = 32_000_000
@@ -80,18 +81,38 @@ class LongResults:
             runtime.register(tool, agent)
             return results
 
-    def cut(self, result: ToolResult, call_id: str, way: str) -> ToolResult:
-        """Return the result with the start and end of its text, and between them how to read on."""
-        text, room = text_of(result), self._room()
-        id, start, end = self._keep(call_id, text), room * 3 // 4, len(text) - room // 4
+    def shortened(self, text: str, id: str, way: str) -> str:
+        """Return the start and end of a kept text, and between them how to read on."""
+        room = self._room()
+        start, end = room * 3 // 4, len(text) - room // 4
         arguments = json.dumps({"id": id, "offset": start}, ensure_ascii=False)
         note = (
             f"[{end - start:,} of {len(text):,} characters are left out here. To read on, call "
             f'{self.name}{way} with {arguments}, or with that id and a literal text as "find".]'
         )
-        shown = TextContent(text=f"{text[:start]}\n{note}\n{text[end:]}")
-        images = [part for part in result.content if part.type == "image"]
-        return result.model_copy(update={"text": shown.text, "content": (shown, *images)})
+        return f"{text[:start]}\n{note}\n{text[end:]}"
+
+    def keep(self, call_id: str, text: str) -> str:
+        """Keep the text of a new result, and return the id by which to read it."""
+        call_id = call_id[:100]
+        with self._budget.lock:
+            self.count += 1
+            is_repeated = call_id in self.call_ids or call_id in self._texts  # some servers do that
+            earlier = [each for each in self.call_ids if each != call_id][1 - _REMEMBERED_IDS :]
+            self.call_ids = dict.fromkeys([*earlier, call_id])
+            return self._store(f"{call_id}_{self.count}" if is_repeated else call_id, text)
+
+    def keep_once(self, call_id: str, text: str) -> str:
+        """Do what `keep` does, for a text that comes again with each request."""
+        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+        with self._budget.lock:
+            is_free = call_id and self._texts.get(call_id[:100], text) == text
+            id = call_id[:100] if is_free else f"{call_id[:100]}_{digest}"
+            return id if id in self._texts else self._store(id, text)
+
+    def clear(self) -> None:
+        with self._budget.lock:
+            self._texts, self.kept_bytes = {}, 0
 
     def __call__(self, call: ToolCall) -> str:
         id, wanted = call.arguments["id"], call.arguments.get("find")
@@ -116,20 +137,13 @@ class LongResults:
         limit = self._limit() or MAX_KEPT_CHARS
         return max(limit - _NOTE_CHARS, limit // 2, 1)
 
-    def _keep(self, call_id: str, text: str) -> str:
-        call_id = call_id[:100]
-        with self._budget.lock:
-            self.count += 1
-            is_repeated = call_id in self.call_ids or call_id in self._texts  # some servers do that
-            id = f"{call_id}_{self.count}" if is_repeated else call_id
-            earlier = [each for each in self.call_ids if each != call_id][1 - _REMEMBERED_IDS :]
-            self.call_ids = dict.fromkeys([*earlier, call_id])
-            self._texts[id] = text
-            self.kept_bytes += sys.getsizeof(text)
-            while len(self._texts) > 1 and self._is_over_bound():
-                self.drop_oldest()
-            self._budget.make_room(self)
-            return id
+    def _store(self, id: str, text: str) -> str:
+        self._texts[id] = text
+        self.kept_bytes += sys.getsizeof(text)
+        while len(self._texts) > 1 and self._is_over_bound():
+            self.drop_oldest()
+        self._budget.make_room(self)
+        return id
 
     def _is_over_bound(self) -> bool:
         chars = sum(map(len, self._texts.values()))
@@ -146,7 +160,10 @@ class _Budget:
     def make_room(self, grown: LongResults) -> None:
         self._holders.add(grown)
         while sum(each.kept_bytes for each in self._holders) > MAX_RUNTIME_BYTES:
-            holders, by_tenant = [*self._holders], Counter[tuple[str, ...]]()
+            holders, by_tenant = (
+                [each for each in self._holders if each.kept_bytes],
+                Counter[tuple[str, ...]](),
+            )
             for each in holders:
                 by_tenant[each.tenant] += each.kept_bytes
             # Within a tenant, the agent that has just had a cut goes last: it is about to read on.
@@ -159,10 +176,6 @@ class _Budget:
 
 
 _budgets = WeakKeyDictionary[ToolRuntime, _Budget]()
-
-
-def text_of(result: ToolResult) -> str:
-    return "\n".join(part.text for part in result.content if part.type == "text")
 
 
 def _numbered(name: str) -> Iterator[str]:

@@ -7,9 +7,9 @@ from pydantic import Field, ValidationError
 from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult
 from palette.runtime import Agent, Tool, ToolResult, ToolSchema
 from palette.session.calls import ResolvedCall
-from palette.session.content import NO_OUTPUT
+from palette.session.content import NO_OUTPUT, text_of, with_text
 from palette.session.listing import undeclared
-from palette.session.long_results import LongResults, text_of
+from palette.session.long_results import LongResults
 from palette.session.names import TOOL_CALL, wire_name
 from palette.session.prompt import Prompt
 
@@ -26,8 +26,6 @@ class SearchReply(Reply):
 
     tools: tuple[Tool, ...] = Field(default=(), exclude=True)
     """The tools that the search lets the agent call."""
-    notes: str = Field(default="", exclude=True)
-    """The part of the text that such a format must then get to the model by another way."""
 
 
 class Replies:
@@ -36,10 +34,10 @@ class Replies:
     def __init__(self, palette: Palette, agent: Agent, prompt: Prompt) -> None:
         self._palette, self._runtime, self._agent = palette, palette.runtime, agent
         self._prompt, self._translator = prompt, prompt.translator
+        self._searched: set[str] = set()
+        """The tools that the latest search has delivered, perhaps beside a running call."""
 
-    def word(
-        self, call: ResolvedCall, id: str, tool: Tool | None, result: ToolResult
-    ) -> ToolResult:
+    def word(self, call: ResolvedCall, tool: Tool | None, result: ToolResult) -> ToolResult:
         if call.name == TOOL_SEARCH:
             return self._search_reply(result)
         if tool and tool.external:  # its framework words its results
@@ -48,15 +46,56 @@ class Replies:
             return _with_line(result, _schema_lines([tool]))
         if all(part.type == "text" and not part.text.strip() for part in result.content):
             return result.model_copy(update={"text": NO_OUTPUT.text, "content": (NO_OUTPUT,)})
-        is_part_of_cut_result = tool and isinstance(tool.handler, LongResults)
-        return result if is_part_of_cut_result else self._bounded(result, id)
+        return result
+
+    def is_long(self, tool: Tool | None, text: str) -> bool:
+        """Tell whether a result is to be cut. That of a framework's own tool never is."""
+        limit = self._palette.config.max_result_chars
+        is_exempt = tool is not None and (tool.external or isinstance(tool.handler, LongResults))
+        return limit is not None and len(text) > limit and not is_exempt and self._agent.alive
+
+    def cut(self, result: ToolResult, id: str) -> ToolResult:
+        """Return the start and end of a long result, and keep its text for `tool_result`."""
+        is_first_cut = LongResults.of(self._agent) is None
+        long_results, way, attached = self._way_to_read_on()
+        text = text_of(result)
+        cut = with_text(result, long_results.shortened(text, long_results.keep(id, text), way))
+        return Reply(**dict(cut), attached=attached) if is_first_cut and attached else cut
+
+    def cut_in_history(self, text: str, id: str) -> str:
+        """Cut a text that stays whole in a framework's history, the same way for each request."""
+        long_results, way, _ = self._way_to_read_on()
+        return long_results.shortened(text, long_results.keep_once(id, text), way)
+
+    def with_new_tools(self, result: ToolResult, before: Collection[str]) -> ToolResult:
+        """Deliver the tools that the host has unlocked during a call, as a skill does.
+
+        Args:
+            result: The call's result.
+            before: The agent's unlocks before the call.
+        """
+        own = self._palette.held(self._agent)
+        names = [name for name in own if name not in before and name not in self._searched]
+        tools = [*filter(None, (self._runtime.get(name, self._agent) for name in names))]
+        if not tools:
+            return result
+        schemas, listed = self._translator.declare(tools), self._prompt.listed()
+        attached, as_text = self._prompt.listing.deliver_with_text(schemas, listed)
+        if as_text and TOOL_CALL in listed:
+            return _with_line(
+                result, _schema_lines([t for t in tools if wire_name(t.name) in as_text])
+            )
+        earlier = result.attached if isinstance(result, Reply) else ()
+        fields = {name: getattr(result, name) for name in ToolResult.model_fields}
+        return Reply(**fields, attached=(*earlier, *attached.values())) if attached else result
 
     def long_results(self) -> LongResults:
         """Return the agent's cut results. At first use, that gives the agent `tool_result`."""
         palette = self._palette  # not `self`, so that the agent does not keep its session alive
-        return LongResults.of(self._agent) or LongResults.attach(
-            self._runtime, self._agent, lambda: palette.config.max_result_chars
-        )
+        with self._runtime.batch():
+            return LongResults.of(self._agent) or LongResults.attach(
+                self._runtime, self._agent, lambda: palette.config.max_result_chars
+            )
 
     def _lacks_schema(self, call: ResolvedCall, tool: Tool) -> bool:
         """Tell whether the model knows the tool only from text, which it may have lost since."""
@@ -64,23 +103,15 @@ class Replies:
         is_listed = not undeclared(self._translator.declare([tool]), listed)
         return TOOL_CALL in listed and (call.sent.name == TOOL_CALL or not is_listed)
 
-    def _bounded(self, result: ToolResult, id: str) -> ToolResult:
-        limit = self._palette.config.max_result_chars
-        if limit is None or len(text_of(result)) <= limit:
-            return result
+    def _way_to_read_on(self) -> tuple[LongResults, str, tuple[ToolSchema, ...]]:
+        """Return `tool_result`, the words for how to call it, and its definition if it is due."""
         with self._runtime.batch():
-            if not self._agent.alive:
-                return ToolResult.error("failed", "The agent ended while the call was under way.")
-            is_first_cut = LongResults.of(self._agent) is None
             long_results = self.long_results()
             schemas = self._translator.declare([self._agent.local_tools[long_results.name]])
             listed = self._prompt.listed()
-            attached, as_text = self._prompt.listing.deliver(schemas, listed)
+            attached, as_text = self._prompt.listing.deliver_with_text(schemas, listed)
         way = f" through {TOOL_CALL}" if as_text and TOOL_CALL in listed else ""
-        cut = long_results.cut(result, id, way)
-        if is_first_cut and attached:
-            return Reply(**dict(cut), attached=(*attached.values(),))
-        return cut
+        return long_results, way, (*attached.values(),)
 
     def _search_reply(self, result: ToolResult) -> ToolResult:
         try:
@@ -89,6 +120,7 @@ class Replies:
         except ValidationError:
             return result  # a refusal, or what a wrapper has made of the search
         tools = self._to_deliver(found)
+        self._searched = {tool.name for tool in tools}
         schemas, listed = self._translator.declare(tools), self._prompt.listed()
         attached, as_text = self._prompt.listing.deliver(schemas, listed)
         text = _search_text(
@@ -97,13 +129,8 @@ class Replies:
             as_text=[tool for tool in tools if wire_name(tool.name) in as_text],
             broken=sorted(tool.name for tool in tools if wire_name(tool.name) not in schemas),
         )
-        notes = "\n".join(found.notes()) if self._palette.config.max_load_bytes else ""
         return SearchReply(
-            value=result.value,
-            text=text,
-            tools=(*tools,),
-            attached=(*attached.values(),),
-            notes=notes,
+            value=result.value, text=text, tools=(*tools,), attached=(*attached.values(),)
         )
 
     def _to_deliver(self, found: SearchResult) -> list[Tool]:
@@ -161,7 +188,5 @@ def _schema_lines(tools: Sequence[Tool]) -> str:
 
 
 def _with_line(result: ToolResult, line: str) -> ToolResult:
-    text = f"{result.text}\n{line}"
-    return ToolResult(
-        value=result.value, text=text, error_code=result.error_code, exception=result.exception
-    )
+    fields = {name: getattr(result, name) for name in ToolResult.model_fields}
+    return with_text(ToolResult(**fields), f"{text_of(result)}\n{line}")

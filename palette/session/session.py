@@ -14,7 +14,7 @@ from weakref import WeakSet
 
 from pydantic_core import to_jsonable_python
 
-from palette.manager import Palette
+from palette.manager import TOOL_SEARCH, Palette
 from palette.runtime import (
     Agent,
     Handler,
@@ -27,6 +27,7 @@ from palette.runtime import (
     tenant_mismatch,
 )
 from palette.session.calls import Call, ResolvedCall, parse_arguments, unwrap
+from palette.session.content import text_of, with_text
 from palette.session.listing import Fixed, Growing, Listing
 from palette.session.long_results import LongResults
 from palette.session.names import TOOL_CALL
@@ -69,7 +70,7 @@ class Session:
         listing: Listing | None = None,
     ) -> None:
         self.agent = palette.runtime.agents.require(agent)
-        self._runtime = palette.runtime
+        self._palette, self._runtime = palette, palette.runtime
         self._prompt = Prompt(palette, self.agent, listing or (Fixed() if fixed else Growing()))
         self._replies = Replies(palette, self.agent, self._prompt)
         self._turn = TurnState()
@@ -224,12 +225,16 @@ class Session:
         approved: bool | Pending = False,
         on_progress: OnProgress | None = None,
         handler: Handler | None = None,
+        whole: bool = False,
     ) -> ToolResult:
-        """Do what `call` does, for a resolved call. `handler` is that of `ToolRuntime.execute`."""
+        """Do what `call` does, for a resolved call. `handler` is that of `ToolRuntime.execute`.
+
+        With `whole`, a long result is not cut. The caller then passes it to `shorten`.
+        """
         self._prompt.open()
         if call.refusal:
             return call.refusal
-        tool = self.tool_of(call)
+        tool, unlocked = self.tool_of(call), set(self._palette.unlocked(self.agent))
         id = call.sent.id or (approved.id if isinstance(approved, Pending) else new_call_id())
         result = await self._runtime.execute(
             call.name,
@@ -240,7 +245,27 @@ class Session:
             on_progress=on_progress,
             handler=handler,
         )
-        return self._replies.word(call, id, tool, result)
+        result = self._replies.word(call, tool, result)
+        if call.name != TOOL_SEARCH and self._replies.is_long(tool, text_of(result)):
+            result = self._as_one_text(result) if whole else self._replies.cut(result, id)
+        if tool is None or (tool.exempt and tool.instructions):
+            return result  # `tool_search` and `run_code` tell of their own unlocks
+        has_room = not tool.external or isinstance(result.value, str)  # an object takes no text
+        return self._replies.with_new_tools(result, unlocked) if has_room else result
+
+    def shorten(self, name: str, id: str, text: str) -> str:
+        """Return the text of a `whole` result as the model is to get it."""
+        with self._runtime.batch():
+            tool = self.agent.alive and self._runtime.resolver(self.agent).nearest(name)[0]
+            is_ours = name == TOOL_CALL or (tool and name != TOOL_SEARCH)
+            if is_ours and self._replies.is_long(tool or None, text):
+                return self._replies.cut_in_history(text, id)
+        return text
+
+    def forget_long_results(self) -> None:
+        """Drop the texts that `shorten` has kept, as a hook may have edited the history since."""
+        if long_results := LongResults.of(self.agent):
+            long_results.clear()
 
     async def ask_guards(self, call: ResolvedCall) -> Pending | None:
         """Do what `pending` does, for a resolved call."""
@@ -252,6 +277,10 @@ class Session:
             refusal = await check(wrappers=True)
         return refusal.pending if refusal else None
 
+    def _as_one_text(self, result: ToolResult) -> ToolResult:
+        self._replies.long_results().count += 1  # the next request needs `tool_result`
+        return with_text(result, text_of(result))
+
     def _restore(self, state: State) -> None:
         with self._runtime.batch():
             resolver = self._runtime.resolver(self.agent)
@@ -259,7 +288,7 @@ class Session:
                 if mismatch := tenant_mismatch(shown, resolver):
                     raise ValueError(f"This state cannot be resumed here. {mismatch}")
             self._prompt.restore(state)
-            if state.cut and not LongResults.of(self.agent):
+            if (state.cut or state.cut_count) and not LongResults.of(self.agent):
                 self._replies.long_results().resume(state.cut, state.cut_count)
             self._turn = state.turn
 

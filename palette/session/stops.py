@@ -9,9 +9,11 @@ REFUSED = ToolResult.error("denied", "The reply was refused or filtered, so the 
 _CUT_OFF_REASONS = {
     *("length", "max_tokens", "max_output_tokens", "model_length", "incomplete", "abort", "error"),
     *("model_context_window_exceeded", "insufficient_system_resource", "malformed_function_call"),
+    *("malformed_tool_use", "malformed_model_output"),
+    *("schema_enforcement_failed", "server_timeout"),
 }
 _REFUSED_REASONS = {
-    *("content_filter", "refusal", "sensitive", "guardrail_intervened"),
+    *("content_filter", "content_filtered", "refusal", "sensitive", "guardrail_intervened"),
     *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
 }
 

@@ -83,7 +83,7 @@ class Turn:
         self._session, self._state, self._render = session, state, render
         keys = _keys(calls, state)
         self._calls = dict(zip(keys, calls, strict=True))
-        self._ids = dict(zip(keys, _distinct_ids(calls), strict=True))
+        self._ids = dict(zip(keys, distinct_ids(calls), strict=True))
 
     async def run(self, approvals: Approvals) -> list[Json]:
         """Return the rendered results in order. Raises ApprovalNeeded while any call waits."""
@@ -166,10 +166,15 @@ def _keys(calls: Sequence[Call], stored: TurnState) -> list[str]:
     return [key(place, call) for place, call in enumerate(calls)]
 
 
-def _distinct_ids(calls: Sequence[Call]) -> list[str | None]:
-    """Some servers give all calls one id, but each must get its own answer."""
-    seen = Counter(call.id for call in calls)
-    return [f"{c.id}_{at}" if c.id and seen[c.id] > 1 else c.id for at, c in enumerate(calls)]
+def distinct_ids(calls: Sequence[Call]) -> list[str]:
+    """Return an id for each call, the same each time. Some servers repeat ids, or send none."""
+    uses, ids = Counter(call.id for call in calls), dict[str, None]()
+    for place, call in enumerate(calls):
+        id = call.id or f"call_{_digest(place, call.name, call.arguments)[:16]}"
+        while id in ids or uses[id] > (1 if id == call.id else 0):
+            id = f"{id}_{place}"
+        ids[id] = None
+    return [*ids]
 
 
 def _digest(*call: Any) -> str:

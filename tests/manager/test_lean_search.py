@@ -6,7 +6,7 @@ from palette import PaletteConfig, Session
 from palette.search.semantic import SemanticRanker
 from palette.session import wire_name
 from tests.helpers import found, tool
-from tests.providers.formats import FORMATS
+from tests.providers.formats import FORMATS, Anthropic, Responses
 from tests.providers.server import Provider
 
 WARNING = (
@@ -79,13 +79,14 @@ def test_a_groups_name_lists_it_without_boilerplate_or_forbidden_tools(runtime, 
 
 
 @pytest.mark.parametrize("format", FORMATS)
-async def test_the_list_reaches_the_model_in_every_format(load, agent, format):
+async def test_the_list_reaches_the_model_if_the_result_has_room_for_text(load, agent, format):
     with Provider() as provider:
         talk = format(load(max_load_bytes=1), agent, provider)
         await talk.turn(("tool_search", {"query": "lead zebra"}), ("read", {}))
         await talk.turn()
     history = json.dumps(talk.history)
-    assert "Edits lead number 5" in history and "No tool mentions: zebra" in history
+    has_room = format not in (Anthropic, Responses)
+    assert ("Edits lead number 5" in history, "No tool mentions" in history) == (has_room, has_room)
 
 
 async def test_a_fixed_list_resends_only_the_best_of_its_old_finds(load, agent):
@@ -144,7 +145,8 @@ def test_a_search_whose_best_match_is_loaded_says_so_first_and_loads_nothing(loa
     palette = load()
     first, again = (palette.search(agent, "edit lead number 7") for _ in range(2))
     assert 1 <= len(first.newly_unlocked) <= 3 and again.newly_unlocked == [] and again.related
-    assert again.text.startswith(f"Already loaded, so call directly: {first.newly_unlocked[0]}.")
+    assert again.text.startswith(f"Already loaded, so call directly: {first.newly_unlocked[0]}")
+    assert again.wanted_again == first.newly_unlocked
 
 
 @pytest.fixture
