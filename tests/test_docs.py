@@ -27,8 +27,15 @@ from tests.demo_picture import PICTURE, draw
 from tests.helpers import ROOT, cli, python
 from tests.hosts.frameworks import Script, ScriptedChat, pydantic_model, search
 from tests.pages import LINK, PAGES, definitions, unpack
-from tests.providers.formats import Anthropic, FixedChat, Gemini, Responses
+from tests.providers.formats import Anthropic, FixedChat, Gemini, Responses, with_ids
 from tests.providers.server import Provider
+
+EMPTY_REPLIES = {
+    Anthropic: {"type": "message", "role": "assistant", "content": [], "stop_reason": "refusal"},
+    FixedChat: {"choices": [{"message": {"role": "assistant"}, "finish_reason": "content_filter"}]},
+    Responses: {"output": [], "status": "incomplete"},
+    Gemini: {"promptFeedback": {"blockReason": "SAFETY"}},
+}
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +77,10 @@ def test_the_links_lead_somewhere(page):
         ("ask_gemini", Gemini),
     ],
 )
-async def test_each_providers_loop_searches_calls_and_ends(load, agent, monkeypatch, loop, format):
+@pytest.mark.parametrize("last_reply", ["ordinary", "empty"])
+async def test_each_providers_loop_searches_calls_and_ends(
+    load, agent, monkeypatch, loop, format, last_reply
+):
     palette = load()
     with Provider() as provider:
         for vendor in ("ANTHROPIC", "OPENAI", "GOOGLE_GEMINI"):
@@ -78,7 +88,9 @@ async def test_each_providers_loop_searches_calls_and_ends(load, agent, monkeypa
             monkeypatch.setenv(f"{vendor}_API_KEY", "none")
         monkeypatch.setenv("GEMINI_API_KEY", "none")
         reply = format(palette, agent).reply
-        provider.replies += [reply([search("bash")]), reply([("bash", {})]), reply([])]
+        provider.replies += [reply([("tool_search", {"query": "run a shell command"})])]
+        provider.replies += [with_ids(reply([("bash", {}), ("bash", {"": "x"})]), ["0", "0"])]
+        provider.replies += [reply([]) if last_reply == "ordinary" else EMPTY_REPLIES[format]]
         await definitions("providers.md")[loop](palette, agent, "scripted", "Go.")
     assert len(provider.requests) == 3 and "ran bash" in str(provider.requests[-1])
 

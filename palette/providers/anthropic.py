@@ -1,15 +1,18 @@
 """Anthropic Messages: a search answers with references, and what it found travels deferred."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from palette.manager import Palette
 from palette.providers.replies import (
+    NO_REPLY,
     Json,
     as_sent,
     blocks,
     field,
-    notes_of,
+    resendable,
+    set_ids,
     stopped_by,
     text_of,
 )
@@ -23,9 +26,19 @@ from palette.session import (
     DeferredSchema,
     SearchReply,
     Session,
+    distinct_ids,
+    longest_side,
     parts,
     refusal_for,
     unavailable,
+)
+
+_DECLINED = ("tool_use", "thinking", "redacted_thinking")
+_MANY_IMAGES = 20
+_SIDE_AMONG_MANY = 2000
+_TOO_MANY_IMAGES = (
+    f"(An image is left out: a conversation can hold over {_MANY_IMAGES} images only if none is "
+    f"over {_SIDE_AMONG_MANY:,} pixels on a side.)"
 )
 
 
@@ -47,7 +60,9 @@ class AnthropicTools:
         *,
         state: Mapping[str, Any] | None = None,
     ) -> None:
-        self._listing = Deferred()
+        self._palette, self._listing = palette, Deferred()
+        self._images: list[str] = []
+        """The data of each image in the conversation."""
         self._session = Session(palette, agent, state=state, listing=self._listing)
 
     @property
@@ -60,9 +75,15 @@ class AnthropicTools:
 
         Args:
             messages: The history. Anthropic rejects a request whose history refers to a tool
-                that it lacks, so each such tool, gone since `state()`, gets a placeholder.
+                that it lacks, so each such tool that is gone gets a placeholder. The history also
+                tells how many images the conversation holds.
         """
+        messages = [*messages]
+        if messages:
+            self._images = _images_in(messages)
+        self._session.schemas()  # the start of the prompt is fixed before anything is unlocked
         self._listing.referred = _references(messages)
+        self._unlock(self._listing.never_sent())
         schemas = {schema.name: schema for schema in self._session.schemas()}
         schemas |= {n: unavailable(n) for n in self._listing.referred if n not in schemas}
         return [*map(_definition, schemas.values())]
@@ -83,16 +104,18 @@ class AnthropicTools:
         if not isinstance(content := field(reply, "content"), list):
             raise ValueError("answer() takes the message that the Messages API returned.")
         # The API writes empty text blocks, but rejects them in a history.
-        content = [each for each in content if field(each, "text") != ""]
-        turn = {"role": "assistant", "content": [*map(as_sent, content)]}
-        if not content:
-            return []  # the API rejects an empty turn in a history
+        content = [as_sent(each) for each in _after_fallback(content) if field(each, "text") != ""]
+        turn = {"role": "assistant", "content": content or [{"type": "text", "text": NO_REPLY}]}
         # The input of a call that was cut off is an object all the same, with keys missing.
         stop = field(reply, "stop_reason")
         refusal = None if stop == "tool_use" else refusal_for(stop) or stopped_by(stop)
         calls = [call._replace(refusal=refusal) for call in _calls(content)]
-        results = await self._session.answer(calls, approvals, _result)
-        results.sort(key=lambda block: block["type"] == "text")  # the results must come first
+        answered = await self._session.answer(calls, approvals, self._result)
+        results, uses = [*blocks(answered, "tool_result")], [*blocks(content, "tool_use")]
+        set_ids(uses, "id", distinct_ids(calls))
+        set_ids(results, "tool_use_id", distinct_ids(calls))
+        for use in uses:
+            use["input"] = json.loads(resendable(use.get("input")))
         return [turn, {"role": "user", "content": results}] if results else [turn]
 
     def state(self) -> Json:
@@ -107,6 +130,32 @@ class AnthropicTools:
             ValueError: It is no request of this format.
         """
         return state_of(request, _parse)
+
+    def _unlock(self, sent_names: list[str]) -> None:
+        """Unlock the tools that a history refers to, where no state has told of them."""
+        agent = self._session.agent
+        if sent_names and self._palette.loaded and agent.alive:
+            self._palette.restore(agent, [self._session.real_name(n, None) for n in sent_names])
+
+    def _result(self, call: Call, result: ToolResult) -> list[Json]:
+        # A result with references can hold no text. Beside it, others' text would pass for the
+        # user's, so it is left out.
+        attached = result.attached if isinstance(result, SearchReply) else ()
+        references = [{"type": "tool_reference", "tool_name": schema.name} for schema in attached]
+        shown = parts(result, NO_IMAGES) if result.is_error else parts(result)
+        content = references or [_block(self._within_count(part)) for part in shown]
+        error = {"is_error": True} if result.is_error else {}
+        return [{"type": "tool_result", "tool_use_id": call.id, "content": content, **error}]
+
+    def _within_count(self, part: TextContent | ImageContent) -> TextContent | ImageContent:
+        """Return the part, or a note if it is an image that would make the request unsendable."""
+        if part.type == "text":
+            return part
+        images = [*self._images, part.data]
+        if len(images) > _MANY_IMAGES and max(map(longest_side, images)) > _SIDE_AMONG_MANY:
+            return TextContent(text=_TOO_MANY_IMAGES)
+        self._images = images
+        return part
 
 
 def _definition(schema: ToolSchema) -> Json:
@@ -123,17 +172,11 @@ def _calls(content: Any) -> list[Call]:
     return [Call(field(use, "id"), field(use, "name"), field(use, "input")) for use in uses]
 
 
-def _result(call: Call, result: ToolResult) -> list[Json]:
-    attached = result.attached if isinstance(result, SearchReply) else ()
-    references = [{"type": "tool_reference", "tool_name": schema.name} for schema in attached]
-    shown = (
-        parts(result, NO_IMAGES) if result.is_error else parts(result)
-    )  # an error takes only text
-    content = references or [*map(_block, shown)]
-    error = {"is_error": True} if result.is_error else {}
-    # A result with references can hold no text, so that goes beside it.
-    notes = [{"type": "text", "text": each} for each in notes_of(result) if references]
-    return [{"type": "tool_result", "tool_use_id": call.id, "content": content, **error}, *notes]
+def _after_fallback(content: list[Any]) -> list[Any]:
+    """Leave out the calls and thinking of a model that declined, and so handed over to another."""
+    kinds = [field(block, "type") for block in content]
+    last = max((at for at, kind in enumerate(kinds) if kind == "fallback"), default=0)
+    return [block for at, block in enumerate(content) if at >= last or kinds[at] not in _DECLINED]
 
 
 def _block(part: TextContent | ImageContent) -> Json:
@@ -148,8 +191,26 @@ def _results(messages: Iterable[Any]) -> list[Any]:
 
 
 def _references(messages: Iterable[Any]) -> list[str]:
-    contents = [field(result, "content") for result in _results(messages)]
-    return [field(each, "tool_name") for c in contents for each in blocks(c, "tool_reference")]
+    """Name the tools that the history refers to, after our searches or Anthropic's own."""
+    lists = []
+    for block in (each for m in messages for each in _blocks_of(m)):
+        content = field(block, "content")
+        if field(block, "type") == "tool_result":
+            lists.append(content)
+        elif field(block, "type") == "tool_search_tool_result":
+            lists.append(field(content, "tool_references"))
+    return [field(each, "tool_name") for one in lists for each in blocks(one, "tool_reference")]
+
+
+def _images_in(messages: list[Any]) -> list[str]:
+    contents = [field(each, "content") for each in (*messages, *_results(messages))]
+    images = [image for content in contents for image in blocks(content, "image")]
+    return [str(field(field(image, "source"), "data") or "") for image in images]
+
+
+def _blocks_of(message: Any) -> Iterable[Any]:
+    content = field(message, "content")
+    return () if isinstance(content, str | None) else content
 
 
 def _parse(request: Mapping[str, Any]) -> ParsedRequest:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from palette.manager import Palette
-from palette.providers.replies import Json, as_sent, field, is_json, text_of
+from palette.providers.replies import Json, as_sent, field, resendable, set_ids, text_of
 from palette.providers.requests import ParsedRequest, state_of
 from palette.runtime import Agent, ToolResult
 from palette.session import (
@@ -16,6 +16,7 @@ from palette.session import (
     Fixed,
     Growing,
     Session,
+    distinct_ids,
     only_text,
     refusal_for,
 )
@@ -73,19 +74,23 @@ class ChatTools:
         calls, turn = _calls(message), as_sent(message)
         finish = field(choices[0], "finish_reason") if choices else None
         finish = "refusal" if turn.get("refusal") else finish
-        for at, (call, sent) in enumerate(zip(calls, turn.get("tool_calls") or (), strict=True)):
+        sent_calls, ids = turn.get("tool_calls") or [], distinct_ids(calls)
+        for at, (call, sent) in enumerate(zip(calls, sent_calls, strict=True)):
             refusal = refusal_for(finish, is_last=at == len(calls) - 1)
             if not finish and self._lacks_arguments(call):
                 refusal = CUT_OFF
             calls[at] = call._replace(refusal=refusal)
-            # Some servers parse the arguments in a history, and reject half of them.
-            if calls[at].refusal and sent.get("function") and not is_json(call.arguments):
-                sent["function"]["arguments"] = "{}"
+            if sent.setdefault("type", "function") == "function":
+                repaired = {"name": call.name or "unnamed", "arguments": resendable(call.arguments)}
+                sent["function"] = {**(sent.get("function") or {}), **repaired}
         if turn.get("tool_calls") == []:
             del turn["tool_calls"]  # OpenAI rejects an empty list
         if not calls and turn.get("content") is None:
             turn["content"] = turn.get("refusal") or ""  # only a turn with calls may have none
-        return [turn, *await self._session.answer(calls, approvals, _result)]
+        results = await self._session.answer(calls, approvals, _result)
+        set_ids(sent_calls, "id", ids)
+        set_ids(results, "tool_call_id", ids)
+        return [turn, *results]
 
     def state(self) -> Json:
         """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""

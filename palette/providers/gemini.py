@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 from pydantic.alias_generators import to_camel
 
 from palette.manager import TOOL_SEARCH, Palette
-from palette.providers.replies import Json, as_sent, field, stopped_by
+from palette.providers.replies import NO_REPLY, Json, as_sent, field, set_ids, stopped_by
 from palette.providers.requests import ParsedRequest, state_of
 from palette.runtime import Agent, ToolResult
 from palette.session import (
@@ -19,6 +20,7 @@ from palette.session import (
     Growing,
     ImageLimits,
     Session,
+    distinct_ids,
     parts,
     refusal_for,
 )
@@ -103,6 +105,10 @@ class GeminiTools:
         nests_images = not _REJECTS_NESTED_IMAGES(_get(reply, "model_version") or "")
         results = await self._session.answer(calls, approvals, partial(_result, nests_images))
         results.sort(key=lambda part: "function_response" not in part)
+        if any(call.id for call in calls):  # Gemini itself sends none, and pairs them by order
+            turn = deepcopy(turn)
+            set_ids(_parts(turn, "function_call"), "id", distinct_ids(calls))
+            set_ids(_parts({"parts": results}, "function_response"), "id", distinct_ids(calls))
         if advice and not results:
             results = [{"text": f"(Not from the user.) {advice}"}]
         return [turn, *([{"role": "user", "parts": results}] if results else [])]
@@ -145,7 +151,7 @@ def _call(asked: Any) -> Call:
 
 def _no_reply() -> Json:
     """Stands for a turn that was blocked or has failed, as an empty one would be rejected."""
-    return {"role": "model", "parts": [{"text": "(No reply.)"}]}
+    return {"role": "model", "parts": [{"text": NO_REPLY}]}
 
 
 def _result(nests_images: bool, call: Call, result: ToolResult) -> list[Json]:

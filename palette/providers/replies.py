@@ -1,22 +1,20 @@
 """Reads replies and requests, whether they hold an SDK's objects or plain dicts."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from palette.runtime import ToolResult
-from palette.session import SearchReply
 
 Json = dict[str, Any]
 
 _PARSED = ("parsed", "parsed_arguments", "parsed_output")
 
 
-def notes_of(result: ToolResult) -> list[str]:
-    """What a search has to say beside its definitions, if anything, marked as its output."""
-    notes = result.notes if isinstance(result, SearchReply) else result.text
-    return [f"(Output of tool_search, not from the user.)\n{notes}"] if notes else []
+NO_REPLY = "(No reply.)"
+"""Stands for an empty reply, which providers reject in a history."""
 
 
 def stopped_by(reason: object) -> ToolResult:
@@ -62,9 +60,19 @@ def text_of(content: Any) -> str:
     return "\n".join(field(part, "text") or "" for part in content)
 
 
-def is_json(arguments: Any) -> bool:
-    try:
-        from_json(arguments)
-    except (ValueError, TypeError):
-        return False
-    return True
+def resendable(arguments: Any) -> str:
+    """Return a call's arguments as the text of a JSON object, which is empty if they are none.
+
+    Many servers parse the arguments in a history, and reject the request if that fails.
+    """
+    with suppress(ValueError, TypeError):
+        text = arguments if isinstance(arguments, str) else to_json(arguments).decode()
+        if isinstance(from_json(text, allow_inf_nan=False), dict):
+            return text
+    return "{}"
+
+
+def set_ids(items: Iterable[Json], key: str, ids: list[str]) -> None:
+    """Give each call, or each result, of a turn its id."""
+    for item, id in zip(items, ids, strict=True):
+        item[key] = id

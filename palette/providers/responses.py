@@ -1,15 +1,18 @@
 """OpenAI Responses: a client-executed `tool_search`, whose output holds the definitions."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from palette.manager import TOOL_SEARCH, Palette
 from palette.providers.replies import (
+    NO_REPLY,
     Json,
     as_sent,
     blocks,
     field,
-    notes_of,
+    resendable,
+    set_ids,
     text_of,
 )
 from palette.providers.requests import ParsedRequest, state_of
@@ -24,6 +27,7 @@ from palette.session import (
     Reply,
     SearchReply,
     Session,
+    distinct_ids,
     text_or_blocks,
 )
 
@@ -83,14 +87,26 @@ class ResponsesTools:
         ]
         while field(reply, "status") == "incomplete" and items and items[-1]["type"] == "reasoning":
             items.pop()  # the API rejects reasoning that nothing follows
-        searches = {item["call_id"] for item in asking if item["type"] == "tool_search_call"}
+        searches = [
+            call[:3]
+            for call, item in zip(calls, asking, strict=True)
+            if item["type"] == "tool_search_call"
+        ]
 
         def render(call: Call, result: ToolResult) -> list[Json]:
-            return (_search_output if call.id in searches else _output)(call, result)
+            return (_search_output if call[:3] in searches else _output)(call, result)
 
         results = await self._session.answer(calls, approvals, render)
-        results.sort(key=lambda item: "call_id" in item)  # a loop may go on while the last has one
-        return [*items, *results]
+        outputs, ids = [item for item in results if "call_id" in item], distinct_ids(calls)
+        set_ids(asking, "call_id", ids)
+        set_ids(outputs, "call_id", ids)
+        for item in asking:
+            text = resendable(item.get("arguments"))
+            item["arguments"] = text if item["type"] == "function_call" else json.loads(text)
+        if not items:
+            items = [{"role": "assistant", "content": NO_REPLY}]
+        # A loop goes on while the last item has a `call_id`, so the outputs come last.
+        return [*items, *(each for each in results if each.get("role") == "developer"), *outputs]
 
     def state(self) -> Json:
         """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
@@ -150,7 +166,7 @@ def _call(item: Any) -> Call:
 def _output(call: Call, result: ToolResult) -> list[Json]:
     output = text_or_blocks(result, _part, _IMAGES)
     items = [{"type": "function_call_output", "call_id": call.id, "output": output}]
-    if isinstance(result, Reply) and not isinstance(result, SearchReply):  # it offers `tool_result`
+    if isinstance(result, Reply) and not isinstance(result, SearchReply):  # it brings tools
         tools = [*map(_definition, result.attached)]
         return [{"type": "additional_tools", "role": "developer", "tools": tools}, *items]
     return items
@@ -165,8 +181,7 @@ def _search_output(call: Call, result: ToolResult) -> list[Json]:
         "status": "completed",
         "tools": [_definition(schema) | {"defer_loading": True} for schema in attached],
     }
-    # The output has no place for text. As a developer's message, others' text would gain authority.
-    return [*({"role": "user", "content": notes} for notes in notes_of(result)), found]
+    return [found]  # it has no place for text, and a message would give others' text authority
 
 
 def _part(part: TextContent | ImageContent) -> Json:

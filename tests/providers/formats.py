@@ -17,6 +17,21 @@ def _encoded(arguments):
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
+def with_ids(reply, ids):
+    """Give the calls in a reply of any format these ids. None leaves one out."""
+    ids, nodes = [*ids], [reply]
+    for node in nodes:
+        if isinstance(node, dict):
+            for key in ("id", "call_id"):
+                if str(node.get(key)).startswith("call_"):
+                    node[key] = ids.pop(0)
+                    if node[key] is None:
+                        del node[key]
+        if isinstance(node, dict | list):
+            nodes += node.values() if isinstance(node, dict) else node
+    return reply
+
+
 class Talk:
     """Without a `provider`, replies are handed over as dicts."""
 

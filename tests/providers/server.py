@@ -1,9 +1,12 @@
 """A provider on loopback. It gives scripted replies, and rejects what the real ones are said to."""
 
+import base64
 import json
 import re
+import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 
 
 def check_tool(name, schema, *, keys=False, items=False):
@@ -20,7 +23,13 @@ def check_tool(name, schema, *, keys=False, items=False):
 
 
 def check_distinct(names):
+    assert all(names), "a name or id is missing"
     assert len(set(names)) == len(names), "names repeat"
+
+
+def check_arguments(text):
+    """Ollama, llama.cpp and vLLM parse the arguments in a history."""
+    assert isinstance(json.loads(text), dict), "arguments are no object"
 
 
 def check_anthropic(body, before):
@@ -29,6 +38,7 @@ def check_anthropic(body, before):
     for tool in body["tools"]:
         check_tool(tool["name"], tool["input_schema"], keys=True)
     assert not all(tool.get("defer_loading") for tool in body["tools"]), "all are deferred"
+    assert not any("cache_control" in t and t.get("defer_loading") for t in body["tools"])
     if before:
         kept, added = body["tools"][: len(before["tools"])], body["tools"][len(before["tools"]) :]
         assert body["system"] == before["system"], "system changed"
@@ -37,15 +47,33 @@ def check_anthropic(body, before):
         assert body["messages"][: len(before["messages"])] == before["messages"]
     asked = []
     for message in body["messages"]:
+        assert message["content"], "a message is empty"
         blocks = message["content"] if isinstance(message["content"], list) else []
+        kinds = [block["type"] for block in blocks]
+        assert "tool_result" not in kinds or set(kinds) == {"tool_result"}, "text after results"
+        declined = kinds[: kinds.index("fallback")] if "fallback" in kinds else []
+        assert not {"tool_use", "thinking"} & set(declined), "a declined model's blocks"
+        assert all(isinstance(b["input"], dict) for b in blocks if b["type"] == "tool_use")
         results = [block for block in blocks if block["type"] == "tool_result"]
         assert [result["tool_use_id"] for result in results] == asked, "a call has no result"
         asked = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        check_distinct(asked)
         for parts in (result["content"] for result in results):
             references = [part["tool_name"] for part in parts if part["type"] == "tool_reference"]
             assert set(references) <= set(names), "a reference dangles"
             assert len(references) in (0, len(parts)), "text beside a reference"
             assert all(part["text"].strip() for part in parts if part["type"] == "text")
+
+    sides = [*png_sides(body["messages"])]
+    assert len(sides) <= 20 or max(sides) <= 2000, "a large image among many"
+
+
+def png_sides(node):
+    if isinstance(node, dict) and node.get("type") == "image":
+        yield max(struct.unpack_from(">II", base64.b64decode(node["source"]["data"]), 16))
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from png_sides(child)
 
 
 def check_chat(body, before):
@@ -56,6 +84,10 @@ def check_chat(body, before):
         check_tool(tool["function"]["name"], tool["function"]["parameters"], items=True)
     asked = [call["id"] for message in body["messages"] for call in message.get("tool_calls", ())]
     assert asked == [m["tool_call_id"] for m in body["messages"] if m["role"] == "tool"]
+    for calls in (message.get("tool_calls", ()) for message in body["messages"]):
+        check_distinct([call["id"] for call in calls])
+        for call in calls:
+            check_arguments(call["function"]["arguments"])
 
 
 def check_responses(body, before):
@@ -69,7 +101,12 @@ def check_responses(body, before):
     for call, output in (("function_call",) * 2, ("tool_search_call", "tool_search")):
         asked = [item["call_id"] for item in items if item.get("type") == call]
         assert asked == [i["call_id"] for i in items if i.get("type") == f"{output}_output"]
-    assert all("namespace" in item for item in items if item.get("type") == "function_call")
+    for item in (item for item in items if item.get("type") == "function_call"):
+        assert "namespace" in item
+        check_arguments(item["arguments"])
+    for item, after in pairwise(items):
+        is_open_call = item.get("type") in ("function_call", "tool_search_call")
+        assert not (is_open_call and after.get("role") == "user"), "a user's text inside a turn"
 
 
 def check_gemini(body, before):
@@ -114,7 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
         requests = self.server.requests
         try:
             CHECKS[self.path.rpartition("/")[2]](body, requests[-1] if requests else None)
-        except (AssertionError, KeyError) as error:
+        except (AssertionError, KeyError, TypeError, ValueError) as error:
             self._send(400, {"error": {"message": repr(error)}})
         else:
             requests.append(body)

@@ -75,7 +75,7 @@ async def test_a_responses_call_is_routed_by_its_namespace_and_keeps_it(runtime,
     call = {"type": "function_call", "call_id": "c", "namespace": "crm", "name": "find"}
     call["arguments"] = ""
     replayed, output = await ResponsesTools(load(enforce=False), agent).answer({"output": [call]})
-    assert replayed == call
+    assert replayed == call | {"arguments": "{}"}
     assert output["output"] == "ran mcp__crm__find"
 
 

@@ -59,7 +59,7 @@ async def test_the_history_stays_valid(load, agent):
     said = {"role": "assistant", "content": "Hi."}
     assert await ChatTools(palette, agent).answer(said | {"tool_calls": []}) == [said]
     blank = {"stop_reason": "end_turn", "content": [{"type": "text", "text": ""}]}
-    assert await AnthropicTools(palette, agent).answer(blank) == []
+    assert "(No reply.)" in str(await AnthropicTools(palette, agent).answer(blank))
     empty = {"stop_reason": "refusal", "content": []}
     assert await AnthropicTools(palette, agent).answer(empty) == []
 
@@ -134,8 +134,3 @@ async def test_empty_arguments_run_a_tool_with_parameters_only_in_a_finished_rep
     assert "cut off" in str(await ChatTools(palette, agent).answer(bare))
     assert "ran read" in str(await ChatTools(palette, agent).answer(finished))
     assert "ran read" in str(await ChatTools(palette, runtime.agents.create("other")).answer(bare))
-
-
-async def test_responses_tells_the_model_what_is_wrong_with_its_search(load, agent):
-    search = {"type": "tool_search_call", "call_id": "1", "arguments": {"query": "?"}}
-    assert "Give `query`" in str(await ResponsesTools(load(), agent).answer({"output": [search]}))
