@@ -1,7 +1,10 @@
-"""One line of advice in place of a missing extra's traceback."""
+"""One line of advice in place of the traceback from a missing or unfit dependency."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
+from importlib import import_module
+from importlib.metadata import version
 
 
 @contextmanager
@@ -15,3 +18,24 @@ def needs(extra: str) -> Iterator[None]:
             f"This needs tool-palette[{extra}] ({error.name} is missing). In a clone: {advice}",
             name=error.name,
         ) from None
+
+
+def require_names(distribution: str, *names: str) -> None:
+    """Check that a framework still has the private names that its adapter uses.
+
+    Args:
+        distribution: The framework's name for `pip`.
+        names: Each as `module:attribute.attribute`.
+
+    Raises:
+        ImportError: The installed release lacks one.
+    """
+    for name in names:
+        module, _, attributes = name.partition(":")
+        try:
+            reduce(getattr, attributes.split("."), import_module(module))
+        except (AttributeError, ImportError):
+            raise ImportError(
+                f"This adapter does not work with {distribution} {version(distribution)}, which "
+                f"lacks {name}. Upgrade tool-palette, or install an earlier {distribution}."
+            ) from None

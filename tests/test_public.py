@@ -11,14 +11,14 @@ EXPORTS = {
         PaletteConfig Pending Ranker Restriction SearchResult Session TextContent Tool
         ToolCall ToolError ToolResult ToolRuntime ToolSchema""",
     "palette.code_mode": "CodeMode Limits",
-    "palette.hosts": """Adapter Boundary Calls ClaudeFiles Native Parent RealCall Run Setup StandIn
-        TOOL_CALL TOOL_SEARCH Tenant as_sent declined needs parts refusal_for run_blocking
-        text_or_blocks wire_name""",
+    "palette.hosts": """Adapter Boundary CallingThread Calls ClaudeFiles Native Parent RealCall Run
+        Setup StandIn TOOL_CALL TOOL_SEARCH Tenant as_sent declined json_view needs parts
+        refusal_for require_names run_blocking text_or_blocks wire_name""",
     "palette.hosts.adk": "PaletteToolset",
     "palette.hosts.claude_agent": "PaletteServer",
     "palette.hosts.langchain": "PaletteMiddleware",
     "palette.hosts.openai_agents": "PaletteAgent PaletteRunner",
-    "palette.hosts.pydantic_ai": "PaletteCapability PaletteToolset",
+    "palette.hosts.pydantic_ai": "PaletteCapability",
     "palette.journal": "Journal",
     "palette.mcp": "asgi_app connect serve",
     "palette.otel": "instrument",
@@ -32,15 +32,15 @@ EXPORTS = {
 }
 METHODS = {
     "palette.ToolRuntime": """around batch check current_call execute execute_sync filter_requests
-        get guard instructions is_guarded
+        get guard instructions is_guarded is_wrapped
         pause_on register register_methods requested resolver restrict restrictions schemas
         tool tools""",
-    "palette.Palette": """boost catalog config explain held hidden load loaded release reload
-        restore resume search unload unlock unlocked""",
+    "palette.Palette": """boost catalog config explain held hidden load loaded recover release
+        reload restore resume search unload unlock unlocked""",
     "palette.Agent": """alive context dispose execute execute_sync has_programs id lineage
         local_tools parent tenant tenant_key""",
     "palette.Session": "answer call instructions pending real_name resolve schemas state",
-    "palette.hosts.Run": "close enter record session",
+    "palette.hosts.Run": "close enter has_hooks record session",
     "palette.code_mode.CodeMode": "load sdk set_mode unload",
     "palette.providers.AnthropicTools": "answer declare instructions state state_from_request",
     "palette.providers.ChatTools": "answer declare instructions state state_from_request",

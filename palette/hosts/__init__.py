@@ -14,9 +14,9 @@ A call takes this way:
 """
 
 from palette.clients.claude_code import ClaudeFiles
-from palette.extras import needs
+from palette.extras import needs, require_names
 from palette.manager import TOOL_SEARCH
-from palette.runtime import run_blocking
+from palette.runtime import CallingThread, run_blocking
 from palette.session import TOOL_CALL, declined, parts, refusal_for, text_or_blocks, wire_name
 
 # isort: split
@@ -25,6 +25,7 @@ from palette.hosts.boundary import Boundary
 from palette.hosts.calls import Calls, Native
 from palette.hosts.run import Run
 from palette.hosts.stand_in import StandIn
+from palette.hosts.values import json_view
 from palette.hosts.words import RealCall, as_sent
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "TOOL_SEARCH",
     "Adapter",
     "Boundary",
+    "CallingThread",
     "Calls",
     "ClaudeFiles",
     "Native",
@@ -43,9 +45,11 @@ __all__ = [
     "Tenant",
     "as_sent",
     "declined",
+    "json_view",
     "needs",
     "parts",
     "refusal_for",
+    "require_names",
     "run_blocking",
     "text_or_blocks",
     "wire_name",

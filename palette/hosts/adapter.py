@@ -21,7 +21,8 @@ class Adapter:
 
     Attributes:
         palette: The palette.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`.
+        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
+            default, that is done for Claude, which rejects its thinking after the list has changed.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent, such as a tenant's, to put runs under. It may be a function of the
             run's context. A run that another starts goes under that one, which must be below it.
@@ -33,7 +34,7 @@ class Adapter:
     """
 
     palette: Palette
-    fixed: bool = False
+    fixed: bool | None = None
     setup: Setup | None = None
     parent: Parent | None = None
     programs: Sequence[str] | None = None

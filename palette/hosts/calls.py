@@ -9,12 +9,15 @@ stores what was shown, and the approval holds only for that.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import Field
-from pydantic_core import to_jsonable_python
 
 from palette import Pending, ToolCall, ToolResult, ToolRuntime
+from palette.hosts.values import json_view, with_changes
+from palette.hosts.words import decoded
+from palette.runtime import sealed
 from palette.session import TOOL_CALL, Call, Ledger
 
 if TYPE_CHECKING:
@@ -54,7 +57,7 @@ class Calls:
 
     @property
     def asked(self) -> dict[str, Pending]:
-        """What was shown for each call that waits for approval, by the call's id."""
+        """The request of each call that waits for approval, by id. One from a record is sealed."""
         return self._ledger.asked
 
     def approve(self, id: str, shown: Pending | None = None) -> bool:
@@ -90,7 +93,8 @@ class Calls:
 
         Returns:
             `Native` if `own_tool` ran and no wrapper changed its result. Otherwise a result for
-            the model, or one that is `pending`.
+            the model, or one that is `pending`. A long one is whole: `Boundary.result_as_sent`
+            cuts it, after the framework's hooks have seen it.
 
         Raises:
             Exception: What `own_tool` raised, or the framework's own pause from a guard.
@@ -98,25 +102,30 @@ class Calls:
         if name == TOOL_CALL:
             return await self._explain(arguments, id)
         session = self._run.session
-        call = session.resolve_call(Call(id, name, arguments))
+        self._run.boundary.admit(name)
+        call = session.resolve_call(Call(id, name, json_view(arguments)))
         tool = session.tool_of(call)
+        is_guarded = tool is not None and self._runtime.is_guarded(session.agent)
 
         async def handler(admitted: ToolCall) -> ToolResult:
             assert own_tool and tool
-            is_unchanged = admitted.arguments == tool.read(call.arguments)
+            # The runtime reads "5" as 5. The tool gets that reading only if a guard has judged it.
+            unchanged = call.arguments if is_guarded else tool.read(call.arguments)
+            is_unchanged = admitted.arguments == unchanged
+            given = (
+                arguments if is_unchanged else with_changes(decoded(arguments), admitted.arguments)
+            )
             try:
-                native = await own_tool(arguments if is_unchanged else admitted.arguments)
+                native = await own_tool(given)
             except Exception as error:
                 text = f"Tool {name!r} failed: {type(error).__name__}"
                 return _NativeResult(error_code="failed", text=text, exception=error, outcome=error)
             return _NativeResult(**dict(_as_result(value_of(native))), outcome=Native(native))
 
-        result = await self._ledger.start(
-            id,
-            lambda approved: session.run(
-                call, approved, handler=handler if own_tool and tool else None
-            ),
+        execute = partial(
+            session.run, call, handler=handler if own_tool and tool else None, whole=True
         )
+        result = await self._ledger.start(id, execute)
         if isinstance(result.exception, self._pauses) and not result.pending:
             self._ledger.suspend(id)  # the tool has paused, and will be called again
         else:
@@ -134,13 +143,15 @@ class Calls:
         agent = self._run.agent
         if name == TOOL_CALL or not (agent.alive and self._runtime.is_guarded(agent)):
             return None
-        if pending := await self._run.session.pending(name, arguments, id):
+        self._run.boundary.admit(name)
+        if pending := await self._run.session.pending(name, json_view(arguments), id):
             self._ledger.ask(id, pending)
         return pending
 
     async def check(self, name: str, arguments: Any, id: str) -> ToolResult | None:
         """Return the refusal of a call that the framework is about to run itself, or None."""
-        agent = self._run.session.agent
+        self._run.boundary.admit(name)
+        agent, arguments = self._run.session.agent, json_view(arguments)
 
         async def check(approved: Pending | bool) -> ToolResult:
             refusal = await self._runtime.check(name, arguments, agent, id=id, approved=approved)
@@ -166,22 +177,27 @@ class Calls:
 
     def dump(self) -> dict[str, Any]:
         """Return what the run's record must hold of the approvals."""
-        stored = self._ledger.model_dump(exclude_defaults=True)
-        return stored and {**stored, "asked": [*stored["asked"].values()]}
+        # A host that redacts a call's arguments in its history must find no copy of them here.
+        asked = [sealed(each).model_dump(exclude_defaults=True) for each in self.asked.values()]
+        stored = self._ledger.model_dump(exclude_defaults=True, exclude={"asked"})
+        return {"asked": asked, **stored} if asked else {}
 
     async def _explain(self, refused: Any, id: str) -> ToolResult:
         """Word the refusal of a call that `Boundary.real_call` has kept from the framework."""
-        name, arguments = str(refused.get("name")), refused.get("arguments")
+        name, arguments = str(refused.get("name")), dict[str, Any]()
         if "why" in refused:
             return ToolResult.error("invalid_arguments", str(refused["why"]))
-        refusal = await self._runtime.check(name, arguments, self._run.session.agent, id=id)
-        if refusal is None or refusal.pending:  # a search beside it has just loaded the tool
-            refusal = ToolResult.error("failed", f"{name!r} did not run. Call it again.")
+        agent = self._run.session.agent
+        refusal = None
+        if self._runtime.get(name, agent) is None:
+            refusal = await self._runtime.check(name, arguments, agent, id=id)
+        # The tool may be callable after all, as when a search beside this call has just loaded it.
+        refusal = refusal or ToolResult.error("failed", f"{name!r} did not run. Call it again.")
         self._announce(name, arguments, id, refusal)
         return refusal
 
     def _announce(self, name: str, arguments: Any, id: str, result: ToolResult) -> None:
-        given = arguments if isinstance(arguments, dict) else {}
+        given = json_view(arguments) if isinstance(arguments, dict) else {}
         call = ToolCall(name, given, self._run.agent, self._runtime.current_call, id=id)
         self._runtime.signals.tool_called.notify(self._runtime, call=call, result=result)
 
@@ -191,6 +207,6 @@ def _as_result(value: Any) -> ToolResult:
     if isinstance(value, ToolResult):
         return value
     try:
-        return ToolResult(value=to_jsonable_python(value, fallback=str, bytes_mode="base64"))
-    except ValueError:
+        return ToolResult(value=json_view(value))
+    except (ValueError, RecursionError):
         return ToolResult(text=str(value))

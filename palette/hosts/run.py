@@ -29,6 +29,8 @@ class Run:
         context: The framework's own dependencies, which become `call.context`.
         tools: The framework's own tools. They are hidden and searched, for this run alone.
         records: What `record()` gave in earlier runs of this conversation. The latest counts.
+        history: The name and arguments of each earlier call. If there is no record, as after a
+            trip through a chat UI, the unlocks are recovered from these.
         enclosing: The run in whose tool this one starts, if that run cannot `enter()` there.
         beside: The run that has handed over to this one. They get the same parent.
 
@@ -50,6 +52,7 @@ class Run:
         context: Any = None,
         tools: Iterable[ToolSchema] = (),
         records: Iterable[Any] = (),
+        history: Iterable[tuple[str, Any]] = (),
         enclosing: "Run | None" = None,
         beside: "Run | None" = None,
     ) -> None:
@@ -62,7 +65,9 @@ class Run:
 
         def prepare(agent: Agent) -> None:
             state = {"version": 1, **self._last} if self._last else None  # the first had no number
-            self.agent, self.boundary = agent, Boundary(adapter, agent, state, self.calls.end_turn)
+            calls = [] if self._last else [*history]
+            self.agent = agent
+            self.boundary = Boundary(adapter, agent, state, calls, self.calls.end_turn)
             self.boundary.offer(tools)
             for pause in adapter.pauses:
                 self._runtime.pause_on(pause, agent)
@@ -92,6 +97,13 @@ class Run:
         """The run's session."""
         return self.boundary.session
 
+    @property
+    def has_hooks(self) -> bool:
+        """Whether a guard or a wrapper must see this run's calls. True once it has ended."""
+        with self._runtime.batch():
+            runtime, agent = self._runtime, self.agent
+            return not agent.alive or runtime.is_guarded(agent) or runtime.is_wrapped(agent)
+
     def enter(self) -> ExitStack:
         """Make the runs that start from here on, in this task, children of this one.
 
@@ -107,10 +119,11 @@ class Run:
 
     def record(self) -> dict[str, Any]:
         """Return the session's state with a `revision`, to store with the framework's history."""
+        session = self.session if self.agent.alive else None
         with self._runtime.batch():
-            if self.agent.alive:
+            if session and self.agent.alive:
                 revision = self._last.get("revision", 0) + 1
-                self._last = {"revision": revision, **self.session.state(), **self.calls.dump()}
+                self._last = {"revision": revision, **session.state(), **self.calls.dump()}
             return dict(self._last)
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ nearest to the model and to the tool, so ours for those two places is added at t
 import asyncio
 import base64
 import hashlib
+import json
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -21,7 +22,6 @@ from palette.hosts import (
     Run,
     Setup,
     Tenant,
-    as_sent,
     declined,
     needs,
     parts,
@@ -40,7 +40,6 @@ with needs("strands"):
 __all__ = ["PalettePlugin"]
 
 _FIRST = -1000
-_WORDS = "palette_calls"
 _NOT_RUN = ToolResult.error("failed", "It runs only through PalettePlugin.")
 _SHOWN = {"id", "name", "arguments", "reason"}
 
@@ -53,7 +52,8 @@ class PalettePlugin(Plugin):
     Args:
         palette: The palette.
         tools: Your own tools or functions, to be hidden and searched.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`.
+        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
+            default, that is done for Claude only.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for the context.
         tenant: The tenant of each run, or a function that gives it for the context.
@@ -67,7 +67,7 @@ class PalettePlugin(Plugin):
         palette: Palette,
         *,
         tools: Sequence[AgentTool | Callable[..., Any]] = (),
-        fixed: bool = False,
+        fixed: bool | None = None,
         setup: Setup | None = None,
         parent: Parent | None = None,
         tenant: Tenant | None = None,
@@ -105,7 +105,16 @@ class PalettePlugin(Plugin):
             agent.add_middleware(InvokeModelStage, self._at_boundary)
             agent.add_middleware(ExecuteToolStage, self._around_call)
         records = [agent.state.get("palette")]
-        run = Run(self._adapter, agent.name, context=context, tools=self._schemas, records=records)
+        # An agent that is given `messages=` has no state with a record.
+        history = [(use["name"], use["input"]) for each in agent.messages for use in _uses(each)]
+        run = Run(
+            self._adapter,
+            agent.name,
+            context=context,
+            tools=self._schemas,
+            records=records,
+            history=history,
+        )
         self._runs[agent] = run
         self._step(agent, run)  # after an interrupt, calls come before any request
 
@@ -126,14 +135,16 @@ class PalettePlugin(Plugin):
 
     async def _at_boundary(self, context: Any, proceed: Any) -> Events:
         run = self._runs.get(context.agent)
-        stored = context.agent.state.get(_WORDS) or {}
-        async for event in proceed(_request(context, run, stored) if run else context):
+        held: dict[str, Any] = {}
+        async for event in proceed(_request(context, run) if run else context):
+            use = event.get("current_tool_use") or {}
+            if run and use.get("name") == TOOL_CALL:
+                held[use["toolUseId"]] = event  # it is streamed once it is whole, as the real call
+                continue
             if run and "stop" in event:
-                _make_real(event["stop"][1], run, stored)
-                ids = {use["toolUseId"] for m in context.agent.messages for use in _uses(m)}
-                ids |= {use["toolUseId"] for use in _uses(event["stop"][1])}
-                if stored:  # only for the calls that the history still has
-                    context.agent.state.set(_WORDS, {id: stored[id] for id in stored.keys() & ids})
+                for each in _streamed_calls(event["stop"][1], held, run):
+                    yield each
+                _make_real(event["stop"][1], run)
             yield event
 
     def _select(self, event: Any) -> None:
@@ -141,10 +152,6 @@ class PalettePlugin(Plugin):
         if run is None or event.selected_tool is not None:
             return
         name = run.session.real_name(use["name"], None)
-        if name == TOOL_CALL and use["toolUseId"] not in (event.agent.state.get(_WORDS) or {}):
-            # Format 2 stored a paused call as the model had made it.
-            name, arguments, _ = run.boundary.real_call(name, use["input"])
-            event.tool_use = {**use, "name": name, "input": arguments}
         if name in self._own:  # a hook may have taken it from the registry
             event.selected_tool = event.agent.tool_registry.registry.get(name)
         elif name == TOOL_CALL or run.boundary.permits(name):
@@ -221,13 +228,13 @@ async def _answer(run: Run, context: Any, own_tool: Any) -> ToolResult | Native:
 
 
 def _ask(context: Any, pending: Pending) -> Any:
-    """Interrupt, or return the answer that Strands has kept for this very question."""
-    shown = pending.model_dump_json(include=_SHOWN)
-    digest = hashlib.sha256(
-        f"{shown}{pending.tenant or pending.scopes or ''}".encode()
-    ).hexdigest()[:12]
+    """Interrupt, or return the answer that Strands has kept for this very request."""
+    name = pending.nonce
+    if pending.tenant is None:  # version 0.3 named an interrupt by what it showed
+        shown = f"{pending.model_dump_json(include=_SHOWN)}{pending.scopes or ''}"
+        name = hashlib.sha256(shown.encode()).hexdigest()[:12]
     asker = ToolContext(context.tool_use, context.agent, context.invocation_state)
-    return asker.interrupt(f"palette-approval-{digest}", pending.model_dump(include=_SHOWN))
+    return asker.interrupt(f"palette-approval-{name}", pending.model_dump(include=_SHOWN))
 
 
 class _Interrupted(InterruptException):
@@ -238,31 +245,48 @@ class _Interrupted(InterruptException):
         self.event = event
 
 
-def _request(context: Any, run: Run, stored: dict[str, Any]) -> Any:
+def _request(context: Any, run: Run) -> Any:
     required = [each["name"] for each in [(context.tool_choice or {}).get("tool")] if each]
-    specs = run.boundary.declare(
-        {spec["name"]: spec for spec in context.tool_specs}, _spec, required
-    )
+    model = context.agent.model
+    maker = f"{type(model).__name__} {dict(model.get_config() or {}).get('model_id', '')}"
+    specs = run.boundary.declare({s["name"]: s for s in context.tool_specs}, _spec, required, maker)
     prompt, ours = context.system_prompt, run.session.instructions
     if isinstance(prompt, list):
         prompt = [*prompt, {"text": ours}] if ours else prompt
     else:
         prompt = "\n\n".join(filter(None, [prompt, ours])) or None
-    for use in (use for message in context.messages for use in _uses(message)):  # these are copies
-        if words := stored.get(use["toolUseId"]):
-            use["name"], use["input"] = as_sent(
-                run.session.real_name(use["name"], None), use["input"], words
+    names: dict[str, str] = {}
+    for block in (block for message in context.messages for block in message["content"]):  # copies
+        if use := block.get("toolUse"):
+            names[use["toolUseId"]] = use["name"]
+            use["name"], use["input"] = run.boundary.as_sent(use["name"], use["input"])
+        elif result := block.get("toolResult"):
+            id = result["toolUseId"]
+            result["content"] = run.boundary.result_as_sent(
+                names.get(id, ""), id, result["content"]
             )
     return context.replace(system_prompt=prompt, tool_specs=specs)
 
 
-def _make_real(reply: Any, run: Run, stored: dict[str, Any]) -> None:
+def _streamed_calls(reply: Any, held: dict[str, Any], run: Run) -> list[Any]:
+    """Return one event for each call of `tool_call` that was held back, with the real call."""
+    events = []
+    for use in _uses(reply):
+        if event := held.pop(use["toolUseId"], None):
+            name, arguments = run.session.resolve(use["name"], use["input"])
+            text = json.dumps(arguments)
+            event["delta"] = {"toolUse": {"input": text}}
+            event["current_tool_use"] = {**use, "name": name, "input": text}
+            events.append(event)
+    return events
+
+
+def _make_real(reply: Any, run: Run) -> None:
     for use in _uses(reply):
         name, arguments, words = run.boundary.real_call(use["name"], use["input"])
         if words:
             # Strands refuses a name that a provider would.
             use["name"], use["input"] = name if name == TOOL_CALL else wire_name(name), arguments
-            stored[use["toolUseId"]] = words
 
 
 def _uses(message: Any) -> list[Any]:

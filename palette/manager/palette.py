@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
-from typing import NamedTuple, Self
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple, Self
 
 from palette.manager.allow_list import Changes
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
@@ -16,7 +16,16 @@ from palette.manager.search_index import IndexPool
 from palette.manager.selection import search_result, select
 from palette.manager.tool_index import ToolIndex
 from palette.manager.view import View
-from palette.runtime import Agent, Handle, Signal, Tool, ToolCall, ToolResult, ToolRuntime
+from palette.runtime import (
+    Agent,
+    Handle,
+    Signal,
+    Tool,
+    ToolCall,
+    ToolResult,
+    ToolRuntime,
+    check_arguments,
+)
 from palette.search import engine_for
 
 logger = logging.getLogger("palette")
@@ -247,6 +256,31 @@ class Palette:
             wanted = [n for n in names if not (view.is_unmanaged(n) or view.forbidden_by(n))]
             return self._grant(view, wanted)
 
+    def recover(self, agent: Agent | str, calls: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
+        """Unlock again what a history shows, where no stored state tells of the unlocks.
+
+        Each tool that was called is unlocked, unless it is unknown or forbidden. Each search is
+        made again, without the `searched` signal.
+
+        Args:
+            agent: A living agent, or its id.
+            calls: The registered name and the arguments of each call in the history, in order.
+
+        Raises:
+            ValueError: The palette is not loaded, or the agent is not alive.
+        """
+        search = self.runtime.get(TOOL_SEARCH)
+        for name, arguments in calls:
+            if name != TOOL_SEARCH or search is None:
+                with self.runtime.batch():
+                    view = self._view(agent)
+                    self._grant(view, [name] if view.permits(name) else [])
+            elif (
+                check_arguments(name, search.parameters, read := search.read({**arguments})) is None
+            ):
+                with suppress(BadRequest):
+                    self._search(agent, Request.of(**read), for_program=False, is_replay=True)
+
     def release(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
         """Hide unlocked tools again, from this agent and the ancestors that had them for it.
 
@@ -332,7 +366,9 @@ class Palette:
     def _view(self, agent: Agent | str) -> View:
         return self._loaded().view(agent)
 
-    def _search(self, agent: Agent | str, request: Request, for_program: bool) -> SearchResult:
+    def _search(
+        self, agent: Agent | str, request: Request, for_program: bool, is_replay: bool = False
+    ) -> SearchResult:
         request.check(self._config.max_query_chars)
         with self.runtime.batch():
             view = self._loaded().view(agent, for_program)
@@ -352,7 +388,8 @@ class Palette:
             unlocked, released = changes.unlocked.get(agent, []), changes.released.get(agent, [])
             result = search_result(view, request, named, ranking, selection, unlocked, released)
             self._announce(changes)
-            self.signals.searched.notify(self, agent=agent, result=result)
+            if not is_replay:
+                self.signals.searched.notify(self, agent=agent, result=result)
         return result
 
     def _boosts(self, agent: Agent, query: str) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Owns tools and agents, decides what an agent sees, and runs calls."""
 
 from palette.runtime.agents import Agent
-from palette.runtime.approvals import tenant_mismatch
+from palette.runtime.approvals import is_same_request, sealed, tenant_mismatch
 from palette.runtime.caching import cached_per_tool
 from palette.runtime.call import Ask, Handler, OnProgress, Proceed, ToolCall, new_call_id
 from palette.runtime.core import ToolRuntime
@@ -23,11 +23,11 @@ from palette.runtime.result import (
 from palette.runtime.schema.dialects import modernized, subschemas
 from palette.runtime.schema.references import resolve_ref
 from palette.runtime.schema.trimming import trimmed
-from palette.runtime.schema.validation import coerced, schema_error
+from palette.runtime.schema.validation import check_arguments, coerced, schema_error
 from palette.runtime.scope import Scope
 from palette.runtime.signals import Signal
 from palette.runtime.source import ToolSource
-from palette.runtime.threads import run_blocking
+from palette.runtime.threads import CallingThread, run_blocking
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name, tags_in
 
 __all__ = [
@@ -38,6 +38,7 @@ __all__ = [
     "Agent",
     "Ask",
     "Binding",
+    "CallingThread",
     "ErrorCode",
     "Handle",
     "Handler",
@@ -60,13 +61,16 @@ __all__ = [
     "ToolSchema",
     "ToolSource",
     "cached_per_tool",
+    "check_arguments",
     "coerced",
+    "is_same_request",
     "modernized",
     "new_call_id",
     "normalized",
     "resolve_ref",
     "run_blocking",
     "schema_error",
+    "sealed",
     "spellings",
     "split_name",
     "subschemas",

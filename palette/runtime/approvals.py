@@ -57,6 +57,20 @@ def tenant_mismatch(shown: Pending, resolver: Resolver) -> str | None:
     )
 
 
+def sealed(shown: Pending) -> Pending:
+    """Return a copy that approves the same call, but tells nothing of its arguments."""
+    if shown.seal:
+        return shown
+    questions = [*map(_hash, dict.fromkeys([shown.reason, *shown.questions]))]
+    hashes = {"seal": _hash(shown.arguments), "questions": questions}
+    return shown.model_copy(update={"arguments": {}, "reason": "", **hashes})
+
+
+def is_same_request(one: Pending, other: Pending) -> bool:
+    """Tell whether two requests for approval differ in nothing but their nonce."""
+    return sealed(one).model_dump(exclude={"nonce"}) == sealed(other).model_dump(exclude={"nonce"})
+
+
 class Approvals:
     """Issues one runtime's requests for approval, and remembers the latest that were spent.
 
@@ -124,12 +138,13 @@ class Approval:
 
     def is_for(self, call: ToolCall) -> bool:
         is_same_call = (self.shown.id, self.shown.name) == (call.id, call.name)
-        return is_same_call and _equal(self.shown.arguments, call.arguments)
+        return is_same_call and _hash(call.arguments) == sealed(self.shown).seal
 
     def answers(self, questions: Sequence[str]) -> bool:
         """Tell whether each of `questions` was put to the person who approved."""
         asked = [*map(encodable, questions)]
-        return self.shown.reason == " ".join(asked) or set(asked) <= set(self.shown.questions)
+        shown = set(sealed(self.shown).questions)
+        return _hash(" ".join(asked)) in shown or set(map(_hash, asked)) <= shown
 
     def was_used_before(self) -> bool:
         return not self._has_spent and self._approvals.is_spent(self.shown)
@@ -172,10 +187,12 @@ def _digest(shown: Pending) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def _equal(one: object, other: object) -> bool:
-    """Compare JSON values. To Python alone, `true` equals 1."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_equal, one, other))
-    return one == other and isinstance(one, bool) == isinstance(other, bool)
+def _hash(value: object) -> str:
+    # A browser writes 1.0 as 1, so whole numbers are made alike.
+    plain = json.loads(json.dumps(value), parse_float=_number)
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _number(text: str) -> int | float:
+    number = float(text)
+    return int(number) if number.is_integer() else number

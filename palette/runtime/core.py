@@ -219,6 +219,11 @@ class ToolRuntime:
         with self._lock:
             return bool(self._chain(self.agents.require(agent)).guards)
 
+    def is_wrapped(self, agent: Agent | str) -> bool:
+        """Tell whether any wrapper bears on the calls of a living agent."""
+        with self._lock:
+            return bool(self._chain(self.agents.require(agent)).wrappers)
+
     def pause_on(self, exception: type[Exception], agent: Agent | str | None = None) -> Handle:
         """Name an exception by which a framework pauses a run, so that it is not a failure.
 

@@ -65,6 +65,8 @@ class Pending(BaseModel):
         tenant: The `tenant_key` under which it was asked. The approval holds for no other.
         scopes: What version 0.3 stored in place of `tenant`: the ancestors that owned tools.
         nonce: Tells this request from an equal one, so that an approval is spent on it alone.
+        seal: In a copy that a framework's history holds, a hash in place of `arguments`. The
+            `questions` are then hashes too.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -77,6 +79,7 @@ class Pending(BaseModel):
     tenant: list[str] | None = Field(default=None, repr=False)
     scopes: list[str] | None = Field(default=None, repr=False)
     nonce: str = Field(default="", repr=False)
+    seal: str = Field(default="", repr=False)
 
     def __eq__(self, other: object) -> bool:
         shown = ("id", "name", "arguments", "reason")

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
+from contextlib import closing
 from typing import Any, TypeVar
 
 from palette.runtime.result import ToolError
@@ -80,6 +81,48 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         return in_thread(run).result()
     finally:
         _blocked_loops.reset(token)
+
+
+class CallingThread:
+    """Finishes a coroutine from sync code, and runs the sync functions that it awaits right there.
+
+    A framework's tool may rely on its thread, for a thread-local tenant or a database connection.
+    The loop is stopped meanwhile, so the function may run a loop of its own.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: list[Callable[[], None]] = []
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        with closing(_Loop()) as loop:
+            task = loop.create_task(coroutine)
+            task.add_done_callback(lambda _: loop.stop())
+            while not task.done():
+                if _running_loop() is None:
+                    loop.run_forever()
+                else:  # a thread runs one loop at a time
+                    in_thread(loop.run_forever).result()
+                while self._jobs:
+                    self._jobs.pop(0)()
+            return task.result()
+
+    async def call(self, function: Callable[[], T]) -> T:
+        loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+        future: asyncio.Future[T] = loop.create_future()
+
+        def job() -> None:
+            if future.cancelled():
+                return
+            try:
+                future.set_result(context.run(function))
+            except StopIteration as error:  # asyncio cannot pass this one on
+                future.set_exception(RuntimeError(repr(error)))
+            except Exception as error:
+                future.set_exception(error)
+
+        self._jobs.append(job)
+        loop.stop()
+        return await future
 
 
 async def on_loop(

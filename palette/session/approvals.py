@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import BaseModel
 
-from palette.runtime import Pending, ToolResult
+from palette.runtime import Pending, ToolResult, is_same_request
 
 Execute = Callable[[Pending | bool], Awaitable[ToolResult]]
 """Makes a call, with its argument as `approved=`."""
@@ -39,7 +39,7 @@ class Ledger(BaseModel):
     def ask(self, key: str, pending: Pending) -> None:
         # If a guard repeats an unanswered question, keep the first `Pending`. The user will approve
         # that one, with its nonce.
-        if not (self.is_waiting(key) and self.asked[key] == pending):
+        if not (self.is_waiting(key) and is_same_request(self.asked[key], pending)):
             self.close(key)
             self.asked[key] = pending
 

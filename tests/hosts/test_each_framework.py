@@ -6,8 +6,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.types import Command, interrupt
 
 from palette import Ask
-from palette.hosts.pydantic_ai import PaletteToolset
-from tests.hosts.frameworks import Script, langchain_agent, pydantic_agent, pydantic_model, search
+from tests.hosts.frameworks import Script, langchain_agent, pydantic_agent, search
 
 GO = {"messages": [("user", "Go.")]}
 
@@ -28,24 +27,6 @@ async def test_a_yes_to_a_guard_answers_no_question_of_a_pydantic_ai_tool(runtim
         yes = pydantic_ai.DeferredToolResults(approvals=dict.fromkeys(result.output.metadata, True))
         result = await agent.run(message_history=result.all_messages(), deferred_tool_results=yes)
     assert reasons == ["Sure?", "By card?"] and model.steps[-1].result == "paid"
-
-
-def test_a_pydantic_ai_toolset_alone_cannot_be_fixed(load):
-    with pytest.raises(ValueError, match="PaletteCapability"):
-        PaletteToolset(load(), fixed=True)
-
-
-@pytest.mark.parametrize("prefix", ["", "our_"])
-async def test_a_pydantic_ai_toolset_alone_forgives_guesses_and_finds_nothing_filtered(
-    load, prefix
-):
-    toolset = PaletteToolset(load()).filtered(lambda ctx, tool: tool.name != "resize")
-    guess, found = (f"{prefix}bash", {}), (f"{prefix}tool_search", {"names": ["bash", "resize"]})
-    model = Script(guess, guess, guess, found, guess)
-    toolset = toolset.prefixed("our") if prefix else toolset
-    await pydantic_ai.Agent(pydantic_model(model), toolsets=[toolset]).run("Go.")
-    assert "No tool is named: resize" in model.steps[4].result
-    assert model.steps[-1].result == "ran bash"
 
 
 def test_a_yes_to_a_guard_outlasts_a_langchain_tools_own_interrupt(runtime, load):

@@ -14,7 +14,7 @@ from pydantic_ai.capabilities import (
     PrepareTools,
 )
 
-from palette.hosts.pydantic_ai import PaletteCapability, PaletteToolset
+from palette.hosts.pydantic_ai import PaletteCapability
 from tests.helpers import tool
 from tests.hosts.frameworks import Script, pydantic_model, search
 from tests.hosts.script import ROUTES
@@ -31,14 +31,9 @@ class Bench:
     def agent(self, *turns, own=None, wrap=lambda toolset: toolset, **options):
         self.model = Script(*turns)
         toolsets = [pydantic_ai.FunctionToolset(own or [self.pay])]
-        if self.route == "direct":
-            options["toolsets"] = [wrap(PaletteToolset(self.palette, toolsets=toolsets))]
-        else:
-            wrapping = type(
-                "Wrap", (AbstractCapability,), {"get_wrapper_toolset": staticmethod(wrap)}
-            )
-            ours = PaletteCapability(self.palette, toolsets=toolsets, fixed=True)
-            options["capabilities"] = [ours, wrapping(), *options.get("capabilities", ())]
+        wrapping = type("Wrap", (AbstractCapability,), {"get_wrapper_toolset": staticmethod(wrap)})
+        ours = PaletteCapability(self.palette, toolsets=toolsets, fixed=self.route != "direct")
+        options["capabilities"] = [ours, wrapping(), *options.get("capabilities", ())]
         output_type = [str, DeferredToolRequests]
         return pydantic_ai.Agent(pydantic_model(self.model), output_type=output_type, **options)
 

@@ -61,7 +61,7 @@ async def test_the_history_stays_valid(load, agent):
     blank = {"stop_reason": "end_turn", "content": [{"type": "text", "text": ""}]}
     assert "(No reply.)" in str(await AnthropicTools(palette, agent).answer(blank))
     empty = {"stop_reason": "refusal", "content": []}
-    assert await AnthropicTools(palette, agent).answer(empty) == []
+    assert "(No reply.)" in str(await AnthropicTools(palette, agent).answer(empty))
 
 
 async def test_parsed_fields_are_not_sent_back(load, agent):

@@ -1,8 +1,11 @@
 """The palette as a toolset of Google's Agent Development Kit."""
 
-from palette.hosts import needs
+from palette.hosts import needs, require_names
 
 with needs("adk"):
+    import google.adk  # noqa: F401
+
+    require_names("google-adk", "google.adk.tools:BaseTool._get_declaration")
     from palette.hosts.adk.toolset import PaletteToolset
 
 __all__ = ["PaletteToolset"]

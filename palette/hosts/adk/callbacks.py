@@ -4,21 +4,22 @@ ADK runs a runner's plugins first and an agent's callbacks after them. So what m
 every other hook is in a plugin of ours, and what must come after them is the agent's last callback.
 """
 
-import hashlib
-import json
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from google.adk.agents.callback_context import CallbackContext
 from google.adk.models import LlmRequest, LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.tools import BaseTool, ToolContext
+from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
 
 from palette import ToolResult
-from palette.hosts import as_sent, refusal_for
-from palette.hosts.adk.runs import AgentRun, RuntimeTool, declaration
+from palette.hosts import TOOL_CALL, Boundary, refusal_for
+from palette.hosts.adk.runs import AgentRun, RuntimeFailure, RuntimeTool, WrappedTool, declaration
 
-_WORDS = "palette_calls"
+Convert = Callable[[str, Any], tuple[str, Any]]
 
 
 def attach(invocation: Any) -> None:
@@ -26,90 +27,139 @@ def attach(invocation: Any) -> None:
     plugins, agent = invocation.plugin_manager.plugins, invocation.agent
     if not any(isinstance(each, _First) for each in plugins):
         plugins.insert(0, _First("palette"))
-    for field, ours in (("before_model_callback", _shorten), ("before_tool_callback", _judge)):
-        given = getattr(agent, field) or []
-        callbacks = given if isinstance(given, list) else [given]
+    for field, ours in (
+        ("before_model_callback", _shorten),
+        ("before_tool_callback", _judge),
+        ("on_tool_error_callback", _answer_failure),
+    ):
+        callbacks = _callbacks(agent, field)
         if callbacks[-1:] != [ours]:
             setattr(agent, field, [*(each for each in callbacks if each is not ours), ours])
 
 
+def has_hooks(invocation: Any) -> bool:
+    """Tell whether anything of the user's may see the request's tools, or add a call."""
+    agent = invocation.agent
+    fields = ("before_model_callback", "after_model_callback", "on_model_error_callback")
+    callbacks = [
+        each for field in fields for each in _callbacks(agent, field) if each is not _shorten
+    ]
+    plugins = [each for each in invocation.plugin_manager.plugins if not isinstance(each, _First)]
+    # A toolset, or a tool of its own kind, can edit the request too.
+    tools = [each for each in agent.tools if isinstance(each, BaseTool | BaseToolset)]
+    editors = [
+        each for each in tools if type(each).process_llm_request is not BaseTool.process_llm_request
+    ]
+    return bool(callbacks or plugins or len(editors) > 1)  # ours is one
+
+
+def _callbacks(agent: Any, field: str) -> list[Any]:
+    given = getattr(agent, field) or []
+    return given if isinstance(given, list) else [given]
+
+
+def _answer_failure(tool_context: ToolContext, error: Exception, **_: Any) -> Any:
+    """Give the model the error of a runtime tool, if no hook of the user's has handled it."""
+    return error.response if isinstance(error, RuntimeFailure) else None
+
+
 def _shorten(callback_context: CallbackContext, llm_request: LlmRequest) -> None:
-    if (part := AgentRun.of(callback_context)) is None:
+    if (agent_run := AgentRun.of(callback_context)) is None:
         return
-    part.begin_step()
+    agent_run.begin_step()
     config, held = llm_request.config, llm_request.tools_dict
     lists: list[Any] = [t for t in config.tools or () if getattr(t, "function_declarations", None)]
     declared = [each for tool in lists for each in tool.function_declarations]
     # ADK cannot run one of ours that a callback has taken from `tools_dict`.
     definitions = {
-        d.name: d for d in declared if d.name in held or not part.run.boundary.permits(d.name)
+        d.name: d for d in declared if d.name in held or not agent_run.run.boundary.permits(d.name)
     }
     calling = config.tool_config and config.tool_config.function_calling_config
     required = (calling and calling.allowed_function_names) or ()
-    part.declare = lambda: part.run.boundary.declare(definitions, declaration, required)
-    shown = part.declare()
+    agent_run.declare = lambda: agent_run.run.boundary.declare(
+        definitions, declaration, required, llm_request.model or ""
+    )
+    shown = agent_run.declare()
     kept = [tool for tool in config.tools or () if not any(tool is each for each in lists)]
     if shown:
         first = lists[0] if lists else types.Tool()
         kept.insert(0, first.model_copy(update={"function_declarations": shown}))
     config.tools = kept
-    part.others = {
-        n for n, t in held.items() if n not in part.own and not isinstance(t, RuntimeTool)
+    agent_run.others = {
+        n for n, t in held.items() if n not in agent_run.own and not isinstance(t, RuntimeTool)
     }
-    llm_request.append_instructions([*filter(None, [part.run.session.instructions])])
-    llm_request.contents = _as_sent(llm_request.contents, callback_context.session.events)
+    llm_request.append_instructions([*filter(None, [agent_run.run.session.instructions])])
+    contents = _with_calls(llm_request.contents, lambda *call: call)  # copies, to be edited
+    _cut_long_results(contents, agent_run.run.boundary)
+    llm_request.contents = _with_calls(contents, agent_run.run.boundary.as_sent)
+    for name in held.keys() & agent_run.own.keys():
+        held[name] = agent_run.in_reach(held[name])
 
 
-async def _judge(tool: BaseTool, args: dict[str, Any], tool_context: ToolContext) -> Any:
-    part = AgentRun.of(tool_context)
-    if part is None or part.own.get(tool.name) is not tool:
+async def _judge(tool: Any, args: dict[str, Any], tool_context: ToolContext) -> Any:
+    agent_run = AgentRun.of(tool_context)
+    if agent_run is None or agent_run.own.get(tool.name) is not getattr(tool, "original", tool):
         return None
     id = tool_context.function_call_id or ""
-    refusal = part.take_answer(tool.name, tool_context)
+    refusal = agent_run.take_answer(tool.name, tool_context)
     # A plain "confirm this call" has been answered too, but no question of the tool's own.
-    if id in part.resumed and not await tool.check_require_confirmation(args, tool_context):
+    if id in agent_run.resumed and not await tool.check_require_confirmation(args, tool_context):
         tool_context.tool_confirmation = None
-    refusal = refusal or await part.run.calls.check(tool.name, args, id)
-    if refusal is None:
-        part.admitted.add(id)
-    return refusal and part.respond(refusal, tool_context)
+    if refusal is None and type(tool) is not WrappedTool:  # that one asks the guards itself
+        refusal = await agent_run.run.calls.check(tool.name, args, id)
+        if refusal is None:
+            agent_run.admitted.add(id)
+    return refusal and agent_run.respond(refusal, tool_context)
 
 
 class _First(BasePlugin):
+    async def before_model_callback(self, *, llm_request: LlmRequest, **_: Any) -> None:
+        """Show the other hooks a refused call under its tool's name, so that they can redact it."""
+        llm_request.contents = _with_calls(llm_request.contents, _as_guessed)
+
     async def after_model_callback(
         self, *, callback_context: CallbackContext, llm_response: LlmResponse
     ) -> None:
-        calls, stored = llm_response.get_function_calls(), {}
-        if not calls or llm_response.partial or not (part := AgentRun.going_on(callback_context)):
+        calls = llm_response.get_function_calls()
+        agent_run = AgentRun.going_on(callback_context) if calls else None
+        if agent_run is None or llm_response.content is None:
             return
+        run = agent_run.run
+        # A partial reply may share its parts with the final one, which is built from the model's.
+        llm_response.content = llm_response.content.model_copy(deep=True)
+        calls = llm_response.get_function_calls()
         for call in calls:
-            refusal = refusal_for(llm_response.finish_reason, is_last=call is calls[-1])
-            real = part.run.boundary.real_call(call.name or "", call.args, refusal)
-            if real.words:
-                call.name, call.args = real.name, real.arguments
-                stored[_identity(call)] = real.words
-        if stored:
-            llm_response.custom_metadata = {**(llm_response.custom_metadata or {}), _WORDS: stored}
+            name, arguments = run.session.resolve(call.name or "", call.args)
+            if not llm_response.partial:
+                refusal = refusal_for(llm_response.finish_reason, is_last=call is calls[-1])
+                real = run.boundary.real_call(call.name or "", call.args, refusal)
+                is_guess = real.name == TOOL_CALL and "why" not in real.arguments
+                call.name = real.name
+                call.args = (
+                    real.arguments | {"arguments": arguments} if is_guess else real.arguments
+                )
+            elif call.name == TOOL_CALL:
+                call.name, call.args = name, arguments
 
     async def before_tool_callback(self, *, tool_context: ToolContext, **_: Any) -> None:
-        if part := AgentRun.of(tool_context):
-            part.run.enter()  # each call has a task of its own
-            part.end_if_cancelled()
+        if agent_run := AgentRun.of(tool_context):
+            agent_run.run.enter()  # each call has a task of its own
+            agent_run.end_if_cancelled()
 
     async def after_tool_callback(
         self, *, tool: BaseTool, tool_args: Any, tool_context: ToolContext, result: Any
     ) -> None:
-        part, id = AgentRun.of(tool_context), tool_context.function_call_id or ""
+        agent_run, id = AgentRun.of(tool_context), tool_context.function_call_id or ""
         actions = tool_context.actions
-        if part and id in part.resumed and actions.requested_tool_confirmations:
+        if agent_run and id in agent_run.resumed and actions.requested_tool_confirmations:
             # ADK cannot pause a call twice. It would end the run, and ask nobody.
             actions.requested_tool_confirmations, actions.skip_summarization = {}, None
-        if part and id in part.admitted:
-            part.admitted.remove(id)
+        if agent_run and id in agent_run.admitted:
+            agent_run.admitted.remove(id)
             if not (actions.requested_tool_confirmations or actions.requested_auth_configs):
                 has_failed = isinstance(result, dict) and result.keys() == {"error"}
                 value = ToolResult.error("failed", str(result["error"])) if has_failed else result
-                part.run.calls.report(tool.name, tool_args, id, value)
+                agent_run.run.calls.report(tool.name, tool_args, id, value)
 
     async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
         # A caller may stop reading here, and then no later callback comes.
@@ -122,33 +172,40 @@ class _First(BasePlugin):
     on_run_error_callback = after_run_callback
 
 
-def _identity(call: types.FunctionCall) -> str:
-    """ADK makes up an id for a call that has none, and takes it out again for a request."""
-    text = json.dumps([call.name, call.args or {}], sort_keys=True, default=str)
-    return call.id or hashlib.sha256(text.encode()).hexdigest()[:12]
+def _with_calls(contents: list[types.Content], convert: Convert) -> list[types.Content]:
+    """Return a history with each call converted, and each response renamed as its call."""
+    names: dict[tuple[str | None, str | None], deque[str]] = {}
 
-
-def _as_sent(contents: list[types.Content], events: list[Any]) -> list[types.Content]:
-    stored: dict[str, Any] = {}
-    for event in reversed(events):
-        stored |= (event.custom_metadata or {}).get(_WORDS, {})
-    sent_names: dict[tuple[str | None, str | None], str] = {}
-
-    def restore(part: types.Part) -> types.Part:
+    def converted(part: types.Part) -> types.Part:
         if call := part.function_call:
-            sent_names.pop((call.id, call.name), None)
-            if words := stored.get(_identity(call)):
-                name, args = as_sent(call.name or "", call.args, words)
-                sent_names[call.id, call.name] = name
-                call = call.model_copy(update={"name": name, "args": args})
-                return part.model_copy(update={"function_call": call})
-        elif (answer := part.function_response) and (answer.id, answer.name) in sent_names:
-            answer = answer.model_copy(update={"name": sent_names[answer.id, answer.name]})
-            return part.model_copy(update={"function_response": answer})
+            name, arguments = convert(call.name or "", call.args or {})
+            names.setdefault((call.id, call.name), deque()).append(name)
+            call = call.model_copy(update={"name": name, "args": arguments})
+            return part.model_copy(update={"function_call": call})
+        response = part.function_response
+        if response and (waiting := names.get((response.id, response.name))):
+            response = response.model_copy(update={"name": waiting.popleft()})
+            return part.model_copy(update={"function_response": response})
         return part
 
-    if not stored:
-        return contents
-    return [
-        each.model_copy(update={"parts": [*map(restore, each.parts or ())]}) for each in contents
-    ]
+    result = []
+    for content in contents:
+        if content.role == "model" and any(part.function_call for part in content.parts or ()):
+            names.clear()  # ids may repeat from turn to turn
+        result.append(content.model_copy(update={"parts": [*map(converted, content.parts or ())]}))
+    return result
+
+
+def _cut_long_results(contents: list[types.Content], boundary: Boundary) -> None:
+    for part in (part for content in contents for part in content.parts or ()):
+        if answer := part.function_response:
+            cut = boundary.result_as_sent(answer.name or "", answer.id, answer.response)
+            part.function_response = answer.model_copy(update={"response": cut})
+
+
+def _as_guessed(name: str, arguments: Any) -> tuple[str, Any]:
+    """Turn a refusal back into the call that was refused."""
+    is_guess = (
+        name == TOOL_CALL and "arguments" in arguments and isinstance(arguments.get("name"), str)
+    )
+    return (arguments["name"], arguments["arguments"]) if is_guess else (name, arguments)

@@ -12,7 +12,7 @@ from google.adk.tools import BaseTool, ToolContext
 from google.genai import types
 
 from palette import ToolResult, ToolSchema
-from palette.hosts import Adapter, Run, declined, parts
+from palette.hosts import TOOL_CALL, Adapter, Native, Run, StandIn, declined, parts
 
 
 class AgentRun:
@@ -26,6 +26,8 @@ class AgentRun:
         self._invocation, self._name = _key(context), context.agent_name
         self.own: dict[str, BaseTool] = {}
         self.others: set[str] = set()
+        self.held: list[str] | None = None
+        """The hidden tools that ADK holds in this step. None is all."""
         self.admitted: set[str] = set()
         """The ids of the calls of its own tools that the guards have let through."""
         self.resumed: set[str] = set()
@@ -38,7 +40,14 @@ class AgentRun:
         self.tools = tools
         self.declare: Callable[[], list[Any]] = list
         """Shortens the latest request's tools."""
-        self._new_run = partial(Run, adapter, self._name, context=context)
+        self._runtime = adapter.palette.runtime
+        own_events = [event for event in context.session.events if event.author == self._name]
+        history = [
+            (c.name or "", c.args) for event in own_events for c in event.get_function_calls()
+        ]
+        self._new_run = partial(Run, adapter, self._name, context=context, history=history)
+        self.needed = _unanswered(context.session.events)
+        """The tools of paused calls, which ADK must hold even if they are hidden."""
         self.start(records)
 
     @classmethod
@@ -47,13 +56,13 @@ class AgentRun:
 
     @classmethod
     def going_on(cls, context: ReadonlyContext) -> "AgentRun | None":
-        """Return the run of a reply with calls, also if text before them looked like its end."""
+        """Return the run for a reply. If earlier text looked like its end, open it again."""
         key = (*_key(context), context.agent_name)
-        if (part := cls.of(context)) is None and (part := cls._ended.pop(key, None)):
-            part.start([part.run.record()])
-            part.run.boundary.step(part.others)
-            part.declare()
-        return part
+        if (agent_run := cls.of(context)) is None and (agent_run := cls._ended.pop(key, None)):
+            agent_run.start([agent_run.run.record()])
+            agent_run.run.boundary.step(agent_run.others, agent_run.held)
+            agent_run.declare()
+        return agent_run
 
     @classmethod
     def end(cls, invocation: Any, name: str | None = None) -> None:
@@ -70,8 +79,13 @@ class AgentRun:
             task.remove_done_callback(self._on_task_done)
             task.add_done_callback(self._on_task_done)
 
+    def in_reach(self, tool: Any) -> Any:
+        """Return one of the user's own tools, behind a stand-in if wrappers must see its calls."""
+        is_wrapped = self.run.agent.alive and self._runtime.is_wrapped(self.run.agent)
+        return WrappedTool(tool, self) if is_wrapped and type(tool) is not WrappedTool else tool
+
     def take_answer(self, name: str, context: ToolContext) -> ToolResult | None:
-        """Take a confirmation that answers our question, and return the refusal if it is a no."""
+        """Take a confirmation that answers our question, and return the refusal if it declines."""
         answer, id = context.tool_confirmation, context.function_call_id or ""
         if answer and self.run.calls.approve(id):
             self.resumed.add(id)
@@ -104,9 +118,9 @@ class AgentRun:
     def _end(cls, invocation: tuple[str, ...], name: str | None) -> None:
         runs = cls._open.get(invocation, {})
         for each in [each for each in runs if name in (each, None)]:
-            part = cls._ended[*invocation, each] = runs.pop(each)
-            part.run.record()  # a closed run gives the last one that it made
-            part.run.close()
+            agent_run = cls._ended[*invocation, each] = runs.pop(each)
+            agent_run.run.record()  # a closed run gives the last one that it made
+            agent_run.run.close()
         if not runs:
             cls._open.pop(invocation, None)
 
@@ -122,28 +136,67 @@ class AgentRun:
 class RuntimeTool(BaseTool):
     """One of the runtime's tools, as an ordinary ADK tool."""
 
-    def __init__(self, part: AgentRun, schema: ToolSchema) -> None:
+    def __init__(self, agent_run: AgentRun, schema: ToolSchema) -> None:
         super().__init__(name=schema.name, description=schema.description)
-        self._part, self._schema = part, schema
+        self._agent_run, self._schema = agent_run, schema
 
     def _get_declaration(self) -> types.FunctionDeclaration:
         return declaration(self._schema)
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
-        part, answer = self._part, tool_context.tool_confirmation
-        result: Any = part.take_answer(self.name, tool_context)
+        agent_run, answer = self._agent_run, tool_context.tool_confirmation
+        result: Any = agent_run.take_answer(self.name, tool_context)
         if answer and not answer.confirmed:
             result = declined(self.name)
-        result = result or await part.run.calls.run(
+        result = result or await agent_run.run.calls.run(
             self.name, args, tool_context.function_call_id or ""
         )
-        return part.respond(result, tool_context)
+        response = agent_run.respond(result, tool_context)
+        if result.error_code in ("failed", "timeout") and self.name != TOOL_CALL:
+            raise RuntimeFailure(response)
+        return response
+
+
+class RuntimeFailure(Exception):
+    """Tells ADK's error hooks that a runtime tool has failed. Our last one answers the model."""
+
+    def __init__(self, response: dict[str, Any]) -> None:
+        super().__init__(response["error"])
+        self.response = response
+
+
+class WrappedTool(StandIn):
+    """One of the user's own tools, whose calls go through the runtime's wrappers."""
+
+    def __init__(self, tool: BaseTool, agent_run: AgentRun) -> None:
+        super().__init__(tool)
+        self._agent_run = agent_run
+
+    async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
+        def own_tool(given: Any) -> Any:
+            return self.original.run_async(args=given, tool_context=tool_context)
+
+        id = tool_context.function_call_id or ""
+        result = await self._agent_run.run.calls.run(self.name, args, id, own_tool)
+        if isinstance(result, Native):
+            return result.value
+        return self._agent_run.respond(result, tool_context)
 
 
 def declaration(schema: ToolSchema) -> types.FunctionDeclaration:
     return types.FunctionDeclaration(
         name=schema.name, description=schema.description, parameters_json_schema=schema.parameters
     )
+
+
+def _unanswered(events: list[Any]) -> list[str]:
+    """Name the tools that were called since the user's last text, one of which may be paused."""
+    names = []
+    for event in reversed(events):
+        if event.author == "user" and not event.get_function_responses():
+            break
+        names += [call.name or "" for call in event.get_function_calls()]
+    return names
 
 
 def _key(context: Any) -> tuple[str, ...]:

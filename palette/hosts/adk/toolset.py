@@ -10,7 +10,7 @@ from google.adk.tools.base_toolset import BaseToolset
 
 from palette import Palette, ToolSchema
 from palette.hosts import Adapter, Parent, Setup, Tenant
-from palette.hosts.adk.callbacks import attach
+from palette.hosts.adk.callbacks import attach, has_hooks
 from palette.hosts.adk.runs import AgentRun, RuntimeTool
 
 logger = logging.getLogger("palette")
@@ -24,7 +24,8 @@ class PaletteToolset(BaseToolset):
     Args:
         palette: The palette.
         tools: Your own tools, functions and toolsets, to be hidden and searched.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`.
+        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
+            default, that is done for Claude only.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for the context.
         tenant: The tenant of each run, or a function that gives it for the context.
@@ -39,7 +40,7 @@ class PaletteToolset(BaseToolset):
         palette: Palette,
         *,
         tools: Sequence[BaseTool | BaseToolset | Callable[..., Any]] = (),
-        fixed: bool = False,
+        fixed: bool | None = None,
         setup: Setup | None = None,
         parent: Parent | None = None,
         tenant: Tenant | None = None,
@@ -72,15 +73,24 @@ class PaletteToolset(BaseToolset):
                 logger.exception("The toolset %s failed to load", type(toolset).__name__)
         schemas = [*filter(None, map(_schema, own))]
         invocation = context._invocation_context  # noqa: SLF001
+        if invocation.live_request_queue:
+            raise ValueError(
+                "PaletteToolset cannot hide tools in a live run, which has no callback before the "
+                "model. Give that agent the few tools that it needs directly."
+            )
         attach(invocation)
-        part = AgentRun.of(context) or AgentRun(self._adapter, context, schemas)
-        part.own, part.tools = {tool.name: tool for tool in own}, schemas
-        part.run.boundary.offer(schemas)
+        agent_run = AgentRun.of(context) or AgentRun(self._adapter, context, schemas)
+        agent_run.own, agent_run.tools = {tool.name: tool for tool in own}, schemas
+        agent_run.run.boundary.offer(schemas)
         direct = getattr(invocation.agent, "tools", ())
-        held = part.run.boundary.step({*map(_name, direct), *part.others})
-        if invocation.live_request_queue:  # a live run has no callback that could shorten its list
-            own = [tool for tool in own if part.run.boundary.permits(tool.name)]
-        return [*own, *(RuntimeTool(part, schema) for schema in held)]
+        agent_run.held = (
+            None if has_hooks(invocation) else [*agent_run.needed, *_forced(invocation)]
+        )
+        boundary = agent_run.run.boundary
+        ours = boundary.step({*map(_name, direct), *agent_run.others}, agent_run.held)
+        if agent_run.held is not None:
+            own = [tool for tool in own if _is_held(tool, agent_run)]
+        return [*map(agent_run.in_reach, own), *(RuntimeTool(agent_run, each) for each in ours)]
 
     async def process_llm_request(self, *, tool_context: ToolContext, llm_request: Any) -> None:
         if not AgentRun.of(tool_context):  # ADK has only logged why the run could not start
@@ -91,6 +101,20 @@ class PaletteToolset(BaseToolset):
     async def close(self) -> None:
         for toolset in self._toolsets:
             await toolset.close()
+
+
+def _forced(invocation: Any) -> list[str]:
+    """Name the tools that the agent's config tells the model to call."""
+    config = invocation.agent.generate_content_config
+    calling = config and config.tool_config and config.tool_config.function_calling_config
+    return [*((calling and calling.allowed_function_names) or ())]
+
+
+def _is_held(tool: BaseTool, agent_run: AgentRun) -> bool:
+    """A tool that edits the request stays even while it is hidden, as it would without us."""
+    edits_request = type(tool).process_llm_request is not BaseTool.process_llm_request
+    is_needed = tool.name in (agent_run.held or ())
+    return edits_request or is_needed or agent_run.run.boundary.permits(tool.name)
 
 
 def _name(tool: Any) -> str:

@@ -67,7 +67,7 @@ class PaletteServer:
         name: The name of the MCP server.
         context: What handlers and guards read as `call.context`.
         state: What `state()` returned, for a run that resumes the same session.
-        approvals: From the id of a deferred call to True, or to the reason for a no.
+        approvals: From the id of a deferred call to True, or to the reason for refusing it.
         setup: Called with the run's agent and with each sub-agent's, to restrict or equip it.
         parent: The agent to put the run under, or a function that gives it for the context.
         tenant: The tenant of each run, or a function that gives it for the context.
@@ -244,8 +244,7 @@ class PaletteServer:
             return "deny", answer or "It was not approved."
         if pending := await run.calls.pending(name, arguments, id):
             return "ask" if self._given.can_use_tool else "defer", pending.reason
-        is_free = name == TOOL_SEARCH or (name == "tool_result" and name in run.agent.local_tools)
-        return "allow" if is_free or allows(self._given, real) else None, ""
+        return "allow" if name == TOOL_SEARCH or allows(self._given, real) else None, ""
 
     async def _can_use(self, called: str, sent: Any, context: ToolPermissionContext) -> Any:
         ask: Any = self._given.can_use_tool

@@ -4,6 +4,7 @@ Middleware hears only of a run that ends well. A callback handler hears of error
 too, so importing this adds one to every LangChain run in the process.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -20,6 +21,8 @@ class _Tracker(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.graph_of: dict[UUID | None, UUID] = {}
+        self.open: Counter[UUID] = Counter()
+        """How many runs have each id. A host may choose a graph run's id, and repeat it."""
         self.endings: dict[UUID, list[Callable[[], object]]] = {}
 
     def on_chain_start(
@@ -30,11 +33,16 @@ class _Tracker(BaseCallbackHandler):
         tags: Sequence[str] | None = None,
         **__: Any,
     ) -> None:
+        self.open[run_id] += 1
         is_node = any(tag.startswith("graph:step:") for tag in tags or ())
         if graph := parent_run_id if is_node else self.graph_of.get(parent_run_id):
             self.graph_of[run_id] = graph
 
     def on_chain_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        self.open[run_id] -= 1
+        if self.open[run_id] > 0:
+            return
+        del self.open[run_id]
         self.graph_of.pop(run_id, None)
         for ending in self.endings.pop(run_id, ()):
             ending()

@@ -1,24 +1,46 @@
 """The middleware, which gives LangChain the tools of its run, and puts the boundary in place."""
 
-import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any, NotRequired
 from uuid import UUID
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
-from langchain_core.messages import ToolMessage
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ToolCallRequest,
+)
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, tool
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command
 
 from palette import Palette, ToolSchema
-from palette.hosts import TOOL_CALL, Adapter, Parent, Run, Setup, Tenant, run_blocking
+from palette.hosts import (
+    TOOL_CALL,
+    TOOL_SEARCH,
+    Adapter,
+    CallingThread,
+    Parent,
+    Run,
+    Setup,
+    Tenant,
+)
 from palette.hosts.langchain.graph_runs import at_end, current_graph_run
-from palette.hosts.langchain.model import BoundaryModel, BoundaryRequest, name_of
+from palette.hosts.langchain.model import RECORD, BoundaryRequest, name_of
+from palette.hosts.langchain.order import wrapping_before
 from palette.hosts.langchain.tools import InRuntime, RuntimeTool, answer
+
+
+class _State(AgentState[Any]):
+    palette: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+    """The run's record. Here it outlives a summary that replaces the messages."""
 
 
 class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -27,19 +49,22 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
     Args:
         palette: The palette.
         tools: Your own, to be hidden and searched like the runtime's tools.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`.
+        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
+            default, that is done for Claude only.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for a run's `context`.
         tenant: The tenant of each run, or a function that gives it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
+    state_schema = _State
+
     def __init__(
         self,
         palette: Palette,
         *,
         tools: Sequence[BaseTool | Callable[..., Any]] = (),
-        fixed: bool = False,
+        fixed: bool | None = None,
         setup: Setup | None = None,
         parent: Parent | None = None,
         tenant: Tenant | None = None,
@@ -47,7 +72,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> None:
         own = [each if isinstance(each, BaseTool) else tool(each) for each in tools]
         # A graph gets its tool node only if it has a tool from the start.
-        self.tools = [*own, _as_tool(ToolSchema(name=TOOL_CALL, description="", parameters={}))]
+        self._tools = [*own, _as_tool(ToolSchema(name=TOOL_CALL, description="", parameters={}))]
         self._adapter = Adapter(
             palette,
             fixed,
@@ -61,24 +86,37 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         self._schemas = {each.name: _schema(each) for each in own}
         self._unedited = {*map(id, own)}
         self._held: dict[str, tuple[ToolSchema, BaseTool]] = {}
-        self._runs: dict[UUID, Run] = {}
+        self._runs: dict[tuple[UUID, object], Run] = {}
+        self._listed_before: list[str] = []
         self._lock = threading.RLock()
 
+    @property
+    def tools(self) -> list[BaseTool]:  # type: ignore[override]
+        """The hidden tools, which `create_agent` reads while it has the list of middleware."""
+        self._listed_before += wrapping_before(self)
+        return self._tools
+
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        return handler(self._at_boundary(request))
+        request = self._at_boundary(request)
+        return _with_record(handler(request), request.palette_run)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        return await handler(self._at_boundary(request))
+        request = self._at_boundary(request)
+        return _with_record(await handler(request), request.palette_run)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         run, request = self._route(request)
         with run.enter():
             if not self._is_own(request.tool):
-                return _recorded(handler(request), run)
-            own_tool = lambda given: asyncio.to_thread(handler, _with(request, given))  # noqa: E731
-            return _recorded(run_blocking(answer(run, request.tool_call, own_tool)), run)
+                return _recorded(handler(request), run, request)
+            thread = CallingThread()
+
+            def own_tool(given: Any) -> Awaitable[Any]:
+                return thread.call(lambda: handler(_with(request, given)))
+
+            return _recorded(thread.run(answer(run, request.tool_call, own_tool)), run, request)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]
@@ -86,30 +124,37 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         run, request = self._route(request)
         with run.enter():
             if not self._is_own(request.tool):
-                return _recorded(await handler(request), run)
+                return _recorded(await handler(request), run, request)
             answered = await answer(
                 run, request.tool_call, lambda given: handler(_with(request, given))
             )
-            return _recorded(answered, run)
+            return _recorded(answered, run, request)
 
     def _is_own(self, tool: Any) -> bool:
         return tool is not None and type(tool) is not InRuntime and tool.name in self._schemas
 
-    def _run(self, state: Any, context: Any, tools: Sequence[Any]) -> Run:
+    def _run(self, state: Any, graph: Any, tools: Sequence[Any]) -> Run:
+        """Return the run that a node belongs to, given its state and its `runtime`."""
         graph_run = current_graph_run()
+        key = graph_run, graph.stream_writer  # an id may repeat, but each run has its own writer
         with self._lock:  # a run resumed after an interrupt starts with its calls, side by side
-            if graph_run not in self._runs:
-                self._runs[graph_run] = Run(
+            if key not in self._runs:
+                messages = state["messages"]
+                self._runs[key] = Run(
                     self._adapter,
                     ensure_config().get("metadata", {}).get("lc_agent_name"),
-                    context=context,
+                    context=graph.context,
                     tools=self._schemas.values(),
-                    records=[each.response_metadata.get("palette") for each in state["messages"]],
+                    records=[
+                        state.get(RECORD),
+                        *(m.response_metadata.get(RECORD) for m in messages),
+                    ],
+                    history=[(c["name"], c["args"]) for m in messages for c in _calls_in(m)],
                 )
-                at_end(graph_run, lambda: self._runs.pop(graph_run).close())
+                at_end(graph_run, lambda: self._runs.pop(key).close())
                 if tools:
-                    self._step(self._runs[graph_run], tools)
-            return self._runs[graph_run]
+                    self._step(self._runs[key], tools)
+            return self._runs[key]
 
     def _step(self, run: Run, tools: Sequence[Any]) -> list[Any]:
         """Follow the tools that earlier middleware has left, and add the runtime's."""
@@ -127,14 +172,25 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         self._held = held
         return [*theirs, *(each for _, each in held.values())]
 
-    def _at_boundary(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        run = self._run(request.state, request.runtime.context, ())
-        ours = {"model": BoundaryModel(request.model, run), "tools": self._step(run, request.tools)}
-        fields: dict[str, Any] = vars(request) | ours
+    def _at_boundary(self, request: ModelRequest[Any]) -> BoundaryRequest:
+        run = self._run(request.state, request.runtime, ())
+        tools = self._step(run, request.tools)
+        if self._listed_before:
+            self._check_order(run)
+        fields: dict[str, Any] = vars(request) | {"tools": tools, "palette_run": run}
         return BoundaryRequest(**fields)
 
+    def _check_order(self, run: Run) -> None:
+        unseen = [name for name in self._held if name not in (TOOL_SEARCH, TOOL_CALL)]
+        if unseen := [name for name in unseen if run.boundary.permits(name)]:
+            raise ValueError(
+                f"{self._listed_before[0]} is listed before PaletteMiddleware, so its rules would "
+                f"not see the runtime's tools, such as {unseen[0]!r}. List PaletteMiddleware "
+                "first, or give it those tools as tools=[...]."
+            )
+
     def _route(self, request: ToolCallRequest) -> tuple[Run, ToolCallRequest]:
-        run = self._run(request.state, request.runtime.context, request.runtime.tools)
+        run = self._run(request.state, request.runtime, request.runtime.tools)
         name, sent, chosen = request.tool_call["name"], request.tool_call["args"], request.tool
         if chosen is None and run.boundary.permits(name):
             chosen = _as_tool(run.boundary.schema(name))
@@ -182,7 +238,30 @@ def _with(request: ToolCallRequest, arguments: Any) -> ToolCallRequest:
     return request.override(tool_call={**request.tool_call, "args": arguments})
 
 
-def _recorded(answered: Any, run: Run) -> Any:
+def _calls_in(message: Any) -> list[Any]:
+    return message.tool_calls if isinstance(message, AIMessage) else []
+
+
+def _with_record(response: Any, run: Run) -> Any:
+    return ExtendedModelResponse(response, Command(update={RECORD: run.record()}))
+
+
+def _recorded(answered: Any, run: Run, request: ToolCallRequest) -> Any:
     if isinstance(answered, ToolMessage):
-        answered.response_metadata["palette"] = run.record()
+        answered.response_metadata[RECORD] = run.record()
+        if isinstance(request.tool, RuntimeTool) and _would_end_run(request):
+            answered.name = TOOL_CALL
     return answered
+
+
+def _would_end_run(request: ToolCallRequest) -> bool:
+    """Tell whether a `return_direct` call beside this one would end the run on its result.
+
+    The graph ends a run if every tool that it knows in a turn is `return_direct`. It does not know
+    the runtime's tools, but it does know `tool_call`.
+    """
+    ends_run = {tool.name: tool.return_direct for tool in request.runtime.tools}
+    if request.tool_call["name"] in (*ends_run, TOOL_SEARCH):
+        return False
+    turn = next(filter(None, map(_calls_in, reversed(request.state["messages"]))), [])
+    return any(ends_run.get(call["name"]) for call in turn)

@@ -5,119 +5,115 @@ model itself puts us nearest all the same, so each middleware sees every tool an
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest
-from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage
 
 from palette import ToolSchema
-from palette.hosts import Run, StandIn, as_sent, refusal_for
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
+from palette.hosts.langchain.messages import history_as_sent, with_calls, with_instructions
+from palette.hosts.langchain.streaming import showing_real_calls
 
-_WORDS = "palette_calls"
+RECORD = "palette"
+
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "status")
+_ARGUMENTS_AS_TEXT = {"type": "string", "description": "A JSON object, as its schema asks."}
 
 
+@dataclass(init=False)
 class BoundaryRequest(ModelRequest[Any]):
-    """Keeps the boundary in place when a later middleware picks another model."""
+    """Keeps the boundary in place when a later middleware copies the request with another model."""
 
-    def override(self, **overrides: Any) -> ModelRequest[Any]:
-        model: Any = self.model
-        if "model" in overrides and type(overrides["model"]) is not BoundaryModel:
-            overrides["model"] = BoundaryModel(overrides["model"], model.palette_run)
-        return super().override(**overrides)
+    palette_run: Any = None
+
+    def __init__(self, *, palette_run: Run, model: Any, **fields: Any) -> None:
+        if type(model) is not BoundaryModel:
+            model = BoundaryModel(model, palette_run)
+        super().__init__(model=model, **fields)
+        object.__setattr__(self, "palette_run", palette_run)
 
 
 class BoundaryModel(StandIn):
     def __init__(self, model: Any, run: Run) -> None:
         super().__init__(model)
-        self.palette_run = run
+        self._run = run
 
     def bind(self, **options: Any) -> Any:
         return self.bind_tools([], **options)  # a filter has left no tool
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
+        model, maker = self.original, _name_of_model(self.original)
+        # A strict schema cannot hold an open object, and LangChain sends Gemini an empty one.
+        as_text = bool(options.get("strict")) or "ChatGoogle" in maker or "ChatVertex" in maker
         definitions = {name_of(tool) or f"\0{at}": tool for at, tool in enumerate(tools)}
+        convert = partial(_definition, arguments_as_text=as_text)
         required = [name_of(options.get("tool_choice"))]
-        shown = self.palette_run.boundary.declare(definitions, _definition, required)
+        shown = self._run.boundary.declare(definitions, convert, required, maker)
         if not shown:
             options.pop("tool_choice", None)
-        model = self.original
         bound = model.bind_tools(shown, **options) if shown else model.bind(**options)
-        return _Bound(bound, self.palette_run)
+        ends_run = {name for name, tool in definitions.items() if getattr(tool, "return_direct", 0)}
+        return _Bound(bound, self._run, as_text, ends_run)
 
 
 class _Bound(StandIn):
-    def __init__(self, bound: Any, run: Run) -> None:
+    """The model with its tools, for one request."""
+
+    def __init__(self, bound: Any, run: Run, arguments_as_text: bool, ends_run: set[str]) -> None:
         super().__init__(bound)
-        self._run = run
+        self._run, self._arguments_as_text, self._ends_run = run, arguments_as_text, ends_run
 
     def invoke(self, messages: Any, *more: Any, **options: Any) -> Any:
-        return self._real(self.original.invoke(self._request(messages), *more, **options))
+        with showing_real_calls(self._run):
+            reply = self.original.invoke(self._request(messages), *more, **options)
+        return self._real(reply)
 
     async def ainvoke(self, messages: Any, *more: Any, **options: Any) -> Any:
-        return self._real(await self.original.ainvoke(self._request(messages), *more, **options))
+        with showing_real_calls(self._run):
+            reply = await self.original.ainvoke(self._request(messages), *more, **options)
+        return self._real(reply)
 
     def _request(self, messages: Sequence[Any]) -> list[Any]:
-        return _with_instructions(_as_sent(messages), self._run.session.instructions)
+        history = history_as_sent(messages, self._run.boundary, self._arguments_as_text)
+        return with_instructions(history, self._run.session.instructions)
 
     def _real(self, reply: AIMessage) -> AIMessage:
         reason = next(filter(None, map(reply.response_metadata.get, _FINISH_KEYS)), None)
-        calls, stored = [], {}
+        calls = []
         for call in reply.tool_calls:
             is_last = call is reply.tool_calls[-1] and not reply.invalid_tool_calls
-            refusal = refusal_for(reason, is_last)
-            real = self._run.boundary.real_call(call["name"], call["args"], refusal)
+            real = self._run.boundary.real_call(
+                call["name"], call["args"], refusal_for(reason, is_last)
+            )
             calls.append({**call, "name": real.name, "args": real.arguments})
-            if real.words:
-                stored[call["id"] or ""] = real.words
-        if not stored:
-            return reply
-        metadata = {**reply.response_metadata, _WORDS: stored}
-        return reply.model_copy(update={"tool_calls": calls, "response_metadata": metadata})
+        if any(call["name"] in self._ends_run for call in calls):
+            # The run's answer is its last message, and that must not be a search's result.
+            calls.sort(key=lambda call: call["name"] != TOOL_SEARCH)
+        metadata = {**reply.response_metadata, RECORD: self._run.record()}
+        return with_calls(reply, calls).model_copy(update={"response_metadata": metadata})
 
 
 def name_of(tool: Any) -> str:
-    """The name in a tool, or in a `tool_choice`, of any form."""
+    """Return the name in a tool, or in a `tool_choice`, of any form."""
     if isinstance(tool, dict):
         return str(tool.get("function", tool).get("name", ""))
     return tool if isinstance(tool, str) else getattr(tool, "name", "")
 
 
-def _definition(schema: ToolSchema) -> Any:
-    return {"type": "function", "function": vars(schema)}
+def _name_of_model(model: Any) -> str:
+    model = getattr(model, "bound", model)
+    names = (getattr(model, key, "") for key in ("model", "model_name", "model_id"))
+    return " ".join([type(model).__name__, *(name for name in names if isinstance(name, str))])
 
 
-def _as_sent(messages: Sequence[Any]) -> list[Any]:
-    restored: list[Any] = []
-    stored: dict[str, Any] = {}
-    for message in messages:
-        if isinstance(message, AIMessage):
-            if stored := message.response_metadata.get(_WORDS, {}):
-                calls = [
-                    _sent_call(call, stored.get(call["id"] or "")) for call in message.tool_calls
-                ]
-                message = message.model_copy(update={"tool_calls": calls})
-        elif isinstance(message, ToolMessage) and message.tool_call_id in stored:
-            message = message.model_copy(update={"name": stored[message.tool_call_id]["name"]})
-        restored.append(message)
-    return restored
-
-
-def _sent_call(call: Any, words: Any) -> Any:
-    if not words:
-        return call
-    name, arguments = as_sent(call["name"], call["args"], words)
-    return {**call, "name": name, "args": arguments}
-
-
-def _with_instructions(messages: list[Any], instructions: str) -> list[Any]:
-    if not instructions:
-        return messages
-    if not (messages and isinstance(messages[0], SystemMessage)):
-        return [SystemMessage(instructions), *messages]
-    system, *rest = messages
-    if isinstance(system.content, str):
-        content: Any = "\n\n".join(filter(None, [system.content, instructions]))
-    else:
-        content = [*system.content, {"type": "text", "text": instructions}]
-    return [system.model_copy(update={"content": content}), *rest]
+def _definition(schema: ToolSchema, arguments_as_text: bool) -> Any:
+    parameters = schema.parameters
+    if schema.name == TOOL_CALL and arguments_as_text:
+        properties = parameters["properties"] | {"arguments": _ARGUMENTS_AS_TEXT.copy()}
+        parameters = parameters | {"properties": properties}
+    function = {"name": schema.name, "description": schema.description, "parameters": parameters}
+    # LangChain adds `strict` to a bare function, but sends a whole definition as it is.
+    return function if arguments_as_text else {"type": "function", "function": function}

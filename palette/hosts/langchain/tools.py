@@ -10,7 +10,15 @@ from langgraph.func import task
 from langgraph.types import interrupt
 
 from palette import ImageContent, Pending, TextContent, ToolResult
-from palette.hosts import TOOL_CALL, Native, Run, StandIn, declined, run_blocking, text_or_blocks
+from palette.hosts import (
+    TOOL_CALL,
+    CallingThread,
+    Native,
+    Run,
+    StandIn,
+    declined,
+    text_or_blocks,
+)
 
 OwnTool = Callable[[Any], Awaitable[Any]]
 
@@ -30,10 +38,12 @@ class InRuntime(StandIn):
         self._palette_run, self._sent = run, sent
 
     def invoke(self, call: Any, config: Any = None) -> Any:
-        def run_own(call: Any) -> Awaitable[Any]:
-            return asyncio.to_thread(self.original.invoke, call, config)
+        thread = CallingThread()
 
-        return run_blocking(self._answer(call, run_own))
+        def run_own(call: Any) -> Awaitable[Any]:
+            return thread.call(lambda: self.original.invoke(call, config))
+
+        return thread.run(self._answer(call, run_own))
 
     async def ainvoke(self, call: Any, config: Any = None) -> Any:
         return await self._answer(call, lambda call: self.original.ainvoke(call, config))
@@ -41,7 +51,7 @@ class InRuntime(StandIn):
     async def _answer(self, call: Any, run_own: OwnTool) -> Any:
         if isinstance(self.original, RuntimeTool):
             return await answer(self._palette_run, call)
-        # The graph adds such values as its state. They are for the tool alone, and may be no JSON.
+        # The graph adds such values as its state. They are for the tool alone, not for guards.
         added = {k: v for k, v in call["args"].items() if self._sent.get(k, ...) is not v}
         injected = {key: value for key, value in added.items() if key not in self.original.args}
         arguments = {key: value for key, value in call["args"].items() if key not in injected}

@@ -8,10 +8,10 @@ from agents import Agent, FunctionTool, RunContextWrapper, Tool, ToolsToFinalOut
 from agents.mcp import MCPUtil
 
 from palette import Palette, ToolSchema
-from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Parent, Setup, Tenant
+from palette.hosts import TOOL_CALL, Adapter, Parent, Setup, Tenant
 from palette.hosts.openai_agents.model import OWNER, at_boundary, with_boundary
 from palette.hosts.openai_agents.runner import current
-from palette.hosts.openai_agents.step import Step, by_name, is_enabled
+from palette.hosts.openai_agents.step import Step, by_name, is_discovery, is_enabled
 
 
 @dataclass(kw_only=True)
@@ -23,7 +23,8 @@ class PaletteAgent(Agent[Any]):
     Attributes:
         palette: The palette.
         hidden_tools: Your own function tools, to be hidden and searched.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`.
+        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
+            default, that is done for Claude only.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for the context.
         tenant: The tenant of each run, or a function that gives it for the context.
@@ -32,7 +33,7 @@ class PaletteAgent(Agent[Any]):
 
     palette: Palette
     hidden_tools: list[FunctionTool] = field(default_factory=list)
-    fixed: bool = False
+    fixed: bool | None = None
     setup: Setup | None = None
     parent: Parent | None = None
     tenant: Tenant | None = None
@@ -66,14 +67,16 @@ class PaletteAgent(Agent[Any]):
             ToolSchema(name=name, description=tool.description, parameters=tool.params_json_schema)
             for name, tool in own.items()
         ]
-        part = runs.part_of(self._adapter, self.name, run_context, schemas)
-        part.run.boundary.offer(schemas)
-        agent = part.run.agent
-        part.step = Step(part.run, own, not agent.alive or self.palette.runtime.is_guarded(agent))
-        ours = part.step.hold({tool.name for tool in others})
-        setattr(part.step.tools[TOOL_CALL], OWNER, part)
-        part.run.enter()  # the tasks of this step's calls inherit it
-        self._attach()
+        agent_run = runs.run_of(self, self._adapter, run_context, schemas)
+        run = agent_run.run
+        run.boundary.offer(schemas)
+        # Only a subclass can filter what this method returns. Otherwise hidden tools can stay out.
+        is_filtered = type(self).get_all_tools is not PaletteAgent.get_all_tools
+        needed = None if is_filtered else [*runs.needed, str(self.model_settings.tool_choice)]
+        agent_run.step = step = Step(run, self.palette.runtime, own)
+        ours = step.hold({tool.name for tool in others}, needed)
+        setattr(step.tools[TOOL_CALL], OWNER, agent_run)
+        run.enter()  # the tasks of this step's calls inherit it
         return [*others, *ours]
 
     async def get_system_prompt(self, run_context: RunContextWrapper[Any]) -> str | None:
@@ -82,18 +85,20 @@ class PaletteAgent(Agent[Any]):
             raise UserError(text)
         return await super().get_system_prompt(run_context)
 
-    def _attach(self) -> None:
-        """It is done at each step, as these two fields can be assigned at any time."""
-        self.model = at_boundary(self.model)
-        behavior = self.tool_use_behavior
-        is_ours = isinstance(behavior, partial) and behavior.func is _after_calls
-        if behavior != "run_llm_again" and not is_ours:
-            self.tool_use_behavior = partial(_after_calls, behavior)
+    def __getattribute__(self, name: str) -> Any:
+        """Give the SDK our forms of two fields during a run. The fields themselves never change."""
+        value = super().__getattribute__(name)
+        if name not in ("model", "tool_use_behavior") or current.get(None) is None:
+            return value
+        if name == "model":
+            return at_boundary(value)
+        is_ours = isinstance(value, partial) and value.func is _after_calls
+        return value if value == "run_llm_again" or is_ours else partial(_after_calls, value)
 
 
 def _after_calls(behavior: Any, context: RunContextWrapper[Any], results: list[Any]) -> Any:
     """Apply the user's `tool_use_behavior` to the agent's work, which a search is not."""
-    work = [each for each in results if each.tool.name not in (TOOL_SEARCH, TOOL_CALL)]
+    work = [each for each in results if not is_discovery(each.tool)]
     if callable(behavior) and work:
         return behavior(context, work)
     if isinstance(behavior, dict):

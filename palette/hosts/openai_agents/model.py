@@ -1,5 +1,6 @@
 """The model's boundary: a stand-in for whichever model serves a run."""
 
+import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
@@ -7,10 +8,11 @@ from typing import Any
 
 from agents import Model, ModelProvider, ModelResponse, RunConfig
 
-from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, as_sent, refusal_for
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
 from palette.hosts.openai_agents.step import Step, namespace_of
 
-RECORDS, PENDING, _WORDS = "palette", "palette_pending", "palette_call"
+RECORDS, PENDING = "palette", "palette_pending"
+_OUR_KEYS = (RECORDS, PENDING, "palette_call")  # versions 0.2 and 0.3 stored the last
 OWNER = "palette_run"
 """The attribute of our `tool_call` by which a request tells whose it is."""
 _PARAMETERS = (
@@ -28,26 +30,31 @@ _PARAMETERS = (
 class AgentRun:
     """One agent's part in a run of the SDK."""
 
-    name: str
+    agent: Any
     run: Run
+    stores_records: bool
     step: Step | None = None
     tool_choice: Any = None
-    """What the agent must still satisfy. The SDK takes any call for that, a search too."""
+    """The pending `tool_choice`. The SDK clears it after any call, even a search, so we keep it."""
+
+    @property
+    def name(self) -> str:
+        return str(self.agent.name)
 
 
 class BoundaryModel(StandIn):
     """Passes a request on unchanged if it is not a `PaletteAgent`'s."""
 
     async def get_response(self, *positional: Any, **named: Any) -> ModelResponse:
-        exchange = _Exchange(positional, named)
+        exchange = _Exchange(self.original, positional, named)
         response: ModelResponse = await exchange.send(self.original.get_response)
         response.output = [await exchange.real(item) for item in response.output]
         return response
 
     async def stream_response(self, *positional: Any, **named: Any) -> AsyncIterator[Any]:
-        exchange = _Exchange(positional, named)
+        exchange = _Exchange(self.original, positional, named)
         async with aclosing(exchange.send(self.original.stream_response)) as events:
-            async for event in events:
+            async for event in _with_whole_calls(events, exchange):
                 if event.type == "response.output_item.done":
                     event.item = await exchange.real(event.item)
                 elif event.type in ("response.completed", "response.incomplete"):
@@ -78,12 +85,13 @@ def with_boundary(config: RunConfig | dict[str, Any] | None) -> RunConfig:
 class _Exchange:
     """One request and its reply."""
 
-    def __init__(self, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
+    def __init__(self, model: Any, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
+        self._model_name = str(getattr(model, "model", ""))
         self._names = _PARAMETERS[: len(positional)]
         self._request = dict(zip(self._names, positional, strict=True)) | named
         owners = (getattr(tool, OWNER, None) for tool in self._request["tools"])
         self._owner: AgentRun | None = next(filter(None, owners), None)
-        self._real: dict[str, Any] = {}
+        self._real: dict[tuple[str, str, str], Any] = {}
         self._others: set[str] = set()
 
     def send(self, method: Any) -> Any:
@@ -96,49 +104,96 @@ class _Exchange:
     async def real(self, item: Any) -> Any:
         """Return an item of the reply as the SDK is to see it, with the run's record."""
         owner = self._owner
-        if not (owner and owner.step) or item.type not in ("message", "function_call"):
+        if not (owner and owner.step):
             return item
         if item.type == "message":
-            return _with_data(item, {RECORDS: {owner.name: owner.run.record()}})
-        if item.call_id not in self._real:  # a stream has each call twice
-            self._real[item.call_id] = await self._real_call(owner, owner.step, item)
-        return self._real[item.call_id]
+            return _with_record(item, owner)
+        if item.type != "function_call":
+            if item.type.endswith("_call"):  # such as a shell's or a custom tool's
+                owner.tool_choice = None
+            return item
+        key = item.call_id, item.name, item.arguments
+        if key not in self._real:  # a stream has each call twice
+            self._real[key] = await self._real_call(owner, owner.step, item)
+        return self._real[key]
+
+    def unwrapped(self, call: Any) -> Any:
+        """Return the call that a whole call of `tool_call` means."""
+        assert self._owner
+        name, arguments = self._owner.run.session.resolve(call.name, call.arguments)
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        return call.model_copy(update={"name": name, "arguments": text})
+
+    def is_wrapped(self, item: Any) -> bool:
+        return bool(self._owner) and item.type == "function_call" and item.name == TOOL_CALL
 
     def _shorten(self, owner: AgentRun, step: Step) -> None:
         request, settings = self._request, self._request["model_settings"]
+        boundary = owner.run.boundary
         owner.tool_choice = settings.tool_choice or owner.tool_choice
         tools = step.definitions(request["tools"])
         history = [] if isinstance(request["input"], str) else request["input"]
         step.report(history)
         required = [owner.tool_choice] if isinstance(owner.tool_choice, str) else []
-        request["tools"] = owner.run.boundary.declare(tools, step.convert, required)
+        request["tools"] = boundary.declare(tools, step.convert, required, self._model_name)
         request["model_settings"] = replace(settings, tool_choice=owner.tool_choice)
         texts = request["system_instructions"], owner.run.session.instructions
         request["system_instructions"] = "\n\n".join(filter(None, texts)) or None
-        request["input"] = [*map(_as_sent, history)] or request["input"]
+        request["input"] = _as_sent(history, step) or request["input"]
         self._others = {t.name for key, t in tools.items() if key not in step.tools}
         self._others |= {handoff.tool_name for handoff in request["handoffs"]}
+        if request["output_schema"]:
+            self._others.add("json_tool_call")  # how LiteLLM returns a structured output
 
     async def _real_call(self, owner: AgentRun, step: Step, call: Any) -> Any:
-        name, data = step.name_of(call.namespace, call.name), {}
+        name = step.name_of(call.namespace, call.name)
         if name or call.name not in self._others:
-            real = owner.run.boundary.real_call(
-                name or call.name, call.arguments, refusal_for(call.status)
+            refusal = refusal_for(call.status)
+            name, arguments, _ = owner.run.boundary.real_call(
+                name or call.name, call.arguments, refusal
             )
-            name, tool = real.name, step.tools[real.name]
-            update = {"name": tool.name, "arguments": real.arguments}
+            tool = step.tools[name]
+            update = {"name": tool.name, "arguments": arguments}
             if call.namespace != namespace_of(tool):
                 update["namespace"] = namespace_of(tool)
-            if real.words or "namespace" in update:
-                words = {**(real.words or {}), "name": call.name, "namespace": call.namespace}
-                data[_WORDS] = words | ({} if name == tool.name else {"real": name})
-                call = call.model_copy(update=update)
-            await step.ask_guards(name, real.arguments, call.call_id)
+            call = call.model_copy(update=update)
+            await step.ask_guards(name, arguments, call.call_id)
         if name not in (TOOL_SEARCH, TOOL_CALL):
             owner.tool_choice = None
-        if pending := owner.run.calls.asked.get(call.call_id):
-            data[PENDING] = pending.model_dump(include={"id", "name", "arguments", "reason"})
-        return _with_data(call, {**data, RECORDS: {owner.name: owner.run.record()}})
+        return _with_record(call, owner)
+
+
+async def _with_whole_calls(events: AsyncIterator[Any], exchange: _Exchange) -> AsyncIterator[Any]:
+    """Hold back a call of `tool_call` until it is whole, and then stream the real call."""
+    held: dict[int, list[Any]] = {}
+    async for event in events:
+        index = getattr(event, "output_index", -1)
+        if event.type == "response.output_item.added" and exchange.is_wrapped(event.item):
+            held[index] = [event]
+        elif index in held and event.type != "response.output_item.done":
+            held[index].append(event)
+        else:
+            for each in (
+                _as_real(held.pop(index), exchange.unwrapped(event.item)) if index in held else ()
+            ):
+                yield each
+            yield event
+
+
+def _as_real(events: list[Any], call: Any) -> list[Any]:
+    """Rewrite the events that led up to a call. The first delta gets all of its arguments."""
+    added, *later = events
+    deltas = [each for each in later if each.type.endswith("arguments.delta")][:1]
+    ends = [each for each in later if each.type.endswith("arguments.done")]
+    start = call.model_copy(update={"arguments": ""}) if deltas else call
+    return [
+        added.model_copy(update={"item": start}),
+        *(each.model_copy(update={"delta": call.arguments}) for each in deltas),
+        *(
+            each.model_copy(update={"name": call.name, "arguments": call.arguments})
+            for each in ends
+        ),
+    ]
 
 
 def provider_data(item: Any) -> dict[str, Any]:
@@ -146,17 +201,37 @@ def provider_data(item: Any) -> dict[str, Any]:
     return (item if isinstance(item, dict) else dict(item)).get("provider_data") or {}
 
 
-def _with_data(item: Any, data: dict[str, Any]) -> Any:
-    return item.model_copy(update={"provider_data": {**provider_data(item), **data}})
-
-
-def _as_sent(item: Any) -> Any:
+def _without_our_data(item: Any) -> Any:
     data = provider_data(item)
-    if data.keys().isdisjoint((RECORDS, _WORDS)) or not isinstance(item, dict):
+    if not isinstance(item, dict) or data.keys().isdisjoint(_OUR_KEYS):
         return item
-    theirs = {key: value for key, value in data.items() if key not in (RECORDS, PENDING, _WORDS)}
-    changes: dict[str, Any] = {"provider_data": theirs or None}
-    if words := data.get(_WORDS):
-        name, arguments = as_sent(words.get("real", item["name"]), item["arguments"], words)
-        changes |= {"name": name, "arguments": arguments, "namespace": words["namespace"]}
-    return {k: v for k, v in (item | changes).items() if v is not None or k not in changes}
+    theirs = {key: value for key, value in data.items() if key not in _OUR_KEYS}
+    rest = {key: value for key, value in item.items() if key != "provider_data"}
+    return rest | ({"provider_data": theirs} if theirs else {})
+
+
+def _with_record(item: Any, owner: AgentRun) -> Any:
+    if not owner.stores_records:
+        return item
+    data = {**provider_data(item), RECORDS: {owner.name: owner.run.record()}}
+    return item.model_copy(update={"provider_data": data})
+
+
+def _as_sent(history: list[Any], step: Step) -> list[Any]:
+    boundary, names = step.run.boundary, dict[str, str]()
+
+    def as_sent(item: Any) -> Any:
+        kind = item.get("type") if isinstance(item, dict) else None
+        if kind == "function_call":
+            own_name = step.name_of(item.get("namespace"), item["name"])
+            names[item["call_id"]] = real = own_name or item["name"]
+            name, arguments = boundary.as_sent(real, item["arguments"])
+            if name != item["name"]:
+                item = {key: value for key, value in item.items() if key != "namespace"}
+            return item | {"name": name, "arguments": arguments}
+        if kind == "function_call_output":
+            id = item["call_id"]
+            return item | {"output": boundary.result_as_sent(names.get(id, ""), id, item["output"])}
+        return item
+
+    return [as_sent(_without_our_data(item)) for item in history]

@@ -1,8 +1,8 @@
 """The tools that the SDK holds in one step of one run.
 
-The SDK's only hooks before a call are fields of the tool. So while a guard or an `is_enabled`
-function bears on a hidden tool, the SDK gets a copy with those fields extended. Otherwise it gets
-the tool itself.
+The SDK's only hooks around a call are fields of the tool. So while a guard, a wrapper or an
+`is_enabled` function bears on a hidden tool, the SDK gets a copy with those fields extended.
+Otherwise it gets the tool itself.
 """
 
 import json
@@ -18,30 +18,34 @@ import agents
 from agents import FunctionTool, ToolGuardrailFunctionOutput
 from agents.tool_context import ToolContext
 
-from palette import ImageContent, TextContent, ToolResult, ToolSchema
-from palette.hosts import Run, text_or_blocks
+from palette import ImageContent, TextContent, ToolResult, ToolRuntime, ToolSchema
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run, text_or_blocks
 
+_IS_DISCOVERY = "palette_discovery"
 _UNSEEN = "A standing approval does not answer that question."
 
 
 class Step:
     """Holds the runtime's tools and the agent's hidden ones, and has the guards judge them."""
 
-    def __init__(self, run: Run, own: dict[str, FunctionTool], is_guarded: bool) -> None:
-        self.run, self._own, self._is_guarded = run, own, is_guarded
+    def __init__(self, run: Run, runtime: ToolRuntime, own: dict[str, FunctionTool]) -> None:
+        self.run, self._own = run, own
+        self._is_wrapped = run.agent.alive and runtime.is_wrapped(run.agent)
         self.tools: dict[str, FunctionTool] = {}
         self._was_paused_at = set(run.calls.asked)
         self._pausing: set[str] = set()
 
-    def hold(self, others: set[str]) -> list[FunctionTool]:
-        self.tools = {
-            schema.name: self.convert(schema) for schema in self.run.boundary.step(others)
-        }
+    def hold(self, others: set[str], needed: list[str] | None) -> list[FunctionTool]:
+        """Return the step's tools. The arguments are those of `Boundary.step`."""
+        boundary, has_hooks = self.run.boundary, self.run.has_hooks
+        if needed is not None:
+            needed = [*needed, *(name for name, tool in self._own.items() if tool.name in needed)]
+        self.tools = {schema.name: self.convert(schema) for schema in boundary.step(others, needed)}
         for name, tool in self._own.items():
-            # A paused call may be for a tool that has been forbidden since.
-            needs_judging = self._is_guarded or not self.run.boundary.permits(name)
-            if name not in others:
-                needs_judging |= callable(tool.is_enabled)
+            # A paused call may be for a tool that has been forbidden since. It needs its refusal.
+            is_permitted = boundary.permits(name)
+            if name not in others and (is_permitted or needed is None or name in needed):
+                needs_judging = has_hooks or not is_permitted or callable(tool.is_enabled)
                 is_plain = not (needs_judging or tool.defer_loading)  # the SDK's search is unused
                 self.tools[name] = tool if is_plain else self._guarded(name, tool)
         for pending in self.run.calls.asked.values():
@@ -51,7 +55,9 @@ class Step:
     def convert(self, schema: ToolSchema) -> FunctionTool:
         invoke = partial(self._invoke, schema.name)
         is_strict = False  # that mode rejects many real schemas
-        return FunctionTool(schema.name, schema.description, schema.parameters, invoke, is_strict)
+        tool = FunctionTool(schema.name, schema.description, schema.parameters, invoke, is_strict)
+        setattr(tool, _IS_DISCOVERY, schema.name in (TOOL_SEARCH, TOOL_CALL))
+        return tool
 
     def definitions(self, tools: list[Any]) -> dict[str, Any]:
         """Key a request's tools by the runtime's names for them."""
@@ -87,7 +93,7 @@ class Step:
         for call in (item for item in reversed(items) if item.get("type") == "function_call"):
             output = outputs.pop(call["call_id"], None)
             name = self.name_of(call.get("namespace"), call["name"])
-            if output is not None and name in self._own:
+            if output is not None and name in self._own and not self._is_wrapped:
                 self.run.calls.report(name, _decoded(call["arguments"]), call["call_id"], output)
 
     def _guarded(self, name: str, tool: FunctionTool) -> FunctionTool:
@@ -100,9 +106,23 @@ class Step:
             if is_unanswered and id in self._pausing:  # the SDK comes here again after the pause
                 return ToolGuardrailFunctionOutput.allow()
             self._take_answer(context)
-            if refusal := await self.run.calls.check(name, arguments, id):
+            # With wrappers, `invoke` takes the call through the runtime, and so past the guards.
+            if not self._is_wrapped and (
+                refusal := await self.run.calls.check(name, arguments, id)
+            ):
                 return ToolGuardrailFunctionOutput.reject_content(_output(refusal))
             return ToolGuardrailFunctionOutput.allow()
+
+        async def invoke(context: ToolContext[Any], text: str) -> Any:
+            arguments = _decoded(text)
+
+            def own_tool(given: Any) -> Any:
+                return tool.on_invoke_tool(
+                    context, text if given is arguments else json.dumps(given)
+                )
+
+            result = await self.run.calls.run(name, arguments, context.tool_call_id, own_tool)
+            return result.value if isinstance(result, Native) else _output(result)
 
         twin = object.__new__(type(tool))  # copy() would check the schema again
         guardrails: list[Any] = [
@@ -110,6 +130,8 @@ class Step:
             agents.ToolInputGuardrail(judge),
         ]
         vars(twin).update(vars(tool), tool_input_guardrails=guardrails, defer_loading=False)
+        if self._is_wrapped:
+            twin.on_invoke_tool = invoke
         return twin
 
     def _pause_at_asked(self, name: str) -> None:
@@ -139,6 +161,11 @@ class Step:
         self._take_answer(context)
         result: Any = await self.run.calls.run(name, _decoded(arguments), context.tool_call_id)
         return _output(result)
+
+
+def is_discovery(tool: Any) -> bool:
+    """Tell whether a tool is our `tool_search` or `tool_call`, and not the user's of that name."""
+    return getattr(tool, _IS_DISCOVERY, False)
 
 
 def by_name(tools: Iterable[FunctionTool]) -> dict[str, FunctionTool]:

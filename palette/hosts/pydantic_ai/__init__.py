@@ -1,9 +1,8 @@
-"""The palette in Pydantic AI: a capability, and the toolset that it is built on."""
+"""The palette as a capability of Pydantic AI."""
 
 from palette.hosts import needs
 
 with needs("pydantic-ai"):
     from palette.hosts.pydantic_ai.capability import PaletteCapability
-    from palette.hosts.pydantic_ai.toolset import PaletteToolset
 
-__all__ = ["PaletteCapability", "PaletteToolset"]
+__all__ = ["PaletteCapability"]

@@ -1,21 +1,28 @@
-"""The model's boundary, which a capability can reach and a toolset cannot."""
+"""The capability, which changes what goes to the model and what comes back."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
+from contextlib import nullcontext
+from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
-from pydantic_ai import InstructionPart, ModelResponse, RunContext, ToolCallPart
+from pydantic_ai import InstructionPart, ModelResponse, RunContext, ToolCallPart, ToolReturnPart
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.exceptions import UserError
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, UserError
+from pydantic_ai.messages import PartDeltaEvent, PartEndEvent, PartStartEvent
 from pydantic_ai.models import ModelRequestContext
-from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai.toolsets import AbstractToolset, CombinedToolset
 
 from palette import Palette
-from palette.hosts import TOOL_CALL, Parent, Setup, Tenant, as_sent, refusal_for
-from palette.hosts.pydantic_ai.run_toolset import RUNS, TOOLSET_ID, definition
-from palette.hosts.pydantic_ai.toolset import PaletteToolset
-
-_WORDS = "palette_calls"
+from palette.hosts import TOOL_CALL, Adapter, Boundary, Parent, Run, Setup, Tenant, refusal_for
+from palette.hosts.pydantic_ai.toolset import (
+    RECORD,
+    TOOLSET_ID,
+    RunToolset,
+    as_json,
+    definition,
+    store_with_call,
+)
 
 
 class PaletteCapability(AbstractCapability[Any]):
@@ -24,7 +31,8 @@ class PaletteCapability(AbstractCapability[Any]):
     Args:
         palette: The palette.
         toolsets: Your own, to be hidden and searched like the runtime's tools.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`.
+        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
+            default, that is done for Claude only.
         setup: Called with each run's agent before its first step, to restrict or equip it.
         parent: The agent to put runs under, or a function that gives it for a run's `deps`.
         tenant: The tenant of each run, or a function that gives it for the context.
@@ -36,27 +44,40 @@ class PaletteCapability(AbstractCapability[Any]):
         palette: Palette,
         *,
         toolsets: Sequence[AbstractToolset[Any]] = (),
-        fixed: bool = False,
+        fixed: bool | None = None,
         setup: Setup | None = None,
         parent: Parent | None = None,
         tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
-        self._toolset = PaletteToolset(
-            palette, toolsets=toolsets, setup=setup, parent=parent, tenant=tenant, programs=programs
-        )
-        self._toolset.adapter.fixed, self._toolset.has_boundary = fixed, True
+        pauses = ApprovalRequired, CallDeferred
+        self._adapter = Adapter(palette, fixed, setup, parent, programs, pauses, tenant=tenant)
+        self._own = toolsets[0] if len(toolsets) == 1 else CombinedToolset([*toolsets])
+        self._toolset: RunToolset | None = None
+        self._is_streamed = False
 
-    def get_toolset(self) -> AbstractToolset[Any]:
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        """Give each run a copy, as a run's id is the host's choice and may repeat."""
+        own = copy(self)
+        own._toolset = RunToolset(self._adapter, self._own)  # noqa: SLF001
+        return own
+
+    def get_toolset(self) -> AbstractToolset[Any] | None:
         return self._toolset
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost", wrapped_by=[AbstractCapability])
 
+    def durable_unsupported_reason(self, spec: Any) -> str:
+        return (
+            "its hidden tools would run in workflow code, and again at each replay. Give this "
+            "agent its toolsets directly"
+        )
+
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        if (run := RUNS.get(ctx.run_id)) is None:  # `agent.override` has replaced our toolset
+        if (run := self._run) is None:
             return request_context
         parameters = request_context.model_request_parameters
         for each in parameters.function_tools:
@@ -70,51 +91,100 @@ class PaletteCapability(AbstractCapability[Any]):
         definitions = {each.name: each for each in (*parameters.function_tools, *outputs)}
         choice: Any = (request_context.model_settings or {}).get("tool_choice")
         required = choice if isinstance(choice, list) else getattr(choice, "function_tools", ())
-        shown = run.boundary.declare(definitions, definition, required)
+        model = request_context.model.model_name
+        shown = run.boundary.declare(definitions, definition, required, model)
         guide = [InstructionPart(text) for text in [run.session.instructions] if text]
         parameters = replace(
             parameters,
             function_tools=[each for each in shown if each not in outputs],
             instruction_parts=[*(parameters.instruction_parts or ()), *guide] or None,
         )
-        messages = _as_sent(request_context.messages)
+        messages = _as_sent(request_context.messages, run.boundary)
         return replace(request_context, messages=messages, model_request_parameters=parameters)
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        parts: list[Any] = [*response.parts]
-        stored = {}
-        for at, part in enumerate(parts):
-            if part.part_kind == "tool-call" and ctx.run_id in RUNS:
-                refusal = refusal_for(response.finish_reason, part is response.tool_calls[-1])
-                real = RUNS[ctx.run_id].boundary.real_call(part.tool_name, part.args, refusal)
-                if real.words:
-                    parts[at] = replace(part, tool_name=real.name, args=real.arguments)
-                    stored[part.tool_call_id] = real.words
-        if not stored:
+        if (run := self._run) is None:
             return response
-        return replace(
-            response, parts=parts, metadata={**(response.metadata or {}), _WORDS: stored}
-        )
+        parts: list[Any] = [*response.parts]
+        for at, part in enumerate(parts):
+            if part.part_kind == "tool-call":
+                refusal = refusal_for(response.finish_reason, part is response.tool_calls[-1])
+                real = run.boundary.real_call(part.tool_name, part.args, refusal)
+                parts[at] = replace(part, tool_name=real.name, args=real.arguments)
+        # Each reply has the record, so that it survives whichever messages a host keeps.
+        metadata = {**(response.metadata or {}), RECORD: run.record()}
+        return replace(response, parts=parts, metadata=metadata)
+
+    @property
+    def has_wrap_run_event_stream(self) -> bool:
+        return False  # True would make every run stream, whether the user asked for that or not
+
+    async def wrap_run_event_stream(
+        self, ctx: RunContext[Any], *, stream: AsyncIterable[Any]
+    ) -> AsyncIterator[Any]:
+        """Hold back a call of `tool_call` until it is whole, and then stream the real call."""
+        self._is_streamed = True
+        held: dict[int, PartStartEvent] = {}
+        async for event in super().wrap_run_event_stream(ctx, stream=stream):
+            if isinstance(event, PartStartEvent) and _is_wrapped(event.part):
+                held[event.index] = event
+            elif isinstance(event, PartEndEvent) and event.index in held and self._run:
+                part = _unwrapped(event.part, self._run)
+                yield replace(held.pop(event.index), part=part)
+                yield replace(event, part=part)
+            elif not (isinstance(event, PartDeltaEvent) and event.index in held):
+                yield event
+
+    async def after_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: dict[str, Any]
+    ) -> dict[str, Any]:
+        """In a stream, ask the guards early. A chat UI gets a call only once, before it runs."""
+        run, name, id = self._run, call.tool_name, call.tool_call_id
+        if run is None or not self._is_streamed or not run.boundary.permits(name):
+            return args
+        is_new = id not in run.calls.asked
+        if is_new and await run.calls.pending(name, as_json(args, tool_def, call), id):
+            store_with_call(call, run)
+        return args
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, args: Any, handler: Any, **_: Any
+    ) -> Any:
+        """Make a run that starts in any of the agent's tools a child of this run."""
+        with self._run.enter() if self._run else nullcontext():
+            return await handler(args)
+
+    @property
+    def _run(self) -> Run | None:
+        """The run. There is none if `agent.override` has replaced our toolset."""
+        return self._toolset.run if self._toolset else None
 
 
-def _as_sent(messages: Sequence[Any]) -> list[Any]:
-    restored: list[Any] = []
-    stored: dict[str, Any] = {}
-    for message in messages:
-        if isinstance(message, ModelResponse):
-            stored = (message.metadata or {}).get(_WORDS, {})
-        if stored:
-            message = replace(message, parts=[_sent_part(part, stored) for part in message.parts])
-        restored.append(message)
-    return restored
+def _is_wrapped(part: Any) -> bool:
+    return isinstance(part, ToolCallPart) and part.tool_name == TOOL_CALL
 
 
-def _sent_part(part: Any, stored: dict[str, Any]) -> Any:
-    if (words := stored.get(getattr(part, "tool_call_id", ""))) is None:
-        return part
-    if isinstance(part, ToolCallPart):
-        name, arguments = as_sent(part.tool_name, part.args, words)
-        return replace(part, tool_name=name, args=arguments)
-    return replace(part, tool_name=words["name"])
+def _unwrapped(part: Any, run: Run) -> Any:
+    name, arguments = run.session.resolve(part.tool_name, part.args)
+    return replace(part, tool_name=name, args=arguments)
+
+
+def _as_sent(messages: Sequence[Any], boundary: Boundary) -> list[Any]:
+    sent_names: dict[tuple[str, str], str] = {}
+
+    def as_sent(part: Any) -> Any:
+        if part.part_kind == "tool-call":
+            name, arguments = boundary.as_sent(part.tool_name, part.args)
+            sent_names[part.tool_call_id, part.tool_name] = name
+            return replace(part, tool_name=name, args=arguments)
+        if part.part_kind not in ("tool-return", "retry-prompt") or not part.tool_name:
+            return part
+        name = sent_names.get((part.tool_call_id, part.tool_name), part.tool_name)
+        content = part.content
+        if isinstance(part, ToolReturnPart):
+            content = boundary.result_as_sent(part.tool_name, part.tool_call_id, content)
+        return replace(part, tool_name=name, content=content)
+
+    return [replace(message, parts=[*map(as_sent, message.parts)]) for message in messages]
