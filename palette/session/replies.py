@@ -1,6 +1,7 @@
 """Words a call's result for the model, and gets new tools to it in the listing's own way."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 from pydantic import Field, ValidationError
 
@@ -34,8 +35,22 @@ class Replies:
     def __init__(self, palette: Palette, agent: Agent, prompt: Prompt) -> None:
         self._palette, self._runtime, self._agent = palette, palette.runtime, agent
         self._prompt, self._translator = prompt, prompt.translator
-        self._searched: set[str] = set()
-        """The tools that the latest search has delivered, perhaps beside a running call."""
+        self._known_by_call: dict[object, set[str]] = {}
+        """For each running call, the tools that its result need not deliver."""
+
+    @contextmanager
+    def during(self, call: ResolvedCall) -> Iterator[set[str]]:
+        """Collect the tools that are not news when a call ends, for `with_new_tools`.
+
+        They are the earlier unlocks, and those that a search or another call brings meanwhile.
+        """
+        key = object()
+        self._mark_known([call.name])
+        self._known_by_call[key] = known = set(self._palette.unlocked(self._agent))
+        try:
+            yield known
+        finally:
+            del self._known_by_call[key]
 
     def word(self, call: ResolvedCall, tool: Tool | None, result: ToolResult) -> ToolResult:
         if call.name == TOOL_SEARCH:
@@ -67,15 +82,14 @@ class Replies:
         long_results, way, _ = self._way_to_read_on()
         return long_results.shortened(text, long_results.keep_once(id, text), way)
 
-    def with_new_tools(self, result: ToolResult, before: Collection[str]) -> ToolResult:
+    def with_new_tools(self, result: ToolResult, known: Collection[str]) -> ToolResult:
         """Deliver the tools that the host has unlocked during a call, as a skill does.
 
         Args:
             result: The call's result.
-            before: The agent's unlocks before the call.
+            known: What `during` has collected.
         """
-        own = self._palette.held(self._agent)
-        names = [name for name in own if name not in before and name not in self._searched]
+        names = [name for name in self._palette.held(self._agent) if name not in known]
         tools = [*filter(None, (self._runtime.get(name, self._agent) for name in names))]
         if not tools:
             return result
@@ -96,6 +110,10 @@ class Replies:
             return LongResults.of(self._agent) or LongResults.attach(
                 self._runtime, self._agent, lambda: palette.config.max_result_chars
             )
+
+    def _mark_known(self, names: Sequence[str]) -> None:
+        for known in [*self._known_by_call.values()]:
+            known.update(names)
 
     def _lacks_schema(self, call: ResolvedCall, tool: Tool) -> bool:
         """Tell whether the model knows the tool only from text, which it may have lost since."""
@@ -120,7 +138,7 @@ class Replies:
         except ValidationError:
             return result  # a refusal, or what a wrapper has made of the search
         tools = self._to_deliver(found)
-        self._searched = {tool.name for tool in tools}
+        self._mark_known([tool.name for tool in tools])
         schemas, listed = self._translator.declare(tools), self._prompt.listed()
         attached, as_text = self._prompt.listing.deliver(schemas, listed)
         text = _search_text(

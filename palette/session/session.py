@@ -108,9 +108,9 @@ class Session:
         if call.refusal:
             return name, arguments
         tool = self.tool_of(call)
-        return call.name, tool.read(
-            call.arguments
-        ) if tool and not tool.external else call.arguments
+        if tool is None or tool.external:  # a framework reads its own tools' arguments
+            return call.name, call.arguments
+        return call.name, tool.read(call.arguments)
 
     def real_name(self, name: str, arguments: Any) -> str:
         """Return the name that `resolve` would, without the cost of reading the arguments."""
@@ -234,24 +234,25 @@ class Session:
         self._prompt.open()
         if call.refusal:
             return call.refusal
-        tool, unlocked = self.tool_of(call), set(self._palette.unlocked(self.agent))
+        tool = self.tool_of(call)
         id = call.sent.id or (approved.id if isinstance(approved, Pending) else new_call_id())
-        result = await self._runtime.execute(
-            call.name,
-            call.arguments,
-            self.agent,
-            id=id,
-            approved=approved,
-            on_progress=on_progress,
-            handler=handler,
-        )
+        with self._replies.during(call) as known:
+            result = await self._runtime.execute(
+                call.name,
+                call.arguments,
+                self.agent,
+                id=id,
+                approved=approved,
+                on_progress=on_progress,
+                handler=handler,
+            )
         result = self._replies.word(call, tool, result)
         if call.name != TOOL_SEARCH and self._replies.is_long(tool, text_of(result)):
             result = self._as_one_text(result) if whole else self._replies.cut(result, id)
         if tool is None or (tool.exempt and tool.instructions):
             return result  # `tool_search` and `run_code` tell of their own unlocks
         has_room = not tool.external or isinstance(result.value, str)  # an object takes no text
-        return self._replies.with_new_tools(result, unlocked) if has_room else result
+        return self._replies.with_new_tools(result, known) if has_room else result
 
     def shorten(self, name: str, id: str, text: str) -> str:
         """Return the text of a `whole` result as the model is to get it."""
