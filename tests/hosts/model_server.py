@@ -1,0 +1,86 @@
+"""A scripted model on loopback, in the wire formats of OpenAI, Anthropic and Gemini.
+
+The frameworks' real model classes talk to it. A step of its script is one call, or the final text.
+"""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def chat_reply(step, id):
+    if isinstance(step, str):
+        message, reason = {"content": step}, "stop"
+    else:
+        function = {"name": step[0], "arguments": json.dumps(step[1])}
+        call = {"id": id, "index": 0, "type": "function", "function": function}
+        message, reason = {"tool_calls": [call]}, "tool_calls"
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": reason}
+    return {"id": id, "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]}
+
+
+def as_chat_chunk(reply):
+    [choice] = reply["choices"]
+    choice["delta"] = choice.pop("message")
+    return reply | {"object": "chat.completion.chunk"}
+
+
+def anthropic_reply(step, id):
+    if isinstance(step, str):
+        block, reason = {"type": "text", "text": step}, "end_turn"
+    else:
+        block = {"type": "tool_use", "id": id, "name": step[0], "input": step[1]}
+        reason = "tool_use"
+    return {
+        "id": id,
+        "type": "message",
+        "role": "assistant",
+        "model": "m",
+        "content": [{"type": "thinking", "thinking": "Hm.", "signature": "signed"}, block],
+        "stop_reason": reason,
+        "usage": {"input_tokens": 1, "output_tokens": 1},
+    }
+
+
+def gemini_reply(step, id):
+    if isinstance(step, str):
+        part = {"text": step}
+    else:
+        part = {"functionCall": {"name": step[0], "args": step[1]}, "thoughtSignature": "c2ln"}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return {"candidates": [candidate], "modelVersion": "m", "usageMetadata": {}}
+
+
+REPLIES = {"completions": chat_reply, "messages": anthropic_reply, "generateContent": gemini_reply}
+
+
+class ModelServer(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.script, self.requests = [], []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *exc_info):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.requests.append(request)
+        build = next(build for path, build in REPLIES.items() if path in self.path)
+        reply = build(self.server.script.pop(0), f"call_{len(self.server.requests)}")
+        if request.get("stream"):
+            kind, body = "text/event-stream", f"data: {json.dumps(as_chat_chunk(reply))}\n\n"
+        else:
+            kind, body = "application/json", json.dumps(reply)
+        self.send_response(200)
+        self.send_header("content-type", kind)
+        self.send_header("content-length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *arguments):
+        pass

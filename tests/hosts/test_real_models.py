@@ -1,0 +1,155 @@
+"""The adapters with their frameworks' real model classes, which talk to a server on loopback."""
+
+import json
+
+import agents
+import openai
+import pydantic_ai
+import pytest
+from google.adk.agents import LlmAgent
+from google.adk.models import Gemini
+from langchain.agents import create_agent
+from langchain_anthropic import ChatAnthropic
+from langchain_google_genai import ChatGoogleGenerativeAI
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.google import GoogleModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
+from pydantic_ai.providers.google import GoogleProvider
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from palette.hosts.adk import PaletteToolset
+from palette.hosts.langchain import PaletteMiddleware
+from palette.hosts.openai_agents import PaletteAgent, PaletteRunner
+from palette.hosts.pydantic_ai import PaletteCapability
+from palette.testing.drivers.adk import play_agent
+from palette.testing.drivers.live import Scenario
+from tests.hosts.model_server import ModelServer
+from tests.hosts.script import ROUTES, search
+
+NAMES = {"openai": "gpt-5.4", "anthropic": "claude-opus-5-5", "gemini": "gemini-3-pro-preview"}
+GO = {"messages": [("user", "Go.")]}
+THROUGH_TOOL_CALL = ROUTES["tool_call"]("refund", order="7")
+
+
+def langchain_model(maker, url, **options):
+    chat = {"openai": ChatOpenAI, "anthropic": ChatAnthropic, "gemini": ChatGoogleGenerativeAI}
+    if maker == "openai":
+        options["use_responses_api"] = False
+    return chat[maker](model=NAMES[maker], base_url=url, api_key="none", **options)
+
+
+async def run_langchain(palette, maker, url, fixed):
+    middleware = [PaletteMiddleware(palette, fixed=fixed)]
+    await create_agent(langchain_model(maker, url), middleware=middleware).ainvoke(GO)
+
+
+async def run_pydantic_ai(palette, maker, url, fixed):
+    model, provider = {
+        "openai": (OpenAIChatModel, OpenAIProvider),
+        "anthropic": (AnthropicModel, AnthropicProvider),
+        "gemini": (GoogleModel, GoogleProvider),
+    }[maker]
+    model = model(NAMES[maker], provider=provider(base_url=url, api_key="none"))
+    agent = pydantic_ai.Agent(model, capabilities=[PaletteCapability(palette, fixed=fixed)])
+    await agent.run("Go.", model_settings={"max_tokens": 100})
+
+
+async def run_openai_agents(palette, maker, url, fixed):
+    client = openai.AsyncOpenAI(base_url=url, api_key="none")
+    model = agents.OpenAIChatCompletionsModel(NAMES[maker], client)
+    agent = PaletteAgent(name="agent", model=model, palette=palette, fixed=fixed)
+    await PaletteRunner.run(agent, "Go.", run_config=agents.RunConfig(tracing_disabled=True))
+
+
+async def run_adk(palette, maker, url, fixed):
+    model = Gemini(model=NAMES[maker], base_url=url)
+    agent = LlmAgent(name="agent", model=model, tools=[PaletteToolset(palette, fixed=fixed)])
+    await play_agent(agent, Scenario(palette, None))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "none")
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def refunded(runtime):
+    orders = []
+
+    @runtime.tool
+    def refund(order: str) -> str:
+        """Pay an order back."""
+        orders.append(order)
+        return "refunded"
+
+    return orders
+
+
+@pytest.mark.parametrize("fixed", [None, True])
+@pytest.mark.parametrize(
+    ("run", "maker"),
+    [
+        *((run, maker) for run in (run_langchain, run_pydantic_ai) for maker in NAMES),
+        (run_openai_agents, "openai"),
+        (run_openai_agents, "anthropic"),
+        (run_adk, "gemini"),
+    ],
+)
+async def test_a_found_tool_runs_and_claudes_list_never_changes(
+    load, server, refunded, run, maker, fixed
+):
+    is_fixed = bool(fixed) or maker == "anthropic"
+    call = THROUGH_TOOL_CALL if is_fixed else ("refund", {"order": "7"})
+    server.script = [search("refund"), call, "Done."]
+    await run(load(), maker, server.url, fixed)
+    first, _, last = server.requests
+    assert refunded == ["7"] and "Pay an order back" not in json.dumps(first)
+    assert (first["tools"] == last["tools"]) == is_fixed
+    history = json.dumps(last.get("messages") or last["contents"])
+    assert ('"name": "tool_call"' in history) == is_fixed and "revision" not in history
+
+
+def test_gemini_gets_a_tool_call_that_can_carry_arguments(load, server, refunded):
+    as_text = ("tool_call", {"name": "refund", "arguments": '{"order": "7"}'})
+    server.script = [search("refund"), as_text, "Done."]
+    middleware = [PaletteMiddleware(load(), fixed=True)]
+    create_agent(langchain_model("gemini", server.url), middleware=middleware).invoke(GO)
+    declared = {
+        each["name"]: each for each in server.requests[0]["tools"][0]["functionDeclarations"]
+    }
+    assert declared["tool_call"]["parameters"]["properties"]["arguments"]["type"] == "STRING"
+    assert refunded == ["7"]
+
+
+def test_a_fixed_list_works_with_openais_strict_structured_output(load, server, refunded):
+    class Answer(BaseModel):
+        text: str
+
+    server.script = [search("refund"), THROUGH_TOOL_CALL, '{"text": "Done."}']
+    graph = create_agent(
+        langchain_model("openai", server.url),
+        middleware=[PaletteMiddleware(load(), fixed=True)],
+        response_format=Answer,
+    )
+    assert graph.invoke(GO)["structured_response"].text == "Done." and refunded == ["7"]
+
+
+def test_content_blocks_name_the_real_call(load, server, refunded):
+    server.script = [search("refund"), THROUGH_TOOL_CALL, "Done."]
+    model = langchain_model("anthropic", server.url, output_version="v1")
+    reply = create_agent(model, middleware=[PaletteMiddleware(load())]).invoke(GO)["messages"][3]
+    assert [b["name"] for b in reply.content_blocks if b["type"] == "tool_call"] == ["refund"]
+
+
+def test_a_stream_names_the_real_call(load, server, refunded):
+    server.script = [search("refund"), THROUGH_TOOL_CALL, "Done."]
+    middleware = [PaletteMiddleware(load(), fixed=True)]
+    graph = create_agent(langchain_model("openai", server.url), middleware=middleware)
+    chunks = [chunk for chunk, _ in graph.stream(GO, stream_mode="messages")]
+    names = [call["name"] for chunk in chunks for call in getattr(chunk, "tool_call_chunks", ())]
+    assert names == ["tool_search", "refund"]
