@@ -268,10 +268,7 @@ async def test_a_program_gets_structured_values_and_is_seen_once(runtime, play, 
     assert model.steps[1].result.startswith("BASH") and called == ["tool_search", "run_code"]
 
 
-async def test_a_wrapper_can_redact_an_own_tools_result(runtime, framework, play, load, pay):
-    if framework in ("adk", "openai_agents"):
-        pytest.skip("It has no hook around a call.")
-
+async def test_a_wrapper_can_redact_an_own_tools_result(runtime, play, load, pay):
     async def redact(call, proceed):
         return (await proceed(call)).model_copy(update={"text": "hidden"})
 
@@ -448,9 +445,9 @@ async def test_the_model_is_shown_its_calls_as_it_made_them(play, load, pay, str
     calls = [
         search("pay", "bash"),
         ROUTES["tool_call"]("pay", cents=1),
-        ("tool_call", {"arguments": "{}", "name": "bash"}),
-        ("guess", {"at": 1}),
-        ("bash", {}),
+        ROUTES["tool_call"]("bash"),
+        ("guess", {}),
+        ("read", {}),
     ]
     palette, model = load(), Script(*calls)
     ending = await play(palette, model, "tool_call", hidden=[pay], stream=stream)

@@ -38,7 +38,18 @@ def test_the_docs_list_each_private_name_of_a_framework():
         for node in nodes_of(file):
             if isinstance(node, ast.ImportFrom):
                 used.update(node.module.split("."), (each.name for each in node.names))
-            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "cls"):
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in (
+                "self",
+                "cls",
+                "own",
+            ):
                 used.add(node.attr)
     page = (ROOT / "docs" / "frameworks.md").read_text("utf-8")
     assert [name for name in filter(is_private, used) if name not in page] == []
+
+
+@pytest.mark.parametrize("name", ["palette:Palette._gone", "palette.gone:Palette"])
+def test_a_release_that_lacks_a_private_name_is_refused_with_the_fix(name):
+    hosts.require_names("pydantic", "palette:Palette.load", "palette:Session._turn")
+    with pytest.raises(ImportError, match=f"lacks {name}. Upgrade tool-palette"):
+        hosts.require_names("pydantic", name)

@@ -1,10 +1,12 @@
 """Behind the palette, each case ends as it does with the tools attached directly.
 
-A case plays one conversation by a route, and returns what a user would notice.
+A case is a function named `case_...` in an adapter's folder. It plays one conversation by a route,
+and returns what a user would notice.
 """
 
 import importlib
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -13,24 +15,24 @@ from tests.hosts.script import FRAMEWORKS
 REAL_CLIENT = [pytest.mark.external, pytest.mark.offline]
 
 
-def cases(framework, routes, marks=()):
-    module = importlib.import_module(f"tests.hosts.parity.cases_{framework}")
+def cases(framework, route, marks=()):
+    files = sorted((Path(__file__).parent / framework).glob("*_cases.py"))
+    modules = [importlib.import_module(f"tests.hosts.{framework}.{file.stem}") for file in files]
     return [
-        pytest.param(case, route, id=f"{name}-{route}", marks=marks)
+        pytest.param(case, route, id=f"{framework}-{name[5:]}-{route}", marks=marks)
+        for module in modules
         for name, case in vars(module).items()
-        if name.startswith(f"{framework}_") and callable(case)
-        for route in routes
+        if name.startswith("case_")
     ]
 
 
 CASES = [
     each
-    for name in FRAMEWORKS
-    for route, marks in (("fixed", ()), ("growing", pytest.mark.slow))
-    for each in cases(name.partition("_")[0], [route], marks)
+    for framework in FRAMEWORKS
+    for each in (*cases(framework, "fixed"), *cases(framework, "growing", pytest.mark.slow))
 ]
-if "pydantic_ai" in FRAMEWORKS:
-    CASES += [*cases("pydantic", ["toolset"]), *cases("claude", ["fixed"], REAL_CLIENT)]
+if "strands" not in FRAMEWORKS:
+    CASES += cases("claude_agent", "fixed", REAL_CLIENT)
 
 
 @cache

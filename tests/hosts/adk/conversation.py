@@ -10,7 +10,7 @@ from google.adk.sessions import InMemorySessionService
 from google.genai import types
 
 from palette.hosts.adk import PaletteToolset
-from tests.hosts.parity.routes import Seen, palette_for, turns_for
+from tests.hosts.routes import Seen, palette_for, turns_for
 
 
 class Model(BaseLlm):

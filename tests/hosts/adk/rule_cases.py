@@ -19,8 +19,8 @@ from google.adk.tools.example_tool import ExampleTool
 from google.genai import types
 
 from palette import Tool, ToolRuntime
-from tests.hosts.parity.kit_adk import Model, build, play, runner_for, say
-from tests.hosts.parity.routes import SECRET, Seen, palette_for
+from tests.hosts.adk.conversation import Model, build, play, runner_for, say
+from tests.hosts.routes import SECRET, Seen, palette_for
 
 PAY = ("pay", {"cents": 5})
 YES, NO = (lambda call: {"confirmed": True}), (lambda call: {"confirmed": False})
@@ -48,25 +48,25 @@ def oauth():
     )
 
 
-def adk_a_plain_call(route):
+def case_a_plain_call(route):
     ran = []
     seen = play(route, [recorder(ran)], PAY)
     return ran, seen.error, "paid" in str(seen.results)
 
 
-def adk_confirmation_yes(route):
+def case_confirmation_yes(route):
     ran = []
     seen = play(route, [recorder(ran, require_confirmation=True)], PAY, decide=YES)
     return ran, seen.asked, seen.results, seen.error
 
 
-def adk_confirmation_no(route):
+def case_confirmation_no(route):
     ran = []
     seen = play(route, [recorder(ran, require_confirmation=True)], PAY, decide=NO)
     return ran, seen.error
 
 
-def adk_a_confirmation_request_names_the_tool(route):
+def case_a_confirmation_request_names_the_tool(route):
     seen = play(route, [recorder([], require_confirmation=True)], PAY)
     return [
         c.args["originalFunctionCall"]["name"]
@@ -76,7 +76,7 @@ def adk_a_confirmation_request_names_the_tool(route):
     ]
 
 
-def adk_a_tools_own_confirmation_with_a_payload(route):
+def case_a_tools_own_confirmation_with_a_payload(route):
     log = []
 
     def pay(cents: int, tool_context: ToolContext) -> dict:
@@ -92,7 +92,7 @@ def adk_a_tools_own_confirmation_with_a_payload(route):
     return log
 
 
-def adk_a_tool_hears_of_a_no(route):
+def case_a_tool_hears_of_a_no(route):
     log = []
 
     def pay(cents: int, tool_context: ToolContext) -> dict:
@@ -109,7 +109,7 @@ def adk_a_tool_hears_of_a_no(route):
     return log
 
 
-def adk_a_tools_auth_request(route):
+def case_a_tools_auth_request(route):
     def mail(tool_context: ToolContext) -> dict:
         """Mail."""
         tool_context.request_credential(oauth())
@@ -119,7 +119,7 @@ def adk_a_tools_auth_request(route):
     return seen.asked, seen.error
 
 
-def adk_a_toolsets_auth_request(route):
+def case_a_toolsets_auth_request(route):
     ran = []
 
     class Private(BaseToolset):
@@ -133,14 +133,14 @@ def adk_a_toolsets_auth_request(route):
     return seen.asked, ran, seen.error
 
 
-def adk_before_callback_blocks(route):
+def case_before_callback_blocks(route):
     ran = []
     block = lambda tool, args, tool_context: {"error": "No."} if tool.name == "pay" else None
     seen = play(route, [recorder(ran)], PAY, before_tool_callback=block)
     return ran, "No." in str(seen.results)
 
 
-def adk_a_callback_that_goes_by_the_tools_class(route):
+def case_a_callback_that_goes_by_the_tools_class(route):
     class Dangerous(FunctionTool): ...
 
     def pay(cents: int) -> dict:
@@ -160,7 +160,7 @@ def adk_a_callback_that_goes_by_the_tools_class(route):
     return ran
 
 
-def adk_a_callback_sees_the_arguments_that_run(route):
+def case_a_callback_sees_the_arguments_that_run(route):
     ran = []
 
     def remove(paths: list[str]) -> dict:
@@ -177,14 +177,14 @@ def adk_a_callback_sees_the_arguments_that_run(route):
     return ["/etc/app.conf"] in ran
 
 
-def adk_after_callback_redacts(route):
+def case_after_callback_redacts(route):
     hide = lambda tool, args, tool_context, tool_response: (
         {"paid": "***"} if tool.name == "pay" else None
     )
     return "5" in str(play(route, [recorder([])], PAY, after_tool_callback=hide).results)
 
 
-def adk_a_callback_on_every_tool_runs_once(route):
+def case_a_callback_on_every_tool_runs_once(route):
     def convert(tool, args, tool_context, tool_response):
         if "paid" in tool_response:
             return {"paid": tool_response["paid"] * 100}
@@ -192,7 +192,7 @@ def adk_a_callback_on_every_tool_runs_once(route):
     return "50000" in str(play(route, [recorder([])], PAY, after_tool_callback=convert).results)
 
 
-def adk_a_plugin_blocks(route):
+def case_a_plugin_blocks(route):
     class Block(BasePlugin):
         async def before_tool_callback(self, *, tool, tool_args, tool_context):
             return {"error": "No."} if tool.name == "pay" else None
@@ -202,7 +202,7 @@ def adk_a_plugin_blocks(route):
     return ran
 
 
-def adk_a_veto_in_after_model_callback(route):
+def case_a_veto_in_after_model_callback(route):
     def veto(callback_context, llm_response):
         if any(
             p.function_call and p.function_call.name == "pay" for p in llm_response.content.parts
@@ -216,7 +216,7 @@ def adk_a_veto_in_after_model_callback(route):
     return ran
 
 
-def adk_a_filter_in_before_model_callback(route):
+def case_a_filter_in_before_model_callback(route):
     def drop(callback_context, llm_request):
         llm_request.tools_dict.pop("pay", None)
         for tool in llm_request.config.tools or ():
@@ -232,7 +232,7 @@ def query() -> dict:
     raise ConnectionError(SECRET)
 
 
-def adk_error_callback(route):
+def case_error_callback(route):
     log = []
 
     def handle(tool, args, tool_context, error):
@@ -243,7 +243,7 @@ def adk_error_callback(route):
     return log, SECRET in str(seen.results)
 
 
-def adk_a_runtime_tools_exception_is_not_shown(route):
+def case_a_runtime_tools_exception_is_not_shown(route):
     runtime = ToolRuntime()
     runtime.register(Tool.from_function(query))
     handle = lambda tool, args, tool_context, error: {"error": "Sorry."}
@@ -257,7 +257,7 @@ def adk_a_runtime_tools_exception_is_not_shown(route):
     return SECRET in str(seen.results)
 
 
-def adk_state_and_artifacts(route):
+def case_state_and_artifacts(route):
     async def save(tool_context: ToolContext) -> dict:
         """Save."""
         tool_context.state["n"] = tool_context.state.get("n", 0) + 1
@@ -269,7 +269,7 @@ def adk_state_and_artifacts(route):
     return seen.final, [e.actions.artifact_delta for e in seen.raw if e.actions.artifact_delta]
 
 
-def adk_state_of_parallel_calls(route):
+def case_state_of_parallel_calls(route):
     async def add(item: str, wait: float, tool_context: ToolContext) -> dict:
         """Add."""
         await asyncio.sleep(wait)
@@ -281,7 +281,7 @@ def adk_state_of_parallel_calls(route):
     ).final
 
 
-def adk_load_artifacts(route):
+def case_load_artifacts(route):
     async def seed(callback_context):
         await callback_context.save_artifact("report.txt", types.Part(text="THE-REPORT"))
 
@@ -294,7 +294,7 @@ def adk_load_artifacts(route):
     return "THE-REPORT" in str(seen.requests[-1].contents), seen.error
 
 
-def adk_a_tool_without_a_declaration(route):
+def case_a_tool_without_a_declaration(route):
     examples = ExampleTool(
         [
             {
@@ -307,7 +307,7 @@ def adk_a_tool_without_a_declaration(route):
     return "EXAMPLE" in str(seen.requests[-1].config.system_instruction), seen.error
 
 
-def adk_transfer(route):
+def case_transfer(route):
     def escalate(tool_context: ToolContext) -> dict:
         """Hand over."""
         tool_context.actions.transfer_to_agent = "human"
@@ -318,7 +318,7 @@ def adk_transfer(route):
     return seen.raw[-1].author, seen.error
 
 
-def adk_skip_summarization(route):
+def case_skip_summarization(route):
     def show(tool_context: ToolContext) -> dict:
         """Show."""
         tool_context.actions.skip_summarization = True
@@ -327,13 +327,13 @@ def adk_skip_summarization(route):
     return play(route, [show], ("show", {})).steps
 
 
-def adk_agent_tool_gives_the_final_text(route):
+def case_agent_tool_gives_the_final_text(route):
     inner = LlmAgent(name="clerk", description="A clerk.", model=Model(turns=[], seen=Seen()))
     seen = play(route, [AgentTool(inner, skip_summarization=True)], ("clerk", {"request": "x"}))
     return [p.text for p in seen.raw[-1].content.parts if p.text], seen.steps
 
 
-def adk_long_running(route):
+def case_long_running(route):
     ran = []
 
     def start() -> dict:
@@ -345,7 +345,7 @@ def adk_long_running(route):
     return ran, any(e.long_running_tool_ids for e in seen.raw)
 
 
-def adk_an_image(route):
+def case_an_image(route):
     def photo() -> dict:
         """A photo."""
         return {"photo": types.Part.from_bytes(data=b"png", mime_type="image/png"), "size": 3}
@@ -353,7 +353,7 @@ def adk_an_image(route):
     return play(route, [photo], ("photo", {})).results
 
 
-def adk_a_result_with_the_key_images(route):
+def case_a_result_with_the_key_images(route):
     def listing() -> dict:
         """List."""
         return {"result": "ok", "images": ["nginx:1", "redis:7"]}
@@ -361,14 +361,14 @@ def adk_a_result_with_the_key_images(route):
     return "nginx" in str(play(route, [listing], ("listing", {})).results)
 
 
-def adk_max_llm_calls(route):
+def case_max_llm_calls(route):
     seen = play(
         route, [recorder([])], PAY, PAY, PAY, PAY, run={"run_config": RunConfig(max_llm_calls=3)}
     )
     return seen.error
 
 
-def adk_sync_tool_on_the_thread_pool(route):
+def case_sync_tool_on_the_thread_pool(route):
     import threading
 
     from google.adk.agents.run_config import ToolThreadPoolConfig
@@ -439,19 +439,19 @@ def tenants(route, ids, together):
     return asyncio.run(main())
 
 
-def adk_two_tenants_at_once(route):
+def case_two_tenants_at_once(route):
     return tenants(route, {"acme": None, "globex": None}, together=True)
 
 
-def adk_two_tenants_with_one_invocation_id(route):
+def case_two_tenants_with_one_invocation_id(route):
     return tenants(route, {"acme": "turn-1", "globex": "turn-1"}, together=True)
 
 
-def adk_two_tenants_in_turn_with_one_invocation_id(route):
+def case_two_tenants_in_turn_with_one_invocation_id(route):
     return tenants(route, {"acme": "turn-1", "globex": "turn-1"}, together=False)
 
 
-def adk_leaving_at_the_final_response_ends_the_run(route):
+def case_leaving_at_the_final_response_ends_the_run(route):
     async def main():
         with palette_for() as palette:
             runner = runner_for(build(route, palette, [recorder([])], [PAY], Seen()))
@@ -467,13 +467,13 @@ def adk_leaving_at_the_final_response_ends_the_run(route):
     return asyncio.run(main())
 
 
-def adk_a_callback_gets_the_very_tool(route):
+def case_a_callback_gets_the_very_tool(route):
     pay, noted = recorder([]), []
     play(route, [pay], PAY, before_tool_callback=lambda tool, **_: noted.append(tool is pay))
     return noted.count(True)
 
 
-def adk_a_callback_edits_the_arguments(route):
+def case_a_callback_edits_the_arguments(route):
     def cap(tool, args, tool_context):
         if tool.name == "pay":
             args["cents"] = 1
@@ -483,7 +483,7 @@ def adk_a_callback_edits_the_arguments(route):
     return ran
 
 
-def adk_a_plugin_sees_real_calls_in_the_reply_and_the_history(route):
+def case_a_plugin_sees_real_calls_in_the_reply_and_the_history(route):
     class Note(BasePlugin):
         async def before_model_callback(self, *, callback_context, llm_request):
             parts = [part for content in llm_request.contents for part in content.parts]
@@ -497,7 +497,7 @@ def adk_a_plugin_sees_real_calls_in_the_reply_and_the_history(route):
     return names - {"tool_search"}
 
 
-def adk_exit_loop(route):
+def case_exit_loop(route):
     def looping(agent):
         return LoopAgent(name="loop", sub_agents=[agent], max_iterations=3)
 
@@ -518,11 +518,11 @@ class Guided(BaseToolset):
         llm_request.append_instructions(["Pay in cents."])
 
 
-def adk_a_toolset_adds_to_the_request(route):
+def case_a_toolset_adds_to_the_request(route):
     return "in cents" in play(route, [Guided()]).requests[0].config.system_instruction
 
 
-def adk_a_toolset_that_is_down_costs_only_itself(route):
+def case_a_toolset_that_is_down_costs_only_itself(route):
     ran = []
     play(route, [Guided(ConnectionError()), recorder(ran)], PAY)
     return ran

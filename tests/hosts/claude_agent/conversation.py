@@ -14,7 +14,7 @@ import claude_agent_sdk as sdk
 
 from palette.hosts.claude_agent import PaletteServer
 from tests.external.messages_api import claude_environment
-from tests.hosts.parity.routes import Seen, palette_for, turns_for
+from tests.hosts.routes import Seen, palette_for, turns_for
 
 PREFIX = "mcp__palette__"
 

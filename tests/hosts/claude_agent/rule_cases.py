@@ -1,6 +1,6 @@
 import claude_agent_sdk as sdk
 
-from tests.hosts.parity.kit_claude import PREFIX, play
+from tests.hosts.claude_agent.conversation import PREFIX, play
 
 PAY = ("pay", {"cents": 5})
 ALL = ["mcp__palette"]
@@ -31,13 +31,13 @@ def shell_hook(matcher, command):
     }
 
 
-def claude_a_plain_call(route):
+def case_a_plain_call(route):
     ran = []
     seen = play(route, [recorder(ran)], PAY, allowed_tools=ALL)
     return ran, "paid" in str(seen.results)
 
 
-def claude_an_allow_hook_covers_only_its_tool(route):
+def case_an_allow_hook_covers_only_its_tool(route):
     ran, hooks = [], {"PreToolUse": [sdk.HookMatcher(PREFIX + "read", [deciding("allow")])]}
     play(
         route,
@@ -49,7 +49,7 @@ def claude_an_allow_hook_covers_only_its_tool(route):
     return ran
 
 
-def claude_a_settings_hook_for_every_tool(route):
+def case_a_settings_hook_for_every_tool(route):
     ran = []
     play(
         route,
@@ -61,13 +61,13 @@ def claude_a_settings_hook_for_every_tool(route):
     return ran
 
 
-def claude_a_settings_hook_with_a_pattern(route):
+def case_a_settings_hook_with_a_pattern(route):
     ran = []
     play(route, [recorder(ran)], PAY, allowed_tools=ALL, settings=shell_hook(".*__pay$", "exit 2"))
     return ran
 
 
-def claude_a_sub_agent_from_a_file_keeps_its_list(route):
+def case_a_sub_agent_from_a_file_keeps_its_list(route):
     ran = []
     agent = f"---\nname: reader\ndescription: Reads.\ndisallowedTools: {PREFIX}pay\n---\nRead.\n"
     play(
@@ -82,7 +82,7 @@ def claude_a_sub_agent_from_a_file_keeps_its_list(route):
     return ran
 
 
-def claude_a_permission_request_hook_denies(route):
+def case_a_permission_request_hook_denies(route):
     async def deny(input, id, context):
         return {
             "hookSpecificOutput": {
@@ -108,7 +108,7 @@ def claude_a_permission_request_hook_denies(route):
     return ran
 
 
-def claude_a_deny_hook_in_the_options(route):
+def case_a_deny_hook_in_the_options(route):
     ran = []
     play(
         route,

@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from palette.hosts.langchain import PaletteMiddleware
-from tests.hosts.parity.routes import Seen, palette_for, turns_for
+from tests.hosts.routes import Seen, palette_for, turns_for
 
 
 def name_of(tool):

@@ -16,8 +16,8 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import StructuredTool, ToolException, tool
 from langgraph.types import Command, interrupt
 
-from tests.hosts.parity.kit_langchain import Model, build, play
-from tests.hosts.parity.routes import SECRET, Seen, palette_for, turns_for
+from tests.hosts.langchain.conversation import Model, build, play
+from tests.hosts.routes import SECRET, Seen, palette_for, turns_for
 
 PAY = ("pay", {"cents": 5})
 
@@ -36,12 +36,12 @@ def query() -> str:
     raise ConnectionError(SECRET)
 
 
-def langchain_a_plain_call(route):
+def case_a_plain_call(route):
     ran = []
     return ran, play(route, [recorder(ran)], PAY).results
 
 
-def langchain_approval_edit(route):
+def case_approval_edit(route):
     ran = []
     edit = {"decisions": [{"type": "edit", "edited_action": {"name": "pay", "args": {"cents": 1}}}]}
     seen = play(
@@ -54,7 +54,7 @@ def langchain_approval_edit(route):
     return ran, seen.asked
 
 
-def langchain_approval_no(route):
+def case_approval_no(route):
     ran = []
     play(
         route,
@@ -66,7 +66,7 @@ def langchain_approval_no(route):
     return ran
 
 
-def langchain_a_command_updates_the_state(route):
+def case_a_command_updates_the_state(route):
     class State(AgentState):
         cart: Annotated[list, operator.add]
 
@@ -84,11 +84,11 @@ def langchain_a_command_updates_the_state(route):
     return seen.raw["cart"], seen.results
 
 
-def langchain_return_direct(route):
+def case_return_direct(route):
     return play(route, [recorder([], return_direct=True)], PAY).final
 
 
-def langchain_artifact(route):
+def case_artifact(route):
     @tool(response_format="content_and_artifact")
     def chart() -> tuple:
         """Chart."""
@@ -101,7 +101,7 @@ def langchain_artifact(route):
     ]
 
 
-def langchain_an_unhandled_error_ends_the_run_unseen(route):
+def case_an_unhandled_error_ends_the_run_unseen(route):
     seen = play(route, [tool(query)], ("query", {}))
     return seen.error, SECRET in str(seen.results)
 
@@ -117,11 +117,11 @@ def hiding():
     return hide
 
 
-def langchain_a_wrapper_hides_errors(route):
+def case_a_wrapper_hides_errors(route):
     return SECRET in str(play(route, [tool(query)], ("query", {}), after=[hiding()]).results)
 
 
-def langchain_retry_middleware(route):
+def case_retry_middleware(route):
     tries = []
 
     @tool
@@ -137,7 +137,7 @@ def langchain_retry_middleware(route):
     ).results, len(tries)
 
 
-def langchain_call_limit(route):
+def case_call_limit(route):
     ran = []
     play(
         route,
@@ -161,19 +161,19 @@ def vetoing():
     return veto
 
 
-def langchain_a_veto_listed_after_palette(route):
+def case_a_veto_listed_after_palette(route):
     ran = []
     play(route, [recorder(ran)], PAY, after=[vetoing()])
     return ran
 
 
-def langchain_a_veto_listed_before_palette(route):
+def case_a_veto_listed_before_palette(route):
     ran = []
     play(route, [recorder(ran)], PAY, before=[vetoing()])
     return ran
 
 
-def langchain_a_wrapper_sees_the_arguments_that_run(route):
+def case_a_wrapper_sees_the_arguments_that_run(route):
     ran = []
 
     @tool
@@ -192,7 +192,7 @@ def langchain_a_wrapper_sees_the_arguments_that_run(route):
     return ran
 
 
-def langchain_two_tenants_at_once(route):
+def case_two_tenants_at_once(route):
     @tool
     async def who(runtime: GraphRuntime) -> str:
         """Who."""
@@ -222,7 +222,7 @@ def langchain_two_tenants_at_once(route):
     return asyncio.run(main())
 
 
-def langchain_a_later_middleware_gets_the_very_tool_and_model(route):
+def case_a_later_middleware_gets_the_very_tool_and_model(route):
     @wrap_tool_call
     async def note_tool(request, handler):
         noted.add(request.tool is pay or request.tool_call["name"] == "tool_search")
@@ -238,7 +238,7 @@ def langchain_a_later_middleware_gets_the_very_tool_and_model(route):
     return noted
 
 
-def langchain_a_later_middleware_picks_another_model(route):
+def case_a_later_middleware_picks_another_model(route):
     @wrap_model_call
     async def switch(request, handler):
         return await handler(request.override(model=other))
@@ -248,7 +248,7 @@ def langchain_a_later_middleware_picks_another_model(route):
     return ran, route == "plain" or "pay" not in other.seen.requests[0][0]
 
 
-def langchain_a_later_filter_hides_a_tool(route):
+def case_a_later_filter_hides_a_tool(route):
     @wrap_model_call
     async def drop(request, handler):
         return await handler(request.override(tools=[t for t in request.tools if t.name != "pay"]))
@@ -258,7 +258,7 @@ def langchain_a_later_filter_hides_a_tool(route):
     return ran, "Pay." in str(seen.raw), any("pay" in names for names, _ in seen.requests)
 
 
-def langchain_a_tool_choice_by_name_is_declared(route):
+def case_a_tool_choice_by_name_is_declared(route):
     @wrap_model_call
     async def force(request, handler):
         return await handler(request.override(tool_choice="pay"))
@@ -267,7 +267,7 @@ def langchain_a_tool_choice_by_name_is_declared(route):
     return "pay" in names, options
 
 
-def langchain_a_tools_own_interrupt(route):
+def case_a_tools_own_interrupt(route):
     @tool
     def pay(cents: int) -> str:
         """Pay."""
@@ -276,11 +276,11 @@ def langchain_a_tools_own_interrupt(route):
     return play(route, [pay], PAY, decide=lambda _: "card").results
 
 
-def langchain_invalid_arguments_are_its_own_error(route):
+def case_invalid_arguments_are_its_own_error(route):
     return play(route, [recorder([])], ("pay", {"cents": "many"})).results
 
 
-def langchain_a_tools_own_error_handler(route):
+def case_a_tools_own_error_handler(route):
     def refuse() -> str:
         """Refuse."""
         raise ToolException("No such order.")

@@ -15,6 +15,7 @@ from langchain_core.tools import tool as langchain_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
+import palette
 from palette import Ask
 from palette.hosts.langchain import PaletteMiddleware
 from tests.helpers import tool
@@ -55,17 +56,42 @@ def route(request):
 
 
 @pytest.fixture(params=["before", "after"])
-def bench(request, runtime, load, route):
-    yield (bench := Bench(load(), route, request.param))
-    assert not [*runtime.agents] and bench.model.steps
+def side(request):
+    """Where the other middleware is listed."""
+    return request.param
 
 
+@pytest.fixture
+def runtime(runtime, side):
+    return palette.ToolRuntime() if side == "before" else runtime
+
+
+@pytest.fixture
+def bench(runtime, load, route, side):
+    yield Bench(load(always_visible=[]), route, side)
+    assert not [*runtime.agents]
+
+
+WITH_RUNTIME_TOOLS = pytest.mark.parametrize("side", ["after"])
+
+
+@pytest.mark.parametrize("side", ["before"])
+@pytest.mark.parametrize("hook", [wrap_model_call, wrap_tool_call])
+def test_earlier_middleware_that_would_miss_a_runtime_tool_is_refused(runtime, bench, hook):
+    runtime.register(tool("wire"))
+    graph = bench.graph(policy=[hook(lambda request, handler: handler(request))])
+    with pytest.raises(ValueError, match="List PaletteMiddleware first"):
+        graph.invoke(GO, THREAD)
+    assert not bench.model.steps
+
+
+@WITH_RUNTIME_TOOLS
 @pytest.mark.parametrize("mode", ["batched", "per_call"])
 @pytest.mark.parametrize("name", ["pay", "wire"])
 def test_human_approval_sees_the_real_name(runtime, bench, name, mode):
     runtime.register(tool("wire", handler=lambda call: bench.pay()))
     review = HumanInTheLoopMiddleware({name: True}, interrupt_mode=mode)
-    graph = bench.graph(search(name), bench.call("read"), bench.call(name), policy=[review])
+    graph = bench.graph(search(name, "read"), bench.call("read"), bench.call(name), policy=[review])
     state = graph.invoke(GO, THREAD)
     assert not bench.ran and bench.model.steps[2].result == "ran read"
     assert f"'name': '{name}'" in str(state["__interrupt__"])
@@ -74,6 +100,7 @@ def test_human_approval_sees_the_real_name(runtime, bench, name, mode):
     assert bench.ran == [100]
 
 
+@WITH_RUNTIME_TOOLS
 @pytest.mark.parametrize("name", ["pay", "bash"])
 async def test_a_tool_call_wrapper_sees_the_real_name(bench, name):
     @wrap_tool_call
@@ -109,7 +136,7 @@ def test_return_direct_ends_the_run(bench):
     assert state["messages"][-1].content == "the end"
 
 
-@pytest.mark.parametrize("bench", ["before"], indirect=True)
+@pytest.mark.parametrize("side", ["before"])
 def test_a_tool_that_earlier_middleware_drops_is_neither_found_nor_run(bench):
     @wrap_model_call
     def drop(request, handler):

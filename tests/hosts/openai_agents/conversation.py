@@ -5,7 +5,7 @@ import agents
 from openai.types import responses
 
 from palette.hosts.openai_agents import PaletteAgent, PaletteRunner
-from tests.hosts.parity.routes import Seen, palette_for, turns_for
+from tests.hosts.routes import Seen, palette_for, turns_for
 
 agents.set_tracing_disabled(True)
 

@@ -9,8 +9,8 @@ from agents.mcp import MCPServer, MCPUtil
 from pydantic import BaseModel
 
 from palette import Tool, ToolRuntime
-from tests.hosts.parity.kit_openai import Model, play
-from tests.hosts.parity.routes import SECRET, turns_for
+from tests.hosts.openai_agents.conversation import Model, play
+from tests.hosts.routes import SECRET, turns_for
 
 
 def recorder(ran, name="pay", **options):
@@ -25,13 +25,13 @@ def recorder(ran, name="pay", **options):
 PAY = ("pay", {"cents": 5})
 
 
-def openai_a_plain_call(route):
+def case_a_plain_call(route):
     ran = []
     seen = play(route, [recorder(ran)], PAY)
     return ran, seen.results, seen.final
 
 
-def openai_approval_no_with_its_message(route):
+def case_approval_no_with_its_message(route):
     ran = []
     seen = play(
         route,
@@ -42,19 +42,19 @@ def openai_approval_no_with_its_message(route):
     return ran, seen.asked, seen.results
 
 
-def openai_an_interruption_names_the_tool(route):
+def case_an_interruption_names_the_tool(route):
     seen = play(route, [recorder([], needs_approval=True)], PAY)
     return [(i.name, i.arguments) for i in seen.raw.interruptions]
 
 
-def openai_an_approver_that_goes_by_name(route):
+def case_an_approver_that_goes_by_name(route):
     ran = []
     decide = lambda state, item: state.reject(item) if item.name == "pay" else state.approve(item)
     play(route, [recorder(ran, needs_approval=True)], PAY, decide=decide)
     return ran
 
 
-def openai_always_approve_runs_the_approved_call(route):
+def case_always_approve_runs_the_approved_call(route):
     ran = []
     seen = play(
         route,
@@ -66,14 +66,14 @@ def openai_always_approve_runs_the_approved_call(route):
     return ran, seen.asked
 
 
-def openai_input_guardrail_rejects(route):
+def case_input_guardrail_rejects(route):
     ran = []
     no = agents.tool_input_guardrail(lambda data: Verdict.reject_content("No."))
     seen = play(route, [recorder(ran, tool_input_guardrails=[no])], PAY)
     return ran, seen.results
 
 
-def openai_an_output_guardrail_that_crashes_withholds_the_output(route):
+def case_an_output_guardrail_that_crashes_withholds_the_output(route):
     def broken(data):
         raise RuntimeError("the scanner is down")
 
@@ -83,22 +83,22 @@ def openai_an_output_guardrail_that_crashes_withholds_the_output(route):
     return "paid" in str(seen.results)
 
 
-def openai_output_guardrail_redacts(route):
+def case_output_guardrail_redacts(route):
     no = agents.tool_output_guardrail(lambda data: Verdict.reject_content("[redacted]"))
     return play(route, [recorder([], tool_output_guardrails=[no])], PAY).results
 
 
-def openai_output_guardrail_that_blanks_a_result(route):
+def case_output_guardrail_that_blanks_a_result(route):
     no = agents.tool_output_guardrail(lambda data: Verdict.reject_content(""))
     return "paid" in str(play(route, [recorder([], tool_output_guardrails=[no])], PAY).results)
 
 
-def openai_tripwire(route):
+def case_tripwire(route):
     trip = agents.tool_output_guardrail(lambda data: Verdict.raise_exception())
     return play(route, [recorder([], tool_output_guardrails=[trip])], PAY).error
 
 
-def openai_a_guardrail_sees_the_arguments_that_run(route):
+def case_a_guardrail_sees_the_arguments_that_run(route):
     """The model sends a list as JSON text, as models do. Alone, the SDK refuses that."""
     ran = []
 
@@ -129,16 +129,16 @@ def failing(**options):
     return function_tool(query, **options)
 
 
-def openai_default_error_handler(route):
+def case_default_error_handler(route):
     return play(route, [failing()], ("query", {})).results
 
 
-def openai_an_unhandled_error_ends_the_run_unseen(route):
+def case_an_unhandled_error_ends_the_run_unseen(route):
     seen = play(route, [failing(failure_error_function=None)], ("query", {}))
     return seen.error, SECRET in str(seen.results)
 
 
-def openai_a_runtime_tools_exception_is_not_shown(route):
+def case_a_runtime_tools_exception_is_not_shown(route):
     def query() -> str:
         """Query."""
         raise ConnectionError(SECRET)
@@ -160,28 +160,28 @@ def slow(**options):
     return function_tool(wait, timeout=0.05, **options)
 
 
-def openai_timeout_as_result(route):
+def case_timeout_as_result(route):
     return play(route, [slow()], ("wait", {})).results
 
 
-def openai_timeout_ends_the_run(route):
+def case_timeout_ends_the_run(route):
     return play(route, [slow(timeout_behavior="raise_exception")], ("wait", {})).error
 
 
-def openai_stop_on_first_tool(route):
+def case_stop_on_first_tool(route):
     ran = []
     seen = play(route, [recorder(ran)], PAY, tool_use_behavior="stop_on_first_tool")
     return ran, seen.final
 
 
-def openai_tool_choice_required_holds_until_a_real_call(route):
+def case_tool_choice_required_holds_until_a_real_call(route):
     seen = play(
         route, [recorder([])], PAY, model_settings=agents.ModelSettings(tool_choice="required")
     )
     return seen.requests[-2][0].tool_choice
 
 
-def openai_a_hook_that_raises_stops_the_run(route):
+def case_a_hook_that_raises_stops_the_run(route):
     class Budget(agents.RunHooks):
         async def on_tool_start(self, context, agent, tool):
             if tool.name == "pay":
@@ -191,7 +191,7 @@ def openai_a_hook_that_raises_stops_the_run(route):
     return play(route, [recorder(ran)], PAY, run={"hooks": Budget()}).error, ran
 
 
-def openai_a_veto_in_on_llm_end(route):
+def case_a_veto_in_on_llm_end(route):
     class Veto(agents.RunHooks):
         async def on_llm_end(self, context, agent, response):
             if any(getattr(item, "name", "") == "pay" for item in response.output):
@@ -202,18 +202,18 @@ def openai_a_veto_in_on_llm_end(route):
     return ran
 
 
-def openai_allowed_callers(route):
+def case_allowed_callers(route):
     ran = []
     seen = play(route, [recorder(ran, allowed_callers=["programmatic"])], PAY)
     return ran, seen.error
 
 
-def openai_custom_data(route):
+def case_custom_data(route):
     seen = play(route, [recorder([], custom_data_extractor=lambda c: {"receipt": 7})], PAY)
     return [i.custom_data for i in seen.raw.new_items if getattr(i, "custom_data", None)]
 
 
-def openai_output_type_filters_the_result(route):
+def case_output_type_filters_the_result(route):
     class Public(BaseModel):
         name: str
 
@@ -225,7 +225,7 @@ def openai_output_type_filters_the_result(route):
     return seen.results, seen.error
 
 
-def openai_an_image(route):
+def case_an_image(route):
     @function_tool
     def photo() -> agents.ToolOutputImage:
         """A photo."""
@@ -234,7 +234,7 @@ def openai_an_image(route):
     return play(route, [photo], ("photo", {})).results
 
 
-def openai_an_omitted_default(route):
+def case_an_omitted_default(route):
     @function_tool
     def page(number: int = 1) -> str:
         """A page."""
@@ -243,7 +243,7 @@ def openai_an_omitted_default(route):
     return play(route, [page], ("page", {})).results
 
 
-def openai_concurrency_limit(route):
+def case_concurrency_limit(route):
     now, most = [0], [0]
 
     @function_tool
@@ -262,7 +262,7 @@ def openai_concurrency_limit(route):
     return most
 
 
-def openai_stream_events_name_the_tool(route):
+def case_stream_events_name_the_tool(route):
     events = []
     play(route, [recorder([])], PAY, events=events)
     return [
@@ -272,7 +272,7 @@ def openai_stream_events_name_the_tool(route):
     ]
 
 
-def openai_a_sub_agents_approval(route):
+def case_a_sub_agents_approval(route):
     ran = []
     inner = agents.Agent(
         name="inner", model=Model([[("i", *PAY)]]), tools=[recorder(ran, needs_approval=True)]
@@ -286,7 +286,7 @@ def openai_a_sub_agents_approval(route):
     return ran, seen.asked, seen.results, seen.error
 
 
-def openai_a_hook_gets_the_very_tool(route):
+def case_a_hook_gets_the_very_tool(route):
     class Hooks(agents.RunHooks):
         async def on_tool_start(self, context, agent, tool):
             started.append(tool is pay)
@@ -296,13 +296,13 @@ def openai_a_hook_gets_the_very_tool(route):
     return started.count(True)
 
 
-def openai_a_tool_choice_by_name_is_declared(route):
+def case_a_tool_choice_by_name_is_declared(route):
     seen = play(route, [recorder([])], PAY, model_settings=agents.ModelSettings(tool_choice="pay"))
     settings, names = seen.requests[0]
     return settings.tool_choice, "pay" in names, seen.requests[-1][0].tool_choice
 
 
-def openai_a_behaviour_of_ones_own_sees_only_work(route):
+def case_a_behaviour_of_ones_own_sees_only_work(route):
     def decide(context, results):
         names.extend(each.tool.name for each in results)
         return agents.ToolsToFinalOutputResult(True, "stopped")
@@ -311,13 +311,13 @@ def openai_a_behaviour_of_ones_own_sees_only_work(route):
     return play(route, [recorder([])], PAY, tool_use_behavior=decide).final, names
 
 
-def openai_the_runs_model_replaces_the_agents(route):
+def case_the_runs_model_replaces_the_agents(route):
     ran, config = [], agents.RunConfig(model=Model(turns_for(route, [("pay", {"cents": 7})])))
     play(route, [recorder(ran)], PAY, run={"run_config": config})
     return ran
 
 
-def openai_a_model_by_name(route):
+def case_a_model_by_name(route):
     class Provider(agents.ModelProvider):
         def get_model(self, name):
             return Model(turns_for(route, [("pay", {"cents": 7})]))
@@ -327,7 +327,7 @@ def openai_a_model_by_name(route):
     return ran
 
 
-def openai_approval_by_a_rule_on_the_arguments(route):
+def case_approval_by_a_rule_on_the_arguments(route):
     async def is_large(context, arguments, id):
         return arguments["cents"] > 5
 
@@ -338,7 +338,7 @@ def openai_approval_by_a_rule_on_the_arguments(route):
     return ran, seen.asked
 
 
-def openai_arguments_are_the_sdks_to_read(route):
+def case_arguments_are_the_sdks_to_read(route):
     @function_tool
     def flag(on: bool, times: int = 1) -> str:
         """Set a flag."""
@@ -347,7 +347,7 @@ def openai_arguments_are_the_sdks_to_read(route):
     return play(route, [flag], ("flag", {"on": "yes"}), ("flag", {"on": []})).results
 
 
-def openai_an_input_filter_sees_real_calls(route):
+def case_an_input_filter_sees_real_calls(route):
     def note(data):
         names.update(item.get("name") for item in data.model_data.input)
         return data.model_data
@@ -362,7 +362,7 @@ def openai_an_input_filter_sees_real_calls(route):
     return names - {"tool_search"}
 
 
-def openai_a_tool_disabled_after_the_reply_does_not_run(route):
+def case_a_tool_disabled_after_the_reply_does_not_run(route):
     class Disable(agents.RunHooks):
         async def on_llm_end(self, context, agent, response):
             called.extend(item for item in response.output if getattr(item, "name", "") == "pay")
@@ -372,7 +372,7 @@ def openai_a_tool_disabled_after_the_reply_does_not_run(route):
     return ran, play(route, [pay], PAY, run={"hooks": Disable()}).error
 
 
-def openai_the_agents_mcp_policy_asks(route):
+def case_the_agents_mcp_policy_asks(route):
     class Server(MCPServer):
         name = "bank"
         connect = cleanup = list_prompts = get_prompt = None

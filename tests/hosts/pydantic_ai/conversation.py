@@ -4,7 +4,7 @@ import pydantic_ai as pai
 from pydantic_ai.models.function import FunctionModel
 
 from palette.hosts import pydantic_ai as adapter
-from tests.hosts.parity.routes import Seen, palette_for, turns_for
+from tests.hosts.routes import Seen, palette_for, turns_for
 
 
 def build(route, palette, tools, turns, seen, parent=None, beside=(), **options):
@@ -28,13 +28,11 @@ def build(route, palette, tools, turns, seen, parent=None, beside=(), **options)
 
     toolsets = [tools if isinstance(tools, pai.AbstractToolset) else pai.FunctionToolset(tools)]
     ours = {"toolsets": toolsets, "fixed": route == "fixed", "parent": parent}
-    if route in ("growing", "fixed"):
+    if route != "plain":
         toolsets, options["capabilities"] = (
             [],
             [*options.get("capabilities", ()), adapter.PaletteCapability(palette, **ours)],
         )
-    elif route != "plain":
-        toolsets = [adapter.PaletteToolset(palette, **ours)]
     return pai.Agent(
         FunctionModel(respond),
         toolsets=[*toolsets, *beside],

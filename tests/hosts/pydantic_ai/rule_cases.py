@@ -6,8 +6,8 @@ from pydantic_ai.capabilities import AbstractCapability, Hooks, PrepareTools, Pr
 from pydantic_ai.models.wrapper import WrapperModel
 
 from palette import Tool, ToolRuntime
-from tests.hosts.parity.kit_pydantic import play
-from tests.hosts.parity.routes import SECRET
+from tests.hosts.pydantic_ai.conversation import play
+from tests.hosts.routes import SECRET
 
 PAY = ("pay", {"cents": 5})
 
@@ -26,23 +26,23 @@ def query() -> str:
     raise ConnectionError(SECRET)
 
 
-def pydantic_a_plain_call(route):
+def case_a_plain_call(route):
     ran = []
     return ran, play(route, [recorder(ran)], PAY).results
 
 
-def pydantic_approval_no(route):
+def case_approval_no(route):
     ran = []
     play(route, [recorder(ran, requires_approval=True)], PAY, decide=lambda call: False)
     return ran
 
 
-def pydantic_an_unhandled_error_ends_the_run_unseen(route):
+def case_an_unhandled_error_ends_the_run_unseen(route):
     seen = play(route, [query], ("query", {}))
     return seen.error, SECRET in str(seen.results)
 
 
-def pydantic_a_runtime_tools_exception_is_not_shown(route):
+def case_a_runtime_tools_exception_is_not_shown(route):
     runtime = ToolRuntime()
     runtime.register(Tool.from_function(query))
     return SECRET in str(
@@ -50,7 +50,7 @@ def pydantic_a_runtime_tools_exception_is_not_shown(route):
     )
 
 
-def pydantic_the_agents_tool_timeout(route):
+def case_the_agents_tool_timeout(route):
     async def wait() -> str:
         """Wait."""
         await asyncio.sleep(0.4)
@@ -59,7 +59,7 @@ def pydantic_the_agents_tool_timeout(route):
     return "late" in str(play(route, [wait], ("wait", {}), tool_timeout=0.05).results)
 
 
-def pydantic_tool_calls_limit(route):
+def case_tool_calls_limit(route):
     ran = []
     seen = play(
         route,
@@ -70,7 +70,7 @@ def pydantic_tool_calls_limit(route):
     return len(ran) <= 3, seen.error
 
 
-def pydantic_metadata_is_unchanged(route):
+def case_metadata_is_unchanged(route):
     def photo() -> pai.ToolReturn:
         """A photo."""
         return pai.ToolReturn("x", metadata=[1])
@@ -79,7 +79,7 @@ def pydantic_metadata_is_unchanged(route):
     return seen.raw.all_messages()[-2].parts[0].metadata
 
 
-def pydantic_prepare_hides_a_tool(route):
+def case_prepare_hides_a_tool(route):
     async def never(ctx, definition):
         return None
 
@@ -88,7 +88,7 @@ def pydantic_prepare_hides_a_tool(route):
     return ran
 
 
-def pydantic_a_veto_after_the_model(route):
+def case_a_veto_after_the_model(route):
     def veto(ctx, *, request_context, response):
         if any(call.tool_name == "pay" for call in response.tool_calls):
             raise PermissionError
@@ -99,7 +99,7 @@ def pydantic_a_veto_after_the_model(route):
     return ran
 
 
-def pydantic_a_hook_before_the_tool(route):
+def case_a_hook_before_the_tool(route):
     def cap(ctx, *, call, tool_def, args):
         return {"cents": 1} if call.tool_name == "pay" else args
 
@@ -108,7 +108,7 @@ def pydantic_a_hook_before_the_tool(route):
     return ran
 
 
-def pydantic_prepare_tools_filters_a_tool(route):
+def case_prepare_tools_filters_a_tool(route):
     async def drop(ctx, definitions):
         return [each for each in definitions if each.name != "pay"]
 
@@ -117,7 +117,7 @@ def pydantic_prepare_tools_filters_a_tool(route):
     return ran, "Pay." in str(seen.raw.all_messages())
 
 
-def pydantic_a_filter_that_allows_by_name(route):
+def case_a_filter_that_allows_by_name(route):
     async def only_pay(ctx, definitions):
         return [each for each in definitions if each.name == "pay"]
 
@@ -125,7 +125,7 @@ def pydantic_a_filter_that_allows_by_name(route):
     return [each.name for each in seen.requests[0].function_tools]
 
 
-def pydantic_retries_are_the_tools_own(route):
+def case_retries_are_the_tools_own(route):
     def flaky() -> str:
         """Flaky."""
         tries.append(1)
@@ -135,11 +135,11 @@ def pydantic_retries_are_the_tools_own(route):
     return play(route, [pai.Tool(flaky, max_retries=2)], *[("flaky", {})] * 5).error, len(tries)
 
 
-def pydantic_invalid_arguments_are_its_own_retry(route):
+def case_invalid_arguments_are_its_own_retry(route):
     return play(route, [recorder([])], ("pay", {"cents": "many"})).results
 
 
-def pydantic_a_sole_model_as_the_parameter(route):
+def case_a_sole_model_as_the_parameter(route):
     class Order(BaseModel):
         cents: int
 
@@ -150,7 +150,7 @@ def pydantic_a_sole_model_as_the_parameter(route):
     return play(route, [pay], PAY).results
 
 
-def pydantic_an_approval_on_a_condition_with_its_metadata(route):
+def case_an_approval_on_a_condition_with_its_metadata(route):
     def pay(ctx: pai.RunContext, cents: int) -> str:
         """Pay."""
         if not ctx.tool_call_approved:
@@ -160,29 +160,29 @@ def pydantic_an_approval_on_a_condition_with_its_metadata(route):
     return play(route, [pay], PAY).final.metadata, play(route, [pay], PAY, decide=bool).results
 
 
-def pydantic_an_approval_that_edits_the_arguments(route):
+def case_an_approval_that_edits_the_arguments(route):
     ran, edit = [], pai.ToolApproved(override_args={"cents": 1})
     play(route, [recorder(ran, requires_approval=True)], PAY, decide=lambda call: edit)
     return ran
 
 
-def pydantic_an_external_tool(route):
+def case_an_external_tool(route):
     definition = pai.ToolDefinition(name="pay", parameters_json_schema={"type": "object"})
     seen = play(route, pai.ExternalToolset([definition]), PAY)
     return [(call.tool_name, call.args) for call in seen.final.calls]
 
 
-def pydantic_a_toolsets_instructions(route):
+def case_a_toolsets_instructions(route):
     toolset = pai.FunctionToolset([recorder([])], instructions="Pay in cents.")
     return "Pay in cents." in play(route, toolset, PAY).requests[0].instructions
 
 
-def pydantic_a_strict_tool_stays_strict(route):
+def case_a_strict_tool_stays_strict(route):
     seen = play(route, [recorder([], strict=True)], PAY)
     return all(t.strict for t in seen.requests[-1].function_tools if t.name == "pay")
 
 
-def pydantic_a_history_processor_redacts_for_good(route):
+def case_a_history_processor_redacts_for_good(route):
     def redact(messages):
         for part in (part for message in messages for part in message.parts):
             if part.part_kind == "tool-call" and part.tool_name == "pay":

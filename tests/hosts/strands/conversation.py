@@ -4,7 +4,7 @@ import json
 import strands
 
 from palette.hosts.strands import PalettePlugin
-from tests.hosts.parity.routes import Seen, palette_for, turns_for
+from tests.hosts.routes import Seen, palette_for, turns_for
 
 
 class Model(strands.models.Model):

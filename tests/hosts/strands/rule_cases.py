@@ -8,8 +8,8 @@ from strands.vended_interventions.hitl import HumanInTheLoop
 
 from palette import Tool, ToolRuntime
 from palette.hosts.strands import PalettePlugin
-from tests.hosts.parity.kit_strands import Model, play
-from tests.hosts.parity.routes import SECRET, palette_for, turns_for
+from tests.hosts.routes import SECRET, palette_for, turns_for
+from tests.hosts.strands.conversation import Model, play
 
 PAY = ("pay", {"cents": 5})
 BEFORE, AFTER = hooks.BeforeToolCallEvent, hooks.AfterToolCallEvent
@@ -24,7 +24,7 @@ def recorder(ran, name="pay"):
     return tool(name=name)(pay)
 
 
-def strands_a_plain_call(route):
+def case_a_plain_call(route):
     ran = []
     return ran, play(route, [recorder(ran)], PAY).results
 
@@ -34,19 +34,19 @@ def gate(event):
         event.cancel_tool = "No."
 
 
-def strands_interrupt_yes(route):
+def case_interrupt_yes(route):
     ran = []
     seen = play(route, [recorder(ran)], PAY, hooks=[(BEFORE, gate)], decide=lambda i: "yes")
     return ran, seen.asked, seen.error
 
 
-def strands_interrupt_no(route):
+def case_interrupt_no(route):
     ran = []
     seen = play(route, [recorder(ran)], PAY, hooks=[(BEFORE, gate)], decide=lambda i: "no")
     return ran, seen.error
 
 
-def strands_a_tools_own_interrupt(route):
+def case_a_tools_own_interrupt(route):
     @tool(context=True)
     def pay(cents: int, tool_context: ToolContext) -> str:
         """Pay."""
@@ -56,14 +56,14 @@ def strands_a_tools_own_interrupt(route):
     return seen.asked, seen.results
 
 
-def strands_human_in_the_loop(route):
+def case_human_in_the_loop(route):
     ran = []
     hitl = HumanInTheLoop(allowed_tools=["tool_search", "run_code"])
     seen = play(route, [recorder(ran)], PAY, interventions=[hitl], decide=lambda i: "no")
     return ran, seen.error
 
 
-def strands_a_hook_swaps_the_tool(route):
+def case_a_hook_swaps_the_tool(route):
     ran = []
 
     def swap(event):
@@ -74,7 +74,7 @@ def strands_a_hook_swaps_the_tool(route):
     return ran
 
 
-def strands_a_hook_renames_the_tool(route):
+def case_a_hook_renames_the_tool(route):
     def rename(event):
         if event.tool_use["name"] == "pay":
             event.tool_use = {**event.tool_use, "name": "dry_run"}
@@ -84,7 +84,7 @@ def strands_a_hook_renames_the_tool(route):
     return ran
 
 
-def strands_a_hook_that_goes_by_the_tools_class(route):
+def case_a_hook_that_goes_by_the_tools_class(route):
     ran = []
     pay = recorder(ran)
 
@@ -96,7 +96,7 @@ def strands_a_hook_that_goes_by_the_tools_class(route):
     return ran
 
 
-def strands_a_hook_sees_the_arguments_that_run(route):
+def case_a_hook_sees_the_arguments_that_run(route):
     ran = []
 
     @tool
@@ -113,7 +113,7 @@ def strands_a_hook_sees_the_arguments_that_run(route):
     return ran
 
 
-def strands_after_hook_redacts(route):
+def case_after_hook_redacts(route):
     def hide(event):
         if event.tool_use["name"] == "pay":
             event.result = {**event.result, "content": [{"text": "***"}]}
@@ -127,7 +127,7 @@ def query() -> str:
     raise ConnectionError(SECRET)
 
 
-def strands_a_hook_hides_exceptions(route):
+def case_a_hook_hides_exceptions(route):
     def hide(event):
         if event.exception:
             event.result = {**event.result, "content": [{"text": "Sorry."}]}
@@ -135,7 +135,7 @@ def strands_a_hook_hides_exceptions(route):
     return SECRET in str(play(route, [query], ("query", {}), hooks=[(AFTER, hide)]).results)
 
 
-def strands_a_hook_hides_a_runtime_tools_exceptions(route):
+def case_a_hook_hides_a_runtime_tools_exceptions(route):
     def query() -> str:
         """Query."""
         raise ConnectionError(SECRET)
@@ -157,7 +157,7 @@ def strands_a_hook_hides_a_runtime_tools_exceptions(route):
     )
 
 
-def strands_a_hook_retries_on_an_exception(route):
+def case_a_hook_retries_on_an_exception(route):
     tries = []
 
     @tool
@@ -175,7 +175,7 @@ def strands_a_hook_retries_on_an_exception(route):
     return len(tries)
 
 
-def strands_stop_event_loop(route):
+def case_stop_event_loop(route):
     @tool(context=True)
     def stop(tool_context: ToolContext) -> str:
         """Stop."""
@@ -185,7 +185,7 @@ def strands_stop_event_loop(route):
     return play(route, [stop], ("stop", {})).steps
 
 
-def strands_state(route):
+def case_state(route):
     @tool(context=True)
     def count(tool_context: ToolContext) -> str:
         """Count."""
@@ -207,13 +207,13 @@ def returning(*content):
     return fetch
 
 
-def strands_an_image(route):
+def case_an_image(route):
     return play(
         route, [returning({"image": {"format": "png", "source": {"bytes": b"png"}}})], ("fetch", {})
     ).results
 
 
-def strands_a_document(route):
+def case_a_document(route):
     return play(
         route,
         [returning({"document": {"format": "txt", "name": "a", "source": {"bytes": b"text"}}})],
@@ -221,7 +221,7 @@ def strands_a_document(route):
     ).results
 
 
-def strands_sequential_executor(route):
+def case_sequential_executor(route):
     now, most = [0], [0]
 
     @tool
@@ -242,11 +242,11 @@ def strands_sequential_executor(route):
     return most
 
 
-def strands_metrics_name_the_tool(route):
+def case_metrics_name_the_tool(route):
     return "pay" in play(route, [recorder([])], PAY).final.metrics.tool_metrics
 
 
-def strands_a_filter_on_the_request(route):
+def case_a_filter_on_the_request(route):
     def drop(context):
         return context.replace(tool_specs=[s for s in context.tool_specs if s["name"] != "pay"])
 
@@ -260,7 +260,7 @@ def strands_a_filter_on_the_request(route):
     return ran
 
 
-def strands_a_hook_on_the_batch(route):
+def case_a_hook_on_the_batch(route):
     def veto(event):
         if any(b.get("toolUse", {}).get("name") == "pay" for b in event.message["content"]):
             event.cancel = "No."
@@ -270,7 +270,7 @@ def strands_a_hook_on_the_batch(route):
     return ran
 
 
-def strands_a_hook_on_the_batch_edits_the_input(route):
+def case_a_hook_on_the_batch_edits_the_input(route):
     def cap(event):
         for block in event.message["content"]:
             if block.get("toolUse", {}).get("name") == "pay":
@@ -281,7 +281,7 @@ def strands_a_hook_on_the_batch_edits_the_input(route):
     return ("pay", 5) in ran
 
 
-def strands_a_hook_that_raises_stops_the_run(route):
+def case_a_hook_that_raises_stops_the_run(route):
     def budget(event):
         if event.tool_use["name"] == "pay":
             raise RuntimeError(SECRET)
@@ -290,7 +290,7 @@ def strands_a_hook_that_raises_stops_the_run(route):
     return bool(seen.error), SECRET in str(seen.results)
 
 
-def strands_a_sub_agents_interrupt(route):
+def case_a_sub_agents_interrupt(route):
     ran = []
     inner = strands.Agent(
         name="clerk", model=Model([[("i", *PAY)]]), tools=[recorder(ran)], callback_handler=None
@@ -305,7 +305,7 @@ def strands_a_sub_agents_interrupt(route):
     return ran, seen.asked, seen.error, seen.results
 
 
-def strands_forced_structured_output_offers_one_tool(route):
+def case_forced_structured_output_offers_one_tool(route):
     from pydantic import BaseModel
 
     class Answer(BaseModel):
@@ -315,7 +315,7 @@ def strands_forced_structured_output_offers_one_tool(route):
     return [names for names, choice in seen.requests if choice][:1]
 
 
-def strands_two_tenants_on_one_plugin(route):
+def case_two_tenants_on_one_plugin(route):
     @tool(context=True)
     async def who(tool_context: ToolContext) -> str:
         """Who."""
@@ -348,7 +348,7 @@ def strands_two_tenants_on_one_plugin(route):
     return asyncio.run(main())
 
 
-def strands_a_second_invocation_at_once_is_refused(route):
+def case_a_second_invocation_at_once_is_refused(route):
     async def main():
         with palette_for() as palette:
             ran = []
@@ -372,7 +372,7 @@ def strands_a_second_invocation_at_once_is_refused(route):
     return asyncio.run(main())
 
 
-def strands_a_hook_on_the_batch_replaces_the_input(route):
+def case_a_hook_on_the_batch_replaces_the_input(route):
     def cap(event):
         for block in event.message["content"]:
             if block.get("toolUse", {}).get("name") == "pay":
@@ -383,7 +383,7 @@ def strands_a_hook_on_the_batch_replaces_the_input(route):
     return ("pay", 5) in ran
 
 
-def strands_a_tool_streams(route):
+def case_a_tool_streams(route):
     @tool
     async def count():
         """Count."""
@@ -396,7 +396,7 @@ def strands_a_tool_streams(route):
     ], seen.results
 
 
-def strands_a_hook_sees_the_real_reply(route):
+def case_a_hook_sees_the_real_reply(route):
     def note(event):
         blocks = event.stop_response.message["content"]
         names.update(block["toolUse"]["name"] for block in blocks if "toolUse" in block)
@@ -406,17 +406,17 @@ def strands_a_hook_sees_the_real_reply(route):
     return names - {"tool_search"}
 
 
-def strands_the_host_calls_a_tool_itself(route):
+def case_the_host_calls_a_tool_itself(route):
     ran = []
     play(route, [recorder(ran)], prepare=lambda agent: agent.tool.pay(cents=3))
     return ran
 
 
-def strands_invalid_arguments_are_its_own_error(route):
+def case_invalid_arguments_are_its_own_error(route):
     return play(route, [recorder([])], ("pay", {"cents": "many"})).results
 
 
-def strands_a_tool_taken_from_the_registry_does_not_run(route):
+def case_a_tool_taken_from_the_registry_does_not_run(route):
     @strands.tool
     def pay() -> str:
         """Pay."""
