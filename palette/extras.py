@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import reduce
 from importlib import import_module
 from importlib.metadata import version
+from typing import Any
 
 
 @contextmanager
@@ -33,9 +34,15 @@ def require_names(distribution: str, *names: str) -> None:
     for name in names:
         module, _, attributes = name.partition(":")
         try:
-            reduce(getattr, attributes.split("."), import_module(module))
+            reduce(_member, attributes.split("."), import_module(module))
         except (AttributeError, ImportError):
             raise ImportError(
                 f"This adapter does not work with {distribution} {version(distribution)}, which "
                 f"lacks {name}. Upgrade tool-palette, or install an earlier {distribution}."
             ) from None
+
+
+def _member(owner: Any, name: str) -> Any:
+    """Like `getattr`, but an attribute that a class sets in `__init__` counts too."""
+    code = getattr(owner.__init__, "__code__", None)
+    return None if code and name in code.co_names else getattr(owner, name)

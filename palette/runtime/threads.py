@@ -94,6 +94,7 @@ class CallingThread:
         self._jobs: list[Callable[[], None]] = []
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Finish the coroutine, and return its result."""
         with closing(_Loop()) as loop:
             task = loop.create_task(coroutine)
             task.add_done_callback(lambda _: loop.stop())
@@ -107,6 +108,7 @@ class CallingThread:
             return task.result()
 
     async def call(self, function: Callable[[], T]) -> T:
+        """From inside that coroutine, call a function on the thread that called `run`."""
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         future: asyncio.Future[T] = loop.create_future()
 
