@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import time
 from functools import partial
+from itertools import pairwise
 from statistics import median
 
 import pydantic_ai
@@ -13,6 +15,7 @@ from pydantic_ai.capabilities import Toolset
 from palette import Palette, ToolRuntime
 from palette.hosts.langchain import PaletteMiddleware
 from palette.hosts.pydantic_ai import PaletteCapability
+from palette.testing.drivers.live import Scenario
 from tests.benchmarks.common import as_tool, awaited_seconds, indexed, ms, table
 from tests.benchmarks.memory import tracing
 from tests.benchmarks.speed import search_times
@@ -23,6 +26,7 @@ from tests.hosts.frameworks import (
     run_langchain,
     run_pydantic_ai,
 )
+from tests.hosts.script import FRAMEWORKS, search, stack
 from tests.providers.formats import FORMATS
 
 
@@ -30,6 +34,7 @@ def run(data):
     queries = [each["query"] for each in data.queries("mcp")]
     in_a_scope(data, queries)
     asyncio.run(a_run(data.tools("mcp")[:600]))
+    a_step(data)
     many_scopes(data, queries)
     asyncio.run(states(data))
 
@@ -116,6 +121,29 @@ async def a_run(entries):
         direct, ours = (median(each[1:]) for each in times.values())
         rows.append([label, ms(direct), ms(ours), ms(ours - direct)])
     table(["two steps with 600 tools", "attached directly", "behind the palette", "added"], rows)
+
+
+def a_step(data):
+    """One call and the next request, with the runtime's other tools hidden."""
+
+    def step_seconds(framework, size):
+        entries, times = data.scaled(size), []
+
+        async def model(step):
+            times.append(time.process_time())
+            call = search(entries[0]["name"]) if len(times) == 1 else ("ping", {})
+            return [call] if len(times) < 20 else []
+
+        with indexed(entries, keep=["ping"]) as (palette, _):
+            palette.runtime.register(as_tool({"name": "ping", "inputSchema": {"type": "object"}}))
+            asyncio.run(stack(framework).play(Scenario(palette, model)))
+        return median(later - earlier for earlier, later in pairwise(times[1:]))
+
+    rows = []
+    for framework in FRAMEWORKS:
+        few, *many = (step_seconds(framework, size) for size in (5, 634, 10_000))
+        rows.append([framework, ms(few), *(f"{each / few:.1f}" for each in many)])
+    table(["a step", "5 tools", "634, to 5", "10,000, to 5"], rows)
 
 
 def many_scopes(data, queries):
