@@ -1,65 +1,89 @@
-"""Which of an agent's queries led to a call."""
+"""Decides which of a conversation's queries led to a call.
+
+A tool's first call is credited to the query that loaded or listed it. If no query did, the model
+found the tool by name after a fruitless query, and that query gets the credit. So do the fruitless
+queries just before, as they were probably earlier attempts to find the same tool.
+"""
 
 from collections import deque
-from dataclasses import dataclass
-from uuid import uuid4
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
-from palette import SearchResult
+from palette.journal.events import Call, Search, Vote
 
-_KEPT_QUERIES = 32
-_MAX_FRUITLESS = 3
+KEPT_SEARCHES = 64
+_MAX_EARLIER_ATTEMPTS = 3
 
 
-@dataclass(eq=False)
-class Query:
-    number: int
-    result: SearchResult
-    is_fruitful: bool = False
+class Credit(NamedTuple):
+    """A call, and the queries that led to it."""
 
-    def loaded(self, tool: str) -> bool:
-        return tool in self.result.newly_unlocked or tool in self.result.wanted_again
+    call: Call
+    queries: Sequence[Search]
 
-    def offered(self, tool: str) -> bool:
-        listed = [each.name for each in self.result.related]
-        return tool in (*self.result.newly_unlocked, *self.result.already_loaded, *listed)
+    def votes(self) -> list[Vote]:
+        call = self.call
+        return [
+            Vote(call.at, call.tenant, call.conversation, each.query, call.tool, is_direct)
+            for each in self.queries
+            for is_direct in [offers(each, call.tool)]
+            if not call.is_pending
+        ]
 
 
 class Conversation:
-    """One agent's latest queries, and the tools that it has called."""
+    """The latest searches of one conversation, and the tools that it has called."""
 
-    def __init__(self, tenant: str) -> None:
-        self.id, self.tenant = uuid4().hex, tenant
-        self._searches = 0
+    def __init__(self) -> None:
         self.called: set[str] = set()
-        self._queries: deque[Query] = deque(maxlen=_KEPT_QUERIES)
+        self._searches: deque[Search] = deque(maxlen=KEPT_SEARCHES)
+        self._fruitful: set[Search] = set()
 
-    def searched(self, result: SearchResult) -> int:
-        """Return the search's number."""
-        self._searches += 1
-        self.called -= {*result.newly_unlocked, *result.wanted_again}  # it was looked for anew
-        if not (result.is_by_name or result.is_preview):
-            self._queries.append(Query(self._searches, result))
-        return self._searches
+    def add_search(self, search: Search) -> None:
+        self.called -= set(search.loaded)  # the model has looked for them anew
+        self._searches.append(search)
+        self._fruitful.intersection_update(self._searches)
 
-    def credit(self, tool: str, needed_finding: bool) -> list[Query]:
-        """Return the queries that a tool's first call goes to.
+    def add_call(self, call: Call) -> Credit | None:
+        """Return the credit for a tool's first call, or None for a repeated call."""
+        if call.tool in self.called:
+            return None
+        queries = self._queries_for(call)
+        if not call.is_pending:
+            self.called.add(call.tool)
+            self._fruitful.update(queries)
+        return Credit(call, queries)
 
-        A tool that the agent had from the start is called whatever was searched for. So it counts
-        only for a query whose best match it was.
-        """
-        self.called.add(tool)
-        latest = [*reversed(self._queries)]
-        leading = [each for each in latest if each.loaded(tool)]
-        if needed_finding:
-            leading = leading or [each for each in latest if each.offered(tool)] or latest
-        if not leading:
+    def _queries_for(self, call: Call) -> list[Search]:
+        newest_first = [*reversed(self._searches)]
+        if (finder := self._finder(call, newest_first)) is None:
             return []
-        credited = [leading[0]]
-        leading[0].is_fruitful = True
-        for earlier in latest[latest.index(leading[0]) + 1 :][:_MAX_FRUITLESS]:
-            if earlier.is_fruitful:
-                break
-            credited.append(earlier)
-            # One that found nothing to call has had its answer, so later calls are not its.
-            earlier.is_fruitful = True
-        return credited
+        earlier = [each for each in newest_first[newest_first.index(finder) + 1 :] if each.is_query]
+        attempts = [*takewhile(lambda each: each not in self._fruitful, earlier)]
+        return [finder, *attempts[:_MAX_EARLIER_ATTEMPTS]]
+
+    def _finder(self, call: Call, newest_first: list[Search]) -> Search | None:
+        queries = [each for each in newest_first if each.is_query]
+        loader = next((each for each in queries if call.tool in each.loaded), None)
+        if loader or call.is_baseline:  # a baseline tool is called whatever was searched for
+            return loader
+        if lister := next((each for each in queries if offers(each, call.tool)), None):
+            return lister
+        by_name = next((at for at, each in enumerate(newest_first) if call.tool in each.loaded), 0)
+        before = next((each for each in newest_first[by_name:] if each.is_query), None)
+        return None if before in self._fruitful else before
+
+
+def replay(events: Iterable[Search | Call]) -> Iterator[Credit]:
+    """Give the credits of one conversation, whose events may come from several workers."""
+    conversation = Conversation()
+    for event in sorted(events, key=lambda event: event.at):
+        if isinstance(event, Search):
+            conversation.add_search(event)
+        elif credit := conversation.add_call(event):
+            yield credit
+
+
+def offers(search: Search, tool: str) -> bool:
+    return tool in search.loaded or tool in search.listed

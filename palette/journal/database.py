@@ -1,26 +1,22 @@
-"""The journal's database: SQLite for a path, and PostgreSQL for a URL."""
+"""Opens a journal's database: checks what it is, and makes or migrates its tables."""
 
-import json
-import os
-import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from os import PathLike
 
 import sqlalchemy as sql
-from sqlalchemy import Connection, Table
-from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
+from sqlalchemy import Connection
+from sqlalchemy.exc import DatabaseError
 
-from palette.extras import needs
-from palette.journal.learning import MAX_QUERIES, Lesson
-from palette.journal.tables import VERSION, about, calls, catalogs, metadata, searches
+from palette.journal.backends import backend_for
+from palette.journal.migration import migrate_from_version_1
+from palette.journal.tables import VERSION, about, metadata
 
-_WAIT_SECONDS = 2
-_SETUP_LOCK = 0x70616C65
-_POSTGRES_OPTIONS = "-c lock_timeout=10s -c idle_in_transaction_session_timeout=30s"
+Where = str | PathLike[str] | sql.URL
 
-Rows = Mapping[Table, Sequence[Mapping[str, Any]]]
+LONG_SECONDS = 300
+"""The deadline of a transaction that may go through every row."""
+_USUAL_SECONDS = 10
 
 
 class Database:
@@ -30,174 +26,85 @@ class Database:
         name: For messages. It holds no password.
     """
 
-    def __init__(self, where: str | os.PathLike[str]) -> None:
-        self._path: Path | None = None
-        text = os.fspath(where)
-        if "://" in text:
-            url = _url(text)
-            if url.get_backend_name() == "postgresql":
-                self.name, self._engine = f"{url.host}/{url.database}", _postgres(url)
-                return
-            text = url.database or ""
-        self._path = Path(text).expanduser().absolute()
-        self.name, self._engine = str(self._path), _sqlite(self._path)
+    def __init__(self, where: Where) -> None:
+        self._backend = backend_for(where)
+        self.name, self._path = self._backend.name, self._backend.path
 
     def prepare(self) -> None:
-        """Make the tables if there are none. Raises ValueError for what is no journal."""
+        """Bring the tables to this version. Raises ValueError for what is no journal."""
         if self._path and not self._path.exists():
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.touch(mode=0o600)
-        with self._engine.connect() as connection:
-            if self._has_tables(connection):
+        with self._recognising(), self.transaction(writes=False) as connection:
+            if self._version(connection) == VERSION:
                 return
         if self._path:
             self._path.chmod(0o600)
-        with self._engine.begin() as connection:  # several workers may start at once
-            lock = f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})"
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self._path else lock)
-            if not self._has_tables(connection):
+        with self.transaction(writes=True, seconds=LONG_SECONDS) as connection:
+            version = self._version(connection)  # another worker may have come first
+            if version is None:
                 metadata.create_all(connection)
-                connection.execute(about.insert().values(version=VERSION, deletions=0))
+                connection.execute(about.insert().values(version=VERSION, revision=0))
+            elif version == 1:
+                migrate_from_version_1(connection)
+
+    def transaction(
+        self, writes: bool, seconds: float = _USUAL_SECONDS
+    ) -> AbstractContextManager[Connection]:
+        """Begin a transaction. Those that write take turns, across all workers."""
+        return self._backend.transaction(seconds, writes)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """Open an existing journal, or raise ValueError. Nothing is made or changed."""
+        """Open an existing journal of any version, or raise ValueError. Nothing is changed."""
         if self._path and not self._path.exists():
             raise ValueError(f"{self.name}: there is no such journal. Check the path.")
         try:
-            with self._engine.connect() as connection:
-                if not self._has_tables(connection):
+            with self._recognising(), self.transaction(False, LONG_SECONDS) as connection:
+                if self._version(connection) is None:
                     raise ValueError(f"{self.name}: no search has been recorded there.")
                 yield connection
         except DatabaseError as error:
             raise ValueError(f"{self.name}: {cause_of(error)}") from None
-
-    def exchange(
-        self, rows: Rows, seen: "Position | None"
-    ) -> tuple["Position", list[Lesson], bool]:
-        """Write rows, and read what other workers have learnt since `seen`.
-
-        Returns:
-            The new position, the lessons, and whether they replace all earlier ones.
-        """
-        with self._engine.begin() as connection:
-            if rows:
-                # Writers take turns, so ids become visible in their order and no reader skips one.
-                connection.execute(about.update().values(version=about.c.version))
-            deletions = connection.scalars(sql.select(about.c.deletions)).one()
-            is_afresh = seen is None or seen[0] != deletions
-            last, lessons = _last_id(connection), []
-            if seen and not is_afresh and last > seen[1]:
-                new = (
-                    _lessons().where(calls.c.id > seen[1], calls.c.id <= last).order_by(calls.c.id)
-                )
-                lessons = [Lesson._make(row) for row in connection.execute(new)]
-            for row in rows.get(catalogs, ()):
-                connection.execute(catalogs.delete().where(catalogs.c.tenant == row["tenant"]))
-            for table, some in rows.items():
-                connection.execute(table.insert(), some)
-            last = _last_id(connection) if rows else last
-        if is_afresh:
-            with self._engine.connect() as connection:
-                lessons = [Lesson._make(row) for row in connection.execute(_latest_lessons(last))][
-                    ::-1
-                ]
-        return (deletions, last), lessons, is_afresh
-
-    def delete_before(self, time: float) -> None:
-        self._delete(lambda table: table.c.at < time)
-
-    def delete_tenant(self, tenant: str) -> None:
-        """Delete the rows of a tenant, and those of the scopes below it."""
-        keys = sql.union(*(sql.select(table.c.tenant) for table in (searches, calls)))
-        with self._engine.connect() as connection:
-            its = [key for key in connection.scalars(keys) if tenant in json.loads(key)]
-        self._delete(lambda table: table.c.tenant.in_(its))
+        finally:
+            self.close()
 
     def close(self) -> None:
-        self._engine.dispose()
+        self._backend.close()
 
-    def _delete(self, condition: Any) -> None:
-        with self._engine.begin() as connection:
-            connection.execute(about.update().values(version=about.c.version))
-            tables = searches, calls, catalogs
-            if sum(connection.execute(t.delete().where(condition(t))).rowcount for t in tables):
-                connection.execute(about.update().values(deletions=about.c.deletions + 1))
-
-    def _has_tables(self, connection: Connection) -> bool:
-        advice = f"{self.name} is no journal, so it was left as it is. Name another file."
+    @contextmanager
+    def _recognising(self) -> Iterator[None]:
         try:
-            tables = sql.inspect(connection).get_table_names()
-        except OperationalError:
-            raise
-        except DatabaseError:
-            raise ValueError(advice) from None
+            yield
+        except DatabaseError as error:
+            if getattr(error.orig, "sqlite_errorname", None) != "SQLITE_NOTADB":
+                raise
+            raise self._no_journal() from None
+
+    def _version(self, connection: Connection) -> int | None:
+        """Return the journal's version, or None if its tables are yet to be made."""
+        tables = sql.inspect(connection).get_table_names()
         if about.name not in tables:
             if tables and self._path:
-                raise ValueError(advice)
-            return False
-        version = connection.scalar(sql.select(about.c.version))
-        if version != VERSION:
+                raise self._no_journal()
+            return None
+        version: int | None = connection.scalar(sql.select(about.c.version))
+        if version is None:
+            raise self._no_journal()
+        if version > VERSION:
             raise ValueError(
                 f"{self.name} is a journal of version {version}, and this release of palette "
                 f"reads version {VERSION}. Upgrade palette to the release that wrote it."
             )
-        return True
+        return version
 
-
-Position = tuple[int, int]
-"""The number of deletions, and the id of the last call."""
-
-
-def cause_of(error: BaseException) -> str:
-    """The driver's own first line, without the statement and its values."""
-    return str(getattr(error, "orig", error)).partition("\n")[0]
-
-
-def _url(text: str) -> sql.URL:
-    advice = "A journal is a file's path, or a URL such as postgresql://user:password@host/name."
-    try:
-        url = sql.make_url(text.replace("postgres://", "postgresql://", 1))
-    except (ArgumentError, ValueError):
-        raise ValueError(f"This URL cannot be read. {advice}") from None
-    if url.get_backend_name() not in ("postgresql", "sqlite"):
-        raise ValueError(f"{url.get_backend_name()!r} is not supported. {advice}")
-    return url
-
-
-def _sqlite(path: Path) -> sql.Engine:
-    def connect() -> sqlite3.Connection:
-        # With `rw`, a file that has been deleted does not come back with loose permissions.
-        connection = sqlite3.connect(f"{path.as_uri()}?mode=rw", _WAIT_SECONDS, uri=True)
-        connection.execute("PRAGMA secure_delete = ON")
-        return connection
-
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder. Name the journal's file, such as palette.db.")
-    return sql.create_engine("sqlite://", creator=connect, poolclass=sql.NullPool)
-
-
-def _postgres(url: sql.URL) -> sql.Engine:
-    url = url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
-    options = f"{_POSTGRES_OPTIONS} {url.query.get('options', '')}"
-    with needs("journal"):
-        return sql.create_engine(
-            url, pool_size=1, connect_args={"connect_timeout": _WAIT_SECONDS, "options": options}
+    def _no_journal(self) -> ValueError:
+        return ValueError(
+            f"{self.name} is no journal, or a damaged one, so it was left as it is. Name another "
+            "place, or move this one away to start anew."
         )
 
 
-def _last_id(connection: Connection) -> int:
-    return connection.scalar(sql.select(sql.func.max(calls.c.id))) or 0
-
-
-def _lessons() -> sql.Select[Any]:
-    columns = (calls.c[field] for field in Lesson._fields)
-    return sql.select(*columns).where(calls.c.query.is_not(None))
-
-
-def _latest_lessons(up_to: int) -> sql.Select[Any]:
-    """Each tenant's latest distinct lessons, newest first, so that a busy one crowds out none."""
-    last = sql.func.max(calls.c.id)
-    age = sql.func.row_number().over(partition_by=calls.c.tenant, order_by=last.desc())
-    distinct = _lessons().where(calls.c.id <= up_to).group_by(*Lesson._fields)
-    return distinct.order_by(age).limit(MAX_QUERIES)
+def cause_of(error: BaseException) -> str:
+    """Return the driver's own first line, without the statement and its values."""
+    return str(getattr(error, "orig", error)).partition("\n")[0]

@@ -1,83 +1,138 @@
 """What a journal says about the catalogue, for an operator."""
 
 from collections import Counter
-from os import PathLike
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sql
+from sqlalchemy import Connection, Table
 
-from palette.journal.database import Database
-from palette.journal.tables import calls, catalogs, searches
+from palette.journal.database import Database, Where
+from palette.journal.rows import belongs_to
+from palette.journal.tables import GLOBAL, calls, catalogs, searches
 
 _BASELINE_SHARE = 0.5
 """A tool that this share of conversations searches for and calls is cheaper in the baseline."""
 _MIN_CONVERSATIONS = 3
+_CALL_COLUMNS = ("tenant", "conversation", "tool", "number", "query", "is_direct")
+"""Those that every version of the journal has."""
 
 
-def report(where: str | PathLike[str], tools: set[str] | None = None) -> dict[str, Any]:
+def report(
+    where: Where, tools: set[str] | None = None, tenant: str | None = None, since: float = 0
+) -> dict[str, Any]:
     """Sum up a journal. It gives no saving, as a journal does not know the size of any request.
 
     Args:
         where: The journal's file or URL.
         tools: The names of today's tools. By default, those that the journal has seen.
+        tenant: Count only the rows of the tenant with this name.
+        since: Count only the rows from this Unix time on.
 
     Raises:
         ValueError: The journal cannot be read.
     """
+
+    def selected(connection: Connection, table: Table, columns: Iterable[str]) -> Iterator[Any]:
+        statement = sql.select(*(table.c[name] for name in columns)).where(table.c.at >= since)
+        rows = connection.execute(statement.execution_options(yield_per=10_000))
+        return (row for row in rows if tenant is None or belongs_to(row.tenant, [tenant]))
+
+    tally = _Tally()
     with Database(where).reading() as connection:
-        sizes = {row.tenant: row.sizes for row in connection.execute(catalogs.select())}
-        called = connection.execute(calls.select()).all()
-        fruitful = {(row.conversation, row.number) for row in called if row.is_direct}
-        led_nowhere, loaded, found = Counter[str](), set[tuple[str, str]](), set[str]()
-        tenants: dict[str, str] = {}
-        count = spent = 0
-        for row in connection.execute(searches.select()):
-            count, spent = count + 1, spent + row.bytes
-            tenants[row.conversation] = row.tenant
-            found.update(row.loaded, row.listed)
-            loaded.update((row.conversation, name) for name in row.loaded)
-            if row.is_query and (row.conversation, row.number) not in fruitful:
-                led_nowhere[row.query] += 1
-    used = {(row.conversation, row.tool) for row in called}
-    ever_called = {tool for _, tool in used}
-    if tools is None:
-        tools = {name for each in sizes.values() for name in each}
-    else:
-        found &= tools
-    conversations = len(tenants.keys() | {conversation for conversation, _ in used})
-    often = max(_MIN_CONVERSATIONS, _BASELINE_SHARE * conversations)
-    answers = {row.query: row.tool for row in called if not row.is_direct}
-    wasted = Counter(tool for _, tool in loaded - used if tool not in ever_called)
-    return {
-        "searches": count,
-        "conversations": conversations,
-        "tools": len(tools),
-        "bytes_spent": spent,
-        "led_nowhere": [
-            {"query": query, "searches": times, "then_called": answers.get(query)}
-            for query, times in _by_count(led_nowhere)
-        ],
-        "never_found": sorted(tools - found - ever_called),
-        "never_called": [
-            {"tool": tool, "loaded": times}
-            for tool, times in _by_count(Counter({t: wasted[t] for t in found - ever_called}))
-        ],
-        "for_baseline": [
-            {"tool": tool, "conversations": times}
-            for tool, times in _by_count(Counter(tool for _, tool in used & loaded))
-            if times >= often
-        ],
-    }
+        for call in selected(connection, calls, _CALL_COLUMNS):
+            tally.add_call(call)
+        for search in selected(connection, searches, searches.c.keys()):
+            tally.add_search(search)
+        known = {
+            name
+            for row in connection.execute(catalogs.select())
+            if tenant is None or row.tenant == GLOBAL or belongs_to(row.tenant, [tenant])
+            for name in row.sizes
+        }
+    if tools is not None:
+        tally.found &= tools
+    return tally.summary(known if tools is None else tools)
 
 
-def labelled_queries(where: str | PathLike[str]) -> dict[str, list[str]]:
-    """Each query that led to a call, with the tools. Raises ValueError as `report` does."""
+def labelled_queries(where: Where) -> dict[str, list[str]]:
+    """Return each query that led to a call, with the tools. Raises ValueError as `report` does."""
     pairs = sql.select(calls.c.query, calls.c.tool).where(calls.c.query.is_not(None)).distinct()
     labelled: dict[str, list[str]] = {}
     with Database(where).reading() as connection:
         for query, tool in sorted(map(tuple, connection.execute(pairs))):
             labelled.setdefault(query, []).append(tool)
     return labelled
+
+
+@dataclass
+class _Tally:
+    """Counts of the rows. Add the calls before the searches.
+
+    Attributes:
+        fruitful: The conversation and number of each query whose result led to a call.
+        called_instead: For a query whose result lacked the tool that was then called, that tool.
+        called: Each conversation with each tool that it called.
+        loaded: Each conversation with each tool that it loaded.
+        found: The tools that some result has named.
+    """
+
+    searches: int = 0
+    queries: int = 0
+    bytes_spent: int = 0
+    conversations: set[str] = field(default_factory=set)
+    fruitful: set[tuple[str, int]] = field(default_factory=set)
+    led_nowhere: Counter[str] = field(default_factory=Counter)
+    called_instead: dict[str, str] = field(default_factory=dict)
+    called: set[tuple[str, str]] = field(default_factory=set)
+    loaded: set[tuple[str, str]] = field(default_factory=set)
+    found: set[str] = field(default_factory=set)
+
+    def add_call(self, row: Any) -> None:
+        self.conversations.add(row.conversation)
+        self.called.add((row.conversation, row.tool))
+        if row.is_direct:
+            self.fruitful.add((row.conversation, row.number))
+        else:
+            self.called_instead[row.query] = row.tool
+
+    def add_search(self, row: Any) -> None:
+        self.searches += 1
+        self.queries += row.is_query
+        self.bytes_spent += row.bytes
+        self.conversations.add(row.conversation)
+        self.found.update(row.loaded, row.listed)
+        self.loaded.update((row.conversation, name) for name in row.loaded)
+        if row.is_query and (row.conversation, row.number) not in self.fruitful:
+            self.led_nowhere[row.query] += 1
+
+    def summary(self, tools: set[str]) -> dict[str, Any]:
+        ever_called = {tool for _, tool in self.called}
+        loads = Counter(tool for _, tool in self.loaded)
+        unused = Counter({tool: loads[tool] for tool in self.found - ever_called})
+        used = Counter(tool for _, tool in self.called & self.loaded)
+        often = max(_MIN_CONVERSATIONS, _BASELINE_SHARE * len(self.conversations))
+        fruitful_queries = self.queries - self.led_nowhere.total()
+        return {
+            "share_led_to_call": fruitful_queries / self.queries if self.queries else None,
+            "searches": self.searches,
+            "queries": self.queries,
+            "conversations": len(self.conversations),
+            "tools": len(tools),
+            "bytes_spent": self.bytes_spent,
+            "led_nowhere": [
+                {"query": query, "searches": times, "then_called": self.called_instead.get(query)}
+                for query, times in _by_count(self.led_nowhere)
+            ],
+            "never_found": sorted(tools - self.found - ever_called),
+            "never_called": [{"tool": tool, "loaded": times} for tool, times in _by_count(unused)],
+            "for_baseline": [
+                {"tool": tool, "conversations": times}
+                for tool, times in _by_count(used)
+                if times >= often
+            ],
+        }
 
 
 def _by_count(counts: Counter[str]) -> list[tuple[str, int]]:

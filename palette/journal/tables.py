@@ -1,17 +1,21 @@
-"""The journal's tables. They hold no arguments and no results."""
+"""The journal's tables. They hold no arguments and no results.
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
+A row's `tenant` is a tenant key: a JSON list of names, which is empty for agents of no tenant.
+"""
 
-VERSION = 1
+import sqlalchemy as sql
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
 
-metadata = MetaData()
+VERSION = 2
+
+metadata = sql.MetaData()
 
 about = Table(
     "palette_journal",
     metadata,
     Column("version", Integer, nullable=False),
-    # It goes up with each deletion, so that other workers know to learn afresh.
-    Column("deletions", Integer, nullable=False),
+    # Each writing transaction raises it, and stamps the lessons and tombstones that it changes.
+    Column("revision", BigInteger, nullable=False),
 )
 searches = Table(
     "palette_searches",
@@ -25,8 +29,10 @@ searches = Table(
     Column("loaded", JSON, nullable=False),
     Column("listed", JSON, nullable=False),
     Column("bytes", Integer, nullable=False),
+    Index("ix_palette_searches_conversation", "conversation"),
 )
-# A tool's first call in a conversation has one row for each query that it goes to, or one for none.
+# A tool's first call in a conversation has a row for each query that gets credit, or one for none.
+# A call that waits for approval has the `number` of its query but not the text: it teaches nothing.
 calls = Table(
     "palette_calls",
     metadata,
@@ -38,9 +44,29 @@ calls = Table(
     Column("number", Integer),
     Column("query", Text),
     Column("is_direct", Boolean, nullable=False),
+    Column("is_baseline", Boolean, nullable=False, server_default=sql.false()),
+    Column("is_pending", Boolean, nullable=False, server_default=sql.false()),
+    Index("ix_palette_calls_conversation", "conversation"),
     sqlite_autoincrement=True,
 )
-# The bytes of each tool that a tenant's searches had to choose from. Global ones stand only once.
+# What has been learnt: one `Lesson` as JSON in each slot. A slot is emptied and never deleted, so
+# that a worker finds every change by its revision.
+lessons = Table(
+    "palette_lessons",
+    metadata,
+    Column("slot", Integer, primary_key=True, autoincrement=False),
+    Column("revision", BigInteger, nullable=False, index=True),
+    Column("lesson", Text),
+)
+# When a tenant was forgotten, so that other workers drop its rows that still wait to be written.
+tombstones = Table(
+    "palette_tombstones",
+    metadata,
+    Column("name_hash", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("revision", BigInteger, nullable=False, index=True),
+)
+# The bytes of each tool that a tenant's searches had to choose from. Global tools stand only once.
 catalogs = Table(
     "palette_catalogs",
     metadata,
@@ -49,4 +75,4 @@ catalogs = Table(
     Column("sizes", JSON, nullable=False),
 )
 GLOBAL = "global"
-"""No tenant has this key, as each of theirs is a JSON list."""
+"""The `tenant` of the global tools' catalog. No tenant has this key, as it is no JSON list."""

@@ -1,0 +1,72 @@
+"""What the journal hears of, and the votes that it learns from."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from palette import Tool
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+@dataclass(eq=False)
+class Search:
+    """One search. Its fields are the columns of its row.
+
+    Attributes:
+        is_query: False for a load by name and for a preview. Only a query can get credit.
+        loaded: The tools that it loaded, or would have if they had not been loaded already.
+        listed: The other tools that its result named.
+        number: Its place in its conversation, which is given when it is written.
+    """
+
+    at: float
+    tenant: str
+    conversation: str
+    query: str
+    is_query: bool
+    loaded: list[str]
+    listed: list[str]
+    bytes: int
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call that succeeded, or that waits for approval."""
+
+    at: float
+    tenant: str
+    conversation: str
+    tool: str
+    is_baseline: bool = False
+    is_pending: bool = False
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The tools that a tenant's searches choose from."""
+
+    at: float
+    tenant: str
+    tools: list[Tool]
+
+
+Event = Search | Call | Catalog
+
+
+class Vote(NamedTuple):
+    """That a conversation's query led to a tool."""
+
+    at: float
+    tenant: str
+    conversation: str
+    query: str
+    tool: str
+    is_direct: bool
+    """Whether the query's own result loaded or listed the tool."""
+
+
+def storable(text: str) -> str:
+    """Replace the characters that a database rejects."""
+    return _UNSTORABLE.sub("\ufffd", text)

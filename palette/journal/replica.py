@@ -1,0 +1,154 @@
+"""One worker's side of a journal: its events that wait, and its copy of the lessons.
+
+`add` and `boosts` touch only memory, so no search or call waits for the database. `exchange`
+writes what waits and reads what has changed. `Writer` calls it each second.
+"""
+
+import hashlib
+import json
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from sqlalchemy import Connection
+
+from palette.journal import rows
+from palette.journal.database import LONG_SECONDS, Database
+from palette.journal.events import Event, Vote
+from palette.journal.learning import Lessons, Slots
+from palette.journal.lessons import Lesson
+from palette.journal.recording import record
+from palette.journal.tables import tombstones
+
+MAX_WAITING = 100_000
+"""While the database is away, events beyond this many are lost, oldest first."""
+_BATCH_SIZE = 5_000
+
+Revise = Callable[[Lesson], Lesson | None]
+
+
+class Replica:
+    """`add`, `boosts` and `was_forgotten` are safe on any thread. Call the others in turn."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._lock = threading.Lock()
+        self._lessons = Lessons()
+        self._revision = 0
+        self._forgotten_at: dict[str, float] = {}
+        self._waiting: deque[Event] = deque(maxlen=MAX_WAITING)
+        self._batch: list[Event] = []
+        """The events that are being written. They stay until that has succeeded."""
+        self._early_votes: deque[Vote] = deque(maxlen=_BATCH_SIZE)
+        """Votes that count here already, though their calls are not written yet."""
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting or self._batch)
+
+    def add(self, event: Event, votes: Sequence[Vote] = ()) -> None:
+        with self._lock:
+            self._waiting.append(event)
+            self._early_votes += votes
+            for vote in votes:
+                self._lessons.learn(vote)
+
+    def boosts(self, tenant: str, query: str) -> dict[str, float]:
+        with self._lock:
+            return self._lessons.boosts(tenant, query)
+
+    def was_forgotten(self, tenant: str, since: float) -> bool:
+        names = json.loads(tenant) if self._forgotten_at and tenant.startswith("[") else ()
+        return any(self._forgotten_at.get(_hash(name), 0) >= since for name in names)
+
+    def exchange(self) -> None:
+        """Write all that waits, and then read what any worker has changed."""
+        for _ in range(1 + len(self._waiting) // _BATCH_SIZE + bool(self._batch)):
+            if self.has_waiting:
+                self._write_batch()
+        self.read()
+
+    def read(self) -> None:
+        with self._database.transaction(writes=False) as connection:
+            if rows.read_revision(connection) != self._revision:
+                self._catch_up(connection)
+
+    def expire(self, cutoff: float) -> bool:
+        """Delete what is older than a time. Return whether more remains to be deleted."""
+        with self._database.transaction(writes=True) as connection:
+            self._store_lessons(connection, revise=lambda lesson: lesson.since(cutoff))
+            return rows.delete_expired(connection, cutoff)
+
+    def forget(self, names: Collection[str]) -> int:
+        """Delete the rows and lessons of the tenants with these names, and count the rows."""
+
+        def unless_theirs(lesson: Lesson) -> Lesson | None:
+            return None if rows.belongs_to(lesson.tenant, names) else lesson
+
+        self.exchange()
+        with self._database.transaction(writes=True, seconds=LONG_SECONDS) as connection:
+            revision = self._store_lessons(connection, revise=unless_theirs)
+            deleted = rows.delete_tenant(connection, names)
+            stones = [{"name_hash": _hash(name), "at": time.time()} for name in names]
+            connection.execute(tombstones.insert().values(revision=revision), stones)
+        self.read()
+        return deleted
+
+    def _write_batch(self) -> None:
+        with self._lock:
+            count = 0 if self._batch else min(_BATCH_SIZE, len(self._waiting))
+            self._batch += [self._waiting.popleft() for _ in range(count)]
+        last_at = max(event.at for event in self._batch)
+        with self._database.transaction(writes=True) as connection:
+            self._forgotten_at |= rows.read_tombstones(connection, self._revision)
+            kept = [each for each in self._batch if not self.was_forgotten(each.tenant, each.at)]
+            self._store_lessons(connection, record(connection, kept), written_up_to=last_at)
+        with self._lock:
+            self._batch = []
+            while self._early_votes and self._early_votes[0].at <= last_at:
+                self._early_votes.popleft()
+
+    def _store_lessons(
+        self,
+        connection: Connection,
+        votes: Iterable[Vote] = (),
+        revise: Revise | None = None,
+        written_up_to: float = 0,
+    ) -> int:
+        """Change the stored lessons, and return the new revision. `read` brings them back."""
+        stored = self._read_changes(connection)
+        with self._lock:
+            self._lessons.sync(stored)
+            for vote in votes:
+                self._lessons.learn(vote)
+            if revise:
+                self._lessons.revise(revise)
+            changed = self._lessons.draft()
+            self._draft_early_votes(after=written_up_to)
+        revision = rows.next_revision(connection)
+        rows.write_lessons(connection, changed, revision)
+        return revision
+
+    def _catch_up(self, connection: Connection) -> None:
+        stored = self._read_changes(connection)
+        with self._lock:
+            self._lessons.sync(stored)
+            self._draft_early_votes()
+
+    def _read_changes(self, connection: Connection) -> Slots:
+        # The revision is read first, so a commit between these statements is read twice, not lost.
+        revision = rows.read_revision(connection)
+        self._forgotten_at |= rows.read_tombstones(connection, self._revision)
+        stored = rows.read_lessons(connection, self._revision)
+        self._revision = revision
+        return stored
+
+    def _draft_early_votes(self, after: float = 0) -> None:
+        for vote in self._early_votes:
+            if vote.at > after and not self.was_forgotten(vote.tenant, vote.at):
+                self._lessons.learn(vote)
+
+
+def _hash(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()
