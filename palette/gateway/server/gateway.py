@@ -276,6 +276,11 @@ def _journal(palette: Palette, where: str | PathLike[str] | None) -> AbstractCon
     def client(agent: Agent) -> Hashable:
         """Each call has an agent of its own, and so the client is the conversation."""
         request = caller.get()
-        return request.client if request else None
+        return (this_gateway, request.client) if request else None
 
-    return Journal(palette, where, conversation=client)
+    this_gateway = object()  # other gateways share the journal, and may have a client of that id
+    try:
+        return Journal(palette, where, conversation=client)
+    except ValueError as error:
+        logger.warning("The gateway runs without its journal. %s", error)
+        return nullcontext()
