@@ -196,16 +196,20 @@ def report(
         typer.Argument(help="A journal's file or URL. By default, that of palette setup."),
     ] = None,
     tools: Tools = None,
+    tenant: Annotated[str | None, typer.Option(help="Count only this tenant's searches.")] = None,
+    since: Annotated[
+        str | None, typer.Option(help="Count only from then on, such as 7d, 12h or 2026-12-01.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Show the searches that led nowhere, and the tools that nobody needs."""
+    """Show how many searches led to a call, those that did not, and the tools nobody needs."""
     from palette.cli.report import print_report
 
     names = None
     if tools:
         with _catalogue(tools, None) as runtime:
             names = {tool.name for tool in runtime.tools() if not tool.exempt}
-    print_report(where, names, json)
+    print_report(where, names, tenant, since, json)
 
 
 @app.command(name="hints")
