@@ -3,8 +3,10 @@
 import asyncio
 import json
 import random
+import sqlite3
 import time
 import tracemalloc
+from contextlib import closing
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -94,16 +96,29 @@ def ratel(tools, log, queries):
     return before, [[hit.tool_id for hit in registry.search(query, 8)] for query in queries]
 
 
+def multiply_rows(path, times):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        for name in ("palette_searches", "palette_calls"):
+            columns = [row[1] for row in connection.execute(f"PRAGMA table_info({name})")]
+            changed = {"id": "NULL", "conversation": "conversation || ?"}
+            copied = ", ".join(changed.get(column, column) for column in columns)
+            [(count,)] = connection.execute(f"SELECT count(*) FROM {name}")
+            for copy in range(1, times):
+                statement = f"INSERT INTO {name} SELECT {copied} FROM {name} WHERE rowid <= ?"
+                connection.execute(statement, (copy, count))
+
+
 def cost(data):
-    """100,000 different searches, each of two hints run together, and each followed by a call."""
+    """50,000 different searches, each followed by a call. Copies make that 1,000,000 rows."""
     tools, chance = data.tools("mcp"), random.Random(0)
     hints = json.loads((data.folder / "mcp/hints.json").read_bytes())
     phrases = [(phrase, tool) for tool in hints for phrase in hints[tool]]
     with TemporaryDirectory() as folder, indexed(tools) as (ours, agent), indexed(tools) as plain:
         ours.runtime.around(succeed)
         with Journal(ours, path := Path(folder, "db")):
-            for phrase, tool in islice(cycle(phrases), 100_000):
+            for phrase, tool in islice(cycle(phrases), 50_000):
                 play(ours, f"{phrase} {chance.choice(phrases)[0]}", tool)
+        multiply_rows(path, times=10)
         start = time.perf_counter()
         with Journal(ours, path):
             opening = time.perf_counter() - start
