@@ -12,6 +12,7 @@ _MIN_CHARS = 6  # shorter values are flags and numbers, and hiding them would ga
 _SEPARATORS = re.compile(r"[\s&?:@/,;\"']+")
 _KEYS = re.compile(r"[\w.-]{1,40}=(?=[^=])")
 _FLAG_OR_PACKAGE = re.compile(r"--[a-z-]+|@[a-z0-9-]+/[a-z0-9@.-]+")
+_SITE_OF_LINK = re.compile(r"(https?://[\w.-]+(?::\d+)?/)(?=[\w?#])")
 
 _LIBRARY_LOGGERS = ("httpx2", "mcp.client.sse", "mcp.client.stdio", "mcp.client.streamable_http")
 
@@ -30,6 +31,12 @@ class Secrets(logging.Filter):
         for secret in self._texts:
             text = text.replace(secret, "***")
         return text
+
+    def hide_but_keep_sites(self, text: str) -> str:
+        """Like `hide`, but a link keeps its site, so that a user can still open a sign-in link."""
+        pieces = _SITE_OF_LINK.split(text)
+        pieces[::2] = map(self.hide, pieces[::2])
+        return "".join(pieces)
 
     def to_placeholders(self, text: str) -> str:
         """Return JSON text with a numbered placeholder for each secret."""

@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -154,12 +153,9 @@ class Upstream:
         text = problems(error) if isinstance(error, ValidationError) else str(error)
         if isinstance(error, MCPError) and error.data:
             text += f": {to_json(error.data, fallback=str).decode()}"
-        # A link for the user must stay whole, though it begins as the entry's own URL does.
-        has_links = isinstance(error, MCPError) and "://" in text
-        url = urlsplit(self.entry.url)
-        site = f"{url.scheme}://{url.netloc}/" if has_links and not url.username else "\0"
-        pieces = (text or type(error).__name__).split(site)
-        return site.join(map(self.entry.secrets.hide, pieces))[:MAX_CAUSE_CHARS]
+        secrets = self.entry.secrets
+        hide = secrets.hide_but_keep_sites if isinstance(error, MCPError) else secrets.hide
+        return hide(text or type(error).__name__)[:MAX_CAUSE_CHARS]
 
     def warn(self, text: str) -> None:
         if text not in self._warned and len(self._warned) < 1000:  # a retry would say it again
