@@ -183,7 +183,7 @@ async def test_the_gateway_in_its_own_config_is_not_started_without_end(tmp_path
             "args": ["-c", " ".join([sys.executable, *itself["args"]])],
         }
     async with gateway(config_file(tmp_path, me=itself, old=rough()), "--wait", "30") as client:
-        assert "tools: old (4)." in (await listed(client))["tool_search"].description
+        assert "old: change crash fail whoami" in (await listed(client))["tool_search"].description
         commands = [
             child.cmdline()
             for child in psutil.Process().children(recursive=True)

@@ -36,7 +36,7 @@ _CHANGES = (
 _PASSED_ON = (types.ResourceUpdatedNotification, types.ElicitCompleteNotification)
 
 # Roots and logs are deprecated, but clients and servers use them, and a gateway must pass them on.
-warnings.filterwarnings("ignore", category=MCPDeprecationWarning, module=r"palette\.mcp\.")
+warnings.filterwarnings("ignore", category=MCPDeprecationWarning, module=r"palette\.")
 
 
 class Connection:
