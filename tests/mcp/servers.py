@@ -77,9 +77,9 @@ async def gateway(config, *options, **client):
 
 
 @asynccontextmanager
-async def in_process(config, idle_seconds=None, **client):
+async def in_process(config, idle_seconds=None, settings=None, **client):
     """The gateway without a process of its own, which would take a second to start."""
-    ours = Gateway(ToolRuntime(), Options(config, wait=60, idle_seconds=idle_seconds))
+    ours = Gateway(ToolRuntime(), Options(config, settings, wait=60, idle_seconds=idle_seconds))
     async with (
         ours.running(),
         Client(run_in_process(ours.server), cache=None, **client) as connected,

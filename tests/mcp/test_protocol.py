@@ -8,6 +8,7 @@ import mcp_types as types
 import pytest
 from mcp import MCPError
 
+from palette import PaletteConfig
 from tests.mcp.servers import HERE, call, config_file, in_process, search, until
 
 pytestmark = pytest.mark.usefixtures("own_home")
@@ -66,6 +67,28 @@ async def test_a_link_goes_only_to_a_client_that_takes_links(server, tmp_path, t
             assert (raised.value.code, raised.value.data) == (-32042, error["data"])
         else:
             assert LINK["url"] in (await call(client, "mcp__s__fail")).content[0].text
+
+
+async def test_a_sign_in_link_keeps_a_site_that_the_config_names(server, tmp_path):
+    link = LINK | {"url": "https://books.invalid/allow/7", "message": "For s3cret-token"}
+    error = {"code": -32042, "message": "Sign in.", "data": {"elicitations": [link]}}
+    entry = server("s", tools={"fail": {"error": error}})["s"]
+    entry["env"] = {"BOOKS_HOST": "https://books.invalid", "TOKEN": "s3cret-token"}
+    async with in_process(config_file(tmp_path, s=entry)) as client:
+        text = (await call(client, "mcp__s__fail")).content[0].text
+    assert link["url"] in text and "s3cret" not in text
+
+
+async def test_a_listed_tool_keeps_its_meta_and_its_own_widget(server, tmp_path):
+    uri = "ui://chart"
+    servers = server("first", resources={uri: "first"})
+    meta = {"ui": {"resourceUri": uri}, "own": 1}
+    servers |= server("second", resources={uri: "second"}, tools={"plot": {"_meta": meta}})
+    config = PaletteConfig(always_visible=["mcp__second__plot"])
+    async with in_process(config_file(tmp_path, **servers), settings=config) as client:
+        [listed] = [each.meta for each in (await client.list_tools()).tools if "plot" in each.name]
+        widget = await client.read_resource(listed["ui"]["resourceUri"])
+    assert (listed["own"], widget.contents[0].text) == (1, "second")
 
 
 @pytest.mark.filterwarnings("ignore:resources/subscribe")

@@ -1,6 +1,7 @@
 """Passes on what servers offer beside tools: prompts, resources and completions."""
 
 from collections.abc import Awaitable, Callable, Iterator
+from copy import deepcopy
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -11,6 +12,7 @@ from palette.mcp.client.connection import Connection
 from palette.mcp.client.servers import Servers
 from palette.mcp.client.upstream import Unavailable, Upstream
 from palette.mcp.results import end_to_end
+from palette.runtime import Tool
 
 _LINKS_KEPT = 10_000
 _QUALIFIED = "palette://"
@@ -28,13 +30,27 @@ class Relay:
         """Make a server's links lead back to it. It need not list them, and another server may."""
         for block in content:
             if uri := getattr(link := getattr(block, "resource", block), "uri", None):
-                owner = next(self._owners(uri), self._upstreams[server])
-                if owner.name == server:
-                    self._links[uri] = server
-                else:
-                    link.uri = _qualified(server, uri)
+                link.uri = self._routed(server, uri)
+
+    def tool_meta(self, tool: Tool) -> dict[str, Any]:
+        """Return the `_meta` that a tool's server lists, with a widget's URI that leads there."""
+        if (upstream := self._upstreams.get(tool.group or "")) is None:
+            return {}
+        name = tool.name.removeprefix(f"mcp__{upstream.name}__")
+        meta = deepcopy(next((t.meta or {} for t in upstream.offer.tools if t.name == name), {}))
+        for holder, key in ((meta.get("ui"), "resourceUri"), (meta, "ui/resourceUri")):
+            if isinstance(holder, dict) and isinstance(holder.get(key), str):
+                holder[key] = self._routed(upstream.name, holder[key])
+        return meta
+
+    def _routed(self, server: str, uri: str) -> str:
+        """Return the URI by which a client reaches this server's resource."""
+        if next(self._owners(uri), self._upstreams[server]).name != server:
+            return _qualified(server, uri)
+        self._links[uri] = server
         while len(self._links) > _LINKS_KEPT:
             del self._links[next(iter(self._links))]
+        return uri
 
     def prompts(self) -> types.ListPromptsResult:
         named = self._prompts().items()

@@ -4,8 +4,9 @@ import hashlib
 import logging
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mcp_types as types
 from pydantic import ValidationError
@@ -83,6 +84,8 @@ class ToolList:
         self._fetched = _Fetched()
         self.late_servers: list[str] = []
         """The catalog names these too, though their tools are not known yet."""
+        self.meta_of: Callable[[Tool], dict[str, Any]] = lambda tool: {}
+        """Gives a tool's own `_meta`, once the servers have been started."""
         unusable = {tool.name for tool in palette.runtime.tools() if not _is_usable(tool)}
         # Not `deny=`, which would also match a server's tool of the same short name.
         self._unusable = _Without(frozenset(unusable))
@@ -157,7 +160,7 @@ class ToolList:
             description=description,
             input_schema=schema.parameters,
             annotations=_annotations(tool) if tool else _MAY_DO_ANYTHING,
-            _meta=_ALWAYS_LOAD,
+            _meta=(self.meta_of(tool) if tool else {}) | _ALWAYS_LOAD,
         )
 
 
