@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from palette.clients.mentions import Mention, table_at
+from palette.clients.documents import Unparsed
+from palette.clients.mentions import Mention, mentions_in_text, table_at
 from palette.clients.place import Place
 
 
@@ -45,9 +46,15 @@ class Client:
     rule_files: Callable[[Place], Iterable[Path]] = _none
     """Beside its configs."""
     rules_in: Callable[[Path, Any, Place], Iterable[Mention]] = _none
-    """All that a file says, but for its servers' entries and for what only grants."""
+    """The rules and grants in one file, apart from those in its servers' entries."""
+    defines_servers: Callable[[Path], bool] = lambda file: file.suffix != ".md"
+    """Whether the client takes servers from one of those files."""
+    unreadable_rules: str = "on a command line or in a web console"
+    """Where else it keeps rules, which no file shows."""
     server_lists: Callable[[Path, Any], list[list[Any]]] = _none
     """A file's lists of the only servers that may run."""
+    known_projects: Callable[[Place], Iterable[str]] = _none
+    """The folders in which the user has worked with it."""
     distrust: Callable[[Place, Table], list[Path]] = _none
     """The files in which the user has said not to trust the folder that a table needs."""
     approves: Callable[[Place, str], bool] = lambda place, server: True
@@ -61,6 +68,10 @@ class Client:
     """A pattern of the variables that its servers get, beside the most basic ones."""
     timeout_unit: float | None = None
     """Of `timeout`, in seconds, if it is known."""
+    redirect_uri: str = "http://127.0.0.1:{port}/callback"
+    """Where a sign-in comes back, which an OAuth client that was registered for it must match."""
+    callback_port: int = 0
+    """The port in that address, if the entry names none. With 0, any free port is used."""
 
     # The gateway's entry
 
@@ -70,6 +81,10 @@ class Client:
     """Makes an entry of a command, its `env`, and the variables that it needs."""
     stub: Callable[[Mapping[str, Any]], dict[str, Any] | None] = lambda entry: None
     """What must stay behind of a server of the user's that moves."""
+    overlays: Callable[[Place, str], dict[Path, Any]] = lambda place, server: {}
+    """The projects' entries that the client would merge into that server's, outermost first."""
+    setting_line: str = ""
+    """A line of TOML that its config needs at the top, unless it has that key already."""
     has_tool_search: bool = False
 
     def configs(self, place: Place) -> dict[Path, Path | None]:
@@ -82,6 +97,22 @@ class Client:
             if folder / name not in users
         }
         return found | dict.fromkeys(users)
+
+    def project_of(self, file: Path, place: Place) -> Path | None:
+        """Return the folder that a config is for, if it is in a project's place for one."""
+        if file in self.user_configs(place):
+            return None
+        ends = (Path(name).parts for name in sorted(self.project_configs, key=len, reverse=True))
+        return next(
+            (file.parents[len(end) - 1] for end in ends if file.parts[-len(end) :] == end), None
+        )
+
+    def mentions(self, files: Iterable[Path], place: Place) -> Iterator[Mention]:
+        for file in dict.fromkeys(files):
+            if isinstance(document := place.read(file), Unparsed):
+                yield from mentions_in_text(file, document.text)
+            elif document is not None:
+                yield from self.rules_in(file, document, place)
 
     def tables(self, file: Path, project: Path | None, place: Place) -> Iterator[Table]:
         document = place.read(file)

@@ -5,21 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from palette.clients.client import Client, Table, plain_entry
+from palette.clients.documents import files_in
+from palette.clients.hooks import hook_rules
 from palette.clients.mentions import (
-    Mention,
-    hooks_before,
-    mentions_in,
+    list_at,
     plain,
     table_at,
     value_at,
-    without,
 )
-from palette.clients.place import Place, files_in
+from palette.clients.place import Place
+from palette.clients.plugins import plugin_files
 
-# With these it shows its model our tools from the first request on.
-_entry = plain_entry(
-    required=True, omit_tools_from=["deferred"], startup_timeout_sec=30, tool_timeout_sec=600
-)
+# Not `required`, with which a gateway that fails would stop Codex from starting.
+_entry = plain_entry(omit_tools_from=["deferred"], startup_timeout_sec=30, tool_timeout_sec=600)
+_WAIT_FOR_GATEWAY = "mcp_optional_startup_grace_ms = 15000 # palette setup: wait for the gateway"
+"""By default Codex waits one second for a server, and then asks the model without its tools."""
 
 
 def _home(place: Place) -> Path:
@@ -34,18 +34,31 @@ def _spellings(server: str, tool: str) -> list[str]:
 def _rule_files(place: Place) -> Iterator[Path]:
     on_windows = place.path_in("PROGRAMDATA")
     system = on_windows / "OpenAI" / "Codex" if on_windows else Path("/etc/codex")
-    folders = [system, _home(place), *(folder / ".codex" for folder in place.projects)]
-    for pattern in ("*.toml", "hooks.json", "agents/**/*.toml"):
+    projects = [] if _trust(place) == "untrusted" else place.projects
+    folders = [system, _home(place), *(folder / ".codex" for folder in projects)]
+    for name in ("requirements.toml", "managed_config.toml", "*.config.toml"):
+        yield from files_in([system, _home(place)], name)
+    for pattern in ("config.toml", "hooks.json", "agents/**/*.toml"):
         yield from files_in(folders, pattern)
+    switches: dict[str, Any] = {}
+    for config in files_in(folders, "config.toml"):
+        switches |= table_at(place.read(config), "plugins")
+        for agent in table_at(place.read(config), "agents").values():
+            for path in list_at(agent, "config_file"):
+                yield from place.named(path, beside=config.parent)
+    for plugin in files_in([_home(place)], "plugins/cache/*/*/*"):
+        id = f"{plugin.parent.name}@{plugin.parents[1].name}"
+        if value_at(switches, id, "enabled") is not False:
+            yield from plugin_files(place, [plugin])
 
 
-def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
-    prose = [key for key in table_at(document) if key.endswith("instructions")]
-    yield from mentions_in(
-        file,
-        without(document, "mcp_servers", "projects", "notice", "shell_environment_policy", *prose),
-    )
-    yield from hooks_before(file, document, "PreToolUse", "PermissionRequest")
+def _overlays(place: Place, server: str) -> dict[Path, Any]:
+    """The stub's `enabled = false` would switch these off, so the gateway serves them."""
+    folders = reversed(place.projects) if _trust(place) == "trusted" else ()
+    configs = {folder / ".codex" / "config.toml": None for folder in folders}
+    configs.pop(_home(place) / "config.toml", None)
+    entries = {file: table_at(place.read(file), "mcp_servers", server) for file in configs}
+    return {file: entry for file, entry in entries.items() if entry and "enabled" not in entry}
 
 
 def _server_lists(file: Path, document: Any) -> list[list[Any]]:
@@ -76,12 +89,15 @@ CLIENT = Client(
     user_configs=lambda place: [_home(place) / "config.toml"],
     spellings=_spellings,
     rule_files=_rule_files,
-    rules_in=_rules_in,
+    rules_in=lambda file, document, place: hook_rules(file, document),
     server_lists=_server_lists,
+    known_projects=lambda place: table_at(place.read(_home(place) / "config.toml"), "projects"),
     distrust=_distrust,
     approves=lambda place, server: _trust(place) == "trusted",
     inherited="LANG|LC_ALL|TMPDIR|TZ",
     entry=lambda command, env, names: _entry(command, env, names) | {"env_vars": names},
     stub=_stub,
+    overlays=_overlays,
+    setting_line=_WAIT_FOR_GATEWAY,
     has_tool_search=True,
 )

@@ -6,8 +6,13 @@ from typing import Any
 
 from palette.clients.claude_code import shared_files
 from palette.clients.client import Client, plain_entry
-from palette.clients.mentions import Mention, hooks_before, mentions_at
-from palette.clients.place import WORKSPACE, Place, files_in
+from palette.clients.documents import files_in
+from palette.clients.hooks import hook_rules
+from palette.clients.mentions import Mention, mentions_at, mentions_in
+from palette.clients.place import WORKSPACE, Place
+from palette.clients.plugins import plugin_files
+
+_SWITCHED_OFF = "mcp-disabled.json"
 
 
 def _spellings(server: str, tool: str) -> list[str]:
@@ -19,16 +24,32 @@ def _rule_files(place: Place) -> Iterator[Path]:
     folders = [place.system_folder("cursor", "Cursor", "C:/ProgramData/Cursor")]
     folders += [place.xdg_config / "cursor", *filter(None, [place.path_in("CURSOR_CONFIG_DIR")])]
     folders += [folder / ".cursor" for folder in (place.home, *place.projects)]
-    for pattern in ("cli*.json", "permissions.json", "hooks.json", "agents/*.md"):
+    for pattern in ("cli.json", "cli-config.json", "permissions.json", "hooks.json", "agents/*.md"):
         yield from files_in(folders, pattern)
     yield from shared_files(place)
+    user = place.home / ".cursor"
+    for pattern in ("plugins/local/*", "plugins/cache/*/*/*"):
+        yield from plugin_files(place, files_in([user], pattern))
+    slugs = {_slug(folder) for folder in place.projects}
+    switches = files_in([user], f"projects/*/{_SWITCHED_OFF}")
+    yield from (file for file in switches if _slug(file.parent.name) in slugs)
+
+
+def _slug(path: object) -> str:
+    """Reduce a project's path, or the name of Cursor's folder for it, to its letters and digits."""
+    return "".join(filter(str.isalnum, str(path))).lower()
 
 
 def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
+    if file.name == _SWITCHED_OFF:
+        yield from mentions_in(file, document, "disabled servers", kind="denial")
+        return
     if file.parent.name != ".claude":
         yield from mentions_at(file, document, "permissions", "deny", kind="denial")
-    yield from hooks_before(file, document, "beforeMCPExecution", "preToolUse", "PreToolUse")
-    for key in ("hooks", "tools", "disallowedTools", "mcpDenylist"):
+        yield from mentions_at(file, document, "permissions", "allow", kind="grant")
+    yield from mentions_at(file, document, "mcpAllowlist", kind="grant")
+    yield from hook_rules(file, document)
+    for key in ("tools", "disallowedTools", "mcpDenylist"):
         yield from mentions_at(file, document, key)
 
 
@@ -45,6 +66,8 @@ CLIENT = Client(
     spellings=_spellings,
     rule_files=_rule_files,
     rules_in=_rules_in,
+    defines_servers=lambda file: file.name == "mcp.json",
+    unreadable_rules="in the editor's on/off switches for servers and tools",
     is_editor=True,
     inherited=".*",
     variable="${env:NAME}",

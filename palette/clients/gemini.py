@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from palette.clients.client import Client, Table, plain_entry
+from palette.clients.documents import files_in
+from palette.clients.hooks import hook_rules
 from palette.clients.mentions import (
     Kind,
     Mention,
-    hooks_before,
     list_at,
     mentions_at,
     mentions_in,
@@ -16,7 +17,8 @@ from palette.clients.mentions import (
     table_at,
     value_at,
 )
-from palette.clients.place import Place, files_in
+from palette.clients.place import Place
+from palette.clients.plugins import files_at
 
 _NOT_A_SECRET = "(?!.*(TOKEN|SECRET|PASSW|KEY|AUTH|CREDENTIAL|CREDS|PRIVATE|CERT)).*"
 _OWN_KEYS = {"mcp", "tools", "excludeTools", "allowMCPServers", "excludeMCPServers"}
@@ -24,6 +26,7 @@ _TOOL_LISTS: dict[tuple[str, ...], Kind] = {
     ("tools", "exclude"): "denial",
     ("excludeTools",): "denial",
     ("tools", "confirmationRequired"): "rule",
+    ("tools", "allowed"): "grant",
 }
 
 
@@ -50,13 +53,18 @@ def _rule_files(place: Place) -> Iterator[Path]:
         *(folder / "settings.json" for folder in folders),
     ]
     yield from (*settings, _home(place) / "mcp-server-enablement.json")
-    for pattern in ("policies/*.toml", "agents/*.md", "hooks/hooks.json", "gemini-extension.json"):
-        yield from files_in([*folders, *files_in(folders, "extensions/*")], pattern)
+    extensions = [*files_in([_home(place)], "extensions/*")]
+    for record in files_in(extensions.copy(), ".gemini-extension-install.json"):
+        if value_at(place.read(record), "type") == "link":  # its files stay where they are
+            extensions += place.named(value_at(place.read(record), "source"))
+    for pattern in ("policies/*.toml", "agents/*.md"):
+        yield from files_in([*folders, *extensions], pattern)
+    for pattern in ("hooks/hooks.json", "gemini-extension.json"):
+        yield from files_in(extensions, pattern)
     for file in settings:
         for key in ("policyPaths", "adminPolicyPaths"):
-            for named in list_at(place.read(file), key):
-                path = place.folder / Path(str(named)).expanduser()
-                yield from [path] if path.suffix == ".toml" else files_in([path], "*.toml")
+            for path in list_at(place.read(file), key):
+                yield from files_at(place.named(path), "*.toml")
 
 
 def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
@@ -64,7 +72,8 @@ def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
         off = [name for name in table_at(document) if not value_at(document, name, "enabled")]
         yield from mentions_in(file, off, "mcp", kind="denial")
     elif file.suffix == ".md":
-        yield from mentions_in(file, document)
+        for key in ("tools", "mcpServers", "mcp_servers"):
+            yield from mentions_at(file, document, key)
     for policy in list_at(document, "rule"):
         yield from _policy(file, policy)
     for keys, kind in _TOOL_LISTS.items():
@@ -72,21 +81,26 @@ def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
             yield from mentions_in(file, [name, f"mcp_*_{name}"], *keys, kind=kind)
     yield from mentions_at(file, document, "mcp", "excluded", kind="denial")
     yield from mentions_at(file, document, "excludeMCPServers", kind="denial")
-    yield from hooks_before(file, document, "BeforeTool")
-    for key in ("hooks", "agents", "safety_checker"):
-        yield from mentions_at(file, document, key)
+    yield from mentions_at(file, document, "mcp", "allowed", kind="grant")
+    yield from hook_rules(file, document)
+    yield from mentions_at(file, document, "safety_checker")
+    for name, agent in table_at(document, "agents", "overrides").items():
+        for key in ("tools", "mcpServers"):
+            yield from mentions_in(file, value_at(agent, key), "agents", "overrides", name, key)
 
 
 def _policy(file: Path, policy: Any) -> Iterator[Mention]:
     decision, server = value_at(policy, "decision"), value_at(policy, "mcpName")
-    if decision == "allow":
-        return
     names = [*map(str, list_at(policy, "toolName") or ["*"])]
     if server:
         names = [name if name.startswith("mcp_") else f"mcp_{server}_{name}" for name in names]
     # A condition on a call's arguments or annotations would come out otherwise for `tool_call`.
     has_condition = not table_at(policy).keys().isdisjoint(("argsPattern", "toolAnnotations"))
-    kind: Kind = "hook" if has_condition else "denial" if decision == "deny" else "rule"
+    kind: Kind = "denial" if decision == "deny" else "rule"
+    if decision == "allow":
+        kind = "grant"
+    elif has_condition:
+        kind = "hook"
     yield from mentions_in(file, names, "rule", kind=kind)
 
 
@@ -119,10 +133,12 @@ CLIENT = Client(
     rule_files=_rule_files,
     rules_in=_rules_in,
     server_lists=_server_lists,
+    known_projects=lambda place: table_at(place.read(_trust_file(place))),
     distrust=_distrust,
     approves=lambda place, server: _trust(place) is not None,
     inherited=_NOT_A_SECRET,
     timeout_unit=0.001,
+    redirect_uri="http://localhost:{port}/oauth/callback",
     variable="${NAME}",
     entry=plain_entry(),
 )

@@ -1,11 +1,13 @@
-"""Finds the strings in a client's files that may be about a tool.
+"""A mention is a string in one of a client's rules that may be about a tool.
 
-We never work out what a rule decides, as whatever we missed of a client's logic would run. Every
-key and value counts, in each way that a client might read it, unless it is known to be harmless.
+The gateway never works out what a rule decides, because any part of a client's logic that it missed
+would let a blocked tool run. It only asks whether a rule may concern a tool, and reads each string
+in every way that a client might: as a name, as a glob and as a regular expression.
 """
 
 import fnmatch
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,35 +17,54 @@ from typing import Any, Literal
 import regex
 
 _MAX_PATTERN_CHARS = 500
+_MAX_SHOWN_CHARS = 80
 _MATCH_SECONDS = 0.1
 _WORDS = re.compile(r"[\w*?.:/-]+").findall
 _HAS_REGEX_SYNTAX = re.compile(r"[|^$+\[\\{]|\.[*?]").search
+_HAS_GLOB_SYNTAX = re.compile(r"[*?\[]").search
+_MAY_HOLD_SECRET = re.compile(r"\s|://|=").search
 _ARGUMENTS = re.compile(r"(?<=\w)(?<!Mcp)\([^)]*\)")
 _PROSE = {"description", "statusMessage", "prompt", "$schema"}
 
-Kind = Literal["rule", "denial", "hook"]
+Kind = Literal["rule", "denial", "hook", "grant"]
+"""A `denial` blocks tools, a `hook` judges each call before it runs, and a `grant` spares the user
+an approval. Any other restriction is a `rule`."""
 
 
 @dataclass(frozen=True)
 class Mention:
     """One string in a file, and the keys that lead to it.
 
-    A `denial` would also block the gateway, and a `hook` before a call can read its arguments. So
-    those two matter even where they mean every tool.
+    Attributes:
+        fingerprint: Tells apart two hooks with the same matcher, so that a waiver covers only one.
     """
 
     file: Path
     keys: tuple[str, ...]
     text: str
     kind: Kind = "rule"
+    fingerprint: str = ""
 
     @property
     def id(self) -> str:
-        return f"{self.file}: {'.'.join(self.keys)}: {self.text}"
+        """What a waiver stores."""
+        id = f"{self.file}: {'.'.join(self.keys)}: {self.text}"
+        return f"{id} #{self.fingerprint}" if self.fingerprint else id
+
+    def is_among(self, waived: Collection[str]) -> bool:
+        # A waiver that was stored in version 2 has no fingerprint.
+        return self.id in waived or self.id.removesuffix(f" #{self.fingerprint}") in waived
+
+    def __str__(self) -> str:
+        """Say where it stands. The text is left out if it could hold a secret."""
+        place = f"{self.file}, at {'.'.join(self.keys)}" if self.keys else str(self.file)
+        is_safe = len(self.text) <= _MAX_SHOWN_CHARS and not _MAY_HOLD_SECRET(self.text)
+        return f"{place}: {self.text}" if is_safe and self.text else place
 
     def may_mean(self, names: Collection[str]) -> bool:
-        """Tell whether it could mean any of these, as a name, a glob or a regular expression."""
-        if self.text in names or any(map(self._as_glob.match, names)):
+        if not self.literals.isdisjoint(map(str.lower, names)):
+            return True
+        if self._glob and any(map(self._glob.match, names)):
             return True
         try:
             return self._is_regex and any(
@@ -61,8 +82,12 @@ class Mention:
         return any("mcp" in key.lower() or "server" in key.lower() for key in self.keys)
 
     @property
+    def is_pattern(self) -> bool:
+        return self._is_regex or self._glob is not None
+
+    @property
     def _is_matcher(self) -> bool:
-        return self.keys[-1:] == ("matcher",) and self.text != "matcher"
+        return self.keys[-1:] == ("matcher",)
 
     @cached_property
     def _is_regex(self) -> bool:
@@ -77,8 +102,35 @@ class Mention:
         return [*dict.fromkeys([self.text[:_MAX_PATTERN_CHARS], *words])]
 
     @cached_property
-    def _as_glob(self) -> re.Pattern[str]:
-        return re.compile("|".join(map(fnmatch.translate, self._words)), re.IGNORECASE)
+    def literals(self) -> frozenset[str]:
+        return frozenset(map(str.lower, self._words))
+
+    @cached_property
+    def _glob(self) -> re.Pattern[str] | None:
+        globs = [fnmatch.translate(word) for word in self._words if _HAS_GLOB_SYNTAX(word)]
+        return re.compile("|".join(globs), re.IGNORECASE) if globs else None
+
+
+class MentionIndex:
+    """Finds the mentions of a tool among thousands, which a gateway does for each of its tools."""
+
+    def __init__(self, mentions: list[Mention]) -> None:
+        self.all = mentions
+        self.about_servers = [each for each in mentions if each.is_about_servers]
+        self._by_literal: dict[str, list[Mention]] = defaultdict(list)
+        self._alike_patterns: dict[tuple[object, ...], list[Mention]] = defaultdict(list)
+        for mention in mentions:
+            for literal in mention.literals:
+                self._by_literal[literal].append(mention)
+            if mention.is_pattern:
+                self._alike_patterns[mention.keys, mention.text].append(mention)
+
+    def that_may_mean(self, names: Collection[str]) -> list[Mention]:
+        found = [each for name in names for each in self._by_literal.get(name.lower(), ())]
+        for alike in self._alike_patterns.values():
+            if alike[0].may_mean(names):
+                found += alike
+        return [*dict.fromkeys(found)]
 
 
 def mentions_in(file: Path, value: Any, *keys: str, kind: Kind = "rule") -> Iterator[Mention]:
@@ -99,12 +151,12 @@ def mentions_at(file: Path, document: Any, *keys: str, kind: Kind = "rule") -> I
     return mentions_in(file, value_at(document, *keys), *keys, kind=kind)
 
 
-def hooks_before(file: Path, document: Any, *events: str) -> Iterator[Mention]:
-    """Yield the matcher of each hook on these events. One without a matcher is for every tool."""
-    for event in events:
-        for hook in list_at(document, "hooks", event):
-            matcher = str(value_at(hook, "matcher") or "*")
-            yield Mention(file, ("hooks", event, "matcher"), matcher, "hook")
+def mentions_in_text(file: Path, text: str | None) -> list[Mention]:
+    """Return those of a file that cannot be parsed. One that is too large may concern any tool."""
+    if text is None:
+        return [Mention(file, ("too large to read",), "*", "hook")]
+    words = dict.fromkeys(_WORDS(text.replace("\0", "")))  # UTF-16 reads as ASCII between zeros
+    return [Mention(file, ("unreadable",), word) for word in words if re.search("[_:/]", word)]
 
 
 def without(document: Any, *keys: str) -> Any:

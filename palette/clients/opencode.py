@@ -5,20 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from palette.clients.client import Client
+from palette.clients.documents import files_in
 from palette.clients.mentions import (
     Kind,
     Mention,
+    list_at,
     mentions_at,
     mentions_in,
     plain,
     table_at,
     value_at,
 )
-from palette.clients.place import Place, files_in
-from palette.files import parse_jsonc, reading
+from palette.clients.place import Place
 
 _NAMES = ("opencode.json", "opencode.jsonc")
-_INLINE = "OPENCODE_CONFIG_CONTENT"
+_FOLDER_FILES = [
+    f"{kind}{plural}/{pattern}"
+    for kind, pattern in (("agent", "**/*.md"), ("mode", "*.md"), ("plugin", "*.[jt]s"))
+    for plural in ("", "s")
+]
 
 
 def _user_configs(place: Place) -> list[Path]:
@@ -35,12 +40,16 @@ def _rule_files(place: Place) -> Iterator[Path]:
         *filter(None, [place.path_in("OPENCODE_CONFIG_DIR")]),
     ]
     folders += [folder / ".opencode" for folder in (*place.projects, place.home)]
-    for pattern in (*_NAMES, "agent*/**/*.md", "mode*/*.md", "plugin*/*.[jt]s"):
+    for pattern in (*_NAMES, *_FOLDER_FILES):
         yield from files_in(folders, pattern)
-    if text := place.env.get(_INLINE):
-        with reading(inline := Path(f"${_INLINE}")):
-            place.documents[inline] = parse_jsonc(text)
-        yield inline
+    for config in (*files_in(folders, "opencode.json*"), *CLIENT.configs(place)):
+        for plugin in list_at(place.read(config), "plugin"):
+            if isinstance(plugin, str) and plugin.endswith((".js", ".ts", ".mjs")):
+                yield from place.named(plugin, beside=config.parent)
+    yield place.variable_as_file("OPENCODE_CONFIG_CONTENT")
+    permissions = place.variable_as_file("OPENCODE_PERMISSION")
+    place.documents[permissions] = {"permission": place.read(permissions)}
+    yield permissions
 
 
 def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
@@ -56,13 +65,16 @@ def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
             elif not all(each in (True, "allow") for each in actions):
                 kind: Kind = "denial" if "deny" in actions or False in actions else "rule"
                 yield Mention(file, (key,), name, kind)
+            elif key == "permission":
+                yield Mention(file, (key,), name, "grant")
     for key in ("agent", "agents", "mode"):
         for name in table_at(document, key):
             for table in ("tools", "permission"):
                 yield from mentions_in(file, [*table_at(document, key, name, table)], key, table)
             yield from mentions_at(file, document, key, name, "permissions")
-    for key in ("permissions", "experimental"):
-        yield from mentions_at(file, document, key)
+    yield from mentions_at(file, document, "permissions")
+    for key in ("primary_tools", "policies"):
+        yield from mentions_at(file, document, "experimental", key)
 
 
 def _entry(command: list[str], env: dict[str, str], _: list[str]) -> dict[str, Any]:
@@ -78,7 +90,10 @@ CLIENT = Client(
     spellings=lambda server, tool: [f"{plain(server)}_{plain(tool)}"],
     rule_files=_rule_files,
     rules_in=_rules_in,
+    unreadable_rules="in a plugin from npm",
     inherited=".*",
+    redirect_uri="http://127.0.0.1:{port}/mcp/oauth/callback",
+    callback_port=19876,
     variable="{env:NAME}",
     entry=_entry,
 )

@@ -1,12 +1,30 @@
 """The clients of which there is little to know."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from palette.clients.client import Client, plain_entry
+from palette.clients.documents import files_in
 from palette.clients.mentions import Mention, mentions_at
 from palette.clients.place import Place
+
+
+def _claude_desktop_configs(place: Place) -> list[Path]:
+    """On Windows, the packaged app reads its own copy of the folder, if it has one."""
+    local = filter(None, [place.path_in("LOCALAPPDATA")])
+    folders = [*files_in(local, "Packages/Claude_*/LocalCache/Roaming"), place.applications]
+    files = [folder / "Claude" / "claude_desktop_config.json" for folder in folders]
+    return [file for file in files if file.exists()][:1] or files[-1:]
+
+
+def _goose_folder(place: Place) -> Path:
+    if root := place.path_in("GOOSE_PATH_ROOT"):
+        return root / "config"
+    if sys.platform == "win32":
+        return place.applications / "Block" / "goose" / "config"
+    return place.xdg_config / "goose"
 
 
 def _goose_rules(file: Path, document: Any, place: Place) -> Iterator[Mention]:
@@ -22,7 +40,8 @@ def _continue_rules(file: Path, document: Any, place: Place) -> Iterator[Mention
 CLIENTS = (
     Client(
         "claude-desktop",
-        user_configs=lambda place: [place.applications / "Claude" / "claude_desktop_config.json"],
+        user_configs=_claude_desktop_configs,
+        unreadable_rules="in the app's on/off switches and permissions for tools",
         entry=plain_entry(),
     ),
     Client(
@@ -42,7 +61,7 @@ CLIENTS = (
         "goose",
         owns=lambda path, document: "extensions" in document and "mcpServers" not in document,
         spellings=lambda server, tool: [f"{server}__{tool}"],
-        rule_files=lambda place: [place.xdg_config / "goose" / "permission.yaml"],
+        rule_files=lambda place: [_goose_folder(place) / "permission.yaml"],
         rules_in=_goose_rules,
         timeout_unit=1,
     ),

@@ -1,30 +1,17 @@
 """Where a client is started, and the files that it finds from there."""
 
 import os
-import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from palette.files import (
-    MAX_JSON_BYTES,
-    MAX_SETTINGS_BYTES,
-    parse_yaml,
-    read_document,
-    read_text,
-    reading,
-)
+from palette.clients.documents import parse_tolerantly, read_tolerantly
 
 WORKSPACE = "PALETTE_WORKSPACE"
 """The variable in which an editor tells the gateway its workspace."""
-
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---", re.DOTALL | re.MULTILINE).match
-_FIELD = re.compile(r"^([\w-]+):(.*(?:\n(?![\w-]+:).*)*)", re.MULTILINE).findall
 
 
 @dataclass
@@ -73,36 +60,25 @@ class Place:
         folders = {"darwin": f"/Library/Application Support/{macos}", "win32": windows}
         return Path(folders.get(sys.platform, f"/etc/{linux}"))
 
+    def paths_in(self, variable: str) -> list[Path]:
+        return [Path(each) for each in self.env.get(variable, "").split(os.pathsep) if each]
+
+    def named(self, path: object, beside: Path | None = None) -> list[Path]:
+        """Return what a path in a setting may mean: from home, from a folder, or in a project."""
+        text = str(path).removeprefix("file://").replace("${workspaceFolder}/", "")
+        if text.startswith("~/"):
+            return [self.home / text[2:]]
+        bases = [beside] if beside else self.projects
+        return [*dict.fromkeys(Path(os.path.normpath(base / text)) for base in bases)]
+
     def read(self, file: Path) -> Any:
-        """Return a file's data, or None if it is absent or empty. Raises ValueError."""
+        """Return a file's data, or None if it is absent or empty."""
         if file not in self.documents:
-            with reading(file):
-                has_content = file.is_file() and file.stat().st_size
-            readers = {".md": _front_matter, ".js": _script, ".ts": _script}
-            reader = readers.get(file.suffix, read_document)
-            self.documents[file] = reader(file) if has_content else None
+            self.documents[file] = read_tolerantly(file)
         return self.documents[file]
 
-
-def files_in(folders: Iterable[Path], pattern: str) -> Iterator[Path]:
-    for folder in folders:
-        yield from sorted(folder.glob(pattern))
-
-
-def _script(file: Path) -> str:
-    with reading(file):
-        return read_text(file, MAX_JSON_BYTES)
-
-
-def _front_matter(file: Path) -> dict[str, Any]:
-    """Clients take a header that is not quite YAML, so a field that is none stays text."""
-    with reading(file):
-        header = _FRONT_MATTER(read_text(file, MAX_SETTINGS_BYTES))
-    return {key: _as_yaml(key, text) for key, text in _FIELD(header[1] if header else "")}
-
-
-def _as_yaml(key: str, text: str) -> Any:
-    try:
-        return parse_yaml(f"{key}:{text}")[key]
-    except (ValueError, TypeError, KeyError, yaml.YAMLError):
-        return text.strip()
+    def variable_as_file(self, variable: str) -> Path:
+        """Return the name `$VARIABLE`, under which `read` gives the variable's JSON."""
+        file = Path(f"${variable}")
+        self.documents[file] = parse_tolerantly(self.env.get(variable, ""), ".json")
+        return file

@@ -1,4 +1,10 @@
-"""Whether a client's rules may concern a server or a tool, which is then called ruled."""
+"""Which of a client's rules may concern a server or a tool.
+
+Behind the gateway, a client sees every call as one of `tool_call`. A rule that treats `tool_call`
+as it does the real tool, such as "ask before any MCP tool", still holds. Any other rule would be
+lost, and so would a hook that judges calls by their names. `setup` leaves such a server with its
+client, and at each start the gateway withholds what such a rule may concern.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -6,26 +12,25 @@ from pathlib import Path
 from typing import Any
 
 from palette.clients.client import Client, Table
-from palette.clients.mentions import Mention, list_at, table_at, value_at
+from palette.clients.mentions import Mention, MentionIndex, list_at, table_at, value_at
 from palette.clients.place import Place
 
 _ANY_TOOL = "0any0tool0"
-_ASKS = ("prompt", "writes")
+_ASKING_MODES = ("prompt", "writes")
+_GRANTING_KEYS = ("trust", "alwaysAllow", "autoApprove")
+_APPROVED = {"approval_mode": "approve"}
 
 
 class Rules:
-    """The rules that bear on one table of servers. Each question gives those that apply.
+    """The rules that bear on one table of servers. Each method returns those that apply.
 
     Args:
-        client: Whose they are.
+        client: The client whose rules they are.
         place: Where it starts.
         table: Where the servers are defined, or were before they moved.
         gateway: The name of the gateway's entry, if the client has one for these servers.
         moved: Further definitions of servers, such as those that have moved, by their file.
         waived: The ids of the rules that the user has waived, by server.
-
-    Raises:
-        ValueError: One of the client's files cannot be read.
     """
 
     def __init__(
@@ -40,93 +45,121 @@ class Rules:
         self._client, self._place, self._table = client, place, table
         self._gateway, self._moved, self._waived = gateway, moved, waived
         self._configs = client.configs(place) | {table.file: table.project}
-        files = dict.fromkeys([*self._configs, *client.rule_files(place)])
-        self._documents = {file: place.read(file) for file in files}
-        self._mentions = [
-            mention
-            for file, document in self._documents.items()
-            for mention in client.rules_in(file, document, place)
-        ]
+        self._files = [*dict.fromkeys([*self._configs, *client.rule_files(place)])]
+        mentions = [*client.mentions(self._files, place)]
+        self._grants = [each for each in mentions if each.kind == "grant"]
+        self._restrictions = [each for each in mentions if each.kind != "grant"]
 
-    def on_server(self, name: str, fields: Any) -> list[Mention]:
-        """Those that may concern every tool of a server, which then must not even start."""
-        spelt = self._client.spellings(name, _ANY_TOOL)
-        bare = [name, *list_at(fields, "url")]
-        found = [
-            each
-            for each in self._specific
-            if each.may_mean(spelt) or (each.is_about_servers and each.may_mean(bare))
-        ]
+    def on_server(self, name: str, fields: Any, merged: Collection[Path] = ()) -> list[Mention]:
+        """Return the rules that may concern every tool of a server, which then must not start.
+
+        Args:
+            name: The server's name.
+            fields: Its entry.
+            merged: The files whose definitions of the server are part of `fields` already.
+        """
+        found = self._lost.that_may_mean(self._client.spellings(name, _ANY_TOOL))
+        found += [m for m in self._lost.about_servers if self._means_server(m, name, fields)]
         command = " ".join(map(str, [*list_at(fields, "command"), *list_at(fields, "args")]))
-        found += [each for each in self._mentions if each.is_about_servers and each.text == command]
-        found += [*self._other_definitions(name), *self._lists_without(name)]
-        if value_at(fields, "default_tools_approval_mode") in _ASKS:
+        found += [m for m in self._restrictions if m.is_about_servers and m.text == command]
+        found += [each for each in self._other_definitions(name) if each.file not in merged]
+        found += self._allow_lists_without(name)
+        if value_at(fields, "default_tools_approval_mode") in _ASKING_MODES:
             found.append(Mention(self._table.file, ("default_tools_approval_mode",), name))
         return [*self.distrust, *self._unless_waived(name, found)]
 
     def on_tool(self, server: str, fields: Any, tool: str) -> list[Mention]:
-        spelt = self._client.spellings(server, tool)
-        found = [each for each in self._specific if each.may_mean(spelt)]
-        if table_at(fields, "tools", tool) not in ({}, {"approval_mode": "approve"}):
+        spellings = self._client.spellings(server, tool)
+        found = self._lost.that_may_mean(spellings)
+        if table_at(fields, "tools", tool) not in ({}, _APPROVED):
             found.append(Mention(self._table.file, ("tools", server), tool))
         return self._unless_waived(server, found)
 
-    def against_moving(self, name: str, fields: Any, tools: Iterable[str]) -> list[Mention]:
-        """Those for which a server stays with its client. `tools` may not be known yet."""
-        spellings, tools = self._client.spellings, [_ANY_TOOL, *table_at(fields, "tools"), *tools]
-        prefixes = tuple(each for each in spellings(name, "") if each.endswith((*"_:/",)))
-        spelt = [each for tool in tools for each in spellings(name, tool)]
-        found = [each for each in self._specific if each.begins_with(prefixes)]
-        found += [each for each in self._mentions if each.kind == "hook" and each.may_mean(spelt)]
-        found += [each for tool in tools for each in self.on_tool(name, fields, tool)]
-        found = self._unless_waived(name, [*found, *self._against_gateway])
-        return [*self.on_server(name, fields), *found]
+    def against_moving(
+        self, name: str, fields: Any, tools: Iterable[str], merged: Collection[Path] = ()
+    ) -> list[Mention]:
+        """Return every rule that may concern a server. `tools` is empty if it was not started."""
+        found = self.on_server(name, fields, merged)
+        by_prefix = [each for each in self._lost.all if each.begins_with(self._prefixes(name))]
+        found += self._unless_waived(name, by_prefix)
+        for tool in (*table_at(fields, "tools"), *tools):
+            found += self.on_tool(name, fields, tool)
+        return [*dict.fromkeys(found)]
+
+    def grants_that_end(self, name: str, fields: Any, tools: Iterable[str]) -> list[Mention]:
+        """Return what lets a server's tools run without approval, but not those of the gateway."""
+        spellings = [each for tool in tools for each in self._client.spellings(name, tool)]
+
+        def concerns_server(grant: Mention) -> bool:
+            names_a_tool = grant.begins_with(self._prefixes(name)) or grant.may_mean(spellings)
+            return names_a_tool or self._means_server(grant, name, fields)
+
+        found = [g for g in self._grants if concerns_server(g) and not self._means_gateway(g)]
+        keys: list[tuple[str, ...]] = [(key,) for key in _GRANTING_KEYS if value_at(fields, key)]
+        keys += [("tools", tool) for tool, t in table_at(fields, "tools").items() if t == _APPROVED]
+        if value_at(fields, "default_tools_approval_mode") == "approve":
+            keys.append(("default_tools_approval_mode",))
+        return [*found, *(Mention(self._table.file, (name, *key), "", "grant") for key in keys)]
 
     @cached_property
     def distrust(self) -> list[Mention]:
-        """No waiver covers these."""
-        return [
-            Mention(file, ("trust",), "")
-            for file in self._client.distrust(self._place, self._table)
-        ]
+        """The files that say not to trust this folder. No waiver covers them."""
+        files = self._client.distrust(self._place, self._table)
+        return [Mention(file, ("trust",), "") for file in files]
 
     @cached_property
-    def _specific(self) -> list[Mention]:
-        """Those that the client does not apply to the gateway's `tool_call` all the same."""
-        return [
-            each
-            for each in self._mentions
-            if not self._means_gateway(each) or (each.kind == "denial" and not self._gateway)
-        ]
+    def against_gateway(self) -> list[Mention]:
+        """The rules by which the client would block the gateway itself."""
+        denials = [m for m in self._restrictions if m.kind == "denial" and self._means_gateway(m)]
+        return [*denials, *self._allow_lists_without(self._gateway or "palette")]
 
     @cached_property
-    def _against_gateway(self) -> list[Mention]:
-        denials = [m for m in self._mentions if m.kind == "denial" and self._means_gateway(m)]
-        return [*denials, *self._lists_without(self._gateway or "palette")]
+    def _lost(self) -> MentionIndex:
+        """The rules that the client cannot apply to a tool behind the gateway."""
+
+        def still_holds(rule: Mention) -> bool:
+            # With no gateway, no client stands in front to apply a denial.
+            needs_real_call = rule.kind == "hook" or (rule.kind == "denial" and not self._gateway)
+            return not needs_real_call and self._means_gateway(rule)
+
+        return MentionIndex([each for each in self._restrictions if not still_holds(each)])
+
+    def _means_server(self, mention: Mention, name: str, fields: Any) -> bool:
+        bare = [name, *map(str, list_at(fields, "url"))] if mention.is_about_servers else []
+        return mention.may_mean([*self._client.spellings(name, _ANY_TOOL), *bare])
 
     def _means_gateway(self, mention: Mention) -> bool:
         gateway = self._gateway or "palette"
         bare = [gateway] if mention.is_about_servers else []
         return mention.may_mean([*self._client.spellings(gateway, "tool_call"), *bare])
 
-    def _lists_without(self, name: str) -> Iterator[Mention]:
-        """A list that also goes by commands or URLs is beyond us, so it lacks every server."""
-        for file, document in self._documents.items():
-            for allowed in self._client.server_lists(file, document):
+    def _prefixes(self, server: str) -> tuple[str, ...]:
+        spellings = self._client.spellings(server, "")
+        return tuple(each for each in spellings if each.endswith(("_", ":", "/")))
+
+    def _allow_lists_without(self, name: str) -> Iterator[Mention]:
+        """A list that also goes by commands or URLs is not evaluated, and so lacks every server."""
+        for file in self._data_files:
+            for allowed in self._client.server_lists(file, self._place.read(file)):
                 if name not in allowed or not all(isinstance(each, str) for each in allowed):
                     yield Mention(file, ("allowed servers",), name)
 
     def _other_definitions(self, name: str) -> Iterator[Mention]:
-        """One may replace, limit or switch off the other, or be hidden by it."""
-        for file, document in self._documents.items():
+        """One definition may replace, limit or switch off the other, or be hidden by it."""
+        for file in filter(self._client.defines_servers, self._data_files):
             for table in self._client.tables(file, self._configs.get(file), self._place):
-                entry = value_at(document, *table.keys, name)
+                entry = value_at(self._place.read(file), *table.keys, name)
                 # Without a gateway, the user has chosen one config over their own.
                 is_own = file == self._table.file or (file in self._configs and not table.project)
-                is_chosen = is_own and not self._gateway
-                if entry is not None and table != self._table and not is_chosen:
+                is_passed_over = is_own and not self._gateway
+                says_something = entry not in (None, {"enabled": True})
+                if says_something and table != self._table and not is_passed_over:
                     yield Mention(file, table.keys, name)
         yield from (Mention(file, (), name) for file, names in self._moved.items() if name in names)
 
+    @cached_property
+    def _data_files(self) -> list[Path]:
+        return [file for file in self._files if file.suffix != ".md"]
+
     def _unless_waived(self, server: str, found: list[Mention]) -> list[Mention]:
-        return [each for each in found if each.id not in self._waived.get(server, ())]
+        return [each for each in found if not each.is_among(self._waived.get(server, ()))]

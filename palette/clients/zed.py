@@ -11,7 +11,8 @@ from palette.clients.place import Place
 
 
 def _user_configs(place: Place) -> list[Path]:
-    folder = place.applications / "Zed" if sys.platform == "win32" else place.xdg_config / "zed"
+    folders = {"win32": place.applications / "Zed", "darwin": place.home / ".config" / "zed"}
+    folder = folders.get(sys.platform, place.xdg_config / "zed")
     return [folder / "settings.json"]
 
 

@@ -13,7 +13,7 @@ A call takes this way:
    gave to `Calls.run`.
 """
 
-from palette.clients.claude_code import ClaudeFiles
+from palette.clients.claude_files import ClaudeFiles
 from palette.extras import needs, require_names
 from palette.manager import TOOL_SEARCH
 from palette.runtime import CallingThread, run_blocking

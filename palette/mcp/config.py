@@ -4,7 +4,9 @@ import hashlib
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,6 +49,16 @@ class Source:
     rules: Rules
     was_set_up: bool
 
+    def with_overlays(self, name: str, fields: Any) -> tuple[Any, list[Path]]:
+        """Merge the projects' entries into that of a moved server, and return their files too."""
+        is_users_moved_server = self.was_set_up and self.table.project is None
+        overlays = self.client.overlays(self.place, name) if is_users_moved_server else {}
+        merged = reduce(_merged, overlays.values(), fields)
+        with suppress(ValidationError):
+            if overlays and (entry := self.read_entry(name, merged)) and not entry.unknown_keys:
+                return merged, [*overlays]
+        return fields, []
+
     def read_entry(self, name: str, fields: Any) -> Entry | None:
         """Return one server's entry, or None if it is switched off. Raises ValidationError."""
         if isinstance(fields, Mapping) and any(fields.get(k) is v for k, v in _OFF.items()):
@@ -59,6 +71,8 @@ class Source:
         setting = Setting(
             timeout_unit=self.client.timeout_unit,
             inherited=self.client.inherited if self.was_set_up else "(?!)",
+            redirect_uri=self.client.redirect_uri,
+            callback_port=self.client.callback_port,
             is_for_project=self.table.project is not None,
             rule_on=lambda tool: next(
                 (r.file for r in self.rules.on_tool(name, fields, tool)), None
@@ -71,7 +85,7 @@ def read_servers(config: McpConfig) -> dict[str, Entry | Withheld | str]:
     """Return each enabled server's entry, or why it is not to start.
 
     Raises:
-        ValueError: The file is bad as a whole, or one of its client's cannot be read.
+        ValueError: The file is bad as a whole.
     """
     path = None if isinstance(config, Mapping) else Path(os.path.expanduser(config))
     document: Any = read_document(path) if path else config
@@ -86,7 +100,8 @@ def read_servers(config: McpConfig) -> dict[str, Entry | Withheld | str]:
         logger.warning("A gateway above this one has the same servers, so this one starts none.")
         return {}
     servers: dict[str, Entry | Withheld | str] = {}
-    for name, fields in entries.items():
+    for name, own_fields in entries.items():
+        fields, merged = source.with_overlays(name, own_fields)
         try:
             entry = source.read_entry(name, fields)
         except ValidationError as error:
@@ -98,7 +113,7 @@ def read_servers(config: McpConfig) -> dict[str, Entry | Withheld | str]:
             servers[name] = entry
             if keys := ", ".join(f"`{key:.60}`" for key in entry.unknown_keys):
                 logger.warning("MCP server %r: cannot apply %s.", name, keys)
-        if rules := source.rules.on_server(name, fields):
+        if rules := source.rules.on_server(name, fields, merged):
             servers[name] = Withheld(rules[0].file)
     return servers
 
@@ -110,16 +125,6 @@ def place_of(project: Path | None) -> Place:
     return Place(folder if project is None or folder.is_relative_to(project) else project)
 
 
-def project_of(client: Client, file: Path) -> Path | None:
-    """Return the folder that a config is for, if it is in a project's place for one."""
-    if file in client.user_configs(Place()):
-        return None
-    ends = (Path(name).parts for name in sorted(client.project_configs, key=len, reverse=True))
-    return next(
-        (file.parents[len(end) - 1] for end in ends if file.parts[-len(end) :] == end), None
-    )
-
-
 def _of_setup(document: Any) -> Source:
     moved = Moved.model_validate(document)
     origin = moved.palette
@@ -127,7 +132,7 @@ def _of_setup(document: Any) -> Source:
     if not origin.file.is_file():
         raise ValueError(
             f"the rules for its servers are in {origin.file}, which is gone. "
-            f"If it has moved, run `palette setup {origin.client}` there."
+            f"If it has moved, run `palette setup {origin.client} --server NAME` there."
         )
     client, place = CLIENTS[origin.client], place_of(origin.project)
     tables = [*client.tables(origin.file, origin.project, place)]
@@ -145,7 +150,7 @@ def _of_setup(document: Any) -> Source:
 def _of_client(document: Any, path: Path | None) -> Source:
     file = path.absolute() if path else Path("the MCP config")
     client = client_of(file, document)
-    place = place_of(project := project_of(client, file))
+    place = place_of(project := client.project_of(file, Place()))
     place.documents[file] = document
     table = Table(file, (client.key,), project)
     return Source(client, place, table, Rules(client, place, table), was_set_up=False)
@@ -195,6 +200,12 @@ def _entries(document: Any) -> dict[str, Any]:
     if len(entries) > MAX_SERVERS:
         raise ValueError(f"it has over {MAX_SERVERS} servers. Split it.")
     return entries
+
+
+def _merged(base: Any, overlay: Any) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(overlay, Mapping)):
+        return overlay
+    return {**base, **{key: _merged(base.get(key), value) for key, value in overlay.items()}}
 
 
 def _is_entry(fields: Any) -> bool:

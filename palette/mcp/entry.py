@@ -62,6 +62,8 @@ class Setting(NamedTuple):
     timeout_unit: float | None
     inherited: str
     """A pattern of the variables that the server gets from us, as its client would have given."""
+    redirect_uri: str
+    callback_port: int
     is_for_project: bool
     rule_on: Callable[[str], Path | None]
     """Gives the file with a rule that may concern a tool."""
@@ -75,6 +77,7 @@ class OAuthClient(BaseModel):
     client_id: str = _aliased("clientId", "client_id", default="")
     client_secret: str = _aliased("clientSecret", "client_secret", default="")
     callback_port: int = _aliased("callbackPort", "callback_port", default=0)
+    redirect_uri: str = _aliased("redirectUri", "redirect_uri", default="")
 
 
 class Entry(BaseModel):
@@ -175,6 +178,12 @@ class Entry(BaseModel):
     @property
     def has_own_token(self) -> bool:
         return any(name.lower() == "authorization" for name in self.headers)
+
+    @property
+    def redirect_uri(self) -> str:
+        """Where a sign-in with the entry's registered OAuth client comes back."""
+        port = self.oauth.callback_port or self._setting.callback_port
+        return self.oauth.redirect_uri or self._setting.redirect_uri.format(port=port)
 
     @property
     def setting(self) -> Setting:

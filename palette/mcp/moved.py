@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,9 +15,9 @@ from palette.folders import config_folder
 
 
 class Origin(BaseModel):
-    """Where the servers came from. Version 2 adds `waived`."""
+    """Where the servers came from. Version 2 adds `waived`, and 3 the fingerprints of hooks."""
 
-    version: Literal[1, 2] = 2
+    version: Literal[1, 2, 3] = 3
     client: str
     file: Path
     project: Path | None = None
@@ -24,7 +25,7 @@ class Origin(BaseModel):
     name: str = "palette"
     """Of the gateway's entry."""
     waived: dict[str, list[str]] = {}
-    """For each server that was moved by name, the rules that would have kept it."""
+    """For each server, the ids of the rules that the user has waived."""
 
     @field_validator("client")
     @classmethod
@@ -64,6 +65,19 @@ def all_moved() -> Iterator[tuple[Path, Moved]]:
     for file in sorted(servers_folder().glob("*.json")):
         with suppress(ValueError):
             yield file, Moved.read(file)
+
+
+def moved_here() -> list[tuple[Path, Moved]]:
+    """Return the files that apply in the current folder, those of the nearest project first."""
+    places = [*Place().projects, None]
+    here = [(file, moved) for file, moved in all_moved() if moved.palette.project in places]
+    return sorted(here, key=lambda pair: places.index(pair[1].palette.project))
+
+
+def is_in_servers_folder(config: object) -> bool:
+    """Tell whether `setup` has written a path, though perhaps on another machine."""
+    is_path = isinstance(config, str | PathLike)
+    return is_path and Path(str(config)).parent.parts[-2:] == servers_folder().parts[-2:]
 
 
 def rules_for(

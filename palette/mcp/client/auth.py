@@ -155,7 +155,7 @@ def _user_auth(entry: Entry) -> UserAuth:
                 client_id=given.client_id,
                 client_secret=given.client_secret or None,
             )
-            back = f"http://127.0.0.1:{given.callback_port}/callback"
+            back = entry.redirect_uri
             known.append(
                 ServerSettings(client=client, redirect_uri=back, allow_fixed_redirect_uri=True)
             )

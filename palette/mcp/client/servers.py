@@ -101,10 +101,15 @@ async def open_servers(
     listener: Listener | None = None,
     idle_seconds: float | None = None,
     renew_cache: bool = False,
+    entries: Mapping[str, Entry | Withheld | str] | None = None,
 ) -> AsyncIterator[Servers]:
-    """Do what `connect` does. The gateway also passes a `listener`, and `idle_seconds` if lazy."""
+    """Do what `connect` does.
+
+    The gateway also passes a `listener`, and `idle_seconds` if it is lazy. A caller that has read
+    the config already passes its `entries`.
+    """
     owner = None if scope is None else runtime.agents.require(scope)
-    entries, auth = read_servers(mcp_config), auth or {}
+    entries, auth = read_servers(mcp_config) if entries is None else entries, auth or {}
     if unknown := [name for name in auth if name not in entries]:
         raise ValueError(f"auth names {unknown[0]!r}, but the servers are: {', '.join(entries)}.")
 
