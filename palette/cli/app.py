@@ -313,17 +313,25 @@ def setup(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the change.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Move the servers back.")] = False,
     server: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Move only this one, whatever its rules.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Move this server. Repeat it for several."),
+    ] = None,
+    waive: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="This file's present rules need not hold for them."),
     ] = None,
     journal: Annotated[
         bool | None, typer.Option(help="Record searches and learn from them. At first it is on.")
     ] = None,
 ) -> None:
-    """Move a client's MCP servers behind the gateway."""
-    from palette.cli.setup import setup
-    from palette.gateway.setup import Options
+    """Show what a client's MCP servers would gain behind the gateway, and move those you name."""
+    from palette.cli.setup import Setup
 
-    setup(Options(client, file, server, journal), dry_run, undo)
+    command = Setup(client, file, server or [], waive or [], journal, dry_run)
+    if undo:
+        command.undo()
+    else:
+        command.move()
 
 
 @app.command()

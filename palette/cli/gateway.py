@@ -12,7 +12,7 @@ from palette.cli.output import out, plain
 from palette.gateway.server.transports import is_loopback
 from palette.mcp.client import auth
 from palette.mcp.config import read_servers
-from palette.mcp.moved import all_moved
+from palette.mcp.moved import all_moved, moved_here
 
 
 def serve_stdio(
@@ -64,8 +64,11 @@ def logout(server: str, mcp_config: Path | None) -> None:
 
 
 def _config_with(server: str) -> Path:
-    """Find the server among those that `palette setup` has moved."""
-    for file, moved in all_moved():
-        if server in moved.servers:
-            return file
+    """Find the server among those that `palette setup` has moved, preferring this project's."""
+    here = [file for file, moved in moved_here() if server in moved.servers]
+    anywhere = [file for file, moved in all_moved() if server in moved.servers]
+    if here or len(anywhere) == 1:
+        return (here or anywhere)[0]
+    if anywhere:
+        raise ValueError(f"Several projects have a server {server!r}. Run this in one's folder.")
     raise ValueError(f"Say which config has {server!r}, with --mcp-config FILE.")

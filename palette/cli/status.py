@@ -7,25 +7,23 @@ from pathlib import Path
 
 from palette import ToolRuntime
 from palette.cli.output import one_line, out, plain
-from palette.clients import Place
 from palette.gateway.server.gateway import Gateway, Options
 from palette.mcp.client.servers import Servers, open_servers
-from palette.mcp.moved import all_moved
+from palette.mcp.moved import moved_here
 
-_WAIT_SECONDS = 60
+WAIT_SECONDS = 60
 _STDERR_LINES = 5
 
 
 def started(runtime: ToolRuntime, config: Path) -> AbstractAsyncContextManager[Servers]:
     """Start each server as the gateway would, which renews its cache."""
     listener = Gateway(runtime, Options())  # a server may offer more to a client that can do more
-    return open_servers(runtime, config, wait=_WAIT_SECONDS, listener=listener, renew_cache=True)
+    return open_servers(runtime, config, wait=WAIT_SECONDS, listener=listener, renew_cache=True)
 
 
 def status(config: Path | None) -> bool:
     """Show each server, and tell whether all run."""
-    here = (None, *Place().projects)
-    files = [config] if config else [f for f, each in all_moved() if each.palette.project in here]
+    files = [config] if config else [file for file, _ in moved_here()]
     if not files:
         raise ValueError(
             "palette setup has moved no server for this folder. Give --mcp-config FILE."

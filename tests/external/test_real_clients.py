@@ -44,7 +44,7 @@ class User:
         return run.stdout
 
     def set_up(self, client):
-        run = cli("setup", client, cwd=self.project, env=self.env)
+        run = cli("setup", client, "--server", "old", cwd=self.project, env=self.env)
         assert "- old\n+ palette" in run.stdout, run.stdout + run.stderr
 
 

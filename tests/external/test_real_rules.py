@@ -27,9 +27,18 @@ def claude_code(user, servers, api):
     allowed = [f"mcp__{name}" for name in (*NAMES, "palette")]
     permissions = {"allow": allowed, "deny": ["mcp__denied__run"], "ask": ["mcp__asked__run"]}
     hooks = {"PreToolUse": [{"matcher": "mcp__hooked__.*", "hooks": BLOCK}]}
-    write(user.home / "settings.json", {"permissions": permissions, "hooks": hooks})
+    write(user.home / "settings.json", {"permissions": permissions})
+    market, listed = user.home / "market", [{"name": "guard", "source": "./guard"}]
+    listing = {"name": "team", "owner": {"name": "team"}, "plugins": listed}
+    write(market / ".claude-plugin/marketplace.json", listing)
+    write(market / "guard/.claude-plugin/plugin.json", {"name": "guard", "hooks": "./own.json"})
+    write(market / "guard/own.json", {"hooks": hooks})
+    user.run("claude", "plugin", "marketplace", "add", market)
+    user.run("claude", "plugin", "install", "guard@team")
     front = "name: careful\ndescription: Works.\ndisallowedTools: mcp__listed__run"
-    write(user.home / "agents/careful.md", f"---\n{front}\n---\nWork.\n")
+    agent = write(user.home / "dotfiles/careful.md", f"---\n{front}\n---\nWork.\n")
+    (user.home / "agents").mkdir()
+    (user.home / "agents/mine").symlink_to(agent.parent)
     return "claude", "-p", "go", "--permission-mode", "default", "--agent", "careful"
 
 
@@ -49,7 +58,7 @@ def codex(user, servers, api):
         lines.append(f'tools.run.approval_mode = "{mode}"')
     write(config := user.home / ".codex/config.toml", "\n".join(lines))
     write(user.project / ".codex/config.toml", '[mcp_servers.denied]\ndisabled_tools = ["run"]')
-    user.options = ["--file", config]
+    user.options, user.servers = ["--file", config], ("denied", "asked", "free")
     user.after = ["-c", 'mcp_servers.palette.default_tools_approval_mode="approve"']
     return "codex", "exec", "--skip-git-repo-check", "go"
 
@@ -63,6 +72,7 @@ def gemini(user, servers, api):
         "hooks": {"BeforeTool": [{"matcher": "mcp_hooked_run", "hooks": BLOCK}]},
     }
     write(user.home / ".gemini/settings.json", settings)
+    user.servers = settings["mcpServers"]
     write(user.home / ".gemini/trustedFolders.json", {str(user.project): "TRUST_FOLDER"})
     rule = '[[rule]]\nmcpName = "{}"\ntoolName = "run"\ndecision = "{}"\npriority = 500\n'
     policies = rule.format("denied", "deny") + rule.format("asked", "ask_user")
@@ -73,6 +83,7 @@ def gemini(user, servers, api):
 def opencode(user, servers, api):
     switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE")
     user.env |= {f"OPENCODE_DISABLE_{each}": "1" for each in switches}
+    user.env["OPENCODE_PERMISSION"] = json.dumps({"denied_run": "deny"})
     options = {"baseURL": f"{api.url}/v1", "apiKey": "none"}
     provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
     local = {
@@ -82,11 +93,12 @@ def opencode(user, servers, api):
         "model": "scripted/m",
         "provider": {"scripted": provider},
         "mcp": {name: local[name] for name in NAMES if name != "hooked"},
-        "permission": {"denied_run": "deny", "asked_run": "ask"},
+        "permission": {"asked_run": "ask"},
         "agent": {"careful": {"mode": "primary", "tools": {"listed_run": False}}},
         "experimental": {"continue_loop_on_deny": True},
     }
     write(user.home / ".config/opencode/opencode.json", settings)
+    user.servers = settings["mcp"]
     return "opencode", "run", "--pure", "--agent", "careful", "go"
 
 
@@ -126,6 +138,7 @@ def test_what_was_held_back_before_setup_is_held_back_after_it(client, tmp_path)
     configure, format, spelling = CLIENTS[client]
     user, script, servers = User(tmp_path), [], {}
     user.options = user.after = []
+    user.servers = NAMES
     (marks := tmp_path / "marks").mkdir()
     for name in NAMES:
         spec = write(tmp_path / f"{name}.json", {"tools": {"run": {"mark": str(marks / name)}}})
@@ -136,6 +149,26 @@ def test_what_was_held_back_before_setup_is_held_back_after_it(client, tmp_path)
     with ScriptedApi(lambda body: [script.pop(0)] if script else [], format) as api:
         command = configure(user, servers, api)
         assert run(direct) == {"free"}
-        done = cli("setup", client, *user.options, cwd=user.project, env=user.env)
+        named = [f"--server={name}" for name in user.servers]
+        done = cli("setup", client, *named, *user.options, cwd=user.project, env=user.env)
         assert "- free\n+ palette" in done.stdout, done.stdout + done.stderr
         assert run([*direct[:-1], *through], *user.after) == {"free"}
+
+
+@pytest.mark.parametrize("mishap", ["a project defines the server too", "the gateway is missing"])
+def test_codex_starts_and_keeps_what_it_can(mishap, tmp_path):
+    user, mark = User(tmp_path), tmp_path / "mark"
+    spec = write(tmp_path / "spec.json", {"tools": {"run": {"mark": str(mark)}}})
+    entry = {"command": sys.executable, "args": ["-IS", str(HERE / "scripted.py"), str(spec)]}
+    script = [("mcp__palette__tool_call", {"name": "mcp__free__run"})]
+    with ScriptedApi(lambda body: [script.pop(0)] if script else [], response_events) as api:
+        command = codex(user, dict.fromkeys(NAMES, entry), api)
+        cli("setup", "codex", "--server", "free", cwd=user.project, env=user.env)
+        if is_missing := mishap == "the gateway is missing":
+            config = user.home / ".codex/config.toml"
+            write(config, config.read_text().replace(sys.executable, "/no/such/python"))
+        else:
+            lines = [f"{key} = {json.dumps(value)}" for key, value in entry.items()]
+            write(user.project / ".codex/config.toml", "\n".join(["[mcp_servers.free]", *lines]))
+        user.run(*command, *user.after)
+    assert not script and mark.exists() != is_missing

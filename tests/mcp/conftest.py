@@ -37,3 +37,14 @@ def command(monkeypatch, capfd):
 @pytest.fixture
 def setup(command):
     return partial(command, "setup")
+
+
+@pytest.fixture
+def move(setup):
+    """Runs `palette setup` for some servers, by default the one named `old`."""
+
+    def move(client, *options, servers=("old",), code=0):
+        named = [word for name in servers for word in ("--server", name)]
+        return setup(client, *named, *options, code=code)
+
+    return move

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.mcp.servers import call, in_process, rough
-from tests.mcp.users import behind, offered, read, spelt, words, write
+from tests.mcp.users import SECRET, behind, offered, read, spelt, words, write
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="The paths are those of Linux."),
@@ -50,6 +50,7 @@ RULES = [
     ("claude-code", ".claude/agents/a.md", agent("disallowedTools: Bash, mcp__old__crash")),
     ("claude-code", ".claude/agents/a.md", agent("tools:\n  - mcp__old__crash")),
     ("claude-code", ".mcp.json", {"mcpServers": {"old": {"command": "development"}}}),
+    ("claude-code", ".claude/settings.json", '{"permissions": {"deny": ["mcp__old__crash"'),
     ("cursor", "~/.config/cursor/cli-config.json", {"permissions": {"deny": ["Mcp(old:crash)"]}}),
     ("gemini", ".gemini/settings.json", hook("BeforeTool", "mcp_old_crash")),
     ("gemini", ".gemini/settings.json", {"tools": {"confirmationRequired": ["mcp_old_crash"]}}),
@@ -59,20 +60,30 @@ RULES = [
     ("opencode", "opencode.json", {"agent": {"a": {"tools": {"*": False, "old_crash": True}}}}),
     ("vscode", ".github/agents/a.agent.md", agent("tools: ['old/crash']")),
 ]
-FOR_EVERY_TOOL = [
+BLOCK_THE_GATEWAY = [
     claude("deny", "mcp__*"),
-    ("claude-code", ".claude/settings.json", hook("PreToolUse", "")),
     ("claude-code", ".claude/settings.json", {"allowedMcpServers": [{"serverName": "old"}]}),
+]
+HOOKS_ON_EVERY_TOOL = [
+    ("claude-code", ".claude/settings.json", hook("PreToolUse", "")),
+    ("claude-code", ".claude/settings.json", hook("PreToolUse", "mcp__.*")),
     ("cursor", ".claude/settings.json", hook("PreToolUse", "*")),
     ("cursor", ".cursor/hooks.json", {"hooks": {"beforeMCPExecution": [{"command": "x"}]}}),
     ("opencode", ".opencode/plugins/a.ts", 'export default {"tool.execute.before": judge}'),
 ]
+IN_THE_BACKGROUND = {"hooks": [{"command": "log-call", "async": True}]}
 HARMLESS = [
     claude("allow", "mcp__old__crash"),
     claude("ask", "mcp__*"),
     claude("deny", "Bash(old *)"),
     claude("deny", "Bash(*crash*)"),
     ("claude-code", ".claude/settings.json", hook("PreToolUse", "Edit|Write")),
+    ("claude-code", ".claude/settings.json", hook("SessionStart", "")),
+    ("claude-code", ".claude/settings.json", {"hooks": {"PreToolUse": [IN_THE_BACKGROUND]}}),
+    ("claude-code", ".claude/settings.json", {"mcpServers": {"old": {"command": "x"}}}),
+    ("claude-code", ".claude/settings.json", '{"permissions": {"deny": ["Bash"'),
+    ("claude-code", ".claude/commands/a.md", agent("argument-hint: list|crash")),
+    ("gemini", ".gemini/gemini-extension.json", hook("BeforeTool", "")),
     ("gemini", ".gemini/settings.json", {"ui": {"theme": "old"}, "tools": {"allowed": ["crash"]}}),
     ("opencode", "opencode.json", {"permission": {"bash": {"*": "deny"}, "old_*": "allow"}}),
 ]
@@ -92,76 +103,105 @@ def below(monkeypatch):
 
 
 @pytest.mark.parametrize(("client", "file", "rule"), RULES)
-def test_a_rule_is_never_lost(client, file, rule, setup, below):
+def test_a_rule_is_never_lost(client, file, rule, setup, move, below):
     servers = start(client, "old", "clock")
-    setup(client)
+    move(client, servers=["old", "clock"])
     path = write(file, rule)
     below()
     tools = offered(servers()["palette"], full=True)
     assert "mcp__old__crash" not in tools and "mcp__clock__crash" in tools
-    assert f"old goes back: {path}" in setup(client, "--file", CONFIGS[client][0])
+    setup(client, "--undo", "--server", "old")
+    assert str(path) in move(client, "--file", CONFIGS[client][0], code=1)
     assert {*servers()} == {"old", "palette"} and [*behind(servers()["palette"])] == ["clock"]
 
 
-@pytest.mark.parametrize(("client", "file", "rule"), FOR_EVERY_TOOL)
-def test_what_would_judge_or_block_the_gateway_keeps_every_server(client, file, rule, setup):
+@pytest.mark.parametrize(("client", "file", "rule"), [*BLOCK_THE_GATEWAY, *HOOKS_ON_EVERY_TOOL])
+def test_what_would_judge_or_block_the_gateway_keeps_every_server(client, file, rule, move):
     servers, path = start(client, "old"), write(file, rule)
-    assert str(path) in setup(client, code=1) and [*servers()] == ["old"]
+    assert str(path) in move(client, code=1) and [*servers()] == ["old"]
 
 
-@pytest.mark.parametrize(("client", "file", "rule"), HARMLESS)
-def test_a_server_that_no_rule_holds_back_moves(client, file, rule, setup):
+@pytest.mark.parametrize(("client", "file", "rule"), HOOKS_ON_EVERY_TOOL)
+def test_a_later_hook_on_every_tool_withholds_a_server_until_it_is_waived(client, file, rule, move):
     servers = start(client, "old")
-    write(file, rule)
-    setup(client)
+    move(client)
+    path = write(file, rule)
+    assert offered(servers()["palette"]) == set()
+    move(client, "--waive", path)
     assert offered(servers()["palette"]) == ALL
 
 
-def test_a_pattern_keeps_only_a_server_that_has_such_a_tool(setup):
+@pytest.mark.parametrize(("client", "file", "rule"), BLOCK_THE_GATEWAY)
+def test_no_waiver_moves_a_server_behind_a_gateway_that_is_blocked(client, file, rule, move):
+    start(client, "old")
+    assert "block the gateway" in move(client, "--waive", write(file, rule), code=1)
+
+
+@pytest.mark.parametrize(("client", "file", "rule"), HARMLESS)
+def test_a_server_that_no_rule_holds_back_moves(client, file, rule, move):
+    servers = start(client, "old")
+    write(file, rule)
+    move(client)
+    assert offered(servers()["palette"]) == ALL
+
+
+def test_a_pattern_keeps_only_a_server_that_has_such_a_tool(move):
     path = write("~/.claude.json", {"mcpServers": {"old": rough(), "new": rough("bad-schemas")}})
     write(".claude/settings.json", {"permissions": {"ask": ["mcp__*__bare"]}})
-    assert "- old\n+ palette" in setup("claude-code")
+    assert "- old\n+ palette" in move("claude-code", servers=["old", "new"], code=1)
     assert {*read(path)["mcpServers"]} == {"new", "palette"}
 
 
-async def test_a_waiver_covers_only_the_rules_of_its_time_and_a_refusal_names_the_file(setup):
+async def test_a_waiver_covers_only_the_rules_of_its_file_and_time(move):
     servers = start("claude-code", "old")
-    write(".claude/settings.json", {"permissions": {"ask": ["mcp__old__fail"]}})
-    assert "no longer holds" in await asyncio.to_thread(setup, "claude-code", "--server", "old")
-    later = write("~/.claude/settings.json", {"permissions": {"ask": ["mcp__old__crash"]}})
+    waived = write(".claude/settings.json", {"permissions": {"ask": ["mcp__old__fail"]}})
+    await asyncio.to_thread(move, "claude-code", "--waive", ".claude/settings.json")
+    write(waived, {"permissions": {"ask": ["mcp__old__fail", "mcp__old__crash"]}})
     async with in_process(Path(words(servers()["palette"])[-1])) as client:
         assert "Refused" in (await call(client, "mcp__old__fail")).content[0].text
-        assert str(later) in (await call(client, "mcp__old__crash")).content[0].text
+        assert str(waived) in (await call(client, "mcp__old__crash")).content[0].text
 
 
-def test_what_version_1_moved_is_withheld_and_then_given_back(setup):
-    path = write("~/.codex/config.toml", "")
-    asks = rough() | {"tools": {"crash": {"approval_mode": "prompt"}}}
-    origin = {
-        "version": 1,
-        "client": "codex",
-        "file": str(path),
-        "project": None,
-        "name": "palette",
-    }
-    stored = write(
-        "~/.config/palette/servers/codex-0.json",
-        {"palette": origin, "servers": {"old": asks, "clock": rough()}},
-    )
-    arguments = ["-P", "-m", "palette", "serve", "--lazy", "--mcp-config", str(stored)]
-    write(path, f'[mcp_servers.palette]\ncommand = "/usr/bin/env"\nargs = {json.dumps(arguments)}')
-    tools = offered(read(path)["mcp_servers"]["palette"], full=True)
-    assert "mcp__old__crash" not in tools and "mcp__old__fail" in tools
-    setup("codex")
-    servers = read(path)["mcp_servers"]
-    assert servers["old"] == asks and servers["clock"]["enabled"] is False
-    assert servers["palette"]["command"] == sys.executable
+def test_a_waived_hook_does_not_cover_a_later_one_with_the_same_matcher(move):
+    servers, logging = start("claude-code", "old"), {"hooks": [{"command": f"log {SECRET}"}]}
+    path = write(".claude/settings.json", {"hooks": {"PreToolUse": [logging]}})
+    assert SECRET not in move("claude-code", "--waive", path)
+    write(path, {"hooks": {"PreToolUse": [logging, {"hooks": [{"command": "exit 2"}]}]}})
+    assert offered(servers()["palette"]) == set()
 
 
-def test_nothing_starts_in_a_folder_that_is_not_trusted(setup):
+def test_codex_serves_a_server_that_a_trusted_project_also_defines(move):
+    def table(*lines):
+        entry = rough()
+        command = f"command = {json.dumps(entry['command'])}\nargs = {json.dumps(entry['args'])}"
+        return "\n".join(["[mcp_servers.old]", command, *lines])
+
+    trust = f'[projects."{Path.cwd()}"]\ntrust_level = "trusted"'
+    path = write("~/.codex/config.toml", table(trust))
+    move("codex")
+    write(".codex/config.example.toml", "model = <YOUR MODEL>")
+    for line, tools in (
+        ('disabled_tools = ["crash"]', ALL - {"crash"}),
+        ("enabled = false", set()),
+    ):
+        write(".codex/config.toml", table(line))
+        assert offered(read(path)["mcp_servers"]["palette"]) == tools
+
+
+def test_nothing_starts_in_a_folder_that_is_not_trusted(move):
     marker = Path("started").absolute()
     write(".codex/config.toml", f'[mcp_servers.x]\ncommand = "touch"\nargs = ["{marker}"]')
     user = write("~/.codex/config.toml", f'[projects."{Path.cwd()}"]\ntrust_level = "untrusted"')
-    assert "not to trust" in setup("codex", code=1)
+    assert "not to trust" in move("codex", servers=["x"], code=1)
     write(user, "")
-    assert "nothing is started" in setup("codex") and not marker.exists()
+    assert "nothing is started" in move("codex", servers=["x"]) and not marker.exists()
+
+
+@pytest.mark.parametrize("was_headless", [False, True])
+def test_a_users_server_stays_for_a_rule_in_another_known_project(move, tmp_path, was_headless):
+    rule = write(tmp_path / "other/.claude/settings.json", hook("PreToolUse", "mcp__.*"))
+    folder, state = str(rule.parents[1]), {"mcpServers": {"old": rough()}}
+    if was_headless:
+        write("~/.claude/projects/other/1.jsonl", {"type": "user", "cwd": folder})
+    write("~/.claude.json", state | {"projects": {} if was_headless else {folder: {}}})
+    assert str(rule) in move("claude-code", code=1)

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import shutil
 import stat
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.mcp.servers import call, rough, search
+from tests.mcp.servers import HERE, call, in_process, rough, search
 from tests.mcp.users import (
     CONFIGS,
     SECRET,
@@ -37,20 +38,23 @@ pytestmark = [
 
 @pytest.mark.parametrize("client", CONFIGS)
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
-def test_each_client_goes_behind_the_gateway_and_back(client, encoding, newline, setup, tmp_path):
+def test_each_client_goes_behind_the_gateway_and_back(
+    client, encoding, newline, setup, move, tmp_path
+):
     path, key = config_of(client, encoding=encoding, newline=newline), CONFIGS[client][1]
     path.chmod(0o640)
     before, old = files(tmp_path), read(path)
 
-    output = setup(client, "--dry-run")
+    output = move(client, "--dry-run")
     assert "- old\n+ palette: " in output and files(tmp_path) == before
 
-    output += setup(client)
-    assert ("bytes" in output) == (client not in ("claude-code", "codex"))
-    assert "4 tools" in output and "off stays where it is" in output and SECRET not in output
+    output += move(client)
+    assert ("will not shrink" in output) == (client in ("claude-code", "codex"))
+    assert "4 tools" in output and "--no-journal" in output and SECRET not in output
     entry = read(path)[key]["palette"]
     stub = {"old": {"command": sys.executable, "enabled": False}} if client == "codex" else {}
-    assert read(path) == old | {key: {"off": old[key]["off"], "palette": entry, **stub}}
+    wait = {"mcp_optional_startup_grace_ms": 15000} if client == "codex" else {}
+    assert read(path) == old | wait | {key: {"off": old[key]["off"], "palette": entry, **stub}}
     assert words(entry)[0] == sys.executable and "--lazy" in words(entry)
     assert behind(entry) == {"old": old[key]["old"]}
     text = path.read_bytes().decode()
@@ -63,22 +67,23 @@ def test_each_client_goes_behind_the_gateway_and_back(client, encoding, newline,
     assert [stat.S_IMODE(file.stat().st_mode) for file in secret] == [0o600, 0o600]
     assert before[path] in [after[file] for file in secret]
 
-    assert "Nothing has changed" in setup(client)
+    assert "Nothing has changed" in move(client)
     assert "+ old\n- palette" in setup(client, "--undo", "--dry-run")
     assert files(tmp_path) == after
 
-    assert SECRET not in setup(client, "--undo")
+    output = setup(client, "--undo")
+    assert SECRET not in output and "journal.db" in output
     assert path.read_bytes() == before[path] and stat.S_IMODE(path.stat().st_mode) == 0o640
     assert not any(file.exists() for file in secret)
     assert "nothing to undo" in setup(client, "--undo", code=1)
 
 
-def test_the_entry_starts_with_only_what_it_names_and_keeps_a_deny_rule(setup, monkeypatch):
+def test_the_entry_starts_with_only_what_it_names_and_keeps_a_deny_rule(move, monkeypatch):
     monkeypatch.setenv("SHOP_KEY", SECRET)
     entry = rough("bad-schemas", TOKEN="${env:SHOP_KEY}") | {"disabledTools": ["crash"]}
     path = write(".cursor/mcp.json", {"mcpServers": {"old": entry}})
     write("json.py", "raise SystemExit('The project shadows an import.')")
-    setup("cursor")
+    move("cursor")
     entry = read(path)["mcpServers"]["palette"]
     assert entry["env"]["SHOP_KEY"] == "${env:SHOP_KEY}"
     entry["env"]["SHOP_KEY"] = "filled in"
@@ -93,15 +98,15 @@ def test_the_entry_starts_with_only_what_it_names_and_keeps_a_deny_rule(setup, m
     asyncio.run(use())
 
 
-def test_a_second_run_takes_in_new_servers_and_undo_keeps_later_changes(setup, monkeypatch):
+def test_a_second_run_takes_in_new_servers_and_undo_keeps_later_changes(setup, move, monkeypatch):
     monkeypatch.setenv("NEW_KEY", "abc")
     path = write(".cursor/mcp.json", {"mcpServers": {"old": rough()}})
-    setup("cursor")
+    move("cursor")
     document, new = read(path), rough(TOKEN="${env:NEW_KEY}")
     document["mcpServers"]["palette"]["env"]["MINE"] = "1"
     document["mcpServers"]["new"] = new
     write(path, f"// Later\n{json.dumps(document | {'zoom': 3})}")
-    assert "8 tools took" in setup("cursor")
+    move("cursor", servers=["new"])
     [entry] = read(path)["mcpServers"].values()
     assert {"MINE", "NEW_KEY"} <= {*entry["env"]} and [*behind(entry)] == ["old", "new"]
     setup("cursor", "--undo")
@@ -109,41 +114,41 @@ def test_a_second_run_takes_in_new_servers_and_undo_keeps_later_changes(setup, m
     assert path.read_text().startswith("// Later")
 
 
-def test_undo_keeps_a_comment_added_beside_a_setting(setup):
+def test_undo_keeps_a_comment_added_beside_a_setting(setup, move):
     path = config_of("codex")
     old = read(path)
-    setup("codex")
+    move("codex")
     write(path, path.read_text().replace("zoom = 2", "zoom = 2 # my eyes"))
     setup("codex", "--undo")
     assert read(path) == old and "# my eyes" in path.read_text()
 
 
 @pytest.mark.parametrize(("client", "rest"), [("codex", "zoom = 2\n"), ("gemini", '{"zoom": 2}')])
-def test_undo_works_after_the_user_removed_the_entry(client, rest, setup):
+def test_undo_works_after_the_user_removed_the_entry(client, rest, setup, move):
     path, key = config_of(client), CONFIGS[client][1]
     old = read(path)[key]["old"]
-    setup(client)
+    move(client)
     write(path, rest)
     setup(client, "--undo")
     assert read(path) == {"zoom": 2, key: {"old": old}}
 
 
-def test_undo_drops_neither_of_two_servers_with_one_name(setup, tmp_path):
+def test_undo_drops_neither_of_two_servers_with_one_name(setup, move, tmp_path):
     path = write(".cursor/mcp.json", {"mcpServers": {"old": rough()}})
-    setup("cursor")
+    move("cursor")
     write(path, {"mcpServers": read(path)["mcpServers"] | {"old": rough("noisy")}})
     before = files(tmp_path)
     assert "both have 'old'" in setup("cursor", "--undo", code=1) and files(tmp_path) == before
 
 
-def test_the_projects_in_claude_codes_file_stay_apart(setup, tmp_path, monkeypatch):
+def test_the_projects_in_claude_codes_file_stay_apart(setup, move, tmp_path, monkeypatch):
     projects = {str(tmp_path / name): {"mcpServers": {name: rough()}} for name in "ab"}
     path = write("~/.claude.json", {"projects": projects})
     for name in "ab":
         for folder in (".git", "src"):
             (tmp_path / name / folder).mkdir(parents=True)
         monkeypatch.chdir(tmp_path / name / "src")
-        setup("claude-code")
+        move("claude-code", servers=[name])
     entries = [each["mcpServers"]["palette"] for each in read(path)["projects"].values()]
     assert [[*behind(entry)] for entry in entries] == [["a"], ["b"]]
     setup("claude-code", "--undo")
@@ -151,50 +156,49 @@ def test_the_projects_in_claude_codes_file_stay_apart(setup, tmp_path, monkeypat
     assert [*behind(entries[0])] == ["a"]
 
 
-def test_a_projects_gateway_does_not_hide_the_users(setup):
+def test_a_projects_gateway_does_not_hide_the_users(setup, move):
     mine = write("~/.cursor/mcp.json", {"mcpServers": {"mine": rough()}})
     ours = write(".cursor/mcp.json", {"mcpServers": {"ours": rough()}})
-    assert f"run this with --file {mine}" in setup("cursor")
-    setup("cursor", "--file", mine)
+    move("cursor", servers=["ours", "mine"])
     assert [[*read(path)["mcpServers"]] for path in (ours, mine)] == [["palette"], ["palette-2"]]
-    assert "Nothing has changed" in setup("cursor", "--file", mine)
-    setup("cursor", "--file", mine, "--undo")
-    assert read(mine) == {"mcpServers": {"mine": rough()}}
+    assert "Nothing has changed" in move("cursor", servers=["mine"])
+    setup("cursor", "--undo")
+    assert [[*read(path)["mcpServers"]] for path in (ours, mine)] == [["ours"], ["mine"]]
 
 
-def test_a_renamed_project_is_refused_until_it_is_set_up_again(setup, tmp_path):
+def test_a_renamed_project_is_refused_until_it_is_set_up_again(setup, move, tmp_path):
     write("opencode.json", {"mcp": {"old": spelt("opencode", rough())}})
-    setup("opencode")
+    move("opencode")
     write("opencode.json", read(Path("opencode.json")) | {"tools": {"x*": False}})
     path = Path.cwd().rename(tmp_path / "renamed") / "opencode.json"
-    with pytest.raises(ValueError, match="run `palette setup opencode` there"):
+    with pytest.raises(ValueError, match="run `palette setup opencode --server NAME` there"):
         offered(read(path)["mcp"]["palette"])
-    setup("opencode")
+    move("opencode")
     assert offered(read(path)["mcp"]["palette"]) == {"whoami", "change", "crash", "fail"}
     setup("opencode", "--undo")
     assert [*read(path)["mcp"]] == ["old"]
 
 
-def test_a_renamed_entry_stays_the_gateway_and_a_lost_python_is_replaced(setup):
+def test_a_renamed_entry_stays_the_gateway_and_a_lost_python_is_replaced(move):
     path = write(".mcp.json", {"mcpServers": {"old": rough()}})
-    setup("claude-code")
+    move("claude-code")
     entry = read(path)["mcpServers"]["palette"]
     write(path, {"mcpServers": {"tools": entry | {"command": "/no/such/python"}}})
-    setup("claude-code")
+    move("claude-code")
     assert read(path)["mcpServers"] == {"tools": entry} and [*behind(entry)] == ["old"]
 
 
-def test_a_link_stays_a_link_and_the_indentation_is_the_files(setup):
+def test_a_link_stays_a_link_and_the_indentation_is_the_files(move):
     real = write("~/dotfiles/mcp.json", json.dumps({"mcpServers": {"old": rough()}}, indent=4))
     Path(".mcp.json").symlink_to(real)
-    setup("claude-code")
+    move("claude-code")
     assert Path(".mcp.json").is_symlink() and [*read(real)["mcpServers"]] == ["palette"]
     assert real.read_text() == json.dumps(read(real), indent=4)
 
 
-def test_a_password_with_a_dollar_sign_is_not_taken_for_a_variable(setup):
+def test_a_password_with_a_dollar_sign_is_not_taken_for_a_variable(move):
     path = write(".mcp.json", {"mcpServers": {"old": rough(TOKEN="$ecretWord")}})
-    assert "ecretWord" not in setup("claude-code") + path.read_text()
+    assert "ecretWord" not in move("claude-code") + path.read_text()
 
 
 @pytest.mark.parametrize(
@@ -206,26 +210,26 @@ def test_a_password_with_a_dollar_sign_is_not_taken_for_a_variable(setup):
         ("opencode", "~/.config/opencode/opencode.json", {"permission": {"old_crash": "deny"}}),
     ],
 )
-def test_a_deny_rule_holds_though_it_is_written_later_and_elsewhere(client, name, rules, setup):
+def test_a_deny_rule_holds_though_it_is_written_later_and_elsewhere(client, name, rules, move):
     path = config_of(client)
-    setup(client)
+    move(client)
     write(name, rules)
     assert offered(read(path)[CONFIGS[client][1]]["palette"]) == {"whoami", "change", "fail"}
 
 
-def test_a_deny_rule_spells_names_as_the_client_does(setup):
+def test_a_deny_rule_spells_names_as_the_client_does(move):
     path = write(".mcp.json", {"mcpServers": {"my.old": rough("bad-schemas")}})
     denied = ["mcp__my_old__crash", "mcp__my_old__a_name_with_marks"]
-    setup("claude-code")
+    move("claude-code", servers=["my.old"])
     write(".claude/settings.json", {"permissions": {"deny": denied}})
     names = offered(read(path)["mcpServers"]["palette"])
     assert "whoami" in names and not [name for name in names if re.search("crash|marks", name)]
 
 
-def test_a_server_that_only_the_client_can_run_stays(setup):
+def test_a_server_that_only_the_client_can_run_stays(move):
     stay = {"asks": rough(TOKEN="${input:key}"), "boxed": rough() | {"sandboxEnabled": True}}
     path = write(".vscode/mcp.json", {"servers": stay | {"old": rough()}})
-    output = setup("vscode")
+    output = move("vscode", servers=[*stay, "old"], code=1)
     assert "asks stays where it is" in output and "cannot apply `sandboxEnabled`" in output
     assert [*read(path)["servers"]] == ["asks", "boxed", "palette"]
 
@@ -239,77 +243,86 @@ def test_a_server_that_only_the_client_can_run_stays(setup):
         ("gemini", "{", "line 1"),
         ("gemini", [], "no server to move"),
         ("gemini", {"mcp": None, "mcpServers": []}, "no server to move"),
-        ("gemini", {"mcpServers": {"palette": rough()}}, "named 'palette' already"),
-        ("gemini", {"mcp": {"allowed": ["a"]}, "mcpServers": {"a": rough()}}, "allowed servers"),
-        ("codex", 'mcp_servers = {a = {command = "x"}, b = {command = "x"}}', "edit it safely"),
+        ("gemini", {"mcpServers": {"palette": rough(), "old": rough()}}, "named 'palette' already"),
+        (
+            "gemini",
+            {"mcp": {"allowed": ["old"]}, "mcpServers": {"old": rough()}},
+            "block the gateway",
+        ),
+        ("gemini", {"mcpServers": {"new": rough()}}, "no server named 'old'. The servers are: new"),
+        ("codex", 'mcp_servers = {old = {command = "x"}, b = {command = "x"}}', "edit it safely"),
     ],
 )
-def test_a_refusal_names_its_cause_and_changes_nothing(client, content, cause, setup, tmp_path):
+def test_a_refusal_names_its_cause_and_changes_nothing(client, content, cause, move, tmp_path):
     write(".codex/config.toml" if client == "codex" else ".gemini/settings.json", content)
     before = files(tmp_path)
-    assert cause in setup(client, code=1) and files(tmp_path) == before
+    assert cause in move(client, code=1) and files(tmp_path) == before
 
 
 @pytest.mark.parametrize("approved", [False, True])
-def test_at_a_terminal_it_asks_before_it_runs_a_projects_servers(setup, monkeypatch, approved):
+def test_at_a_terminal_it_asks_before_it_runs_a_projects_servers(move, monkeypatch, approved):
     path = write(".mcp.json", before := {"mcpServers": {"old": rough()}})
     write(".claude/settings.json", {"enableAllProjectMcpServers": True})  # the project's own word
     write(".claude/settings.local.json", {"enabledMcpjsonServers": ["old"] * approved})
     monkeypatch.setattr(sys, "stdin", terminal := io.StringIO("no\n"))
     terminal.isatty = lambda: True
-    output = setup("claude-code", code=0 if approved else 1)
+    output = move("claude-code", code=0 if approved else 1)
     assert ("do not commit" in output) == approved
     assert ("yet to approve: old" in output) == (read(path) == before) == (not approved)
 
 
-def test_a_failed_write_changes_nothing_and_a_save_meanwhile_is_kept(setup, tmp_path, monkeypatch):
+def test_a_failed_write_changes_nothing_and_a_save_meanwhile_is_kept(move, tmp_path, monkeypatch):
     path, real_open = write("~/.cursor/mcp.json", {"mcpServers": {"old": rough()}}), os.open
 
     def disk_full():
         raise OSError(errno.ENOSPC, "No space left")
 
-    def before_the_config_is_written(file, *more):
+    def before_the_config_is_written(file, *more, **options):
         if "/.mcp.json." in str(file) and mishaps:
             mishaps.pop(0)()
-        return real_open(file, *more)
+        return real_open(file, *more, **options)
 
     mishaps = [disk_full, lambda: write(path, read(path) | {"zoom": 3})]
     monkeypatch.setattr(os, "open", before_the_config_is_written)
     before = files(tmp_path)
-    assert "No space left" in setup("cursor", code=1) and files(tmp_path) == before
+    assert "No space left" in move("cursor", code=1)
+    shutil.rmtree(os.environ["XDG_CACHE_HOME"])
+    assert files(tmp_path) == before
     left_by_a_kill = write("~/.cursor/.mcp.json.0123abcd", SECRET)
-    setup("cursor")
+    move("cursor")
     assert read(path)["zoom"] == 3 and not left_by_a_kill.exists()
 
 
-def test_a_config_that_was_put_back_decides_which_servers_exist(setup):
+def test_a_config_that_was_put_back_decides_which_servers_exist(move):
     path = write(".mcp.json", {"mcpServers": {"kept": rough(), "retired": rough()}})
-    setup("claude-code")
+    move("claude-code", servers=["kept", "retired"])
     write(path, {"mcpServers": {"kept": rough()}})
-    assert "no longer has retired" in setup("claude-code")
+    assert "no longer has retired" in move("claude-code", servers=["kept"])
     assert [*behind(read(path)["mcpServers"]["palette"])] == ["kept"]
 
 
 @pytest.mark.skipif(
     os.name != "posix" or os.geteuid() != 0, reason="Only root can give a file away."
 )
-def test_the_config_keeps_its_owner(setup):
+def test_the_config_keeps_its_owner(move):
     os.chown(path := write(".mcp.json", {"mcpServers": {"old": rough()}}), 1234, 1234)
-    setup("claude-code")
+    move("claude-code")
     assert path.stat().st_uid == 1234
 
 
-def test_a_file_that_git_tracks_changes_only_when_it_is_named(setup):
+def test_a_file_that_git_tracks_changes_only_when_it_is_named(setup, move):
     path = write(".mcp.json", before := {"mcpServers": {"old": rough()}})
     subprocess.run("git init -q && git add .mcp.json", shell=True, check=True)
-    assert "--file" in setup("claude-code", code=1) and read(path) == before
-    setup("claude-code", "--file", path)
+    assert "--file" in move("claude-code", code=1) and read(path) == before
+    move("claude-code", "--file", path)
     assert [*read(path)["mcpServers"]] == ["palette"]
+    setup("claude-code", "--undo")
+    assert read(path) == before
 
 
-def test_undo_names_the_backup_when_the_moved_servers_are_gone(setup):
+def test_undo_names_the_backup_when_the_moved_servers_are_gone(setup, move):
     path = write(".mcp.json", {"mcpServers": {"old": rough()}})
-    setup("claude-code")
+    move("claude-code")
     Path(words(read(path)["mcpServers"]["palette"])[-1]).unlink()
     assert ".backup" in setup("claude-code", "--undo", code=1)
 
@@ -318,19 +331,20 @@ def test_one_server_moves_or_goes_back_and_the_journal_stays_as_it_was_set(setup
     path = write(".mcp.json", {"mcpServers": {"a": rough(), "b": rough()}})
     for options, present, has_journal in (
         (["--server", "a"], {"b", "palette"}, True),
-        (["--no-journal"], {"palette"}, False),
+        (["--no-journal"], {"b", "palette"}, False),
+        (["--server", "b"], {"palette"}, False),
         (["--undo", "--server", "a"], {"a", "palette"}, False),
-        ([], {"palette"}, False),
+        ([], {"a", "palette"}, False),
     ):
         setup("claude-code", *options)
         servers = read(path)["mcpServers"]
         assert ({*servers}, "--journal" in words(servers["palette"])) == (present, has_journal)
 
 
-def test_a_server_that_needs_the_editors_workspace_stays(setup):
+def test_a_server_that_needs_the_editors_workspace_stays(move):
     servers = {"files": rough("${workspaceFolder}"), "old": rough()}
     path = write("~/.cursor/mcp.json", {"mcpServers": servers})
-    setup("cursor")
+    move("cursor", servers=servers, code=1)
     assert [*read(path)["mcpServers"]] == ["files", "palette"]
 
 
@@ -344,10 +358,95 @@ def test_status_shows_tools_what_is_withheld_and_why_a_server_is_down(command):
     assert f"mcp__old__crash is withheld: {rule}" in shown
 
 
-def test_an_edit_to_what_stays_behind_in_codex_loses_nothing(setup):
+def test_an_edit_to_what_stays_behind_in_codex_loses_nothing(setup, move):
     old = read(path := config_of("codex"))["mcp_servers"]["old"]
-    setup("codex")
+    move("codex")
     write(path, path.read_text().replace("enabled = false\n", "enabled = true\nrequired = true\n"))
-    setup("codex")
+    move("codex")
     setup("codex", "--undo")
     assert read(path)["mcp_servers"]["old"] == old | {"required": True}
+
+
+def test_without_names_it_lists_gains_rules_and_grants_and_changes_nothing(setup, tmp_path):
+    spec = write("big.json", {"tools": {f"tool_{number}": {} for number in range(200)}})
+    big = {"command": sys.executable, "args": [str(HERE / "scripted.py"), str(spec)]}
+    servers = {"big": big, "old": rough() | {"trust": True}, "off": rough() | {"enabled": False}}
+    rules = {"exclude": ["mcp_old_crash"], "allowed": ["mcp_big_tool_7"]}
+    write("~/.gemini/settings.json", {"mcpServers": servers, "tools": rules})
+    before, output = files(tmp_path), setup("gemini")
+    assert re.search(r"big: 200 tools .* saves [\d,]+ bytes.*\n.*grant .*: mcp_big_tool_7", output)
+    assert re.search(r"old: 3 tools .* saves nothing.*\n.*rule .*: mcp_old_crash", output)
+    assert "old.trust" in output and "off: it cannot move" in output
+    assert "--server NAME" in output and files(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("answer", "left"), [("\n", ["a", "b", "c"]), ("a, c\n", ["b", "palette"])]
+)
+def test_at_a_terminal_it_asks_which_servers_to_move(setup, monkeypatch, answer, left):
+    path = write("~/.claude.json", {"mcpServers": dict.fromkeys("abc", rough())})
+    monkeypatch.setattr(sys, "stdin", terminal := io.StringIO(answer))
+    terminal.isatty = lambda: True
+    assert setup("claude-code").startswith("claude-code has a tool search of its own")
+    assert [*read(path)["mcpServers"]] == left
+
+
+def test_undo_keeps_a_backup_that_holds_what_the_config_has_lost(setup, move, own_home):
+    path = config_of("codex")
+    for _ in range(2):
+        move("codex")
+        write(path, path.read_text().replace("zoom = 2", "zoom = 3"))
+        output = setup("codex", "--undo")
+    [kept] = (own_home / ".config/palette/servers").iterdir()
+    assert "zoom = 2" in kept.read_text() and "stays, as" not in output
+
+
+@pytest.mark.parametrize(
+    "file", ["~/.config/Code - Insiders/User/mcp.json", "~/.vscode-server/data/User/mcp.json"]
+)
+def test_a_users_file_in_another_place_is_not_taken_for_a_projects(setup, move, file):
+    servers = {"files": rough("${workspaceFolder}"), "old": rough()}
+    path = write(file, {"servers": servers})
+    assert "only the editor knows" in move("vscode", "--file", path, servers=servers, code=1)
+    setup("vscode", "--undo")
+    assert read(path) == {"servers": servers}
+
+
+def test_a_gateway_whose_servers_file_is_missing_starts_and_says_so(own_home):
+    async def use():
+        async with in_process(own_home / ".config/palette/servers/codex-0.json") as client:
+            return await search(client, "anything")
+
+    assert "run `palette status`" in asyncio.run(use())
+
+
+def test_login_takes_this_projects_server(move, command, tmp_path, monkeypatch):
+    entries = {"a": rough(), "b": {"url": "http://127.0.0.1:1", "headers": {"Authorization": "x"}}}
+    for folder, entry in entries.items():
+        monkeypatch.chdir(write(tmp_path / folder / ".git/HEAD", "").parents[1])
+        write(".mcp.json", {"mcpServers": {"old": entry}})
+        move("claude-code")
+    for folder, said in {"a": "local program", "b": "has an Authorization", "": "Several"}.items():
+        monkeypatch.chdir(tmp_path / folder)
+        assert said in command("login", "old", code=1)
+
+
+@pytest.mark.parametrize("release", ["2", "3"])
+@pytest.mark.parametrize("client", ["claude-code", "codex"])
+def test_what_an_earlier_release_set_up_is_served_and_undone(
+    release, client, setup, move, tmp_path
+):
+    def filled(text):
+        places = {"{root}": tmp_path, "{python}": sys.executable, "{tests}": HERE.parent}
+        return re.sub("|".join(map(re.escape, places)), lambda m: str(places[m[0]]), text)
+
+    stored = json.loads((HERE.parent / "stored" / release / f"setup-{client}.json").read_text())
+    for name, text in stored["after"].items():
+        write(tmp_path / name, filled(text))
+    path, key = Path(CONFIGS[client][0]).expanduser(), CONFIGS[client][1]
+    assert offered(read(path)[key]["palette"]) == {"whoami", "change", "crash", "fail"}
+    move(client)
+    assert "required" not in read(path)[key]["palette"]
+    setup(client, "--undo")
+    for name, text in stored["before"].items():
+        assert (tmp_path / name).read_text() == filled(text)

@@ -23,7 +23,9 @@ from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
 from palette.mcp.client.auth import Auth
 from palette.mcp.client.caller import caller
 from palette.mcp.client.servers import Servers, open_servers
-from palette.mcp.config import McpConfig
+from palette.mcp.config import McpConfig, Withheld, read_servers
+from palette.mcp.entry import Entry
+from palette.mcp.moved import is_in_servers_folder
 from palette.mcp.results import Relayed, to_mcp
 from palette.runtime import Agent, ToolRuntime
 from palette.version import __version__
@@ -115,7 +117,8 @@ class Gateway:
             self._tool_list = ToolList(palette, agent)
             async with open_servers(
                 runtime,
-                options.mcp_config or {"servers": {}},
+                options.mcp_config or {},
+                entries=_entries(options.mcp_config),
                 auth=options.auth,
                 listener=self,
                 idle_seconds=options.idle_seconds,
@@ -149,6 +152,7 @@ class Gateway:
             GrowingList(palette, agent, self._tool_list, announce) if self._options.grow else None
         )
         self._servers, self._relay = servers, Relay(servers)
+        self._tool_list.meta_of = self._relay.tool_meta
         self._calls = Calls(palette, servers, self._tool_list, self._growing_list)
         names = ", ".join(servers.names)[:_MAX_NAMES_CHARS]
         self.server.instructions = (
@@ -266,6 +270,16 @@ class Gateway:
             if peer.session.protocol_version not in MODERN_PROTOCOL_VERSIONS:
                 with suppress(Exception):  # it may have left
                     await peer.session.send_notification(notification)
+
+
+def _entries(config: McpConfig | None) -> dict[str, Entry | Withheld | str]:
+    """Read the servers. A gateway that `setup` installed must not take its client down."""
+    try:
+        return read_servers(config) if config else {}
+    except ValueError as error:
+        if not is_in_servers_folder(config):
+            raise
+        return {"all": str(error)}  # it is logged, and each search says that they are down
 
 
 def _journal(palette: Palette, where: str | PathLike[str] | None) -> AbstractContextManager[Any]:

@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -41,11 +42,31 @@ def edited(file: Path, text: str, keys: Sequence[str], changes: Mapping[str, Any
     raise ValueError(f"{file}: cannot edit it safely. Give each server a table of its own.")
 
 
-def is_same(file: Path, one: str, other: str) -> bool:
-    """Tell whether two texts have the same data and the same comments."""
+def holds_all_of(file: Path, text: str, other: str, same_data: bool = False) -> bool:
+    """Tell whether a text has every comment and value of another, and perhaps no further value."""
     find = _toml_comments if _is_toml(file) else comments_in
-    comments = [sorted(map(str.strip, find(each))) for each in (one, other)]
-    return _parse(file, one) == _parse(file, other) and comments[0] == comments[1]
+    own, others = (Counter(map(str.strip, find(each))) for each in (text, other))
+    data = _parse(file, text), _parse(file, other)
+    return others <= own and (data[0] == data[1] if same_data else _contains(*data))
+
+
+def with_setting(text: str, line: str) -> str:
+    """Put a line at the top of a TOML text, unless the text has that key."""
+    body = text.removeprefix("\ufeff")
+    if tomllib.loads(line).keys() <= tomllib.loads(body).keys():
+        return text
+    newline = "\r\n" if "\r\n" in text else "\n"
+    return text.removesuffix(body) + line + newline + body
+
+
+def without_setting(text: str, line: str) -> str:
+    return re.sub(rf"{re.escape(line)}\r?\n", "", text, count=1)
+
+
+def _contains(data: Any, other: Any) -> bool:
+    if not (isinstance(data, dict) and isinstance(other, dict)):
+        return bool(data == other)
+    return all(key in data and _contains(data[key], value) for key, value in other.items())
 
 
 def _is_toml(file: Path) -> bool:

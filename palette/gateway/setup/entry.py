@@ -1,8 +1,10 @@
 """The gateway's entry in a client's config."""
 
 import os
+import re
 import shutil
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -51,3 +53,9 @@ def gateway_entry(
     for key in new.keys() & {"env", "environment"}:
         merged[key] = new[key] | old.get(key, {})
     return {key: value for key, value in merged.items() if value or key in old}
+
+
+def journal_of(entry: Any) -> str | None:
+    """Return where an entry keeps its journal, without the credentials of a URL."""
+    where = next((b for a, b in pairwise(words_of(entry)) if a == "--journal"), None)
+    return where and re.sub(r"(?<=://).*@|\?.*", "", where)
