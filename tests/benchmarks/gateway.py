@@ -11,8 +11,10 @@ from tempfile import TemporaryDirectory
 
 from mcp import Client, StdioServerParameters, stdio_client
 
+from palette.clients import CLIENTS, Place, Rules, Table
 from tests.benchmarks.common import awaited_seconds, ms, seconds, table
 from tests.mcp.servers import config_file, serve_entry
+from tests.mcp.users import write
 
 PROXY = """
 import json, sys
@@ -47,6 +49,7 @@ def run(data):
     rows.append(["FastMCP / palette", f"{start_ratio:.1f}x", "", f"{added[0] / added[1]:.1f}x"])
     table(["median", "start to first list", "a call", "added to a call"], rows)
     lazy_start()
+    rule_check()
 
 
 def lazy_start():
@@ -88,3 +91,24 @@ async def measure(entry, name, arguments):
             assert not result.is_error, result
             calls = [await awaited_seconds(client.call_tool(name, arguments)) for _ in range(100)]
     return started, median(calls)
+
+
+def rule_check():
+    """What reading Claude Code's rules adds to a start, for 1,000 skills and 600 tools."""
+
+    def check():
+        servers = Table(home / ".claude.json", ("mcpServers",), None)
+        rules = Rules(CLIENTS["claude-code"], Place(home, {"HOME": str(home)}), servers, "palette")
+        for server in map(str, range(20)):
+            rules.on_server(server, {})
+            for tool in range(30):
+                rules.on_tool(server, {}, f"tool_{tool}")
+
+    with TemporaryDirectory() as folder:
+        home = Path(folder)
+        for number in range(1000):
+            header = f"description: >\n  Task {number}.\nallowed-tools:\n  - Bash(job{number}:*)"
+            write(
+                home / f".claude/skills/{number}/SKILL.md", f"---\n{header}\n---\n{'Do. ' * 1000}"
+            )
+        table(["the check of rules", "at each start"], [["1,000 skills", ms(seconds(check))]])
