@@ -24,6 +24,7 @@ from palette.runtime import (
     ToolResult,
     ToolSchema,
     new_call_id,
+    run_blocking,
     tenant_mismatch,
 )
 from palette.session.calls import Call, ResolvedCall, parse_arguments, unwrap
@@ -138,6 +139,17 @@ class Session:
             Only the caller's cancellation raises.
         """
         return await self.run(self.resolve_call(Call(id, name, arguments)), approved, on_progress)
+
+    def call_sync(
+        self,
+        name: str,
+        arguments: Any = None,
+        id: str | None = None,
+        approved: bool | Pending = False,
+        on_progress: OnProgress | None = None,
+    ) -> ToolResult:
+        """Do what `call` does, from sync code. It also works inside a running event loop."""
+        return run_blocking(self.call(name, arguments, id, approved, on_progress))
 
     async def answer(
         self,
