@@ -13,6 +13,7 @@ from palette.runtime.call import ToolCall
 from palette.runtime.functions import describe
 from palette.runtime.result import Text, as_json
 from palette.runtime.schema.dialects import types_only
+from palette.runtime.schema.inlining import inlined
 from palette.runtime.schema.trimming import trimmed
 from palette.runtime.schema.validation import coerced
 
@@ -64,6 +65,10 @@ class ToolSchema(BaseModel):
     name: str
     description: str
     parameters: dict[str, Any]
+
+    def inlined_parameters(self) -> dict[str, Any]:
+        """Return `parameters` with each `$ref` written out, for a host that drops `$defs`."""
+        return inlined(self.parameters)
 
 
 class Tool(BaseModel):
