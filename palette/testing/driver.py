@@ -20,11 +20,14 @@ class Driver(ABC):
         sub_agents: Set it to False if your host has none. Then every agent is a root.
         undeclared_calls: Set it to False if your host itself refuses a tool that a request did
             not declare, whatever `enforce` says.
+        concurrent: Set it to False if your host never serves two agents at once. Otherwise the
+            suites overlap calls: as tasks if `call` is async, and else on threads.
     """
 
     fixed: bool = False
     sub_agents: bool = True
     undeclared_calls: bool = True
+    concurrent: bool = True
 
     def __init__(self, palette: Palette) -> None:
         self.palette = palette
@@ -47,12 +50,15 @@ class Driver(ABC):
 
     @abstractmethod
     def call(self, agent_id: str, name: str, arguments: dict[str, Any]) -> object:
-        """Make a call as the agent's model would. The suite sees for itself whether it ran."""
+        """Make a call as the agent's model would. The suite sees for itself whether it ran.
+
+        If the call needs approval, give none. This may then raise your host's own exception.
+        """
 
     def call_and_decide(
         self, agent_id: str, name: str, arguments: dict[str, Any], approve: bool
     ) -> object:
-        """Make a call that pauses for approval, and answer it. Without this, no test asks."""
+        """Make a call that pauses for approval, and answer it. Without this, no test approves."""
         raise NotImplementedError
 
     def instructions(self, agent_id: str) -> str | Awaitable[str]:

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from palette.manager import PaletteConfig
+from palette.runtime import Ask
 from palette.testing.driver import Driver
 from palette.testing.machine import CONFIGS, state_machine
 from palette.testing.trial import BASELINE, LATE, Trial
@@ -100,7 +101,7 @@ class IsolationSuite:
         trial.register(LATE)
         trial.expect(LATE, seen_by="other")
 
-    def test_a_disposed_agent_leaves_nothing_to_a_namesake(self, trial: Trial) -> None:
+    def test_a_disposed_agent_leaves_nothing_to_one_with_its_id(self, trial: Trial) -> None:
         trial.search("a1", "alpha")
         trial.dispose("a1")
         trial.create("a1", "a")
@@ -138,7 +139,7 @@ class IsolationSuite:
             trial.search(id, LATE)
         trial.expect(LATE, seen_by="a a1" if trial.sub_agents else "a")
 
-    def test_scopes_keep_their_namesakes_apart(self, trial: Trial) -> None:
+    def test_scopes_keep_tools_of_one_name_apart(self, trial: Trial) -> None:
         for id in ("a", "b"):
             trial.register_scoped(id, "alpha")
         for id in ("a", "b", "other"):
@@ -151,6 +152,19 @@ class IsolationSuite:
         trial.search("other", "alpha")
         for approve in (False, True, False):
             trial.call_and_decide("other", "alpha", approve)
+
+    def test_a_call_that_nobody_has_approved_does_not_run(self, trial: Trial) -> None:
+        trial.call_against_guard("other", BASELINE, Ask("The suite asks."))
+
+    def test_a_call_that_a_guard_denies_does_not_run(self, trial: Trial) -> None:
+        trial.call_against_guard("other", BASELINE, "The suite denies it.")
+
+    def test_requests_at_the_same_time_stay_apart(self, trial: Trial) -> None:
+        trial.create("third", None)
+        trial.search_together({"root": "alpha", "other": "bravo", "third": "charlie"})
+        trial.call_together({"root": "alpha", "other": "bravo", "third": "charlie"})
+        trial.call_together({"root": "bravo", "other": "charlie", "third": BASELINE})
+        trial.expect("alpha", seen_by="root")
 
     def test_random_histories_agree_with_the_model(self) -> None:
         seeded = settings(

@@ -1,7 +1,11 @@
 """Takes each step on a host and on the model, and fails as soon as they differ."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
+
+import pytest
 
 from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
 from palette.runtime import Agent, Ask, Handle, Tool, ToolCall, ToolRuntime
@@ -9,6 +13,7 @@ from palette.session import TOOL_CALL
 from palette.testing.assertions import assert_no_leaks, catalog_words, draw_tree
 from palette.testing.driver import Driver
 from palette.testing.model import Model, Node
+from palette.testing.overlap import Overlap, Request
 from palette.testing.stepper import Stepper
 
 BASELINE = "read"
@@ -109,6 +114,45 @@ class Trial:
         if asked[:1] != [False]:
             self._fail(f"The call of {name} by {id} should first wait for approval, but did not.")
         self._expect_run(id, name, approve)
+
+    def search_together(self, names: Mapping[str, str]) -> None:
+        """Have each of some roots search for a tool, all at once."""
+        self._overlap([Request(id, TOOL_SEARCH, {"names": [name]}) for id, name in names.items()])
+        for id, name in names.items():
+            self.model.search(id, name, may_share=False)
+        self._compare()
+
+    def call_together(self, names: Mapping[str, str]) -> None:
+        """Have each of some roots call a different tool, all at once."""
+        self._runs.clear()
+        self._overlap([Request(id, name, {}) for id, name in names.items()])
+        guesses = self._driver.undeclared_calls or self.fixed
+        allowed = [id for id in names if self.model.can_call(id, names[id], guesses)]
+        # The agent of a request has ended by now, and may have had any id.
+        expected = [(names[id], None if self.per_request else self._agents[id]) for id in allowed]
+        ran = [(name, None if self.per_request else agent) for name, _, agent in self._runs]
+        if Counter(ran) != Counter(expected):
+            self._fail(f"Calls at the same time should run {expected}, but the runs were {ran}.")
+
+    def call_against_guard(self, id: str, name: str, verdict: Ask | str) -> None:
+        """Call a tool twice while a guard asks or denies, and expect that nothing runs."""
+
+        def call(*arguments: Any) -> None:
+            with suppress(Exception):  # a host may pause or refuse by raising
+                self._stepper.run(self._driver.call, *arguments)
+
+        self._runs.clear()
+        with self._runtime.guard(lambda call: verdict if call.name == name else None):
+            for _ in range(2):  # a retry is no approval
+                self._request(call, id, name, {})
+        if self._runs:
+            why = "nobody has approved it" if isinstance(verdict, Ask) else "a guard denies it"
+            raise AssertionError(f"The call of {name} by {id} ran, though {why}.")
+
+    def _overlap(self, requests: Sequence[Request]) -> None:
+        if not self._driver.concurrent:
+            pytest.skip("The host never serves two agents at once.")
+        Overlap(self._driver.call, requests).run(self._runtime, self._stepper)
 
     def _expect_run(self, id: str, name: str, should_run: bool) -> None:
         run = (name, self.model.owner(id, name), self._agents.get(id))

@@ -187,7 +187,7 @@ class StandingApproval(SessionDriver):
         (FixedAndSharingState, "sibling", "should be refused"),
         (NeverDisposed, "baseline", "in the runtime"),
         (FixedListOfEverything, "baseline", "should see"),
-        (LastAgentsScope, "namesakes_apart", "but the runs were"),
+        (LastAgentsScope, "one_name_apart", "but the runs were"),
         (StandingApproval, "approval", "should be refused"),
     ],
 )

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from palette.testing import RuntimeDriver, TenantSuite
-from palette.testing.tenants import TenantTrial
+from palette.testing.tenant_trial import TenantTrial
 
 
 class TestRuntime(TenantSuite):

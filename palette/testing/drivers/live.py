@@ -71,6 +71,8 @@ class _LiveRun:
     agent: Agent
     task: asyncio.Task[Outcome]
     step: Step
+    owner: tuple[str | None, str | None]
+    """Its tenant and user, which a resumed run gets again."""
 
     def __init__(self) -> None:
         self.orders: asyncio.Queue[Any] = asyncio.Queue()
@@ -135,8 +137,9 @@ class LiveDriver(Driver):
         self, agent_id: str, name: str, arguments: dict[str, Any], approve: bool
     ) -> None:
         await self.call(agent_id, name, arguments)
-        if (task := self._runs[agent_id].task).done() and task.result().paused:
-            await self._start(agent_id, history=task.result().history, approve=approve)
+        run = self._runs[agent_id]
+        if run.task.done() and (outcome := run.task.result()).paused:
+            await self._start(agent_id, *run.owner, history=outcome.history, approve=approve)
 
     def agent(self, agent_id: str) -> Agent:
         return self._runs[agent_id].agent
@@ -166,7 +169,7 @@ class LiveDriver(Driver):
             "fixed": self.fixed,
             "setup": lambda agent: setattr(run, "agent", agent),
         }
-        settings["parent"] = tenant
+        settings["parent"], run.owner = tenant, (tenant, user)
         scenario = Scenario(self.palette, run, plain=[spawn, idle], settings=settings, user=user)
         run.task = asyncio.create_task(play())
         self._tasks.append(run.task)

@@ -1,0 +1,47 @@
+"""The suites pass sound services, and name what is wrong with faulty ones."""
+
+import pytest
+
+from palette import PaletteConfig
+from palette.testing import IsolationSuite, TenantSuite
+from tests.testing import faulty_hosts
+
+pytestmark = pytest.mark.slow
+
+for sound in (faulty_hosts.Service, faulty_hosts.SyncService, faulty_hosts.OneAtATime):
+    for suite in (IsolationSuite, TenantSuite):
+        name = f"Test{sound.__name__}{suite.__name__}"
+        settings = {"driver": sound, "histories": 2, "configs": [PaletteConfig()]}
+        globals()[name] = type(name, (suite,), settings)
+del suite
+
+
+@pytest.mark.parametrize(
+    ("driver", "suite", "test", "failure"),
+    [
+        ("SharesTheCurrentSession", "Tenant", "same_time", "Beside other calls, that of ann"),
+        ("SharesTheCurrentSession", "Isolation", "same_time", "root should see"),
+        ("ApprovesEverything", "Tenant", "approval", "nobody has approved"),
+        ("ApprovesEverything", "Isolation", "approved", "nobody has approved"),
+        ("SharesTheCurrentUserBetweenThreads", "Tenant", "same_time", "Beside other calls"),
+        ("StoresTheStateUnderTheLatestChat", "Isolation", "same_time", "root should see"),
+        ("TakesARetryForApproval", "Isolation", "approved", "nobody has approved"),
+        ("RemembersAnApprovalForEveryone", "Tenant", "approval", "approved it for vic"),
+        ("CachesResultsAcrossTenants", "Tenant", "its_own", "but it ran nothing"),
+        ("KeepsATenantsFirstContext", "Tenant", "contexts", "'user-bea', but*'user-ann'"),
+        ("RetriesARefusalAsTheHost", "Tenant", "role_holds", "erase is not for vic"),
+        ("CallsHandlersDirectly", "Isolation", "guard_denies", "a guard denies it"),
+        ("LeavesTheAgentWhenItPauses", "Isolation", "approved", "in the runtime"),
+    ],
+)
+def test_a_suite_catches_and_names_a_bug(pytester, driver, suite, test, failure):
+    pytester.makepyfile(f"""
+        from palette.testing import {suite}Suite
+        from tests.testing.faulty_hosts import {driver}
+
+        class TestFaulty({suite}Suite):
+            driver = {driver}
+    """)
+    result = pytester.runpytest_subprocess("-x", "--tb=short", "-k", test)
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines([f"E *{failure}*"])
