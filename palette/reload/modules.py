@@ -71,6 +71,11 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(file for file in folder.glob("*.py") if file.name[0] not in "_.")
 
 
+def subfolders_with_modules(folder: Path) -> list[Path]:
+    subfolders = [each for each in folder.glob("*") if each.name[0] not in "_."]
+    return [each for each in subfolders if files_in(each)]
+
+
 def import_root(path: Path) -> Path:
     """The folder that holds a file, or else its outermost package."""
     root = path.parent

@@ -1,4 +1,8 @@
-"""Watches files, and keeps the last good version of each in force."""
+"""Watches tool modules and a config file, and applies each save that leaves them usable.
+
+A thread polls the files. Each saved file is read into a `Staging` area, which then applies the
+tools and the settings together, or not at all.
+"""
 
 import asyncio
 import inspect
@@ -6,32 +10,22 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel
-
 from palette.manager import Palette, PaletteConfig
 from palette.reload.helpers import Helpers, contents
-from palette.reload.modules import files_in, load_tools
-from palette.runtime import Agent, Tool, ToolSource
+from palette.reload.modules import files_in, load_tools, subfolders_with_modules
+from palette.reload.staging import Reload, Staging, with_advice
+from palette.runtime import Agent, Tool
 
 logger = logging.getLogger("palette")
 
 _POLL_SECONDS = 0.1
 """A save is applied once two looks in a row find the same."""
-
-
-class Reload(BaseModel):
-    """The outcome of one save, or of several in quick succession."""
-
-    added: list[str] = []
-    changed: list[str] = []
-    """Tools that were loaded anew, whether or not their definition differs."""
-    removed: list[str] = []
-    config_changed: bool = False
-    errors: list[str] = []
+_POLLS_BETWEEN_WARNINGS = 10
 
 
 class Watcher:
@@ -70,24 +64,18 @@ class Watcher:
         self._folders = {path for path in self._given if path.is_dir()}
         self._on_reload = on_reload or _log
         self._scope = None if scope is None else palette.runtime.agents.require(scope)
-        self._source = ToolSource(palette.runtime, self._scope)
 
     def __enter__(self) -> Self:
         self._paths = self._find_files()
         self._seen = {path: contents(path) for path in self._paths}
-        self._modules: dict[Path, list[Tool]] = {}
+        self._staging = Staging(self._palette, self._scope, self._config_path)
         self._helpers = Helpers()
         self._helpers_are_stale = False
-        self._waiting_config: PaletteConfig | None = None
+        self._warned: set[str] = set()
         for path in self._paths:
             self._read(path)
-        with self._palette.runtime.batch():
-            self._register()
-            try:
-                self._configure()
-            except ValueError:
-                self._source.dispose()
-                raise
+        self._staging.apply()
+        self._warn_of_ignored()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="palette-watcher", daemon=True)
         self._thread.start()
@@ -96,7 +84,7 @@ class Watcher:
     def __exit__(self, *exc_info: object) -> None:
         self._stop.set()
         self._thread.join()
-        self._source.dispose()
+        self._staging.dispose()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -110,7 +98,7 @@ class Watcher:
 
     def _watch(self) -> None:
         # Polling a few files works on every file system, and a busy neighbour cannot starve it.
-        last = self._seen
+        last, polls = self._seen, count(1)
         while not self._stop.wait(_POLL_SECONDS) and (self._scope is None or self._scope.alive):
             self._paths = self._find_files()
             self._seen = dict.fromkeys(self._paths) | self._seen
@@ -124,28 +112,53 @@ class Watcher:
                 except Exception:
                     logger.exception("A reload failed")
             last = now
+            if next(polls) % _POLLS_BETWEEN_WARNINGS == 0:
+                self._warn_of_ignored()
 
     def _reload(self, saved: list[Path]) -> None:
         errors: list[str] = []
-        for path in self._modules.keys() - self._paths:  # it has left its folder
-            del self._modules[path]
+        modules = self._staging.modules
+        for path in modules.keys() - self._paths:  # it has left its folder
+            del modules[path]
+        for path in set(saved).intersection(self._paths):
+            self._staging.discard(path)
         helpers = [path for path in saved if path in self._helpers.paths]
         # It stays set until all files have run well with the new helpers.
         self._helpers_are_stale |= bool(helpers)
         if run_all := self._helpers_are_stale:
             with _reported(errors), self._helpers.reimporting():
-                self._require_content([*helpers, *self._modules.keys() & saved])
-                self._modules |= {path: self._load(path) for path in self._modules}
+                self._require_content([*helpers, *modules.keys() & saved])
+                modules |= {path: self._load(path) for path in modules}
                 self._helpers_are_stale = False
         for path in self._paths:
-            if path in saved and not (run_all and path in self._modules):
+            if path in saved and not (run_all and path in modules):
                 with _reported(errors):
                     self._require_content([path])
                     self._read(path)
-        with self._palette.runtime.batch():
-            reload = self._apply()
-        reload.errors[:0] = errors
+        reload = Reload()
+        with _reported(errors):
+            reload = self._staging.apply()
+        reload.errors = errors
+        self._warn_of_ignored()
         self._on_reload(reload)
+
+    def _warn_of_ignored(self) -> None:
+        """Name each subfolder and hint that has no effect, once."""
+        in_use = [*self._paths, *self._helpers.paths]
+        warnings = {
+            f"{folder} is ignored, as a folder's subfolders are not searched for tools. Name it "
+            "too, or begin its name with an underscore."
+            for watched in self._folders
+            for folder in subfolders_with_modules(watched)
+            if not any(path.is_relative_to(folder) for path in in_use)
+        }
+        warnings |= {
+            f"The hints for {name!r} have no effect at present: no tool has exactly that name."
+            for name in self._staging.unknown_names(self._palette.config.hints)
+        }
+        for warning in sorted(warnings - self._warned):
+            logger.warning("%s", warning)
+        self._warned |= warnings
 
     def _require_content(self, paths: list[Path]) -> None:
         for path in paths:
@@ -155,9 +168,9 @@ class Watcher:
 
     def _read(self, path: Path) -> None:
         if path == self._config_path:
-            self._waiting_config = PaletteConfig.from_file(path)
+            self._staging.config = PaletteConfig.from_file(path)
         else:
-            self._modules[path] = self._load(path)
+            self._staging.modules[path] = self._load(path)
 
     def _load(self, path: Path) -> list[Tool]:
         self._helpers.add_tools_file(path)
@@ -165,54 +178,12 @@ class Watcher:
             with self._helpers.tracking():
                 return load_tools(path)
         except ValueError as error:
-            raise ValueError(_with_advice(error)) from error
+            raise ValueError(with_advice(error)) from error
         finally:
             self._watch_helpers()
 
     def _watch_helpers(self) -> None:
         self._seen |= {p: contents(p) for p in self._helpers.paths if p not in self._seen}
-
-    def _apply(self) -> Reload:
-        """Apply what was read. What fails is kept for the next save, which may complete it."""
-        errors, before, old_config = [], self._source.tools, dict(self._palette.config)
-        for step in (self._register, self._configure):
-            try:
-                step()
-            except ValueError as error:
-                errors.append(str(error))
-        after = self._source.tools
-        errors += [
-            f"always_visible names {name!r}, which is gone. No agent can start until it is back."
-            for name in self._palette.config.always_visible
-            if name in before and name not in after
-        ]
-        return Reload(
-            added=sorted(after.keys() - before.keys()),
-            changed=sorted(name for name in after if before.get(name, after[name]) != after[name]),
-            removed=sorted(before.keys() - after.keys()),
-            config_changed=dict(self._palette.config) != old_config,
-            errors=errors,
-        )
-
-    def _register(self) -> None:
-        try:
-            self._source.update(tool for tools in self._modules.values() for tool in tools)
-        except ValueError as error:
-            raise ValueError(
-                f"{', '.join(map(str, self._modules))}: {_with_advice(error)}"
-            ) from error
-
-    def _configure(self) -> None:
-        if (config := self._waiting_config) is None:
-            return
-        ranker = self._palette.config.ranker
-        if not isinstance(ranker, str) and "ranker" not in config.model_fields_set:
-            config = config.model_copy(update={"ranker": ranker})  # no file could name it
-        try:
-            self._palette.reload(config)
-        except (ValueError, ImportError) as error:
-            raise ValueError(f"{self._config_path}: {error}") from error
-        self._waiting_config = None
 
 
 @contextmanager
@@ -221,11 +192,6 @@ def _reported(errors: list[str]) -> Iterator[None]:
         yield
     except ValueError as error:
         errors.append(f"{str(error).rstrip('.')}. The last good version stays.")
-
-
-def _with_advice(error: ValueError) -> str:
-    advice = " If a watched file has @runtime.tool, remove that: the watcher registers its tools."
-    return f"{error}{advice if 'is already registered' in str(error) else ''}"
 
 
 def _log(reload: Reload) -> None:

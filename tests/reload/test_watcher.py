@@ -86,7 +86,38 @@ def test_a_config_waits_for_the_tool_that_it_names(project):
     assert project.palette.config.keep == ["kept*"]
     assert project.save(project.module, GREET + "def soon(): ...").config_changed
     assert sees(project.runtime, project.agent) == ["soon", "tool_search", "greet"]
-    assert "No agent can start" in project.save(project.module, GREET).errors[0]
+
+
+def test_renaming_a_baseline_tool_is_refused_whole_until_the_config_follows(project):
+    project.save(project.config, 'always_visible = ["greet"]')
+    refused = project.save(project.module, GREET.replace("greet", "welcome"))
+    assert "no agent could start" in refused.errors[0] and not refused.added
+    assert sees(project.runtime, project.runtime.agents.create("next")) == ["greet", "tool_search"]
+    both = project.save(project.config, 'always_visible = ["welcome"]')
+    assert (both.added, both.removed, both.errors) == (["welcome"], ["greet"], [])
+
+
+def test_a_typo_is_refused_while_no_agent_lives_and_is_not_reported_after_its_save(project):
+    project.agent.dispose()
+    assert "'gret'" in project.save(project.config, 'always_visible = ["gret"]').errors[0]
+    project.runtime.agents.create("next")
+    [error] = project.save(project.config, 'always_visible = "greet"').errors
+    assert "gret" not in error
+
+
+def test_a_hint_for_no_tool_is_named_once(project, caplog):
+    for hint in ("hi", "hello"):
+        project.save(project.config, f'hints = {{gret = ["{hint}"], greet = ["wave"]}}')
+    assert len(caplog.messages) == 1 and "'gret'" in caplog.text
+
+
+def test_a_subfolder_that_is_ignored_is_named(tmp_path, caplog):
+    for name in ("a.py", "billing/pay.py", "_private/x.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(GREET)
+    with Palette(ToolRuntime()) as palette, Watcher(palette, tools=[tmp_path]):
+        [warning] = caplog.messages
+    assert warning.startswith(f"{tmp_path / 'billing'} is ignored")
 
 
 def test_a_call_in_flight_finishes_on_the_old_code(project, tmp_path):
