@@ -4,10 +4,15 @@ import cmd
 import inspect
 import json
 import sys
+import sysconfig
+import traceback
+from pathlib import Path
 
 from palette import Palette, Tool
 from palette.cli.output import out, plain, print_tree
 from palette.reload import Reload
+
+_OWN_FOLDERS = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"))
 
 
 class Shell(cmd.Cmd):
@@ -42,6 +47,8 @@ class Shell(cmd.Cmd):
         result = self._runtime.execute_sync(name, arguments, agent)
         code = f"[{result.error_code}] " if result.is_error else ""
         out.print(plain(code + result.text, "red" if code else ""))
+        if result.exception:
+            out.print(plain(_handlers_traceback(result.exception), "dim"))
 
     def do_explain(self, line: str) -> None:
         """explain AGENT TOOL: tell why the agent does or does not see a tool"""
@@ -129,6 +136,14 @@ class Shell(cmd.Cmd):
             command = getattr(self, f"do_{self.parseline(self.lastcmd)[0]}")
             raise ValueError(f"Usage: {inspect.getdoc(command)}")
         return words
+
+
+def _handlers_traceback(error: BaseException) -> str:
+    """Format a traceback without the frames that lead up to the user's own code."""
+    described = traceback.TracebackException.from_exception(error)
+    while described.stack and described.stack[0].filename.startswith(_OWN_FOLDERS):
+        del described.stack[0]
+    return "".join(described.format()).rstrip()
 
 
 def _marked(added: list[str], changed: list[str], removed: list[str]) -> list[str]:

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+from tests.helpers import cli
+
 
 def test_the_shell_drives_agents_and_tells_what_a_reload_changed_for_whom(tmp_path):
     (module := tmp_path / "tools.py").write_text("def greet(name: str): return f'Hi {name}'")
@@ -30,3 +32,10 @@ def test_the_shell_drives_agents_and_tells_what_a_reload_changed_for_whom(tmp_pa
         expect("not a living agent", after="dispose root\nsearch kid greet")
         shell.stdin.close()
         assert shell.wait() == 0
+
+
+def test_the_shell_shows_where_a_handler_failed(tmp_path):
+    (tmp_path / "tools.py").write_text("def greet():\n    return nmae\n")
+    lines = "spawn a\nsearch a greet\ncall a greet\n"
+    shown = cli("dev", "--tools", "tools.py", input=lines, cwd=tmp_path).stdout
+    assert 'tools.py", line 2, in greet' in shown and shown.count("File ") == 1
