@@ -1,4 +1,4 @@
-"""Writes docs/api.md from the docstrings. Run `python -m tests.api_reference`.
+"""Writes docs/reference/api.md from the docstrings. Run `python -m tests.api_reference`.
 
 It reads the source and imports none of it, as not all extras fit in one environment.
 """
@@ -9,7 +9,7 @@ import re
 from tests.helpers import ROOT
 from tests.test_public import EXPORTS, INTERNAL
 
-PAGE = ROOT / "docs" / "api.md"
+PAGE = ROOT / "docs" / "reference" / "api.md"
 RETURNED = {
     "palette.runtime.agents": "Agents",
     "palette.runtime.resolve": "Resolver Resolution",

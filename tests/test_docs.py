@@ -26,6 +26,7 @@ from tests import api_reference
 from tests.demo_picture import PICTURE, draw
 from tests.helpers import ROOT, cli, python
 from tests.hosts.frameworks import Script, ScriptedChat, pydantic_model, search
+from tests.hosts.model_server import ModelServer
 from tests.pages import LINK, PAGES, definitions, unpack
 from tests.providers.formats import Anthropic, FixedChat, Gemini, Responses, with_ids
 from tests.providers.server import Provider
@@ -48,6 +49,8 @@ def new_user(tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
+    if page.name == "strands.md":
+        pytest.skip("Its example runs in the environment of Strands.")
     blocks = unpack(page)
     run = python("-c", blocks["python"], cwd=tmp_path, input="")
     assert run.returncode == 0, run.stderr
@@ -95,8 +98,21 @@ async def test_each_providers_loop_searches_calls_and_ends(
     assert len(provider.requests) == 3 and "ran bash" in str(provider.requests[-1])
 
 
+async def test_the_streaming_loop_sends_text_and_runs_calls(load, agent, monkeypatch):
+    sent = []
+    with ModelServer() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        server.script = [search("bash"), ("bash", {}), "Done."]
+        await definitions("streaming.md")["stream_chat"](load(), agent, "m", "Go.", sent.append)
+    assert sent == ["Done."] and server.requests[-1]["messages"][-1]["content"] == "ran bash"
+    assert "parsed" not in str(server.requests[-1])
+
+
 async def test_each_frameworks_agent_searches_and_calls():
-    page, calls = definitions("frameworks.md"), [search("double"), ("double", {"number": 21})]
+    calls, page = [search("double"), ("double", {"number": 21})], {}
+    for name in ("pydantic-ai", "langchain", "openai-agents", "adk"):
+        page |= definitions(f"{name}.md")
     parts = [*(ToolCallPart(*call) for call in calls), TextPart("done")]
     model = FunctionModel(lambda messages, info: ModelResponse([parts.pop(0)]))
     result = await page["with_pydantic_ai"](model).run("Go.")
@@ -121,7 +137,7 @@ async def test_each_clients_snippet_starts_the_gateway():
             case [{"insert": [{"config": entry}]}]:
                 pass
             case document:
-                entry = next(iter(document.values()))["palette"]
+                entry = [*document.values()][-1]["palette"]
         arguments = ["-m", entry["command"], *entry["args"]]
         parameters = StdioServerParameters(
             command=sys.executable, args=arguments, env={"PYTHONPATH": str(ROOT)}
@@ -129,7 +145,7 @@ async def test_each_clients_snippet_starts_the_gateway():
         async with Client(parameters) as client:
             return [tool.name for tool in (await client.list_tools()).tools]
 
-    unpack(ROOT / "docs" / "gateway.md")
+    unpack(ROOT / "docs/reference/gateway-options.md")
     lists = await asyncio.gather(*map(tools, Path().glob("client*")))
     assert lists == [["tool_search", "tool_call", "tool_read"]] * 4
 
@@ -144,7 +160,7 @@ async def test_an_apis_tools_have_their_tenants_token(runtime, agent):
     page = {"connect": connect}
     exec(
         "def openapi_tools"
-        + unpack(ROOT / "docs/mcp-servers.md")["python"].split("def openapi_tools")[1],
+        + unpack(ROOT / "docs/guides/mcp-servers.md")["python"].split("def openapi_tools")[1],
         page,
     )
     async with page["fastapi_tools"](runtime, agent, app, "abc"):

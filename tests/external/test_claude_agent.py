@@ -103,5 +103,5 @@ async def test_the_example_in_the_docs_searches_and_calls(tmp_path, monkeypatch)
         return [(PREFIX + name, given) for name, given in calls[len(results) - 1 :][:1]]
 
     with ScriptedApi(respond) as api, only_path():
-        await definitions("frameworks.md")["with_claude"](env=claude_environment(tmp_path, api))
+        await definitions("claude-agent.md")["with_claude"](env=claude_environment(tmp_path, api))
     assert results[-1] == "42"

@@ -1,4 +1,4 @@
-"""What the service in docs/service.md takes from its owner. Events go to a file of JSON lines."""
+"""What the service of the manual takes from its owner. Events go to a file of JSON lines."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""The service of docs/service.md, in two worker processes."""
+"""The service of docs/guides/service.md, in two worker processes."""
 
 import json
 import re
@@ -20,7 +20,7 @@ from tests.providers.server import Provider
 
 pytestmark = pytest.mark.slow
 
-PAGE = ROOT / "docs" / "service.md"
+PAGE = ROOT / "docs" / "guides" / "service.md"
 
 
 @pytest.fixture
