@@ -1,7 +1,8 @@
-"""Bounds the time of a `pattern` with a lookaround or a backreference.
+"""Limits the time spent on a `pattern` that has a lookaround or a backreference.
 
-The validator matches any other pattern in linear time. These need backtracking, which it cannot
-interrupt, and during which it holds Python's lock. So they go to an engine that has a timeout.
+The validator matches all other patterns in linear time. These patterns need backtracking, which the
+validator cannot interrupt, and during which it holds the GIL. So each is moved to a custom keyword
+and matched by the `regex` package, which has a timeout.
 """
 
 import time
@@ -20,7 +21,7 @@ from palette.runtime.schema.regexes import for_python
 
 KEYWORD = "x-palette-pattern"
 MAX_MATCH_SECONDS = 0.2
-"""Of processor time, for all such patterns in one call's arguments together."""
+"""The CPU time that all backtracking patterns may use on one call's arguments, in total."""
 
 
 @dataclass
@@ -38,7 +39,8 @@ _budget: ContextVar[MatchBudget] = ContextVar("match_budget")
 @contextmanager
 def match_budget() -> Iterator[MatchBudget]:
     """Let the validations in this block share one budget. Once it is spent, nothing matches."""
-    token = _budget.set(budget := MatchBudget())
+    budget = MatchBudget()
+    token = _budget.set(budget)
     try:
         yield budget
     finally:
@@ -46,19 +48,19 @@ def match_budget() -> Iterator[MatchBudget]:
 
 
 def divert_patterns(schema: Schema) -> bool:
-    """Move each pattern that backtracks to `KEYWORD`, in place. Tell whether there was one."""
+    """Move each backtracking pattern to `KEYWORD`, in place. Return whether there was any."""
     nodes = [node for node in subschemas(schema) if isinstance(node.get("pattern"), str)]
-    diverted = [node for node in nodes if _backtracking(node["pattern"])]
+    diverted = [node for node in nodes if _compile_if_backtracking(node["pattern"])]
     for node in diverted:
         node[KEYWORD] = node.pop("pattern")
     return bool(diverted)
 
 
 class BoundedPattern:
-    """What the validator runs for `KEYWORD`."""
+    """The validator's implementation of `KEYWORD`: a pattern match within the time budget."""
 
     def __init__(self, parent: Any, pattern: str, path: Any) -> None:
-        self._pattern, self._compiled = pattern, _backtracking(pattern)
+        self._pattern, self._compiled = pattern, _compile_if_backtracking(pattern)
 
     def validate(self, instance: Any) -> None:
         if isinstance(instance, str) and not self._matches(instance):
@@ -78,15 +80,16 @@ class BoundedPattern:
 
 
 @lru_cache(maxsize=1024)
-def _backtracking(pattern: str) -> regex.Pattern[str] | None:
-    """Compile a pattern that the linear engine cannot take. Return None for any other."""
+def _compile_if_backtracking(pattern: str) -> regex.Pattern[str] | None:
+    """Compile a pattern that needs backtracking. Return None if it needs none, or is invalid."""
     try:
         linear = jsonschema_rs.RegexOptions()
         jsonschema_rs.validator_for({"pattern": pattern}, pattern_options=linear)
         return None
     except ValueError:
         pass
-    # In JSON Schema, \d and \w are ASCII. That flag would narrow \p{L} too.
+    # In JSON Schema, \d and \w match only ASCII. But the ASCII flag would narrow \p{L} too, so
+    # patterns with \p do not get it.
     flags = regex.UNICODE if r"\p" in pattern.lower() else regex.ASCII
     try:
         return regex.compile(for_python(pattern), flags)

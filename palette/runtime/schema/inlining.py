@@ -6,7 +6,7 @@ from palette.runtime.schema.dialects import Schema, subschemas
 from palette.runtime.schema.references import resolve_ref
 
 MAX_INLINED = 1_000
-"""References can multiply at each level. Beyond this many, the rest accept any value."""
+"""Inlining can grow exponentially. After this many references, the rest keep only their type."""
 
 
 def inlined(root: Schema) -> Schema:
@@ -17,12 +17,14 @@ def inlined(root: Schema) -> Schema:
         nonlocal remaining
         schema = deepcopy({k: v for k, v in schema.items() if k not in ("$defs", "definitions")})
         for node in [each for each in subschemas(schema) if isinstance(each.get("$ref"), str)]:
-            ref, remaining = node.pop("$ref"), remaining - 1
-            if not isinstance(target := resolve_ref(root, ref), dict):
+            ref = node.pop("$ref")
+            remaining -= 1
+            target = resolve_ref(root, ref)
+            if not isinstance(target, dict):
                 continue
             if ref in enclosing or remaining < 0:
-                target = {key: target[key] for key in ("type",) if key in target}
+                target = {"type": target["type"]} if "type" in target else {}
             node.update(inline(target, enclosing | {ref}) | node)
         return schema
 
-    return inline(root, frozenset("#"))
+    return inline(root, frozenset({"#"}))

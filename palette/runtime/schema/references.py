@@ -1,4 +1,4 @@
-"""Follows the `$ref`s within one schema."""
+"""Resolves the `$ref`s within one schema, and refuses those that are too costly to validate."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +12,7 @@ _APPLIED_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 
 
 def resolve_ref(root: dict[str, Any], ref: str) -> Any:
-    """The part of `root` that a `$ref` such as `#/$defs/Name` points at, or None."""
+    """Return the part of `root` that a `$ref` such as `#/$defs/Name` points at, or None."""
     start, *steps = unquote(ref).split("/")
     node: Any = root if start == "#" else None
     for step in steps:
@@ -26,11 +26,11 @@ def resolve_ref(root: dict[str, Any], ref: str) -> Any:
 
 
 def check_references(root: dict[str, Any]) -> None:
-    """Raises ValueError for a schema on which the validator would hang, or run out of memory."""
+    """Raise ValueError for a schema on which the validator would hang, or run out of memory."""
     counted: dict[int, int] = {}
 
     def rules(node: Any, chain: int) -> int:
-        """How many schemas one value is held against, with every `$ref` written out."""
+        """Count the schemas that one value is checked against, with every `$ref` expanded."""
         if not isinstance(node, dict):
             return 0
         if chain > MAX_REF_CHAIN:
@@ -40,14 +40,17 @@ def check_references(root: dict[str, Any]) -> None:
         return counted[id(node)]
 
     objects = [*objects_in(root)]
-    if len({ref for node in objects if isinstance(ref := node.get("$ref"), str)}) > MAX_REF_TARGETS:
+    targets = {node["$ref"] for node in objects if isinstance(node.get("$ref"), str)}
+    if len(targets) > MAX_REF_TARGETS:
         raise ValueError(f"its $refs have over {MAX_REF_TARGETS:,} targets")
     if any(rules(node, 0) > MAX_RULES_FOR_A_VALUE for node in objects):
         raise ValueError(f"its $refs expand to over {MAX_RULES_FOR_A_VALUE:,} rules for one value")
 
 
 def _in_place(root: dict[str, Any], node: dict[str, Any]) -> Iterator[Any]:
-    if isinstance(ref := node.get("$ref"), str):
+    """Yield the schemas that apply to the same value as `node`, not to that value's children."""
+    ref = node.get("$ref")
+    if isinstance(ref, str):
         yield resolve_ref(root, ref)
     for keyword in _APPLIED_IN_PLACE:
         part = node.get(keyword)
@@ -55,8 +58,9 @@ def _in_place(root: dict[str, Any], node: dict[str, Any]) -> Iterator[Any]:
 
 
 def objects_in(root: Any) -> Iterator[dict[str, Any]]:
+    """Yield every JSON object in `root`, whether or not it is a schema."""
     nodes: list[Any] = [root]
-    for node in nodes:  # it grows as we go
+    for node in nodes:  # a work list: children are appended below
         if isinstance(node, dict):
             yield node
             nodes += node.values()

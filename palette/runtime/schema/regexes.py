@@ -1,7 +1,7 @@
-"""Respells a schema's `pattern` in the syntax that JavaScript, Python and Rust share.
+"""Rewrites a schema's `pattern` in the regex syntax that JavaScript, Python and Rust share.
 
-A provider checks a pattern with an engine of its own, and one that it cannot read fails the whole
-request. So what is sent never depends on what our validator happens to accept.
+A provider checks each pattern with its own regex engine, and one unreadable pattern fails the whole
+request. So patterns are always rewritten, whether or not the local validator accepts the original.
 """
 
 import re
@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
-_SPELLINGS = {
+_PORTABLE_TOKENS = {
     "[^]": r"[\s\S]",
     "[]": r"[^\s\S]",
     "{": r"\{",
@@ -29,36 +29,37 @@ _SPELLINGS = {
     r"\<": "<",
     r"\>": ">",
 }
-# In a class, JavaScript reads `[` as itself, and so a `-` that follows `\w` or its like.
+# Inside a character class, JavaScript reads `[` literally, and also a `-` after `\w`, `\d` or `\s`.
+# Other engines need both escaped.
 _IN_CLASS = re.compile(
     r"(?P<halves>(?i:\\ud[89a-f]..-\\ud[89a-f]..))|\[:\w+:\]|\\[wdsWDS]-(?!\])|\\.|\[|\](?!\Z)"
 )
 _LITERALS = {"[": r"\[", "]": r"\]", r"\_": "_"}
 _LITERALS |= {rf"\{kind}-": rf"\{kind}\-" for kind in "wdsWDS"}
-# Python's `$` also matches before a last newline, and its `\k` is spelt `\g`.
+# Python's `$` also matches before a final newline, and Python writes `\k` as `\g`.
 _IN_PYTHON = {"$": r"\Z", r"\k": r"\g"}
 
 
 def portable(pattern: str) -> str:
-    """Return a pattern with the same meaning. Most are returned as they are."""
-    return _TOKEN.sub(lambda found: _respell(found[0]), pattern)
+    """Return an equivalent pattern in the shared syntax. Most patterns are unchanged."""
+    return _TOKEN.sub(lambda found: _portable_token(found[0]), pattern)
 
 
 def for_python(pattern: str) -> str:
-    """Return a portable pattern as a Python engine must get it to read it as JSON Schema does."""
+    """Adapt a portable pattern so that a Python engine matches it as JSON Schema specifies."""
     return _TOKEN.sub(lambda found: _IN_PYTHON.get(found[0], found[0]), pattern)
 
 
-def _respell(token: str) -> str:
-    if token in _SPELLINGS:
-        return _SPELLINGS[token]
+def _portable_token(token: str) -> str:
+    if token in _PORTABLE_TOKENS:
+        return _PORTABLE_TOKENS[token]
     if token.startswith("{,"):
         return "{0" + token[1:]
     if token.startswith("["):
-        return "[" + _IN_CLASS.sub(_respell_in_class, token[1:])
+        return "[" + _IN_CLASS.sub(_portable_in_class, token[1:])
     return token
 
 
-def _respell_in_class(found: re.Match[str]) -> str:
-    # JavaScript sees two surrogate halves where the others see one character past U+FFFF.
+def _portable_in_class(found: re.Match[str]) -> str:
+    # JavaScript sees two surrogate halves where other engines see one character past U+FFFF.
     return "\U00010000-\U0010ffff" if found["halves"] else _LITERALS.get(found[0], found[0])

@@ -1,7 +1,8 @@
-"""Estimates the work that Pydantic would do on some arguments, before it is done.
+"""Estimates the cost of validating arguments with Pydantic, so that a call can be refused first.
 
-Pydantic tries each model of a plain union in full, so its time multiplies with each level of a
-recursive one. It cannot be interrupted, and a few hundred bytes could hold it for minutes.
+Pydantic tries every model of a plain union (one without a discriminator) in full, so the time grows
+exponentially with the depth of a recursive union. Validation cannot be interrupted, and a few
+hundred bytes of arguments could keep it busy for minutes.
 """
 
 from typing import Any
@@ -17,18 +18,22 @@ MAX_STEPS_PER_VALUE = 50
 
 
 def has_plain_union(schema: Schema) -> bool:
-    """Tell whether a union without a discriminator has several choices that hold further values."""
+    """Return whether a union without a discriminator has several object or array choices."""
     return any(sum(map(_is_container, node.get("anyOf", ()))) > 1 for node in subschemas(schema))
 
 
 def is_too_costly(schema: Schema, arguments: dict[str, Any]) -> bool:
-    """Count the checks that Pydantic would make, but visit each value once for each schema."""
+    """Return whether Pydantic would make too many checks on `arguments`.
+
+    The count is memoised, so the estimate itself visits each pair of schema and value only once.
+    """
     known: dict[tuple[int, int], int] = {}
 
     def steps(node: Any, value: Any) -> int:
         if not isinstance(node, dict) or not isinstance(value, dict | list):
             return 1
-        if (key := (id(node), id(value))) not in known:
+        key = (id(node), id(value))
+        if key not in known:
             parts = [resolve_ref(schema, node["$ref"])] if "$ref" in node else node.get("anyOf", ())
             tried = [steps(part, value) for part in parts]
             # Pydantic writes a union with a discriminator as `oneOf`, and tries only one choice.
@@ -37,7 +42,7 @@ def is_too_costly(schema: Schema, arguments: dict[str, Any]) -> bool:
             known[key] = sum(tried) + max(tagged, default=0) + sum(inner) or 1
         return known[key]
 
-    values = to_json(arguments).count(b",") + 1
+    values = to_json(arguments).count(b",") + 1  # a quick estimate of the number of values
     try:
         return steps(schema, arguments) > MAX_STEPS + MAX_STEPS_PER_VALUE * values
     except RecursionError:

@@ -1,4 +1,8 @@
-"""Checks arguments against a tool's JSON Schema."""
+"""Validates arguments against a tool's JSON Schema, and describes the problems to the model.
+
+Each schema is modernized and compiled once, and then cached. Valid arguments pass a quick check.
+Only invalid arguments go on to coercion, and to a second validator that explains the problems.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,7 +29,7 @@ from palette.runtime.schema.references import check_references
 _PROBLEMS_SHOWN = 5
 _PROBLEM_CHARS = 300
 _MAX_VALUES_INSPECTED = 100_000
-"""Larger arguments are not coerced, and only their first problem is named."""
+"""Larger arguments are not coerced, and only their first problem is reported."""
 
 _QUICK_BYTES = 20_000
 _MAX_BACKTRACKS = 1000
@@ -37,7 +41,7 @@ Problem = tuple[Sequence[str | int], str]
 
 
 class _Checker:
-    """A compiled schema. `fits` is quick, and `problems` words what does not fit."""
+    """A compiled schema. `fits` is the quick validity check, and `problems` explains a failure."""
 
     def __init__(self, schema: bytes) -> None:
         self.schema = modernized(from_json(schema))
@@ -62,16 +66,18 @@ class _Checker:
 
     @cached_property
     def _explainer(self) -> jsonschema_rs.Validator:
-        """The same rules, with each union as the condition of an `if`.
+        """A validator for the same rules, in which each union is the condition of an `if`.
 
-        The validator explains every branch of a union that fails, which doubles with each level of
-        a recursive one. Of a condition it only asks yes or no.
+        The validator normally explains every branch of a failed union, and that work doubles with
+        each level of a recursive union. For a condition it only works out whether the value passes.
         """
         root = from_json(to_json(self.schema))
         for node in [*subschemas(root)]:
-            if isinstance(ref := node.get("$ref"), str):
+            ref = node.get("$ref")
+            if isinstance(ref, str):
                 node["$ref"] = re.sub(r"/((?:any|one)Of/\d)", r"/allOf/0/if/\1", ref)
-            if union := {keyword: node.pop(keyword) for keyword in _UNIONS if keyword in node}:
+            union = {keyword: node.pop(keyword) for keyword in _UNIONS if keyword in node}
+            if union:
                 node["allOf"] = [{"if": union, "else": {"not": {}}}, *node.get("allOf", ())]
         if str(root.get("$schema")).rstrip("#").endswith("06/schema"):
             del root["$schema"]  # this draft has no `if`
@@ -86,7 +92,7 @@ def _compile(schema: Schema) -> jsonschema_rs.Validator:
         jsonschema_rs.validator_for,
         schema,
         offline=True,
-        validate_formats=False,  # a hint in every draft, as the current one defines it
+        validate_formats=False,  # treat `format` as a hint in every draft, as 2020-12 does
         keywords={KEYWORD: BoundedPattern},
     )
     try:
@@ -96,7 +102,7 @@ def _compile(schema: Schema) -> jsonschema_rs.Validator:
 
 
 def may_be_slow(schema: Schema, arguments: Any) -> bool:
-    """Tell whether checking these arguments could hold up an event loop."""
+    """Return whether validating these arguments could block an event loop for long."""
     if len(to_json(arguments)) > _QUICK_BYTES:
         return True
     return not schema_error(schema) and _checker(to_json(schema)).backtracks
@@ -107,7 +113,7 @@ def _is_small(arguments: Any) -> bool:
 
 
 def _message(error: jsonschema_rs.ValidationError) -> str:
-    if error.schema_path[-3:] == [0, "else", "not"]:
+    if error.schema_path[-3:] == [0, "else", "not"]:  # a union that `_explainer` rewrote
         return f"{to_json(error.instance).decode()} fits none of the choices that its schema has"
     return error.message
 
@@ -122,24 +128,24 @@ def schema_error(schema: Schema) -> str | None:
 
 
 def coerced(schema: Schema, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments as a model meant them, if they fail as sent and pass that way."""
+    """Return repaired arguments if only the repaired form is valid, and otherwise `arguments`."""
     with match_budget(), suppress(ValueError, RecursionError, jsonschema_rs.ReferencingError):
         checker, plain = _checker(to_json(schema)), json_object(arguments)
         if not checker.fits(plain) and _is_small(plain):
-            reading = json_object(Coercion(checker.schema).apply(plain))
-            if checker.fits(reading):
-                return reading
+            repaired = json_object(Coercion(checker.schema).apply(plain))
+            if checker.fits(repaired):
+                return repaired
     return arguments
 
 
 def check_arguments(name: str, schema: Schema, arguments: Any) -> ToolResult | None:
-    """Return the error result for arguments that do not fit, or None if they do."""
+    """Return an error result if the arguments or the schema are invalid, and otherwise None."""
     if broken := schema_error(schema):
         return ToolResult.error("failed", f"The schema of tool {name!r} is broken: {broken}")
     checker = _checker(to_json(schema))
     with match_budget() as budget:
         problems = [] if checker.fits(arguments) else checker.problems(arguments)
-    if budget.is_spent:  # under `not`, a match that was given up would even pass
+    if budget.is_spent:  # always refuse, because under `not` an abandoned match would pass
         problems = [((), _TOO_SLOW)]
     return invalid_arguments(name, problems) if problems else None
 
@@ -154,6 +160,6 @@ def invalid_arguments(name: str, problems: Iterable[Problem]) -> ToolResult:
 
 
 def _shorten(message: str) -> str:
-    # Messages quote the value first and give the rule last, so the middle is what can go.
+    # Messages quote the value first and give the rule last, so cut the middle.
     half = _PROBLEM_CHARS // 2
     return message if len(message) <= _PROBLEM_CHARS else f"{message[:half]}…{message[-half:]}"
