@@ -1,4 +1,19 @@
-"""Owns tools and agents, decides what an agent sees, and runs calls."""
+"""The tool runtime: it holds tools and agents, decides what each agent sees, and runs calls.
+
+The runtime knows nothing about search. `Palette` and Code Mode are plugins, which attach tools,
+restrictions and hooks to it. Start reading at `ToolRuntime` in `core`.
+
+- Tools: `tool` defines one, and `functions` builds one from a typed function. Registered tools
+  are stored in a `scope`, and `source` keeps a changing list of them registered.
+- Agents: `agents` is the agent tree, and `following` mirrors a host's agents into it.
+- Visibility: `resolve` combines an agent's scopes, `restrictions` and request filters into one
+  answer for each tool name. `patterns` matches names against `*` patterns.
+- Calls: `execution` takes a `call` through `hooks`, `lookup`, `schema` validation and `approvals`
+  to a `result`. `handlers` runs the handler, with `handler_threads` and `threads`. `payloads`
+  limits the size of arguments and results, and `names` suggests a name after a typo.
+- Changes: one `lock` protects tools, agents and hooks. Each attachment returns a `handle` that
+  undoes it, and `signals` notify plugins.
+"""
 
 from palette.runtime.agents import Agent
 from palette.runtime.approvals import is_same_request, sealed, tenant_mismatch

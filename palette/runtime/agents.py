@@ -1,4 +1,10 @@
-"""The tree of living agents."""
+"""The agent tree.
+
+An agent stands for one conversation, or for a group of them such as a tenant. It inherits
+restrictions, hooks, scoped tools, context and tenant from its ancestors. It is "living" from
+`Agents.create` until `dispose`, which also disposes its descendants and drops everything attached
+to them.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
@@ -21,7 +27,7 @@ MAX_TENANT_CHARS = 256
 
 
 class Agent:
-    """One conversation's place in the tree. Made by `runtime.agents.create`."""
+    """A node in the agent tree, usually one conversation. Made by `runtime.agents.create`."""
 
     def __init__(
         self,
@@ -42,7 +48,7 @@ class Agent:
         self._children: dict[str, Agent] = {}
         self._tools: dict[str, Tool] = {}
         self._restrictions: dict[int, Restriction] = {}
-        # Most agents have none of these, so they are made when they are first needed.
+        # Most agents have none of these, so they are created on first use.
         self._scope: Scope | None = None
         self._private_scope: Scope | None = None
         self._hooks: Hooks | None = None
@@ -60,20 +66,21 @@ class Agent:
 
     @property
     def context(self) -> Any:
-        """The object that it was created with, or else its parent's. The model never sees it."""
+        """The `context=` of this agent, or else of its parent. The model never sees it."""
         return self._context
 
     @property
     def tenant(self) -> str | None:
-        """The `tenant=` that it or an ancestor was created with, or None."""
+        """The `tenant=` that this agent or an ancestor was created with, or None."""
         return self._tenant
 
     @property
     def tenant_key(self) -> tuple[str, ...]:
-        """Equal for agents of the same tenant. Approvals, the journal and shared limits go by it.
+        """A key that is equal for agents of the same tenant.
 
-        It holds `tenant`. Without one, it holds the ids of the agent's ancestors, from the root
-        down, leaving out frameworks' runs.
+        Approvals, the journal and shared limits use it to keep tenants apart. It is `(tenant,)` if
+        the agent has a tenant. Otherwise it is the ids of the agent's ancestors, from the root
+        down, except ancestors that were created with `is_run=True`.
         """
         if self._tenant is not None:
             return (self._tenant,)
@@ -82,7 +89,7 @@ class Agent:
 
     @property
     def alive(self) -> bool:
-        """False once it is disposed."""
+        """False once the agent is disposed."""
         return self._alive
 
     @property
@@ -92,7 +99,7 @@ class Agent:
 
     @property
     def has_programs(self) -> bool:
-        """False if it was created with `programs=[]`."""
+        """Whether the agent may run Code Mode programs: False if created with `programs=[]`."""
         return self._programs is None or self._programs.finite != frozenset()
 
     async def execute(
@@ -123,7 +130,7 @@ class Agent:
             agent = agent._parent
 
     def dispose(self) -> None:
-        """End this agent and its descendants, and all that is attached to them. Idempotent."""
+        """Remove this agent, its descendants and everything attached to them. Idempotent."""
         self._agents._dispose(self)
 
     def __enter__(self) -> Self:
@@ -149,7 +156,7 @@ class Agents:
         self._runtime = runtime
         self._living: dict[str, Agent] = {}
         self._being_created: set[Agent] = set()
-        """They are alive, but the receivers of `agent_created` are still running."""
+        """Living agents whose `setup` or `agent_created` receivers are still running."""
 
     def create(
         self,
@@ -167,26 +174,26 @@ class Agents:
         Args:
             id: An id that no living agent has.
             parent: The agent whose restrictions, guards and scopes it inherits.
-            tenant: The customer that it works for. Its descendants inherit it.
+            tenant: The customer that the agent works for. Descendants inherit it.
             context: What handlers and guards read as `call.context`. By default, the parent's.
-            programs: Patterns of the tools that this agent's Code Mode programs may call, beside
-                the exempt ones. With an empty list it has no programs. By default, every tool.
-            setup: Called with the agent, under the runtime's lock, before anyone hears of it.
-            is_run: For an adapter: the agent is one run of a framework, and has a new id after
-                each pause. So its id says nothing about the tenant.
+            programs: Patterns of the tools that this agent's Code Mode programs may call, besides
+                exempt tools. An empty list disables programs. By default, every tool is allowed.
+            setup: Called with the agent, under the runtime's lock, before `agent_created` is sent.
+            is_run: For adapters: True if the agent stands for one run of a framework. Such an
+                agent gets a new id after each pause, so its id is left out of `tenant_key`.
 
         Returns:
             The agent. Dispose it, or use it in a `with` block.
 
         Raises:
-            ValueError: The id is taken, or the parent is not alive or has another tenant. What
-                `setup` or an `agent_created` receiver raises is raised too, and no agent remains.
+            ValueError: The id is taken, or the parent is not alive or has another tenant. An
+                exception from `setup` or from an `agent_created` receiver propagates too, and the
+                agent is then removed.
         """
         if not isinstance(id, str) or not id:
             raise ValueError(f"An agent's id must be a non-empty string, not {id!r}.")
-        if tenant is not None and not (
-            isinstance(tenant, str) and 0 < len(tenant) <= MAX_TENANT_CHARS
-        ):
+        is_valid_tenant = isinstance(tenant, str) and 0 < len(tenant) <= MAX_TENANT_CHARS
+        if tenant is not None and not is_valid_tenant:
             raise ValueError(
                 f"tenant= must be text of 1 to {MAX_TENANT_CHARS} characters, not {tenant!r:.80}."
             )
@@ -198,13 +205,13 @@ class Agents:
                     f"Cannot create agent {id!r}: its parent {parent!r} is not a living agent of "
                     "this runtime. Create the parent first."
                 )
-            above = None if parent is None else self._find(parent)
-            if above and None not in (tenant, above.tenant) and tenant != above.tenant:
+            parent_agent = None if parent is None else self._find(parent)
+            if parent_agent and tenant is not None and parent_agent.tenant not in (None, tenant):
                 raise ValueError(
                     f"Cannot create agent {id!r} for the tenant {tenant!r}: its parent "
-                    f"{above.id!r} belongs to {above.tenant!r}. Leave tenant= out."
+                    f"{parent_agent.id!r} belongs to {parent_agent.tenant!r}. Leave tenant= out."
                 )
-            agent = Agent(self, id, above, context, tenant, is_run)
+            agent = Agent(self, id, parent_agent, context, tenant, is_run)
             agent._programs = None if programs is None else Patterns(programs)
             self._living[id] = agent
             if agent._parent is not None:
@@ -233,7 +240,7 @@ class Agents:
             return self.require(id)
 
     def require(self, agent: Agent | str) -> Agent:
-        """Return the living agent that `agent` is or names.
+        """Return the living agent for an `Agent` or an id.
 
         Raises:
             ValueError: There is none.
@@ -250,19 +257,20 @@ class Agents:
         disposed: HostSignal,
         translate: Callable[..., Mapping[str, Any]] | None = None,
     ) -> Handle:
-        """Mirror a host's signals, sent with `agent_id` and, for a child, `parent_id`.
+        """Create and dispose agents whenever the host sends its own lifecycle signals.
 
         A signal is anything with `connect` and `disconnect`, such as blinker's, Django's or Qt's.
-        Repeated events and disposals of unknown agents are ignored.
+        Each event must carry `agent_id` and, for a child, `parent_id`. Repeated events and
+        disposals of unknown agents are ignored.
 
         Args:
             created: Sent when an agent starts. It may carry a `tenant` and a `context` too.
             disposed: Sent when an agent ends.
-            translate: For any other payload. It gets what the signal sends, as in
+            translate: Converts any other payload. It receives what the signal sends, as in
                 `translate(sender, **payload)`, and returns a dict with those keys.
 
         Returns:
-            A handle that stops the mirroring, and leaves the agents as they are.
+            A handle that disconnects from the signals, and leaves the agents as they are.
         """
         return follow(self, self._runtime.batch(), created, disposed, translate)
 
@@ -287,22 +295,29 @@ class Agents:
         return self._living.get(agent) if isinstance(agent, str) else None
 
     def _find_or_disposed(self, agent: Agent | str) -> Agent:
-        """Never None, which a wrapper or a receiver would take for the host."""
+        """Return the living agent, or a disposed agent with the same id if there is none.
+
+        This never returns None, because wrappers and receivers would take None for the host.
+        """
         if found := self._find(agent):
             return found
         if isinstance(agent, Agent) and not agent.alive:
             return agent
-        stranger = Agent(self, agent.id if isinstance(agent, Agent) else str(agent))
-        stranger._end()
-        return stranger
+        placeholder = Agent(self, agent.id if isinstance(agent, Agent) else str(agent))
+        placeholder._end()
+        return placeholder
 
     def _send_created(self, agent: Agent) -> None:
-        # A plugin that a receiver loads cannot find this agent yet, so it is told as well.
+        # A receiver may load a plugin, which connects a new receiver. The plugin cannot find this
+        # agent by iterating yet, so keep going until the new receivers have been called too.
         signal = self._runtime.signals.agent_created
-        told: list[Callable[..., Any]] = []
-        while untold := [r for r in signal.receivers_for(self._runtime) if r not in told]:
-            told += untold
-            for receiver in untold:
+        called: list[Callable[..., Any]] = []
+        while True:
+            remaining = [r for r in signal.receivers_for(self._runtime) if r not in called]
+            if not remaining:
+                return
+            called += remaining
+            for receiver in remaining:
                 if agent.alive and not signal.is_muted:
                     receiver(self._runtime, agent=agent)
 
@@ -313,7 +328,7 @@ class Agents:
             if root._parent is not None:
                 del root._parent._children[root.id]
             subtree = [root]
-            for agent in subtree:  # it grows as we go; recursion would limit the tree's depth
+            for agent in subtree:  # a work list, as recursion would limit the tree's depth
                 subtree += agent._children.values()
                 del self._living[agent.id]
                 agent._end()

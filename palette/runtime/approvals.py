@@ -1,8 +1,9 @@
 """Checks that an approval matches its call, and that it is used only once.
 
-An approval is the `Pending` that a person was shown. It holds for that call's id, tool and
-arguments, for the questions that the guards asked, and under the tenant that asked. It is spent
-just before the handler runs: in this process's memory, and in the host's store if there is one.
+An approval is the `Pending` that a person was shown. It is valid only for that call's id, tool and
+arguments, for the questions that the guards asked, and under the same tenant. Just before the
+handler runs, it is marked as spent: in this process's memory, and in the host's store if there is
+one (see `spend_approval` of `ToolRuntime`).
 
 `palette.session.approvals` has the other half: which calls of a conversation are waiting.
 """
@@ -33,17 +34,17 @@ def tenant_of_call(resolver: Resolver, name: str) -> list[str]:
     agent, (_, scope) = resolver.agent, resolver.nearest(name)
     if agent is None:
         return []
-    # Without `tenant=`, an agent that shares the tool with its descendants stands for a tenant.
+    # Without `tenant=`, an agent that shares this tool with its descendants is itself the tenant.
     owns_tool = scope is not None and scope is agent._scope
     is_tenant_itself = owns_tool and agent.tenant is None and not agent._is_run
     return [*agent.tenant_key, agent.id] if is_tenant_itself else [*agent.tenant_key]
 
 
 def tenant_mismatch(shown: Pending, resolver: Resolver) -> str | None:
-    """Say why an approval does not hold under this agent's tenant, or return None if it does."""
+    """Return why an approval is not valid under this agent's tenant, or None if it is valid."""
     if shown.tenant is not None:
         asked, here = shown.tenant, tenant_of_call(resolver, shown.name)
-    elif shown.scopes is not None:
+    elif shown.scopes is not None:  # stored by version 0.3
         asked = [id for id in shown.scopes if not _IS_RUN_ID(id)]
         here = _tool_owners(resolver, shown.name)
     else:
@@ -51,14 +52,14 @@ def tenant_mismatch(shown: Pending, resolver: Resolver) -> str | None:
     if asked == here:
         return None
     return (
-        f"The approval of {shown.name!r} was asked under the tenant {asked}, but this agent is "
-        f"under {here}. Resume it under the same tenant. If that is what you did, name the tenant "
-        "with tenant= when you create the agents, as it is otherwise told by their ancestors' ids."
+        f"The approval of {shown.name!r} was requested under the tenant {asked}, but this agent is "
+        f"under {here}. Resume the call under the same tenant. If you did, pass tenant= when you "
+        "create the agents: without it, the tenant is derived from their ancestors' ids."
     )
 
 
 def sealed(shown: Pending) -> Pending:
-    """Return a copy that approves the same call, but tells nothing of its arguments."""
+    """Return a copy that approves the same call, but has only hashes of arguments and questions."""
     if shown.seal:
         return shown
     questions = [*map(_hash, dict.fromkeys([shown.reason, *shown.questions]))]
@@ -67,21 +68,22 @@ def sealed(shown: Pending) -> Pending:
 
 
 def is_same_request(one: Pending, other: Pending) -> bool:
-    """Tell whether two requests for approval differ in nothing but their nonce."""
+    """Return whether two approval requests are the same apart from their nonce."""
     return sealed(one).model_dump(exclude={"nonce"}) == sealed(other).model_dump(exclude={"nonce"})
 
 
 class Approvals:
-    """Issues one runtime's requests for approval, and remembers the latest that were spent.
+    """Issues one runtime's approval requests, and remembers the most recently spent approvals.
 
-    A request is known by its nonce. One that was stored without a nonce is known by what it shows,
-    until the same is asked anew.
+    A request is identified by its nonce. A request that was stored without a nonce is identified by
+    a digest of its call and reason. That digest counts as spent until an identical request is
+    issued again.
     """
 
     def __init__(self, spend_in_store: SpendApproval | None) -> None:
         self._spend_in_store = spend_in_store
         self._is_spent: OrderedDict[str, bool] = OrderedDict()
-        """False for a refunded approval, which the host's store counts as spent all the same."""
+        """False marks a refunded approval, which the host's store still counts as spent."""
         self._lock = threading.Lock()
 
     def ask(self, call: ToolCall, questions: list[str], tenant: list[str]) -> Pending:
@@ -102,7 +104,7 @@ class Approvals:
         return self._is_spent.get(_key(shown), False)
 
     async def spend(self, shown: Pending) -> bool:
-        """Use up an approval, and tell whether this was its first use. The store may raise."""
+        """Spend an approval, and return whether this was its first use. The store may raise."""
         with self._lock:
             if self.is_spent(shown):
                 return False
@@ -114,7 +116,8 @@ class Approvals:
             answer = self._spend_in_store(_key(shown))
             return bool(await answer if inspect.isawaitable(answer) else answer)
         except BaseException:
-            with self._lock:  # the call does not run, and the store decides about the next attempt
+            # The call will not run, so forget the approval and let the store judge a retry.
+            with self._lock:
                 for key in (_key(shown), _digest(shown)):
                     self._is_spent.pop(key, None)
             raise
@@ -130,7 +133,7 @@ class Approvals:
 
 
 class Approval:
-    """The `approved=` of one execution. A wrapper's retries are all one use of it."""
+    """The `approved=` of one execution. Retries by a wrapper all count as a single use."""
 
     def __init__(self, approvals: Approvals, shown: Pending) -> None:
         self._approvals, self.shown = approvals, shown
@@ -141,7 +144,7 @@ class Approval:
         return is_same_call and _hash(call.arguments) == sealed(self.shown).seal
 
     def answers(self, questions: Sequence[str]) -> bool:
-        """Tell whether each of `questions` was put to the person who approved."""
+        """Return whether the person who approved was shown every one of `questions`."""
         asked = [*map(encodable, questions)]
         shown = set(sealed(self.shown).questions)
         return _hash(" ".join(asked)) in shown or set(map(_hash, asked)) <= shown
@@ -154,7 +157,7 @@ class Approval:
         return self._has_spent
 
     def refund(self) -> None:
-        """Make the approval good again, as its handler has paused and will be called anew."""
+        """Make the approval valid again, because the handler paused and will be called again."""
         if self._has_spent:
             self._approvals.refund(self.shown)
             self._has_spent = False
@@ -171,9 +174,9 @@ def used_already(name: str) -> ToolResult:
 def _tool_owners(resolver: Resolver, name: str) -> list[str]:
     """Return what version 0.3 bound an approval to: the ancestors that own tools, nearest first."""
     agent, (_, scope) = resolver.agent, resolver.nearest(name)
-    owners = (
-        [each for each in agent.lineage() if each._scope and each._scope.tools] if agent else []
-    )
+    if agent is None:
+        return []
+    owners = [each for each in agent.lineage() if each._scope and each._scope.tools]
     counted = [each for each in owners if each is not agent or each._scope is scope]
     return [each.id for each in counted if not each._is_run]
 
@@ -188,7 +191,7 @@ def _digest(shown: Pending) -> str:
 
 
 def _hash(value: object) -> str:
-    # A browser writes 1.0 as 1, so whole numbers are made alike.
+    # A browser writes 1.0 as 1, so whole floats are hashed as integers.
     plain = json.loads(json.dumps(value), parse_float=_number)
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:32]
 

@@ -1,4 +1,4 @@
-"""Keeps what was worked out from a tool for as long as that tool exists."""
+"""Caches a value computed from a tool until the tool is garbage-collected."""
 
 import weakref
 from collections.abc import Callable
@@ -11,8 +11,11 @@ T = TypeVar("T")
 
 
 def cached_per_tool(function: Callable[[Tool], T]) -> Callable[[Tool], T]:
-    """Call `function` once for each tool. Its result must not refer to the tool."""
-    results: dict[int, T] = {}  # a Tool holds dicts, and so cannot be a key itself
+    """Cache the result of `function` for each tool.
+
+    The result must not refer to the tool, or the tool would never be garbage-collected.
+    """
+    results: dict[int, T] = {}  # keyed by id, as a Tool contains dicts and is not hashable
 
     @wraps(function)
     def cached(tool: Tool) -> T:

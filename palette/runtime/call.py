@@ -1,4 +1,4 @@
-"""One call, as handlers, guards and wrappers see it."""
+"""`ToolCall`, and the types of the handlers, guards and wrappers that receive it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, field
@@ -22,11 +22,11 @@ class ToolCall:
     """One call of a tool.
 
     Attributes:
-        name: The tool's registered name, however the model spelt it.
+        name: The tool's registered name, even if the model used a provider-safe name.
         arguments: A JSON object. Guards and handlers get it after validation.
-        agent: Who calls. None is the host itself.
-        parent: The call whose handler made this one.
-        id: The provider's id for the call, or a fresh one.
+        agent: The calling agent, or None for the host.
+        parent: For a nested call, the call whose handler made it.
+        id: The provider's id for the call, or a generated id.
         approved: Whether someone has approved this call's `Ask`.
         in_program: Whether a Code Mode program made this call.
     """
@@ -47,7 +47,7 @@ class ToolCall:
         return self.agent.context if self.agent else None
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> None:
-        """Tell the caller how far the work is, if it asked."""
+        """Report progress to the caller's `on_progress` callback, if there is one."""
         if self._on_progress is not None:
             self._on_progress(done, total, message)
 
@@ -60,7 +60,10 @@ class Ask:
 
 
 class Proceed(Protocol):
-    """Runs the rest of a call. Pass a copy of the call to change its arguments."""
+    """Runs the remaining wrappers, the checks and the handler.
+
+    To change the arguments, pass a copy of the call.
+    """
 
     def __call__(self, call: ToolCall = ..., /) -> Awaitable[ToolResult]: ...
 

@@ -1,4 +1,8 @@
-"""The runtime, which owns the tools and the agents."""
+"""`ToolRuntime`, the entry point for registering tools, attaching rules and running calls.
+
+This class only stores state and delegates: `Resolver` decides what an agent sees, and `Execution`
+runs a call. Every change is made under one re-entrant lock, and no handler runs under that lock.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack
@@ -28,19 +32,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class ToolRuntime:
-    """Owns the tools and the agents, decides what each agent sees, and runs calls.
+    """Holds the tools and the agents, decides what each agent sees, and runs calls.
 
-    Wherever a method takes an agent, it takes its id too. No agent means the host itself, which
-    is unrestricted. A disposed agent has no tools.
+    Every method that takes an agent also accepts the agent's id. Passing no agent means the host
+    (the application that embeds the library), which is unrestricted. A disposed agent has no tools.
 
     Args:
-        spend_approval: For several processes that share conversations. It is called with an
-            approval's key just before the call runs, and returns whether that is the key's first
-            use: one insert into your database. It may be async. If it raises, nothing runs.
+        spend_approval: Makes an approval single-use across processes that share conversations.
+            It is called with the approval's key just before the call runs, and returns whether
+            this is the key's first use: typically one insert into your database. It may be async.
+            If it raises, the call does not run.
 
     Attributes:
         agents: The living agents.
-        signals: The blinker signals that tell plugins of changes and calls.
+        signals: The blinker signals that notify plugins of changes and calls.
     """
 
     def __init__(self, *, spend_approval: SpendApproval | None = None) -> None:
@@ -57,14 +62,15 @@ class ToolRuntime:
         self.agents = Agents(self)
 
     def batch(self) -> RuntimeLock:
-        """Make several changes one: other threads wait, and `tools_changed` is sent at the end.
+        """Return a context manager that groups several changes into one.
 
-        This is the runtime's lock, so do not await or call tools inside. It is no transaction:
-        an exception leaves the changes made before it.
+        Other threads wait until the block ends, and `tools_changed` is sent once, at the end.
+        This is the runtime's lock, so do not await or call tools inside the block. It is not a
+        transaction: an exception does not roll back earlier changes.
         """
         return self._lock
 
-    # Attachments
+    # Registering tools, restrictions and hooks
 
     def register(
         self,
@@ -78,16 +84,18 @@ class ToolRuntime:
 
         Args:
             tool: The tool to add.
-            agent: Makes it local: this agent alone has it, always, whatever its restrictions.
-            scope: To this agent and its descendants it is as a global tool. Nobody else can
-                learn of it. Where scopes share a name, the nearest wins.
-            inherited: False keeps a scoped tool from the scope's descendants.
+            agent: Makes the tool local: only this agent has it, and restrictions do not apply.
+            scope: Makes the tool scoped: it acts as a global tool for this agent and its
+                descendants, and no other agent can learn that it exists. If several scopes have a
+                tool with the same name, the nearest scope wins.
+            inherited: Pass False to keep a scoped tool from the descendants of `scope`.
 
         Returns:
-            A handle that removes the tool. A local or scoped tool also ends with its agent.
+            A handle that removes the tool. A local or scoped tool is also removed when its agent
+            is disposed.
 
         Raises:
-            ValueError: The name is taken there, or the agent is not alive.
+            ValueError: The same scope or agent has a tool of this name, or the agent is not alive.
         """
         if not isinstance(tool, Tool):
             raise TypeError(f"Expected a Tool, not {tool!r}. For a function, use runtime.tool.")
@@ -98,12 +106,12 @@ class ToolRuntime:
         with self._lock:
             if agent is not None:
                 local = self.agents.require(agent)._tools
-                _check_free(tool.name, local)
+                _check_name_is_free(tool.name, local)
                 return self._attach(local, tool, key=tool.name)
             table = self._scope(scope, inherited)
-            _check_free(tool.name, table.tools)
+            _check_name_is_free(tool.name, table.tools)
             table._add(tool)
-            self._announce(table, tool.name, added=tool)
+            self._record_change(table, tool.name, added=tool)
             return Handle(partial(self._unregister, table, tool), self._lock)
 
     @overload
@@ -118,7 +126,7 @@ class ToolRuntime:
         scope: Agent | str | None = None,
         **fields: Any,
     ) -> Any:
-        """Register a typed function as a tool, without a handle. Use it as a decorator.
+        """Register a typed function as a tool. Use it as a decorator; it returns no handle.
 
         Args:
             function: The function, which is returned unchanged.
@@ -133,19 +141,20 @@ class ToolRuntime:
     def register_methods(
         self, source: object, *, prefix: str = "", scope: Agent | str | None = None, **fields: Any
     ) -> Handle:
-        """Register each public method of an object as a tool, or none if one cannot be.
+        """Register each public method of an object as a tool. If one fails, none is registered.
 
         Args:
-            source: The object. What it inherits from another package is left out.
-            prefix: Goes before each method's name.
+            source: The object. Methods that it inherits from another package are left out.
+            prefix: Prepended to each method's name.
             scope: As in `register`.
-            fields: Fields of `Tool` for all of them, such as `group`.
+            fields: Fields of `Tool` that apply to all the tools, such as `group`.
 
         Returns:
             A handle that removes the tools.
 
         Raises:
-            ValueError: There is no such method, one has no schema, or a name is taken.
+            ValueError: The object has no public method, a method's parameters have no JSON Schema,
+                or a name is already registered.
         """
         tools = [
             Tool.from_function(getattr(source, name), name=prefix + name, **fields)
@@ -162,20 +171,21 @@ class ToolRuntime:
         allow: Iterable[str] | Role | Restriction | None = None,
         deny: Iterable[str] | Role | None = None,
     ) -> Handle:
-        """Narrow the global and scoped tools of an agent and its descendants.
+        """Limit which global and scoped tools an agent and its descendants may have.
 
         Args:
-            agent: The agent. Its restrictions and those of its ancestors intersect.
-            allow: Names or `*` patterns, a role, or a plugin's own `Restriction`. A role is a
-                function that judges a `Tool`, by that alone. If it raises, the tool is forbidden.
+            agent: The agent. A tool must pass its restrictions and those of all its ancestors.
+            allow: Names or `*` patterns, a role, or a custom `Restriction`. A role is a function
+                that takes a `Tool` and returns whether it matches. Its answer must depend only on
+                the tool. If it raises, the tool is forbidden.
             deny: Names or `*` patterns, with or without the `mcp__<server>__` prefix, or a role.
-                It wins over `allow`.
+                It takes precedence over `allow`.
 
         Returns:
             A handle that lifts the restriction.
 
         Raises:
-            ValueError: Neither is given, or the agent is not alive.
+            ValueError: Neither `allow` nor `deny` is given, or the agent is not alive.
         """
         if allow is None and deny is None:
             raise ValueError("restrict() needs allow or deny. To allow nothing, pass allow=[].")
@@ -187,11 +197,12 @@ class ToolRuntime:
             return self._attach(self.agents.require(agent)._restrictions, allow)
 
     def guard(self, fn: Guard, agent: Agent | str | None = None) -> Handle:
-        """Ask `fn(call)` before each call, once its arguments are validated.
+        """Add a guard: `fn(call)` runs before each call, once the arguments are validated.
 
         Args:
-            fn: Returns None to allow, a reason to deny, or an `Ask`. If it raises, that denies.
-                A sync guard runs on the caller's event loop, so one that waits should be async.
+            fn: Returns None to allow the call, a reason to deny it, or an `Ask` to require
+                approval. If it raises, the call is denied. A sync guard runs on the caller's event
+                loop, so a guard that waits should be async.
             agent: Limits the guard to the calls of this agent and its descendants.
 
         Returns:
@@ -201,11 +212,11 @@ class ToolRuntime:
             return self._attach(self._hooks_of(agent).guards, fn)
 
     def around(self, fn: Wrapper, agent: Agent | str | None = None) -> Handle:
-        """Wrap each call, refusals included: for tracing, retries and redaction.
+        """Add a wrapper around each call, refused calls included, to trace, retry or redact it.
 
         Args:
             fn: An `async def fn(call, proceed)` that returns a `ToolResult`, usually that of
-                `await proceed(call)`. The first one attached is outermost.
+                `await proceed(call)`. The wrapper attached first is the outermost.
             agent: Limits the wrapper to the calls of this agent and its descendants.
 
         Returns:
@@ -215,20 +226,20 @@ class ToolRuntime:
             return self._attach(self._hooks_of(agent).wrappers, fn)
 
     def is_guarded(self, agent: Agent | str) -> bool:
-        """Tell whether any guard bears on the calls of a living agent."""
+        """Return whether any guard applies to the calls of a living agent."""
         with self._lock:
             return bool(self._chain(self.agents.require(agent)).guards)
 
     def is_wrapped(self, agent: Agent | str) -> bool:
-        """Tell whether any wrapper bears on the calls of a living agent."""
+        """Return whether any wrapper applies to the calls of a living agent."""
         with self._lock:
             return bool(self._chain(self.agents.require(agent)).wrappers)
 
     def pause_on(self, exception: type[Exception], agent: Agent | str | None = None) -> Handle:
-        """Name an exception by which a framework pauses a run, so that it is not a failure.
+        """Declare an exception that a framework raises to pause a run, rather than to fail it.
 
-        From a guard it counts as an `Ask`. It is never logged, and is kept in `result.exception`
-        for the adapter to raise again.
+        If a guard raises the exception, it counts as an `Ask`. The exception is never logged, and
+        is kept in `result.exception` so that the adapter can raise it again.
 
         Args:
             exception: The exception's class.
@@ -246,12 +257,12 @@ class ToolRuntime:
         *,
         cache_key: Callable[[Agent | None], Hashable] | None = None,
     ) -> Handle:
-        """Leave tools out of requests, even exempt and local ones. They can still be called.
+        """Leave tools out of model requests, even exempt and local tools. They stay callable.
 
         Args:
             keep: Called with an agent and a tool's name. False leaves the tool out.
-            cache_key: Gives a value that is the same for agents that get the same answers. With
-                it, a search need not ask about every tool in order to count them.
+            cache_key: Returns equal values for agents that get the same answers from `keep`. It
+                lets a search cache its tool counts instead of calling `keep` for every tool.
 
         Returns:
             A handle that removes the filter.
@@ -262,9 +273,9 @@ class ToolRuntime:
     # What an agent sees
 
     def resolver(self, agent: Agent | str | None = None) -> Resolver:
-        """Return the object that says what each name means for `agent`. It is for plugins.
+        """Return a `Resolver`, with which a plugin can look up tool names for `agent`.
 
-        Its answers hold only inside the `batch()` in which it was made.
+        The resolver is valid only inside the `batch()` in which it was created.
 
         Raises:
             ValueError: The agent is not alive.
@@ -302,11 +313,11 @@ class ToolRuntime:
         return [found.tool for found in self._visible(agent)]
 
     def requested(self, agent: Agent | str | None = None) -> list[Tool]:
-        """Return those of `tools(agent)` that pass the request filters, in the same order."""
+        """Return the tools in `tools(agent)` that pass the request filters, in the same order."""
         return [found.tool for found in self._visible(agent) if found.declared]
 
     def schemas(self, agent: Agent | str | None = None) -> list[ToolSchema]:
-        """Return the definitions for an agent's next request: a copy of each of `requested(agent)`.
+        """Return a `ToolSchema` for each tool in `requested(agent)`, to send in the next request.
 
         Raises:
             ValueError: No living agent has this id. A disposed `Agent` gives an empty list.
@@ -336,16 +347,17 @@ class ToolRuntime:
 
         Args:
             agent: A living agent.
-            withholding: Gives only those that keep the agent from calling a tool of this name.
+            withholding: A tool's name. If given, only the restrictions that keep the agent from
+                calling that tool are returned.
 
         Raises:
             ValueError: The agent is not alive.
         """
         with self._lock:
             resolver = self.resolver(self.agents.require(agent))
-            return (
-                [*resolver.bindings] if withholding is None else resolver.withholding(withholding)
-            )
+            if withholding is None:
+                return [*resolver.bindings]
+            return resolver.withholding(withholding)
 
     # Calls
 
@@ -371,19 +383,21 @@ class ToolRuntime:
         Args:
             name: The tool's registered name.
             arguments: A JSON object.
-            agent: Who calls. Without one, it is the unrestricted host.
+            agent: The calling agent. Without one, the caller is the host, which is unrestricted.
             on_progress: Called with `done`, `total` and `message`, on the handler's thread.
-            id: The provider's id for the call. By default it gets a fresh one.
-            approved: The `pending` that someone has approved. It holds once, and only for
-                what it shows. True answers every `Ask`. Neither reaches a nested call.
-            in_program: For a plugin that runs a model's programs: a program makes this call.
-            handler: For an adapter: runs the tool, if it is `external`, in place of its handler.
+            id: The provider's id for the call. By default, a new id is generated.
+            approved: The `pending` of an earlier result, once someone has approved it. It is valid
+                once, and only for the call that it describes. True approves every `Ask`. Neither
+                form applies to nested calls.
+            in_program: For plugins such as Code Mode: True if a model's program makes this call.
+            handler: For adapters: runs in place of the tool's handler, if the tool is `external`.
 
         Returns:
-            The result. A failure is a result too: only the caller's cancellation raises.
+            The result. Failures are returned as results too. Only cancellation of the caller
+            raises.
         """
         if self._lock.held_here:
-            return _under_lock(name)
+            return _called_under_lock(name)
         options = id, approved, on_progress, in_program, handler
         return await Execution(self, agent, name, arguments, *options).run()
 
@@ -399,7 +413,7 @@ class ToolRuntime:
     ) -> ToolResult:
         """Run `execute` from sync code, such as a sync handler, and return its result."""
         if self._lock.held_here:
-            return _under_lock(name)
+            return _called_under_lock(name)
         return run_blocking(
             self.execute(name, arguments, agent, on_progress=on_progress, id=id, approved=approved)
         )
@@ -416,28 +430,30 @@ class ToolRuntime:
     ) -> ToolResult | None:
         """Look a call up, validate it and ask the guards, but run no handler.
 
-        This is for a host that runs the tool itself, or must know of an `Ask` beforehand. It takes
-        the arguments of `execute`, and spends an approval as that does. With `wrappers`, the call
-        goes through them too, and they get an empty result in place of the handler's.
+        Use this if the host runs the tool itself, or must know in advance whether a call needs
+        approval. The arguments are as in `execute`, and an approval is spent here too. With
+        `wrappers=True`, the wrappers run too, and get an empty result in place of the handler's.
 
         Returns:
-            The refusal that `execute` would give, or None.
+            The refusal that `execute` would return, or None if the call may run.
         """
         if self._lock.held_here:
-            return _under_lock(name)
+            return _called_under_lock(name)
         return await Execution(self, agent, name, arguments, id, approved).check(wrappers)
 
     def _visible(self, agent: Agent | str | None) -> list[Resolution]:
         with self._lock:
-            is_gone = isinstance(agent, Agent) and not agent.alive
-            return [] if is_gone else self.resolver(agent).visible()
+            is_disposed = isinstance(agent, Agent) and not agent.alive
+            return [] if is_disposed else self.resolver(agent).visible()
 
     def _attach(self, attached: dict[Any, T], item: T, key: str | None = None) -> Handle:
+        """Store `item` under `key` or the next sequence number. Return a handle that removes it."""
         slot = key or next(self._keys)
         attached[slot] = item
         return Handle(partial(attached.pop, slot, None), self._lock)
 
     def _scope(self, owner: Agent | str | None, inherited: bool) -> Scope:
+        """Return the global scope or a scope of `owner`, which is created on first use."""
         if owner is None:
             return self._global
         agent = self.agents.require(owner)
@@ -450,11 +466,12 @@ class ToolRuntime:
     def _unregister(self, scope: Scope, tool: Tool) -> None:
         if scope.owner is None or scope.owner.alive:
             scope._remove(tool.name)
-            self._announce(scope, tool.name, removed=tool)
+            self._record_change(scope, tool.name, removed=tool)
 
-    def _announce(
+    def _record_change(
         self, scope: Scope, name: str, added: Tool | None = None, removed: Tool | None = None
     ) -> None:
+        """Send `scope_changed` now, and queue a global change for the next `tools_changed`."""
         if scope is self._global:
             self._changes.before.setdefault(name, removed)
         self.signals.scope_changed.notify(self, scope=scope, added=added, removed=removed)
@@ -467,11 +484,11 @@ class ToolRuntime:
         return agent._hooks
 
     def _chain(self, agent: Agent | None) -> Chain:
-        line = [each._hooks for each in agent.lineage() if each._hooks] if agent else []
-        return chain([self._hooks, *reversed(line)])
+        nearest_first = [each._hooks for each in agent.lineage() if each._hooks] if agent else []
+        return chain([self._hooks, *reversed(nearest_first)])
 
 
-def _check_free(name: str, taken: Mapping[str, Tool]) -> None:
+def _check_name_is_free(name: str, taken: Mapping[str, Tool]) -> None:
     if name in taken:
         raise ValueError(
             f"A tool named {name!r} is already registered. "
@@ -479,7 +496,7 @@ def _check_free(name: str, taken: Mapping[str, Tool]) -> None:
         )
 
 
-def _under_lock(name: str) -> ToolResult:
+def _called_under_lock(name: str) -> ToolResult:
     text = (
         f"Cannot call {name!r} inside runtime.batch() or a receiver under it. Call it afterwards."
     )

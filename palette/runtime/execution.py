@@ -1,4 +1,17 @@
-"""The whole path of a call: wrappers, lookup, validation, guards, and then the handler."""
+"""Runs one tool call, from `ToolRuntime.execute` to its result.
+
+The steps, in order:
+
+1. Copy and coerce the arguments, so that every hook sees what the handler will get.
+2. Enter the wrappers. They enclose steps 3 to 5, so they see refusals and can retry.
+3. Admit the call: look the tool up, validate the arguments and ask the guards.
+4. Spend the approval, if the call has one.
+5. Run the handler.
+6. Send `tool_called`.
+
+An exception from a handler, hook or restriction becomes an error result. Only cancellation of the
+caller is raised.
+"""
 
 import asyncio
 import inspect
@@ -34,13 +47,13 @@ logger = logging.getLogger("palette")
 T = TypeVar("T")
 
 MAX_CAUSE_CHARS = 20_000
-"""An exception may quote its whole input."""
+"""The limit on an exception's message in a result, as the message may quote a whole input."""
 
 _FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
 
 class Execution:
-    """One call, from `ToolRuntime.execute` to its result."""
+    """The state of one call. `run` executes the call, and `check` does a dry run."""
 
     def __init__(
         self,
@@ -58,7 +71,7 @@ class Execution:
         shown = approved if isinstance(approved, Pending) else None
         self._approval = Approval(runtime._approvals, shown) if shown else None
         self._handler = handler
-        self._is_rehearsal = False
+        self._is_dry_run = False
         with runtime.batch():
             self._lookup = Lookup(runtime, agent, in_program)
             self._hooks = runtime._chain(self._lookup.agent)
@@ -67,19 +80,21 @@ class Execution:
             copied = json_object(arguments)
         except ValueError as error:
             copied, self._malformed = {}, invalid_arguments(name, [((), str(error))])
+        if not id:
+            id = shown.id if shown else new_call_id()
         self._call = ToolCall(
             name,
             copied,
             self._lookup.agent,
             current_call(),
             on_progress,
-            id=id or (shown.id if shown else new_call_id()),
+            id=id,
             approved=approved is True or shown is not None,
             in_program=in_program,
         )
 
     async def run(self) -> ToolResult:
-        """Send the call through the wrappers, and tell the receivers of `tool_called`."""
+        """Run the call through the wrappers, and then send `tool_called`."""
         try:
             await self._coerce()
             result = await self._through_wrappers(self._call, 0)
@@ -92,35 +107,36 @@ class Execution:
     async def check(self, wrappers: bool) -> ToolResult | None:
         """Return the refusal that `run` would give, without running the handler."""
         await self._coerce()
-        self._is_rehearsal = True
-        result = await self._through_wrappers(
-            self._call, 0 if wrappers else len(self._hooks.wrappers)
-        )
+        self._is_dry_run = True
+        first_wrapper = 0 if wrappers else len(self._hooks.wrappers)
+        result = await self._through_wrappers(self._call, first_wrapper)
         return result if result.is_error else None
 
     async def _coerce(self) -> None:
-        """Read the arguments before any hook runs, so that all see what the handler gets."""
-        with suppress(Exception):  # `_admit` reports a restriction that fails
-            if isinstance(tool := self._lookup.find(self._call.name), Tool):
+        """Coerce the arguments before any hook runs, so that hooks see what the handler gets."""
+        with suppress(Exception):  # if a restriction raises, `_admit` reports it later
+            tool = self._lookup.find(self._call.name)
+            if isinstance(tool, Tool):
                 sent = self._call.arguments
-                meant = await _off_loop_if_slow(tool, sent, lambda: tool.read(sent))
-                if meant is not sent:
-                    self._call = replace(self._call, arguments=meant)
+                coerced = await _off_loop_if_slow(tool, sent, lambda: tool.read(sent))
+                if coerced is not sent:
+                    self._call = replace(self._call, arguments=coerced)
 
     def _announce(self, result: ToolResult) -> None:
         self._runtime.signals.tool_called.notify(self._runtime, call=self._call, result=result)
 
     async def _through_wrappers(self, call: ToolCall, position: int) -> ToolResult:
+        """Run the wrappers from index `position` on, with `_attempt` as the innermost step."""
         if position == len(self._hooks.wrappers):
             return await self._attempt(call)
 
-        inner: list[ToolResult] = []
+        inner_results: list[ToolResult] = []
 
         async def proceed(changed: ToolCall = call, /) -> ToolResult:
             if changed is not call:
                 changed = replace(call, arguments=json_object(changed.arguments))
-            inner.append(await self._through_wrappers(changed, position + 1))
-            return inner[-1]
+            inner_results.append(await self._through_wrappers(changed, position + 1))
+            return inner_results[-1]
 
         try:
             result = await self._hooks.wrappers[position](call, proceed)
@@ -128,20 +144,23 @@ class Execution:
                 raise ToolError("it must return a ToolResult, as in `return await proceed(call)`")
         except _FAILURES as error:
             return self._failure("failed", f"A wrapper of {call.name!r} failed", error)
-        return result if any(result is each for each in inner) else _rebuilt(result, inner)
+        is_passed_through = any(result is each for each in inner_results)
+        return result if is_passed_through else _rebuilt(result, inner_results)
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
-        """Admit the call and run its handler. This is what the innermost wrapper proceeds to."""
-        if self._approval and not self._holds_for(self._approval, call):
+        """Admit the call and run its handler. A wrapper that retries runs this more than once."""
+        if self._approval and not self._approval_matches(self._approval, call):
             call = replace(call, approved=False)
         elif self._approval and self._approval.was_used_before():
-            return used_already(call.name)  # whatever the guards would ask by now
+            return used_already(call.name)  # even if the guards would no longer ask for approval
         tool = await self._admit(call)
         if isinstance(tool, ToolResult):
             return tool
-        if self._approval and call.approved and (refusal := await self._spend(self._approval)):
-            return refusal
-        if self._is_rehearsal:
+        if self._approval and call.approved:
+            refusal = await self._spend(self._approval)
+            if refusal:
+                return refusal
+        if self._is_dry_run:
             return ToolResult()
         if not self._hooks.wrappers:
             return await self._run_handler(tool, call)
@@ -149,15 +168,15 @@ class Execution:
         try:
             return await self._run_handler(tool, call)
         finally:
-            _restore_arguments(call, validated)  # a wrapper may try again
+            _restore_arguments(call, validated)  # a wrapper's retry needs the original arguments
 
-    def _holds_for(self, approval: Approval, call: ToolCall) -> bool:
+    def _approval_matches(self, approval: Approval, call: ToolCall) -> bool:
         if mismatch := tenant_mismatch(approval.shown, self._lookup.resolver()):
             logger.warning("%s", mismatch)
         return not mismatch and approval.is_for(call)
 
     async def _spend(self, approval: Approval) -> ToolResult | None:
-        """Spend the approval, or return the refusal."""
+        """Spend the approval. Return a refusal if that fails, and otherwise None."""
         name = approval.shown.name
         try:
             return None if await approval.spend() else used_already(name)
@@ -171,14 +190,16 @@ class Execution:
         if isinstance(tool, ToolResult):
             return self._lookup.with_suggestions(call.name, tool)
         invalid = self._malformed or await self._validate(tool, call)
-        if refusal := invalid or await self._ask_guards(call):
+        refusal = invalid or await self._ask_guards(call)
+        if refusal:
             return refusal
-        # A guard can take minutes, in which the agent may have lost the tool.
-        now = self._look_up(call)
-        return now if isinstance(now, ToolResult) else tool
+        # A guard can take minutes, and the agent may lose the tool meanwhile.
+        rechecked = self._look_up(call)
+        return rechecked if isinstance(rechecked, ToolResult) else tool
 
     async def _validate(self, tool: Tool, call: ToolCall) -> ToolResult | None:
-        # A framework may read "yes" as true, so a guard must not be left to judge the "yes".
+        # The framework validates an external tool's arguments, but guards need the types checked
+        # first. Otherwise a guard could allow the string "yes", which the framework reads as True.
         if tool.external and not self._hooks.guards:
             return None
         check = partial(check_arguments, call.name, tool._checked_schema(), call.arguments)
@@ -191,7 +212,7 @@ class Execution:
             return self._failure("denied", "A restriction failed", error)
 
     async def _ask_guards(self, call: ToolCall) -> ToolResult | None:
-        """Return the first denial, or else one pending result for every `Ask`, or else None."""
+        """Return the first denial, or one approval request that combines every `Ask`, or None."""
         if not self._hooks.guards:
             return None
         validated = to_json(call.arguments)
@@ -238,15 +259,17 @@ class Execution:
             result = self._failure("failed", f"Tool {tool.name!r} failed", error)
         if self._approval and isinstance(result.exception, self._hooks.pauses):
             self._approval.refund()
-        # A handler may pass on a nested call's result. Approving this call would not answer that.
+        # A handler may return a nested call's result. Drop that result's approval request, because
+        # approving the outer call would not approve the nested call.
         return result.model_copy(update={"pending": None}) if result.pending else result
 
     def _failure(self, code: ErrorCode, what: str, error: BaseException) -> ToolResult:
-        """Turn what the user's code raised into a result. The caller's cancellation is raised."""
+        """Turn an exception from user code into a result. Re-raise the caller's cancellation."""
         is_for_model = isinstance(error, ToolError)
         cause = str(error)[:MAX_CAUSE_CHARS] if is_for_model else type(error).__name__
         if isinstance(error, asyncio.CancelledError):
-            if (task := asyncio.current_task()) and task.cancelling():
+            task = asyncio.current_task()
+            if task and task.cancelling():
                 raise error
             cause = "its own work was cancelled."
         if not isinstance(error, self._hooks.pauses):
@@ -256,6 +279,7 @@ class Execution:
 
 
 async def _off_loop_if_slow(tool: Tool, arguments: Any, check: Callable[[], T]) -> T:
+    """Run `check`, on a thread if it could block the event loop for long."""
     if may_be_slow(tool.parameters, arguments):
         return await asyncio.wrap_future(in_thread(check))
     return check()
@@ -270,23 +294,23 @@ async def _answer_of(guard: Guard, call: ToolCall) -> str | Ask | None:
 
 
 def _rebuilt(result: ToolResult, originals: list[ToolResult]) -> ToolResult:
-    """Validate a result that a wrapper has made.
+    """Validate a result that a wrapper created or copied. `originals` came from `proceed`.
 
     A wrapper that redacts with `model_copy(update={"text": ...})` leaves the old text in `content`,
-    so that is replaced too.
+    so the text in `content` is replaced too.
     """
     fields = {name: getattr(result, name) for name in ToolResult.model_fields}
     if any(result.content == old.content and result.text != old.text for old in originals):
         images = [part for part in result.content if part.type == "image"]
         fields["content"] = (TextContent(text=result.text), *images)
     rebuilt = ToolResult(**fields)
-    # An unchanged copy stands for its original, which may be of a subclass that holds more.
+    # If the copy is unchanged, return the original, which may be a subclass with more fields.
     unchanged = (old for old in originals if vars(rebuilt).items() <= vars(old).items())
     return next(unchanged, rebuilt)
 
 
 def _restore_arguments(call: ToolCall, validated: bytes) -> bool:
-    """Put the validated arguments back, and tell whether they had been changed."""
+    """Reset the call's arguments to `validated`, and return whether they had been changed."""
     with suppress(ValueError):  # they may no longer be JSON
         if to_json(call.arguments) == validated:
             return False

@@ -10,7 +10,7 @@ from palette.runtime.lock import RuntimeLock
 if TYPE_CHECKING:
     from palette.runtime.agents import Agents
 
-_TRANSLATE = "Send it, or give follow() a translate function that returns it."
+_TRANSLATE_ADVICE = "Send it, or give follow() a translate function that returns it."
 
 _receivers: set[Callable[..., None]] = set()
 """Keeps the receivers alive, as most signals hold a receiver only weakly."""
@@ -28,7 +28,7 @@ def follow(
     disposed: HostSignal,
     translate: Callable[..., Mapping[str, Any]] | None,
 ) -> Handle:
-    """Do what `Agents.follow` describes."""
+    """Implement `Agents.follow`."""
 
     def read(values: tuple[Any, ...], payload: dict[str, Any]) -> Mapping[str, Any]:
         if not values and payload.pop("signal", None):  # Django passes the sender by keyword
@@ -37,22 +37,26 @@ def follow(
         if not isinstance(event, Mapping):
             raise TypeError('translate must return {"agent_id": ..., "parent_id": ...}.')
         if "agent_id" not in event:
-            raise ValueError(f"The host's event has no agent_id, only {[*event]}. {_TRANSLATE}")
+            raise ValueError(
+                f"The host's event has no agent_id, only {[*event]}. {_TRANSLATE_ADVICE}"
+            )
         return event
 
     def on_created(*values: Any, **payload: Any) -> None:
         event = read(values, payload)
         # A child must not silently become a root, which would escape its parent's restrictions.
         if "parent_id" not in event and event.get("parent") is not None:
-            raise ValueError(f"The host's event has parent, but no parent_id. {_TRANSLATE}")
+            raise ValueError(f"The host's event has parent, but no parent_id. {_TRANSLATE_ADVICE}")
         id, parent_id, tenant = event["agent_id"], event.get("parent_id"), event.get("tenant")
         with lock:
             known = agents._living.get(id)
             if known is None:
                 agents.create(id, parent_id, tenant=tenant, context=event.get("context"))
-            elif (known.parent and known.parent.id) != parent_id:
+                return
+            known_parent_id = known.parent.id if known.parent else None
+            if known_parent_id != parent_id:
                 raise ValueError(_announced_again(id, f"parent ({parent_id!r})"))
-            elif tenant not in (None, known.tenant):
+            if tenant not in (None, known.tenant):
                 raise ValueError(_announced_again(id, f"tenant ({tenant!r})"))
 
     def on_disposed(*values: Any, **payload: Any) -> None:

@@ -1,4 +1,9 @@
-"""Reads a tool's fields from a typed function."""
+"""Builds the fields of a `Tool` from a typed Python function.
+
+The signature becomes a Pydantic model, which provides the JSON Schema and converts a call's JSON
+to Python values. The docstring provides the descriptions. A function with a parameter that a
+framework would inject, such as the current user, is refused: the model must not supply that value.
+"""
 
 import functools
 import inspect
@@ -19,25 +24,28 @@ from palette.runtime.schema.validation import invalid_arguments
 
 _TOO_COSTLY = "they are nested too deep for a union of models. Send a flatter or smaller value"
 
-_FRAMEWORKS = re.compile(
+# Injected parameters are recognised by module and class name, so no framework has to be imported.
+_is_framework_module = re.compile(
     r"(langchain\w*|langgraph|pydantic_ai|agents|google\.adk|strands|(fast)?mcp|uncalled_for)\b"
 ).match
-_INJECTED = re.compile("Context|Inject|Depend|Runtime|RunnableConfig|Callback|^Agent$").search
+_is_injected_class = re.compile(
+    "Context|Inject|Depend|Runtime|RunnableConfig|Callback|^Agent$"
+).search
 _INJECTED_NAMES = ("tool_context", "run_manager")
 
 # The docstring parser drops these sections when they follow `Args:`.
-_CAUTIONS = re.compile(r"^(?:Notes?|Warnings?|Caution|Important):.*(?:\n +.+)*", re.M).findall
+_find_cautions = re.compile(r"^(?:Notes?|Warnings?|Caution|Important):.*(?:\n +.+)*", re.M).findall
 
 
 class _WithoutTitles(GenerateJsonSchema):
-    """A title only repeats the parameter's name, and every request would pay for it."""
+    """Omits titles, which only repeat a parameter's name and cost tokens in every request."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
 
 
-def describe(function: Callable[..., Any]) -> dict[str, Any]:
-    """The name, description, schemas and handler of the tool that `function` is."""
+def tool_fields(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the name, description, schemas and handler of a tool that calls `function`."""
     inner = function.func if isinstance(function, functools.partial) else function
     name = getattr(inner, "__name__", type(inner).__name__)
     annotated = _typed_function(inner)
@@ -45,7 +53,7 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
     doc = docstring_parser.parse(docstring)
     try:
         hints = get_type_hints(annotated, include_extras=True)
-        arguments = _Arguments(_open_signature(function), hints)
+        arguments = _Arguments(_unbound_signature(function), hints)
         parameters = arguments.model.model_json_schema(schema_generator=_WithoutTitles)
     except (NameError, TypeError, PydanticUserError) as error:
         reason = str(error).partition("\n")[0]
@@ -71,7 +79,7 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
         return await outcome if inspect.isawaitable(outcome) else outcome
 
     summary = (doc.description or "").strip()
-    cautions = [text for text in _CAUTIONS(docstring) if text not in summary]
+    cautions = [text for text in _find_cautions(docstring) if text not in summary]
     return {
         "name": name,
         "description": "\n\n".join([summary, *cautions]),
@@ -82,11 +90,11 @@ def describe(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def public_methods(source: object) -> list[str]:
-    """Name an object's own methods, without running a property."""
+    """Return the public method names defined in the object's own package. No property is run."""
     if isinstance(source, type):
         raise TypeError(f"Expected an object, not its class: write {source.__name__}().")
-    own = [each for each in type(source).__mro__ if _package(each) == _package(type(source))]
-    names = dict.fromkeys(name for each in own for name in vars(each) if name[0] != "_")
+    classes = [each for each in type(source).__mro__ if _package(each) == _package(type(source))]
+    names = dict.fromkeys(name for each in classes for name in vars(each) if name[0] != "_")
     members = {name: inspect.getattr_static(source, name) for name in names}
     kinds = (FunctionType, staticmethod, classmethod)
     methods = [n for n, m in members.items() if isinstance(m, kinds) or hasattr(m, "__wrapped__")]
@@ -100,16 +108,20 @@ def _package(kind: type) -> str:
 
 
 def _is_injected(param: inspect.Parameter, hint: Any) -> bool:
-    """Tell whether a web or agent framework would fill in this parameter, by its type or marks."""
+    """Return whether a web or agent framework would inject this parameter.
+
+    The evidence is the parameter's name, its default, its type and any `Annotated` metadata.
+    """
     is_dunder = param.name.startswith("__") and param.name.endswith("__")  # such as `__user__`
     if is_dunder or (hint is None and param.name in _INJECTED_NAMES):
         return True
     parts = [param.default, hint]
-    for part in parts:  # it grows as we go
+    for part in parts:  # a work list: type arguments are appended below
         kind = get_origin(part) or part
         for each in (kind if isinstance(kind, type) else type(kind)).__mro__:
-            is_theirs = _FRAMEWORKS(each.__module__) and _INJECTED(each.__name__)
-            if is_theirs or each.__name__ in ("Depends", "Security"):
+            if _is_framework_module(each.__module__) and _is_injected_class(each.__name__):
+                return True
+            if each.__name__ in ("Depends", "Security"):  # FastAPI's markers
                 return True
         parts += get_args(part)
     return False
@@ -123,18 +135,21 @@ def _typed_function(function: Any) -> Any:
 
 
 def _field(name: str, hint: Any) -> Any:
-    """Plain text or a `Doc` in `Annotated` describes the parameter, unless a `Field` there does."""
+    """Return the annotation of the model field for the parameter `name`.
+
+    A string or a `Doc` in `Annotated` becomes the description, unless a `Field` there has one.
+    """
     is_annotated = get_origin(hint) is Annotated
     choices = get_args(hint) if get_origin(hint) is Union else [hint]  # as in `... | None`
     marks = [mark for each in choices for mark in getattr(each, "__metadata__", ())]
     texts = [getattr(mark, "documentation", mark) for mark in marks]
     described = [Field(description=text) for text in texts if isinstance(text, str)]
-    base, own = (hint.__origin__, marks) if is_annotated else (hint, [])
-    return Annotated[base, *described, *own, Field(alias=name)]
+    base, metadata = (hint.__origin__, marks) if is_annotated else (hint, [])
+    return Annotated[base, *described, *metadata, Field(alias=name)]
 
 
-def _open_signature(function: Callable[..., Any]) -> inspect.Signature:
-    """Without what a `partial` has bound, which the model must neither see nor change."""
+def _unbound_signature(function: Callable[..., Any]) -> inspect.Signature:
+    """Return the signature without what a `partial` binds, which the model must not see or set."""
     signature = inspect.signature(function)
     bound = function.keywords if isinstance(function, functools.partial) else {}
     return signature.replace(
@@ -171,7 +186,10 @@ class _Arguments:
         )
 
     def bind(self, call: ToolCall) -> tuple[list[Any], dict[str, Any]]:
-        """Return the arguments, by name wherever allowed, as a decorator may look for them so."""
+        """Return the positional and keyword arguments for the function.
+
+        Keywords are used wherever possible, because a decorator may look arguments up by name.
+        """
         values = self.model.model_validate_json(to_json(call.arguments))
         named = {self._names[field]: value for field, value in values}
         named |= dict.fromkeys(self._takes_call, call)
@@ -187,4 +205,4 @@ def _output_schema(returns: Any) -> dict[str, Any] | None:
             mode="serialization", schema_generator=_WithoutTitles
         )
     except PydanticUserError:
-        return None  # the schema is only a hint, so a type without one is no reason to refuse
+        return None  # the output schema is only a hint, so the tool works without one

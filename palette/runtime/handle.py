@@ -1,4 +1,4 @@
-"""The undo that every attachment returns."""
+"""`Handle`, which undoes the registration of a tool, restriction, hook or filter."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager

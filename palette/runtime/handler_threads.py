@@ -1,7 +1,11 @@
-"""Bounds the threads of sync handlers, so that no tool or tenant can starve another.
+"""Limits the threads of sync handlers, so that no tool or tenant can starve another.
 
-A thread cannot be stopped. When its caller stops waiting, it runs on, and past its deadline it
-counts as stuck. A tenant with too many stuck calls of a tool gets an error for the next one.
+Each call of a sync handler gets a new thread. Threads are counted for each tool and tenant, and a
+call over the limit waits for its turn.
+
+A thread cannot be stopped. If its caller times out or is cancelled, the thread keeps running, and
+after its deadline it counts as stuck. Once a tenant has too many stuck calls of a tool, further
+calls of that tool by that tenant fail at once.
 """
 
 import asyncio
@@ -26,16 +30,16 @@ Tenant = tuple[str, ...]
 MAX_THREADS_PER_TENANT = 256
 MAX_THREADS_PER_TOOL = 1024
 RESERVED_PER_TENANT = 4
-"""A tenant gets this many threads even if the other tenants have used up the tool's."""
+"""A tenant gets this many threads even if the tool has reached `MAX_THREADS_PER_TOOL`."""
 MAX_STUCK_PER_TENANT = 32
 GRACE_SECONDS = 60
-"""How long a cancelled call without a deadline may run on before it counts as stuck."""
+"""How long a cancelled call without a deadline may keep running before it counts as stuck."""
 
 
 async def run_on_thread(
     function: Callable[[], T], tool: Tool, call: ToolCall, deadline: float | None
 ) -> T:
-    """Run `function` for a call, once a thread is free. Raises ToolError if too many are stuck."""
+    """Run `function` for a call, once a thread is free. Raise ToolError if too many are stuck."""
     # Each depth of nesting has its own threads. Otherwise outer calls could hold them all, while
     # each waits for a nested call that waits for a thread.
     depth, outer = 0, call.parent
@@ -53,14 +57,14 @@ class _Threads:
         self._running: Counter[Tenant] = Counter()
         self._total = 0
         self._stuck_from: dict[Tenant, dict[Future[Any], float]] = {}
-        """When each thread whose caller has stopped waiting counts as stuck."""
+        """For each abandoned thread, the time from which it counts as stuck."""
         self._waiting: dict[Tenant, dict[asyncio.Event, asyncio.AbstractEventLoop]] = {}
 
     async def run(self, function: Callable[[], T], tenant: Tenant, deadline: float | None) -> T:
         await self._reserve(tenant)
         try:
             future = in_thread(function)
-        except RuntimeError:  # the system has no thread left
+        except RuntimeError:  # the system cannot start another thread
             self._release(tenant, None)
             raise
         future.add_done_callback(partial(self._release, tenant))
@@ -76,17 +80,18 @@ class _Threads:
         wake_up = asyncio.Event()
         try:
             while not self._reserve_or_queue(tenant, wake_up):
-                with suppress(TimeoutError):  # then see whether the running calls are stuck by now
+                with suppress(TimeoutError):  # wake up periodically to check for stuck calls
                     async with asyncio.timeout(GRACE_SECONDS):
                         await wake_up.wait()
                 wake_up.clear()
         except BaseException:
             with self._lock:
                 _remove(self._waiting, tenant, wake_up)
-                self._wake_next()  # this call may have been woken for a thread that it leaves free
+                self._wake_next()  # if this call was woken for a free thread, pass the turn on
             raise
 
     def _reserve_or_queue(self, tenant: Tenant, wake_up: asyncio.Event) -> bool:
+        """Reserve a thread and return True, or join the tenant's queue and return False."""
         with self._lock:
             now, abandoned = time.monotonic(), self._stuck_from.get(tenant, {})
             if sum(since <= now for since in abandoned.values()) >= MAX_STUCK_PER_TENANT:
@@ -101,9 +106,8 @@ class _Threads:
 
     def _has_room(self, tenant: Tenant) -> bool:
         is_tool_full = self._total >= MAX_THREADS_PER_TOOL
-        return self._running[tenant] < (
-            RESERVED_PER_TENANT if is_tool_full else MAX_THREADS_PER_TENANT
-        )
+        limit = RESERVED_PER_TENANT if is_tool_full else MAX_THREADS_PER_TENANT
+        return self._running[tenant] < limit
 
     def _release(self, tenant: Tenant, future: Future[Any] | None) -> None:
         with self._lock:
@@ -122,7 +126,7 @@ class _Threads:
                 return
             wake_up, loop = next(iter(self._waiting[tenant].items()))
             _remove(self._waiting, tenant, wake_up)
-            with suppress(RuntimeError):  # its loop is closed, so try the next
+            with suppress(RuntimeError):  # if the waiter's loop is closed, try the next waiter
                 loop.call_soon_threadsafe(wake_up.set)
                 return
 

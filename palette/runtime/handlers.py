@@ -1,4 +1,8 @@
-"""Runs one handler: on the right thread or loop, and no longer than its deadline."""
+"""Runs one handler on the right thread or event loop, and enforces the tool's timeout.
+
+An async handler runs on `Tool.loop`, or else on the caller's loop. A sync handler gets a thread.
+On timeout the handler is cancelled, and abandoned if it does not stop promptly.
+"""
 
 import asyncio
 import inspect
@@ -14,7 +18,8 @@ from palette.runtime.result import ToolError, ToolResult
 from palette.runtime.threads import CLEANUP_SECONDS, on_loop
 from palette.runtime.tool import Tool
 
-# The list is emptied when the handler returns, because a task that it started keeps this value.
+# The running call, in a list that is emptied when the handler returns. A task that the handler
+# started inherits this value, and must not see the call as still running.
 _running: ContextVar[list[ToolCall]] = ContextVar("running_call")
 _abandoned: set[asyncio.Task[ToolResult]] = set()
 
@@ -24,9 +29,10 @@ def current_call() -> ToolCall | None:
 
 
 async def run_handler(tool: Tool, call: ToolCall, handler: Handler | None) -> ToolResult:
-    """Return the handler's result, or a `timeout`. What the handler raises is passed on."""
+    """Return the handler's result, or a `timeout` error. The handler's exceptions propagate."""
     deadline = None if tool.timeout is None else time.monotonic() + tool.timeout
-    token = _running.set(running := [call])
+    running = [call]
+    token = _running.set(running)
     try:
         work = on_loop(tool.loop, lambda: _invoke(tool, call, handler or tool.handler, deadline))
         return await (work if tool.timeout is None else _within_deadline(tool, work))
@@ -54,7 +60,7 @@ async def _within_deadline(tool: Tool, work: Coroutine[Any, Any, ToolResult]) ->
 def _forget(task: asyncio.Task[ToolResult]) -> None:
     _abandoned.discard(task)
     if not task.cancelled():
-        task.exception()  # or asyncio would report that nobody has read it
+        task.exception()  # otherwise asyncio logs "exception was never retrieved"
 
 
 async def _invoke(
@@ -64,7 +70,7 @@ async def _invoke(
         outcome = handler(call)
         if isinstance(outcome, AsyncIterator):
             return collected(outcome)
-        # Made here, on a sync handler's thread, because making it runs a generator to its end.
+        # Build the result here, on a sync handler's thread, as that runs a generator to its end.
         return outcome if inspect.isawaitable(outcome) else as_result(outcome)
 
     try:
@@ -73,6 +79,6 @@ async def _invoke(
         else:
             started = await run_on_thread(start, tool, call, deadline)
         return started if isinstance(started, ToolResult) else as_result(await started)
-    except SystemExit as error:  # a wrapped command-line parser must not end the host
+    except SystemExit as error:  # a handler that uses argparse, say, must not exit the host
         status = f" with {error.code}" if isinstance(error.code, int) else ""
         raise ToolError(f"it tried to exit{status}") from error

@@ -1,4 +1,4 @@
-"""What is attached around calls, on the runtime or on one agent."""
+"""Storage and ordering of call hooks: guards, wrappers and the exceptions that pause a run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,10 @@ from palette.runtime.call import Guard, Wrapper
 
 @dataclass(slots=True)
 class Hooks:
-    """Each table is keyed by a number that grows with every attachment to the runtime."""
+    """The hooks attached to the runtime or to one agent.
+
+    Keys are sequence numbers shared by the whole runtime, so they sort in order of attachment.
+    """
 
     guards: dict[int, Guard] = field(default_factory=dict)
     wrappers: dict[int, Wrapper] = field(default_factory=dict)
@@ -25,7 +28,10 @@ class Chain(NamedTuple):
 
 
 def chain(levels: Sequence[Hooks]) -> Chain:
-    """Join the hooks in `levels`: the runtime's, then each ancestor's, and last the agent's own."""
+    """Merge `levels`: the runtime's hooks, then each ancestor's, and last the agent's.
+
+    Guards run level by level. Wrappers nest in order of attachment, whatever their level.
+    """
     wrappers = {key: wrapper for level in levels for key, wrapper in level.wrappers.items()}
     return Chain(
         guards=[guard for level in levels for guard in level.guards.values()],

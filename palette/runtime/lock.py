@@ -1,4 +1,8 @@
-"""The runtime's lock, whose release announces what has changed."""
+"""The runtime's lock, which sends `tools_changed` when a batch of changes ends.
+
+Changes made under the lock are announced just before the outermost `with` block releases it.
+Receivers therefore see a whole batch at once, and run before any other thread sees the changes.
+"""
 
 import threading
 from collections.abc import Callable
@@ -6,7 +10,7 @@ from typing import Any
 
 
 class RuntimeLock:
-    """A re-entrant lock whose last release first calls `announce` until nothing is `pending`."""
+    """A re-entrant lock whose outermost release first calls `announce` until `pending` is empty."""
 
     __slots__ = ("_announce", "_depth", "_lock", "_owner", "_pending")
 
@@ -19,6 +23,7 @@ class RuntimeLock:
 
     @property
     def held_here(self) -> bool:
+        """Whether the current thread holds the lock."""
         return self._depth > 0 and self._owner == threading.get_ident()
 
     def __enter__(self) -> None:
@@ -28,7 +33,7 @@ class RuntimeLock:
 
     def __exit__(self, *exc_info: object) -> None:
         try:
-            while self._pending and self._depth == 1:
+            while self._pending and self._depth == 1:  # a receiver may make further changes
                 self._announce()
         finally:
             self._depth -= 1

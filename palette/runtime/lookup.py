@@ -1,4 +1,8 @@
-"""Finds the tool that a call names, or words the refusal."""
+"""Finds the tool that a call names, or builds the refusal that the model reads.
+
+A refusal must not reveal a forbidden tool, so a call of one gets the same `unknown_tool` error as a
+name that does not exist. A hidden tool gets `not_unlocked`, with advice on how to unlock it.
+"""
 
 from contextlib import suppress
 from itertools import islice
@@ -31,11 +35,11 @@ class Lookup:
         self.agent = None if caller is None else runtime.agents._find_or_disposed(caller)
 
     def find(self, name: str) -> Tool | ToolResult:
-        """Return the tool, or the refusal. What a restriction or filter raises is passed on."""
+        """Return the tool, or the refusal. Exceptions from restrictions and filters propagate."""
         if not isinstance(name, str):
             return _unknown(repr(name))
         with self._runtime.batch():
-            if self._is_gone():
+            if self._is_disposed():
                 text = f"{self.agent!r} is not a living agent, so it has no tools."
                 return ToolResult.error("unknown_tool", text)
             resolver = self._runtime.resolver(self.agent)
@@ -45,7 +49,8 @@ class Lookup:
                     text = f"A program cannot call {name!r}. Call the tool directly."
                     return ToolResult.error("denied", text)
                 return found.tool
-            # A hint must not give away a tool that a filter or another restriction hides.
+            # Give a hint only if no request filter removes the tool, and every restriction that
+            # blocks it offers a hint. Otherwise the hint would reveal a forbidden tool.
             if found and (self._in_program or not found.filtered):
                 hints = [each.restriction.refusal(name) for each in resolver.withholding(name)]
                 if hints and all(hints):
@@ -55,31 +60,32 @@ class Lookup:
     def resolver(self) -> Resolver:
         """Return the caller's resolver. A disposed caller has no tools."""
         with self._runtime.batch():
-            if self._is_gone():
+            if self._is_disposed():
                 return Resolver(self.agent, {}, [], [], [])
             return self._runtime.resolver(self.agent)
 
     def with_suggestions(self, name: str, refusal: ToolResult) -> ToolResult:
-        """Add the names that the model may have meant to the refusal of an unknown one."""
+        """Add "Did you mean ...?" to an `unknown_tool` refusal, if similar names exist."""
         if refusal.error_code != "unknown_tool" or not isinstance(name, str):
             return refusal
         with self._runtime.batch():
             resolver = self.resolver()
             tables = [resolver.local, *(scope.tools for scope in resolver.scopes)]
             tools = [tool for table in tables for tool in table.values()]
-        meant = [*islice(filter(self._may_learn_of, similar_names(name, tools)), _MAX_SUGGESTIONS)]
-        if not meant:
+        candidates = filter(self._may_suggest, similar_names(name, tools))
+        suggestions = [*islice(candidates, _MAX_SUGGESTIONS)]
+        if not suggestions:
             return refusal
         # If a suggested tool is hidden, say at once how to load it. That saves a failed call.
-        advice = [each.text for each in map(self.find, meant) if isinstance(each, ToolResult)]
-        question = f"Did you mean {' or '.join(map(repr, meant))}?"
+        advice = [each.text for each in map(self.find, suggestions) if isinstance(each, ToolResult)]
+        question = f"Did you mean {' or '.join(map(repr, suggestions))}?"
         return ToolResult.error("unknown_tool", " ".join([refusal.text, question, *advice]))
 
-    def _is_gone(self) -> bool:
+    def _is_disposed(self) -> bool:
         return self.agent is not None and not self.agent.alive
 
-    def _may_learn_of(self, name: str) -> bool:
-        with suppress(Exception), self._runtime.batch():  # a rule that fails reveals nothing
+    def _may_suggest(self, name: str) -> bool:
+        with suppress(Exception), self._runtime.batch():  # if a rule raises, suggest nothing
             found = self.find(name)
             is_permitted = isinstance(found, Tool) or found.error_code == "not_unlocked"
             resolved = self._runtime.resolver(self.agent).resolve(name)

@@ -1,4 +1,7 @@
-"""The spellings by which a model may mean a tool."""
+"""Matches the inexact tool names that models write to registered names.
+
+Models change case and separators, drop or add prefixes, and make typos.
+"""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +13,7 @@ import regex
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, split_name
 
 UNGROUPED = "other"
-"""What the model is told to call the group of tools that have none."""
+"""The group name that the model sees for tools without a group."""
 
 _SEPARATORS = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 # OpenAI and Gemini show their models the tools inside these namespaces.
@@ -24,13 +27,14 @@ def normalized(name: str) -> str:
 
 @lru_cache(maxsize=32_768)  # each run of a framework registers the same names again
 def spellings(name: str, group: str | None) -> frozenset[str]:
-    """Return a tool's `normalized` names: in full, alone, and after its server or its group."""
+    """Return a tool's `normalized` names: full, short, and short after its server or group."""
     server, short = split_name(name)
     forms = (name, short, f"{server or ''}{short}", f"{group or UNGROUPED}{short}")
     return frozenset(map(normalized, forms)) - {""}
 
 
 def without_namespace(name: str) -> str:
+    """Strip a provider's namespace, such as `functions.`, from the start of a name."""
     return _PROVIDER_NAMESPACE.sub("", name)
 
 

@@ -20,7 +20,7 @@ class Patterns:
 
     @property
     def finite(self) -> frozenset[str] | None:
-        """Every name in the set, or None if a `*` leaves it open."""
+        """Every name in the set, or None if a pattern contains `*`."""
         return None if self._wild else self._exact
 
     def casefolded(self) -> "Patterns":
@@ -41,7 +41,8 @@ class Patterns:
 
 
 def _matches(parts: tuple[str, ...], name: str) -> bool:
-    # The leftmost fit of each part is never wrong, so nothing backtracks as a regex would.
+    """Match `name` against a pattern that was split at each `*`."""
+    # Taking the leftmost match of each part is always right, so unlike a regex it never backtracks.
     start, end = len(parts[0]), len(name) - len(parts[-1])
     if start > end or not name.startswith(parts[0]) or not name.endswith(parts[-1]):
         return False

@@ -1,4 +1,8 @@
-"""What goes into a handler and what comes out of it, as JSON within stated limits."""
+"""Converts a call's arguments and a handler's return value to JSON, within size limits.
+
+A handler may return an endless generator, or a small structure that expands enormously as JSON.
+So a result is measured while it is copied, and refused as soon as it exceeds a limit.
+"""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, MappingView
 from typing import Any
@@ -18,10 +22,10 @@ from palette.runtime.result import (
 MAX_ARGUMENT_BYTES = 50_000_000
 MAX_RESULT_CHARS = 100_000_000
 MAX_RESULT_ITEMS = 1_000_000
-"""For all the iterators of one result together."""
+"""The limit on the items that all the iterators in one result yield together."""
 
 _ITEM_CHARS = 8
-"""What any value counts, beside the characters of its text."""
+"""The size charged for every value, in addition to the characters of its text."""
 _COLLECTIONS = (list, tuple, set, frozenset, MappingView)
 
 
@@ -42,7 +46,7 @@ def json_object(arguments: object) -> dict[str, Any]:
 
 
 def as_result(outcome: Any) -> ToolResult:
-    """Turn what a handler returned into a result. Raises ToolError."""
+    """Turn a handler's return value into a result. Raise ToolError if too large or not JSON."""
     budget, outcome = _Budget(), _from_mcp(outcome)
     if isinstance(outcome, ToolResult):
         budget.take([part.text if part.type == "text" else part.data for part in outcome.content])
@@ -63,12 +67,13 @@ def as_result(outcome: Any) -> ToolResult:
 
 
 async def collected(items: AsyncIterator[Any]) -> list[Any]:
+    """Read an async iterator into a list, within the limits on results."""
     budget = _Budget()
     return [budget.take_item(item) async for item in items]
 
 
 def _from_mcp(value: Any) -> Any:
-    """Turn the MCP SDK's own results and blocks into ours, without importing it."""
+    """Convert the MCP SDK's results and content blocks to palette's, without importing the SDK."""
     if not type(value).__module__.startswith(("mcp_types", "mcp.types")):
         return value
     match value.model_dump(by_alias=True):
@@ -88,12 +93,12 @@ def _blocks(part: Any) -> tuple[TextContent | ImageContent, ...]:
 
 
 class _Budget:
-    """Counts a result while it is read, so that an endless one ends."""
+    """Measures a result while copying it, and raises ToolError as soon as it is too large."""
 
     def __init__(self) -> None:
         self._chars = self._items = 0
         self._copies: dict[int, tuple[object, Any, int]] = {}
-        """Each container by its id, with its copy and its size. A result may share its parts."""
+        """(container, copy, size) by the container's id, so a repeated container is copied once."""
 
     def take(self, value: Any) -> Any:
         """Count `value`, and return a copy in which each iterator has been read into a list."""
@@ -108,7 +113,8 @@ class _Budget:
             return [*map(self.take_item, value)]
         if type(value).__module__ == "numpy":
             return self.take(value.tolist())
-        if isinstance(value := _from_mcp(value), TextContent | ImageContent):
+        value = _from_mcp(value)
+        if isinstance(value, TextContent | ImageContent):
             self.take(value.text if value.type == "text" else value.data)
         return value
 
@@ -118,7 +124,7 @@ class _Budget:
             self.count(chars)
             return copy
         before = self._chars
-        self._check(before + _ITEM_CHARS * len(value))  # refuse a huge one before reading it
+        self._check(before + _ITEM_CHARS * len(value))  # refuse a huge container before reading it
         if isinstance(value, Mapping):
             copy = {key: self.take(item) for key, item in value.items()}
         else:
@@ -135,6 +141,7 @@ class _Budget:
             raise ToolError(f"its result is over {MAX_RESULT_CHARS:,} characters. Ask for less")
 
     def take_item(self, item: Any) -> Any:
+        """Count and copy one item of an iterator."""
         self._items += 1
         self._copies.clear()  # an iterator may yield one object again and again, changed each time
         if self._items > MAX_RESULT_ITEMS:

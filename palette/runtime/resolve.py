@@ -1,4 +1,9 @@
-"""The one answer to "what is this name, for this agent?"."""
+"""Decides which tool a name refers to for one agent, and what the agent may do with that tool.
+
+A name refers to the nearest tool: first the agent's local tools, then its scopes and those of its
+ancestors, and last the global scope. The agent's access is the lowest `Access` that any of its
+restrictions gives. Local and exempt tools skip restrictions, but request filters apply to all.
+"""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,33 +19,35 @@ if TYPE_CHECKING:
 
 
 class RequestFilter(NamedTuple):
+    """The arguments of `ToolRuntime.filter_requests`."""
+
     keep: "Callable[[Agent | None, str], bool]"
     cache_key: "Callable[[Agent | None], Hashable] | None"
 
 
 class Resolution(NamedTuple):
-    """The tool that a name means, where it is registered, and how far the agent may have it."""
+    """The tool that a name refers to, where it is registered, and the agent's access to it."""
 
     tool: Tool
     scope: Scope | None
     """None for a tool that is local to the agent."""
     access: Access
-    """How far the restrictions admit it."""
+    """The lowest access that the agent's restrictions give to the tool."""
     filtered: bool
-    """Whether a request filter leaves it out, so that only a program is told of it."""
+    """Whether a request filter leaves the tool out of requests. Programs can still see it."""
     for_programs: bool
-    """Whether the agent's programs may call it, as far as its `access` goes."""
+    """Whether the agent's Code Mode programs may call the tool, provided that `access` allows."""
 
     @property
     def declared(self) -> bool:
-        """Whether the agent's next request holds the tool."""
+        """Whether the agent's next request includes the tool."""
         return self.access is Access.DECLARED and not self.filtered
 
     def is_usable(self, for_request: bool) -> bool:
-        """Whether a request may declare the tool, or else whether a program may call it."""
-        return (
-            self.declared if for_request else self.for_programs and self.access >= Access.CALLABLE
-        )
+        """Return `declared` if `for_request`, and otherwise whether a program may call the tool."""
+        if for_request:
+            return self.declared
+        return self.for_programs and self.access >= Access.CALLABLE
 
 
 @dataclass(slots=True)
@@ -60,31 +67,35 @@ class Resolver:
     programs: Patterns | None = None
 
     def resolve(self, name: str) -> Resolution | None:
-        """The nearest tool of this name, or None if the agent's scopes have none."""
+        """Return the nearest tool of this name with the agent's access, or None if none exists."""
         tool, scope = self.nearest(name)
         return None if tool is None else self.judge(tool, scope)
 
     def judge(self, tool: Tool, scope: Scope | None) -> Resolution:
-        """How far the agent may have a tool of one of its scopes, were it the nearest."""
+        """Return the agent's access to `tool`, even if a nearer tool has the same name."""
         access, filtered = Access.DECLARED, False
         if scope and not tool.exempt:
             for binding in self.bindings:
                 access = min(access, binding.access(tool.name, tool))
         for each in self.filters:
             filtered = filtered or not each.keep(self.agent, tool.name)
-        is_named = self.programs is None or tool.exempt or tool.name in self.programs
-        return Resolution(tool, scope, access, filtered, is_named and not tool.external)
+        programs_allow = self.programs is None or tool.exempt or tool.name in self.programs
+        return Resolution(tool, scope, access, filtered, programs_allow and not tool.external)
 
     def withholding(self, name: str) -> list[Binding]:
-        """The restrictions that keep the agent from calling a tool of this name."""
+        """Return the restrictions that keep the agent from calling a tool of this name."""
         tool, _ = self.nearest(name)
         return [each for each in self.bindings if each.access(name, tool) < Access.CALLABLE]
 
     def cache_key(self) -> Hashable | None:
-        """A value that stands for all answers of the restrictions and filters, if they have one."""
+        """Return a key for caching the answers of all the restrictions and request filters.
+
+        The result is None if any of them has no cache key.
+        """
         keys: set[Hashable] = {self.programs}
         for binding in self.bindings:
-            if (key := binding.restriction.cache_key()) is None:
+            key = binding.restriction.cache_key()
+            if key is None:
                 return None
             keys.add((type(binding.restriction), key, binding.inherited))
         for each in self.filters:
@@ -94,7 +105,7 @@ class Resolver:
         return frozenset(keys)
 
     def roles_admit(self, tools: Sequence[Tool]) -> bool:
-        """Tell whether every role still admits these tools.
+        """Return whether every role still allows all of these tools.
 
         A role is a plain function, so its answers can change while `cache_key` stays the same.
         """
@@ -102,24 +113,26 @@ class Resolver:
         return all(each.admits_all(tools) for each in restrictions if isinstance(each, ToolFilter))
 
     def visible(self) -> list[Resolution]:
-        """The tools that every restriction declares, in request order."""
+        """Return the tools whose access is `DECLARED`, in request order."""
         offered = [b.restriction.listing() for b in self.bindings if not b.inherited]
         listings = [listing for listing in offered if listing is not None]
-        # Any listing holds all that can be declared, so the shortest spares a scan of the rest.
+        # A tool must be in every listing to be declared, so only the names in the shortest listing
+        # need checking, plus exempt and local tools. That avoids a scan of all registered tools.
         shortest = min(listings, key=len, default={})
         names = set(shortest)
         for scope in self.scopes:
             names.update(scope.exempt if listings else scope.tools)
-        placed = []
+        positioned = []
         for name in names.union(self.local):
-            if (found := self.resolve(name)) and found.access is Access.DECLARED:
+            found = self.resolve(name)
+            if found and found.access is Access.DECLARED:
                 ordered = listings if found.scope and not found.tool.exempt else ()
-                place = max([listing.get(name, 0) for listing in ordered], default=0)
-                placed.append((place, name, found))
-        return [found for _, _, found in sorted(placed)]
+                position = max([listing.get(name, 0) for listing in ordered], default=0)
+                positioned.append((position, name, found))
+        return [found for _, _, found in sorted(positioned)]
 
     def nearest(self, name: str) -> tuple[Tool | None, Scope | None]:
-        """Return the tool that a name means and its scope, before any restriction is asked."""
+        """Return the tool that a name refers to and its scope, ignoring restrictions."""
         if name in self.local:
             return self.local[name], None
         for scope in self.scopes:

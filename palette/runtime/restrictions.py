@@ -1,4 +1,10 @@
-"""The one mechanism that keeps global and scoped tools from an agent."""
+"""Restrictions: rules that limit which global and scoped tools an agent may have.
+
+A restriction answers with an `Access` level for each tool name. Allow and deny lists, roles and
+the palette's hiding of tools all use this one mechanism. A restriction is attached to one agent,
+and a `Binding` applies it to that agent or a descendant. Descendants inherit only `EXCLUDED`, so a
+plugin can hide a tool from a parent without forbidding it to the children.
+"""
 
 import logging
 from abc import ABC, abstractmethod
@@ -20,41 +26,43 @@ Role = Callable[[Tool], object]
 
 
 class Access(IntEnum):
-    """How far a restriction admits a tool, strictest first."""
+    """The levels of access that a restriction can give to a tool, strictest first."""
 
     EXCLUDED = 0
-    """Kept from the agent and from its descendants."""
+    """Unavailable to the agent and to its descendants."""
     PASSED_THROUGH = 1
-    """Kept from the agent, but not from its descendants."""
+    """Unavailable to the agent, but its descendants may have the tool."""
     CALLABLE = 2
     """Runs when called, but is left out of requests."""
     DECLARED = 3
-    """In the agent's requests."""
+    """Callable, and included in the agent's requests."""
 
 
 class Restriction(ABC):
-    """A plugin's own rule on which tools an agent may have. Pass it to `ToolRuntime.restrict`.
+    """Base class for a custom rule on which tools an agent may have. Pass it to `restrict`.
 
-    It is asked anew for each name, under the runtime's lock, so keep it quick. For a rule that
-    goes by what a tool is, pass a function to `restrict` instead.
+    `access` is called on every lookup of a name, under the runtime's lock, so keep it quick. For a
+    rule that depends on the `Tool` and not only on its name, pass a function to
+    `ToolRuntime.restrict` instead.
     """
 
     __slots__ = ()
 
     @abstractmethod
     def access(self, name: str) -> Access:
-        """Return how far an agent under this restriction may have the tool `name`."""
+        """Return the access that an agent under this restriction has to the tool `name`."""
 
     def listing(self) -> Mapping[str, int] | None:
-        """Return every name that this may declare, with its place in a request, or None for any.
+        """Map every name that may be `DECLARED` to its position in a request, or return None.
 
-        With a listing, a request costs nothing for the tools left out. Equal places go by name.
-        Exempt and local tools have place 0.
+        None means that any name may be declared. With a listing, building a request takes no time
+        for the tools that are left out. Tools with equal positions are sorted by name. Exempt and
+        local tools have position 0.
         """
         return None
 
     def refusal(self, name: str) -> str | None:
-        """Return the text of a `not_unlocked` error for `name`, or None to call it unknown."""
+        """Return the text of a `not_unlocked` error for `name`, or None for `unknown_tool`."""
         return None
 
     def cache_key(self) -> Hashable | None:
@@ -67,15 +75,16 @@ class Restriction(ABC):
 
 @dataclass(frozen=True, slots=True)
 class NameFilter(Restriction):
-    """The plain restriction, by names and patterns."""
+    """A restriction by allow and deny lists of names and patterns."""
 
     allow: Patterns | None
     deny: Patterns
     deny_short: Patterns
-    """The same in lower case, for names without their server's prefix."""
+    """`deny` in lower case, which is matched against names without the `mcp__<server>__` prefix."""
 
     def access(self, name: str) -> Access:
-        # A search finds a tool by its short name too. To allow by that would allow too much.
+        # A search finds a tool by its short name too, so `deny` also matches short names. `allow`
+        # does not, as it would then allow every server's tool with the same short name.
         server, short = split_name(name)
         is_denied = name in self.deny or (server and short.casefold() in self.deny_short)
         admitted = not is_denied and (self.allow is None or name in self.allow)
@@ -90,14 +99,19 @@ class NameFilter(Restriction):
 
 
 class ToolFilter(Restriction):
-    """The restriction by functions of a tool. `Binding` asks it about the tool itself."""
+    """A restriction with a role: an `allow` or `deny` function that takes a `Tool`.
+
+    `access` gets only a name, so it covers only the name lists. `Binding.access` finds the tool
+    and also calls `admits`.
+    """
 
     __slots__ = ("_allow", "_deny", "_has_failed", "_key", "_names")
 
     def __init__(self, names: NameFilter, allow: Role | None, deny: Role | None) -> None:
         self._names, self._allow, self._deny = names, allow, deny
         self._has_failed = False
-        self._key = object()  # not `self`, or a cache would keep alive all that a role refers to
+        # With `self` as the cache key, a cache would keep alive everything that a role refers to.
+        self._key = object()
 
     def access(self, name: str) -> Access:
         return self._names.access(name)
@@ -107,9 +121,11 @@ class ToolFilter(Restriction):
             is_allowed = self._allow is None or self._allow(tool)
             return bool(is_allowed and not (self._deny and self._deny(tool)))
         except Exception:
-            if not self._has_failed:  # it may fail for thousands of tools
+            if not self._has_failed:  # log once, as a role may fail for thousands of tools
                 self._has_failed = True
-                logger.exception("A role failed for %r. It forbids each such tool.", tool.name)
+                logger.exception(
+                    "A role failed for %r. Each tool for which it raises is forbidden.", tool.name
+                )
             return False
 
     def admits_all(self, tools: Sequence[Tool]) -> bool:
@@ -130,7 +146,7 @@ class ToolFilter(Restriction):
 def restriction_of(
     allow: Iterable[str] | Role | None, deny: Iterable[str] | Role | None
 ) -> Restriction:
-    """Make the restriction that `ToolRuntime.restrict` attaches for these arguments."""
+    """Build the restriction that `ToolRuntime.restrict` attaches for these arguments."""
     allowed = None if allow is None or callable(allow) else Patterns(allow)
     denied = Patterns(() if deny is None or callable(deny) else deny)
     names = NameFilter(allowed, denied, denied.casefolded())
@@ -142,7 +158,7 @@ def restriction_of(
 
 @dataclass(slots=True)
 class Binding:
-    """A restriction as it bears on `agent`: its own, or inherited from `owner`."""
+    """A restriction as it applies to `agent`. It is attached to `owner`: `agent` or an ancestor."""
 
     owner: "Agent"
     restriction: Restriction
@@ -150,11 +166,14 @@ class Binding:
     agent: "Agent" = field(repr=False)
 
     def access(self, name: str, tool: Tool | None = None) -> Access:
-        """Return how far the restriction admits a name. One that is inherited can only exclude.
+        """Return the access that the restriction gives `agent` to the tool `name`.
+
+        An inherited restriction can only exclude: any other answer counts as `DECLARED`.
 
         Args:
             name: A tool's name.
-            tool: The tool for a role to judge. By default, the one that the name means for `agent`.
+            tool: The tool to pass to a role. By default, the tool that `name` refers to for
+                `agent`.
         """
         if isinstance(self.restriction, ToolFilter):
             tool = tool or self._tool_named(name)

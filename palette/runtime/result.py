@@ -1,4 +1,4 @@
-"""What a call gives back."""
+"""The outcome of a call: `ToolResult`, its content parts, and the approval request `Pending`."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -19,14 +19,14 @@ _IMAGE_MARK = '{"type":"image","data":'
 class ToolError(Exception):
     """Raise it in a handler, guard or wrapper to tell the model why a call failed.
 
-    Of any other exception the model reads only the class, as its message may hold a secret.
+    For any other exception the model sees only the class name, as the message may contain a secret.
     """
 
 
 def encodable(text: Any) -> Any:
-    """Return text with `?` for each half of a surrogate pair, which no wire takes."""
-    is_doubtful = isinstance(text, str) and not text.isascii()
-    return text.encode(errors="replace").decode() if is_doubtful else text
+    """Return text with `?` in place of each surrogate, which cannot be encoded as UTF-8."""
+    may_have_surrogates = isinstance(text, str) and not text.isascii()
+    return text.encode(errors="replace").decode() if may_have_surrogates else text
 
 
 Text = Annotated[str, BeforeValidator(encodable)]
@@ -52,21 +52,21 @@ class ImageContent(BaseModel):
 
 
 class Pending(BaseModel):
-    """A call that waits for approval. Store it whole, and pass it as `approved=` to approve it.
+    """An approval request. Store all its fields, and pass it as `approved=` to approve the call.
 
-    Two are equal if they show the same call and reason.
+    Two requests are equal if they have the same id, name, arguments and reason.
 
     Attributes:
         id: The call's id.
-        name: The tool's registered name, also if the model went through `tool_call`.
+        name: The tool's registered name, even if the model went through `tool_call`.
         arguments: The validated arguments.
-        reason: What the guards said in their `Ask`.
-        questions: The same, one by one.
-        tenant: The `tenant_key` under which it was asked. The approval holds for no other.
+        reason: The reasons of all the guards' `Ask`s, joined into one text.
+        questions: The same reasons, as a list.
+        tenant: The `tenant_key` under which it was requested. The approval is valid for no other.
         scopes: What version 0.3 stored in place of `tenant`: the ancestors that owned tools.
-        nonce: Tells this request from an equal one, so that an approval is spent on it alone.
-        seal: In a copy that a framework's history holds, a hash in place of `arguments`. The
-            `questions` are then hashes too.
+        nonce: A random value that lets equal requests be approved and spent separately.
+        seal: A hash that replaces `arguments` in a copy that is stored in a framework's history.
+            The `questions` are then hashes too.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -128,15 +128,17 @@ class ToolResult(BaseModel):
             if not text and value is not None:
                 text = value if isinstance(value, str) else to_json(value).decode()
             text = encodable(text)
-            content = (TextContent(text=text), *(_images_in(value) if _IMAGE_MARK in text else ()))
-        if images := [part.data for part in content if part.type == "image"]:
+            embedded_images = _images_in(value) if _IMAGE_MARK in text else ()
+            content = (TextContent(text=text), *embedded_images)
+        images = [part.data for part in content if part.type == "image"]
+        if images:
             text = without_data(text, images)
             content = tuple(
                 TextContent(text=without_data(part.text, images)) if part.type == "text" else part
                 for part in content
             )
         text = text or "\n".join(part.text for part in content if part.type == "text")
-        # Past `frozen`: the result is still being built.
+        # Bypass `frozen`, as the result is still being built.
         vars(self).update(value=value, text=text, content=content)
         return self
 
@@ -147,15 +149,15 @@ def as_json(value: Any) -> Any:
         plain = to_jsonable_python(value, inf_nan_mode="null")
         to_json(plain)
         return plain
-    except ValueError:  # it may hold half of a surrogate pair, which only this encoder takes
+    except ValueError:  # the value may contain a lone surrogate, which only `json` accepts
         text = json.dumps(value, ensure_ascii=False, default=to_jsonable_python)
         return to_jsonable_python(json.loads(encodable(text)), inf_nan_mode="null")
 
 
 def _images_in(value: Any) -> Iterator[ImageContent]:
-    """Find each `ImageContent` that a JSON value was made of, at any depth."""
+    """Yield each serialised `ImageContent` inside a JSON value, at any depth."""
     nodes = [value]
-    for node in nodes:  # it grows as we go
+    for node in nodes:  # a work list: children are appended below
         match node:
             case {"type": "image", "data": str(data), "mime_type": str(mime_type)}:
                 yield ImageContent(data=data, mime_type=mime_type)
@@ -168,6 +170,6 @@ def without_data(text: str, attachments: Iterable[str]) -> str:
     for data in attachments:
         if len(data) >= _MIN_ATTACHMENT_CHARS:
             in_json = json.dumps(data)[1:-1]
-            for spelling in (data, in_json, in_json.replace("/", r"\/")):  # the last is PHP's
-                text = text.replace(spelling, "(attached)")
+            for encoded in (data, in_json, in_json.replace("/", r"\/")):  # PHP escapes slashes
+                text = text.replace(encoded, "(attached)")
     return text

@@ -1,4 +1,4 @@
-"""One table of tools: the global one, or one that belongs to an agent."""
+"""Scopes, which are tables of registered tools, and the change log of the global scope."""
 
 from collections.abc import Callable
 from types import MappingProxyType
@@ -11,13 +11,13 @@ if TYPE_CHECKING:
 
 
 class Scope:
-    """The tools that were registered together, for everyone or for part of the agent tree.
+    """A table of tools that is available to all agents, or to one part of the agent tree.
 
     Attributes:
         owner: The agent that the scope belongs to, or None for the global scope.
         inherited: Whether the owner's descendants have its tools too.
         tools: The tools by name. This is a live, read-only view.
-        exempt: The names of those that are outside restrictions.
+        exempt: The names of the exempt tools, to which restrictions do not apply.
     """
 
     __slots__ = ("_tools", "exempt", "inherited", "owner", "tools")
@@ -43,11 +43,12 @@ class ChangeLog:
 
     def __init__(self, scope: Scope, send: Callable[..., None]) -> None:
         self.before: dict[str, Tool | None] = {}
-        """What each name that this batch touched held when the batch began."""
+        """For each name changed in this batch, the tool that it had before the batch, or None."""
         self._tools = scope.tools
         self._send = send
 
     def announce(self) -> None:
+        """Send the batch's net change, if there is any, and clear the log."""
         changed = {n: old for n, old in self.before.items() if self._tools.get(n) is not old}
         self.before.clear()
         if names := sorted(changed):

@@ -1,4 +1,4 @@
-"""blinker signals made fit for plugins."""
+"""The signals by which the runtime notifies plugins, built on blinker."""
 
 import logging
 from collections.abc import Callable, Generator, Hashable
@@ -52,7 +52,7 @@ class Signal(blinker.Signal):
         yield from receivers
 
     def notify(self, sender: object, **payload: object) -> None:
-        """Like `send`, but a receiver that raises is logged and the others still run."""
+        """Call the receivers as `send` does, but log any exception and go on to the next one."""
         if not self.receivers or self.is_muted:
             return
         for receiver in self.receivers_for(sender):
@@ -67,12 +67,12 @@ class RuntimeSignals:
 
     def __init__(self, lock: AbstractContextManager[object]) -> None:
         self.agent_created = Signal(lock)
-        """With `agent`. A receiver that raises vetoes the agent."""
+        """Sent with `agent`. If a receiver raises, the agent is not created."""
         self.agent_disposed = Signal(lock)
-        """With `agent`; descendants come first."""
+        """Sent with `agent`, for descendants before their ancestors."""
         self.tools_changed = Signal(lock)
-        """With `added` and `removed`, names of global tools. A replaced tool is in both."""
+        """Sent with `added` and `removed`, names of global tools. A replaced tool is in both."""
         self.scope_changed = Signal(lock)
-        """With `scope`, and one `Tool` as `added` or `removed`: at once, and for any scope."""
+        """Sent at once if any scope changes, with `scope` and a `Tool` as `added` or `removed`."""
         self.tool_called = Signal(lock)
-        """With `call` and `result`, for refused and cancelled calls too."""
+        """Sent with `call` and `result`, for refused and cancelled calls too."""

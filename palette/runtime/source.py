@@ -10,7 +10,7 @@ from palette.runtime.tool import Tool
 
 
 class ToolSource:
-    """Keeps the runtime in step with a changing list of tools."""
+    """Keeps the runtime's registrations in sync with a changing list of tools."""
 
     def __init__(self, runtime: ToolRuntime, scope: Agent | None = None) -> None:
         self._runtime = runtime
@@ -22,14 +22,14 @@ class ToolSource:
         return {name: tool for name, (tool, _) in self._registered.items()}
 
     def is_taken(self, name: str) -> bool:
-        """Whether someone else has registered this name in the same scope."""
+        """Return whether a tool from outside this source has this name in the same scope."""
         if name in self._registered:
             return False
         scopes = [s for s in self._runtime.resolver(self._scope).scopes if s.owner is self._scope]
         return any(name in scope.tools for scope in scopes)
 
     def update(self, tools: Iterable[Tool]) -> None:
-        """Apply the differences as one batch. On a clash of names nothing changes."""
+        """Replace this source's tools in one batch. If a name clashes, raise and change nothing."""
         wanted: dict[str, Tool] = {}
         for tool in tools:
             if wanted.setdefault(tool.name, tool) is not tool:

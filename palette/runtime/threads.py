@@ -1,4 +1,4 @@
-"""Crossings between threads and event loops."""
+"""Helpers that run sync code from async code, and coroutines from sync code or another loop."""
 
 import asyncio
 import contextvars
@@ -15,14 +15,15 @@ from palette.runtime.result import ToolError
 T = TypeVar("T")
 
 CLEANUP_SECONDS = 0.1
-"""How long cancelled work may take to end, before it is left behind."""
+"""How long cancelled work may take to finish before it is abandoned."""
 
+# The loops whose threads are waiting in `run_blocking`. Work sent to one of them would deadlock.
 _blocked_loops: contextvars.ContextVar[tuple[asyncio.AbstractEventLoop, ...]]
 _blocked_loops = contextvars.ContextVar("blocked_loops", default=())
 
 
 def is_async(function: object) -> bool:
-    """Tell whether a function, or an object that can be called, is a coroutine function."""
+    """Return whether a function or callable object is a coroutine function."""
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
@@ -38,7 +39,7 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(function())
-            except StopIteration as error:  # asyncio cannot pass this one on
+            except StopIteration as error:  # an asyncio future cannot carry StopIteration
                 future.set_exception(RuntimeError(repr(error)))
             except BaseException as error:
                 future.set_exception(error)
@@ -49,18 +50,18 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
 
 
 if sys.platform == "win32":
-    _UsualLoop = asyncio.ProactorEventLoop
+    _PlatformLoop = asyncio.ProactorEventLoop
 else:
-    _UsualLoop = asyncio.SelectorEventLoop
+    _PlatformLoop = asyncio.SelectorEventLoop
 
 
-class _Loop(_UsualLoop):
+class _Loop(_PlatformLoop):
     async def shutdown_default_executor(self, timeout: float | None = None) -> None:
-        """Does not wait: a thread there may belong to a handler that is past its deadline."""
+        """Skip the wait for executor threads, as one may belong to a handler that timed out."""
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Finish `coroutine` from sync code, whether or not this thread is running a loop."""
+    """Run `coroutine` to completion from sync code, even if this thread is running a loop."""
 
     def run() -> T:
         # A factory keeps the runner from replacing this thread's current loop.
@@ -68,7 +69,8 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         try:
             return runner.run(coroutine)
         finally:
-            if asyncio.all_tasks(runner.get_loop()):  # closing waits for these, which may never end
+            # `close` waits for leftover tasks, which may never end, so limit the wait.
+            if asyncio.all_tasks(runner.get_loop()):
                 wait([in_thread(runner.close)], CLEANUP_SECONDS)
             else:
                 runner.close()
@@ -84,17 +86,17 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 class CallingThread:
-    """Finishes a coroutine from sync code, and runs the sync functions that it awaits right there.
+    """Runs a coroutine from sync code, and lets it call sync functions on the original thread.
 
-    A framework's tool may rely on its thread, for a thread-local tenant or a database connection.
-    The loop is stopped meanwhile, so the function may run a loop of its own.
+    A framework tool may depend on its thread, for a thread-local tenant or a database connection.
+    The coroutine's loop is stopped during such a call, so the function may run its own loop.
     """
 
     def __init__(self) -> None:
         self._jobs: list[Callable[[], None]] = []
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Finish the coroutine, and return its result."""
+        """Run the coroutine to completion, and return its result."""
         with closing(_Loop()) as loop:
             task = loop.create_task(coroutine)
             task.add_done_callback(lambda _: loop.stop())
@@ -108,7 +110,7 @@ class CallingThread:
             return task.result()
 
     async def call(self, function: Callable[[], T]) -> T:
-        """From inside that coroutine, call a function on the thread that called `run`."""
+        """Call `function` on the thread that called `run`. Await this inside the coroutine."""
         loop, context = asyncio.get_running_loop(), contextvars.copy_context()
         future: asyncio.Future[T] = loop.create_future()
 
@@ -117,7 +119,7 @@ class CallingThread:
                 return
             try:
                 future.set_result(context.run(function))
-            except StopIteration as error:  # asyncio cannot pass this one on
+            except StopIteration as error:  # an asyncio future cannot carry StopIteration
                 future.set_exception(RuntimeError(repr(error)))
             except Exception as error:
                 future.set_exception(error)
@@ -130,7 +132,7 @@ class CallingThread:
 async def on_loop(
     loop: asyncio.AbstractEventLoop | None, start: Callable[[], Coroutine[Any, Any, T]]
 ) -> T:
-    """Run `start()` on `loop`, or here if that is None. Cancellation crosses over."""
+    """Run `start()` on `loop`, or on the current loop if it is None. Cancellation propagates."""
     if loop is None or loop is asyncio.get_running_loop():
         return await start()
     if loop in _blocked_loops.get():

@@ -1,4 +1,4 @@
-"""A tool's definition."""
+"""`Tool`, the definition of a tool, and `ToolSchema`, the part of it that the model sees."""
 
 import asyncio
 import inspect
@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 from pydantic_core import to_jsonable_python
 
 from palette.runtime.call import ToolCall
-from palette.runtime.functions import describe
+from palette.runtime.functions import tool_fields
 from palette.runtime.result import Text, as_json
 from palette.runtime.schema.dialects import types_only
 from palette.runtime.schema.inlining import inlined
@@ -25,7 +25,7 @@ _SERVER_PREFIX = re.compile(r"mcp__(.+?)__(?=.)")
 
 
 def split_name(name: str) -> tuple[str | None, str]:
-    """The server of an `mcp__<server>__` name, if it is one, and the rest."""
+    """Split `mcp__<server>__<tool>` into server and tool. Any other name gives `(None, name)`."""
     prefix = _SERVER_PREFIX.match(name)
     return (prefix[1], name[prefix.end() :]) if prefix else (None, name)
 
@@ -39,6 +39,7 @@ def tags_in(meta: object) -> tuple[str, ...]:
 
 
 def _bounded_copy(schema: dict[str, Any]) -> Any:
+    """Return a JSON copy of `schema`. Raise ValueError if it is too large or too deep."""
     level: list[Any] = [schema]
     size = 0
     for _ in range(MAX_SCHEMA_DEPTH):
@@ -60,14 +61,14 @@ JsonObject = Annotated[dict[str, Any], AfterValidator(_bounded_copy)]
 
 
 class ToolSchema(BaseModel):
-    """What a request declares for one tool. It is a copy: change it freely."""
+    """A tool's definition as sent in a model request. It is a copy, so it is safe to change."""
 
     name: str
     description: str
     parameters: dict[str, Any]
 
     def inlined_parameters(self) -> dict[str, Any]:
-        """Return `parameters` with each `$ref` written out, for a host that drops `$defs`."""
+        """Return `parameters` with each `$ref` inlined, for a host that drops `$defs`."""
         return inlined(self.parameters)
 
 
@@ -86,26 +87,29 @@ class Tool(BaseModel):
     parameters: JsonObject = Field(default_factory=lambda: {"type": "object", "properties": {}})
     handler: Callable[[ToolCall], Any]
     group: Text | None = None
-    """Where the catalog counts it. By default, the server of an `mcp__<server>__` name."""
+    """The tool's group in the catalog. By default, the server of an `mcp__<server>__` name."""
     output_schema: JsonObject | None = None
     annotations: JsonObject | None = None
     timeout: float | None = Field(default=None, gt=0)
-    """Seconds. A sync handler that passes them is abandoned, not stopped."""
+    """The time limit in seconds. A sync handler that exceeds it is abandoned, not stopped."""
     exempt: bool = False
-    """Outside restrictions, search and counts."""
+    """If True, restrictions do not apply to the tool, and searches and tool counts leave it out."""
     external: bool = False
-    """A framework reads its arguments. The runtime checks only their types, and only for guards."""
+    """True for a framework tool, whose arguments the framework validates.
+
+    The runtime then checks only the types of the arguments, and only if a guard applies.
+    """
     loop: asyncio.AbstractEventLoop | None = None
     """The event loop that an async handler must run on, whichever thread calls it."""
     instructions: Callable[[Any], str] | None = None
-    """Gives, for an agent that sees the tool, what its system prompt should say."""
+    """Takes an agent that sees the tool, and returns text to add to the agent's system prompt."""
 
     hints: tuple[Text, ...] = ()
-    """Phrases that find the tool. The model never sees them."""
+    """Extra phrases by which a search finds the tool. The model never sees them."""
 
     @classmethod
     def from_function(cls, function: Callable[..., Any], /, **fields: Any) -> Self:
-        """Make a tool of a typed function.
+        """Create a tool from a typed function.
 
         Args:
             function: Its signature gives the schema, and its docstring the descriptions. A
@@ -115,7 +119,7 @@ class Tool(BaseModel):
         Raises:
             ValueError: A parameter has no JSON Schema, or a field is not valid.
         """
-        return cls(**{**describe(function), **fields})
+        return cls(**{**tool_fields(function), **fields})
 
     @property
     def short_name(self) -> str:
@@ -123,7 +127,7 @@ class Tool(BaseModel):
         return split_name(self.name)[1]
 
     def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Return the arguments as wrappers, guards and the handler get them."""
+        """Return the arguments after coercion, as wrappers, guards and the handler get them."""
         return coerced(self._checked_schema(), arguments)
 
     def _checked_schema(self) -> dict[str, Any]:
@@ -132,9 +136,13 @@ class Tool(BaseModel):
     def declaration(self) -> ToolSchema:
         """Return a copy of the name, description and parameters, as a request declares them.
 
-        It lacks `$schema`, unused `$defs` and titles that repeat a name, unless it is `external`.
+        Unless the tool is `external`, the copy omits `$schema`, unused `$defs` and titles that
+        only repeat a name.
         """
-        parameters = (to_jsonable_python if self.external else trimmed)(self.parameters)
+        if self.external:
+            parameters = to_jsonable_python(self.parameters)
+        else:
+            parameters = trimmed(self.parameters)
         return ToolSchema(name=self.name, description=self.description, parameters=parameters)
 
     @field_validator("name")
@@ -157,6 +165,6 @@ class Tool(BaseModel):
 
     @model_validator(mode="after")
     def _group_by_server(self) -> Self:
-        if self.group is None:  # set past `frozen`: the tool is still being built
+        if self.group is None:  # bypass `frozen`, as the tool is still being built
             vars(self)["group"] = split_name(self.name)[0]
         return self

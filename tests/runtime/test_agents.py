@@ -44,7 +44,7 @@ def test_a_dead_or_foreign_parent_is_refused(runtime, agent):
             runtime.agents.create("child", parent)
 
 
-def test_an_agent_is_found_only_after_its_receivers(runtime):
+def test_an_agent_is_listed_only_after_the_created_receivers_have_run(runtime):
     seen = []
     runtime.signals.agent_created.connect(lambda _, agent: seen.append(agent.id in runtime.agents))
     agent = runtime.agents.create("a")

@@ -1,4 +1,4 @@
-"""An approval holds for what was shown, once, and under its own tenant."""
+"""An approval is valid once, for the call that was shown, and under the same tenant."""
 
 import asyncio
 
@@ -24,7 +24,7 @@ def questions(runtime):
 
 
 @pytest.mark.parametrize("kept", [None, {"id", "name", "arguments", "reason"}])
-async def test_a_pending_is_spent_once_also_when_it_was_stored(agent, paid, questions, kept):
+async def test_an_approval_is_spent_once_even_after_being_stored(agent, paid, questions, kept):
     for _ in range(2):  # the same id and arguments, asked anew
         stored = (await agent.execute("pay", id="c1")).pending.model_dump_json(include=kept)
         copies = [Pending.model_validate_json(stored) for _ in range(5)]
@@ -33,7 +33,7 @@ async def test_a_pending_is_spent_once_also_when_it_was_stored(agent, paid, ques
     assert len(paid) == 2
 
 
-async def test_a_guard_that_trusts_approved_is_not_passed_twice(runtime, agent, paid):
+async def test_a_spent_approval_is_refused_even_if_the_guard_no_longer_asks(runtime, agent, paid):
     runtime.guard(lambda call: None if call.approved else Ask("Sure?"))
     pending = (await agent.execute("pay")).pending
     for _ in range(2):
@@ -41,7 +41,9 @@ async def test_a_guard_that_trusts_approved_is_not_passed_twice(runtime, agent, 
     assert len(paid) == 1
 
 
-async def test_a_wrappers_retry_is_the_same_use(runtime, agent, paid, questions):
+async def test_a_retry_by_a_wrapper_counts_as_the_same_use_of_an_approval(
+    runtime, agent, paid, questions
+):
     async def twice(call, proceed):
         await proceed(call)
         return await proceed(call)
@@ -88,7 +90,7 @@ async def test_an_approval_does_not_cross_to_another_tenant(runtime, paid, quest
     ],
     ids=lambda change: next(iter(change)),
 )
-async def test_an_approval_of_anything_else_asks_again(agent, paid, questions, change):
+async def test_an_approval_that_differs_in_any_field_asks_again(agent, paid, questions, change):
     pending = (await agent.execute("pay", {"cents": 5}, id="c1")).pending
     other = pending.model_copy(update=change)
     assert (await agent.execute("pay", {"cents": 5}, id="c1", approved=other)).pending
@@ -111,7 +113,7 @@ async def test_tenants_that_own_no_tools_are_kept_apart(
     assert len(paid) == 1
 
 
-async def test_agents_that_call_their_own_tools_are_tenants_themselves(runtime, questions):
+async def test_an_agent_that_owns_the_scoped_tool_is_itself_the_tenant(runtime, questions):
     acme, globex = runtime.agents.create("acme"), runtime.agents.create("globex")
     for tenant in (acme, globex):
         runtime.register(tool("pay"), scope=tenant)

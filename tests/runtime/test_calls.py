@@ -26,7 +26,7 @@ async def test_a_failing_handler_gives_an_error_result(runtime, fail):
     assert (await runtime.execute("t")).error_code == "failed"
 
 
-async def test_an_agents_guards_bind_its_descendants_only(runtime, family):
+async def test_an_agents_guards_apply_to_its_descendants_but_not_to_other_agents(runtime, family):
     parent, child, _ = family
 
     async def approve(call):
@@ -183,7 +183,7 @@ def test_neither_a_generator_nor_a_worker_thread_outlasts_the_deadline(runtime):
     released.set()
 
 
-async def test_a_returned_image_is_content_and_odd_text_can_be_sent(runtime):
+async def test_an_image_a_surrogate_and_a_non_json_value_each_give_a_result(runtime):
     image = ImageContent(data="AAAA", mime_type="image/png")
     for name, outcome in {"image": image, "name": "caf\udce9", "thing": object()}.items():
         runtime.register(tool(name, handler=lambda call, outcome=outcome: outcome))

@@ -1,4 +1,4 @@
-"""What the model is told when the host's code fails, and what a stuck handler can cost."""
+"""What the model is told when the host's code fails, and the limits on stuck handlers."""
 
 import asyncio
 import sys
@@ -38,7 +38,7 @@ def test_the_model_reads_the_message_of_a_tool_error(runtime, agent, caplog, whe
     assert result.is_error and result.text.endswith("No such order.") and not caplog.text
 
 
-def test_the_message_of_an_exit_stays_with_the_host(runtime):
+def test_the_message_of_a_system_exit_is_not_shown_to_the_model(runtime):
     runtime.register(tool("quit", handler=lambda call: sys.exit(SECRET)))
     assert runtime.execute_sync("quit").text == "Tool 'quit' failed: it tried to exit"
 
@@ -59,7 +59,7 @@ def test_a_handler_that_swallows_its_cancellation_times_out(runtime, then):
     over.set()
 
 
-def test_stuck_handlers_are_capped_and_cost_only_their_own_tool(runtime, load, agent):
+def test_stuck_handlers_are_capped_and_do_not_affect_other_tools(runtime, load, agent):
     over, started = threading.Event(), []
     runtime.register(tool("hang", handler=lambda c: started.append(c) or over.wait(), timeout=0.02))
     load(keep=["hang"])
@@ -91,7 +91,7 @@ async def test_a_burst_of_calls_waits_for_threads(runtime):
         lambda text: {text: 1},
     ],
 )
-def test_half_an_emoji_does_no_harm(runtime, make):
+def test_a_lone_surrogate_in_a_result_is_replaced(runtime, make):
     runtime.register(tool("half", handler=lambda call: make("cut \ud83d")))
     result = runtime.execute_sync("half")
     assert "cut ?" in result.text and "cut ?" in result.model_dump_json()

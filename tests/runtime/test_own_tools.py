@@ -1,4 +1,4 @@
-"""A host's own objects and signals."""
+"""Tools made from a host's objects and functions, and agents that follow a host's signals."""
 
 import gc
 from typing import Annotated
@@ -63,7 +63,7 @@ def test_follow_takes_any_signal_with_connect_and_disconnect(runtime):
     assert [agent.id for agent in runtime.agents] == ["b"] and started == ended == []
 
 
-def test_following_goes_on_without_its_handle(runtime):
+def test_follow_keeps_working_after_its_handle_is_garbage_collected(runtime):
     runtime.agents.follow(started := blinker.Signal(), blinker.Signal())
     gc.collect()
     started.send(None, agent_id="a")
@@ -80,7 +80,7 @@ def injected():
     return [*(Annotated[str, mark] for mark in marks), RunnableConfig | None, RunContext[str]]
 
 
-def test_what_a_framework_would_inject_is_never_the_models():
+def test_a_parameter_that_a_framework_would_inject_is_refused():
     for hint in injected():
 
         def balance(account): ...

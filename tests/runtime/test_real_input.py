@@ -1,4 +1,4 @@
-"""Arguments as models send them, schemas as people write them, and what costs much."""
+"""Imperfect arguments from models, non-standard schemas, and input that is costly to check."""
 
 import asyncio
 import itertools
@@ -77,7 +77,7 @@ ISSUE = obj(
         ({"sizes": {"xl": "3"}, "mode": {"fast": "1"}}, {"sizes": {"xl": 3}, "mode": {"fast": 1}}),
     ],
 )
-def test_one_lossless_reading_is_taken_and_every_hook_sees_it(sent, got):
+def test_arguments_are_coerced_without_loss_and_every_hook_sees_the_result(sent, got):
     runtime, seen = echo(ISSUE), []
     runtime.guard(lambda call: seen.append(dict(call.arguments)))
     runtime.around(lambda call, proceed: seen.append(dict(call.arguments)) or proceed(call))
@@ -95,7 +95,7 @@ def test_one_lossless_reading_is_taken_and_every_hook_sees_it(sent, got):
         {"labels": "b"},
     ],
 )
-def test_nothing_is_guessed(sent):
+def test_arguments_that_would_need_a_guess_are_refused(sent):
     assert run(ISSUE, {"ref": "a", **sent}).error_code == "invalid_arguments"
 
 
@@ -112,14 +112,14 @@ values = st.recursive(
 
 
 @given(st.dictionaries(keys, values, max_size=2))
-def test_any_arguments_are_refused_or_read_as_something_that_fits_as_it_is(sent):
+def test_any_arguments_are_refused_or_coerced_to_valid_arguments(sent):
     result = run(ISSUE, {"ref": "a", **sent})
     assert result.error_code in (None, "invalid_arguments")
     if not result.is_error:
         assert run(ISSUE, result.value).value == result.value
 
 
-async def test_a_search_and_a_hosts_policy_get_the_same_reading():
+async def test_tool_search_and_session_resolve_coerce_arguments_too():
     with Palette(runtime := echo(ISSUE)) as palette:
         session = Session(palette, runtime.agents.create("agent"), fixed=True)
         assert not (
@@ -139,7 +139,7 @@ async def test_a_search_and_a_hosts_policy_get_the_same_reading():
         "create_issue<|channel|>commentary",
     ],
 )
-def test_a_name_that_is_nearly_right_gets_the_right_one_unless_that_is_forbidden(wrong):
+def test_a_nearly_right_name_gets_a_suggestion_unless_the_tool_is_forbidden(wrong):
     runtime, name = ToolRuntime(), "mcp__github__create_issue"
     runtime.register(Tool(name=name, handler=lambda call: "ran"))
     with Palette(runtime):
@@ -170,7 +170,7 @@ def test_a_name_that_is_nearly_right_gets_the_right_one_unless_that_is_forbidden
         ({"dependencies": {"a": ["b"]}}, {"a": 1, "b": 2}, {"a": 1}),
     ],
 )
-def test_old_dialects_keep_their_meaning_here_and_in_what_is_sent(spec, good, bad):
+def test_old_dialects_keep_their_meaning_in_validation_and_in_requests(spec, good, bad):
     with Palette(runtime := echo(obj(x=spec))) as palette:
         palette.unlock(agent := runtime.agents.create("agent"), ["echo"])
         sent = Session(palette, agent).schemas()[-1].parameters
@@ -226,7 +226,7 @@ def test_a_pattern_that_backtracks_keeps_its_meaning(pattern, good, bad):
 
 @pytest.mark.parametrize("pattern", [r"(?=.*\d)(?=.*[a-z])", r"^(?:(?!.*no).)*$", "^(?=(a+)+b)"])
 @pytest.mark.parametrize("negated", [False, True])
-async def test_a_slow_pattern_is_given_up_while_the_loop_goes_on(pattern, negated):
+async def test_a_slow_pattern_times_out_without_blocking_the_loop(pattern, negated):
     spec = {"not": {"pattern": pattern}} if negated else {"pattern": pattern}
     runtime, turns = echo(obj(x={"items": spec})), 0
     call = asyncio.create_task(runtime.execute("echo", {"x": ["a" * 200_000] * 20}))
@@ -245,7 +245,7 @@ def test_text_in_annotated_describes_a_parameter():
     }
 
 
-def test_blocks_async_generators_and_half_characters_are_results():
+def test_a_handler_may_return_blocks_async_generators_and_lone_surrogates():
     blocks = [TextContent(text="A cat."), ImageContent(data="AAAA", mime_type="image/png")]
 
     async def count():
@@ -354,11 +354,11 @@ def test_views_ranges_and_numpy_values_are_json():
     assert returning(lambda: value).value == [["a"], [0, 1], 3, [0.0]]
 
 
-def test_an_exception_that_quotes_much_is_cut():
+def test_a_huge_exception_message_does_not_make_a_huge_result():
     assert len(returning(lambda: float("x" * 1_000_000)).text) < 21_000
 
 
 @pytest.mark.parametrize("draft", ["draft-03", "draft-04", "another"])
-def test_any_draft_may_be_named(draft):
+def test_a_schema_that_declares_an_old_or_unknown_draft_still_validates(draft):
     schema = obj(a=INTEGER) | {"$schema": f"http://json-schema.org/{draft}/schema#", "required": []}
     assert [run(schema, {"a": a}).error_code for a in (1, "x")] == [None, "invalid_arguments"]

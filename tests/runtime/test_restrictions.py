@@ -15,7 +15,7 @@ class Fixed(Restriction):
         return self.hint
 
 
-def test_restrictions_intersect_along_the_line_and_deny_wins(runtime, family):
+def test_restrictions_intersect_with_those_of_ancestors_and_deny_wins(runtime, family):
     parent, child, sibling = family
     runtime.restrict(parent, allow=["b*", "re*"], deny=["resize"])
     runtime.restrict(child, allow=["*s*", "read"])
@@ -41,7 +41,7 @@ def test_only_the_star_is_special(runtime, agent):
     assert sees(runtime, agent) == ["[a]b", "a.b", "a?b"]
 
 
-def test_a_restriction_answers_for_tools_that_come_later(runtime, agent):
+def test_a_restriction_applies_to_tools_registered_later(runtime, agent):
     runtime.restrict(agent, allow=["new_*"])
     runtime.register(tool("new_tool"))
     assert sees(runtime, agent) == ["new_tool"]
@@ -63,7 +63,9 @@ def test_an_exempt_tool_is_outside_restrictions(runtime, agent):
         (Access.EXCLUDED, False, False, False),
     ],
 )
-def test_a_restriction_answers_in_degrees(runtime, family, access, declared, callable_, child_sees):
+def test_each_access_level_decides_requests_calls_and_inheritance(
+    runtime, family, access, declared, callable_, child_sees
+):
     parent, child, _ = family
     runtime.restrict(parent, Fixed(bash=access))
     assert ("bash" in sees(runtime, parent)) is declared
@@ -71,7 +73,7 @@ def test_a_restriction_answers_in_degrees(runtime, family, access, declared, cal
     assert ("bash" in sees(runtime, child)) is child_sees
 
 
-def test_a_plain_refusal_outranks_a_worded_one(runtime, family):
+def test_a_refusal_hint_is_dropped_if_another_restriction_forbids_the_tool(runtime, family):
     parent, child, _ = family
     runtime.restrict(child, Fixed("Ask first.", bash=Access.EXCLUDED))
     worded = runtime.execute_sync("bash", {}, child)

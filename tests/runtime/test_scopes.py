@@ -62,7 +62,7 @@ def test_nobody_else_can_tell_that_a_scoped_tool_exists(runtime, load, tenants):
     assert all_that_globex_learns() == with_it
 
 
-def test_a_scopes_tools_do_not_shift_anothers_ranking(runtime, load, tenants):
+def test_tools_in_one_scope_do_not_affect_the_ranking_in_another(runtime, load, tenants):
     palette = load()
     before = found(palette.search("globex-chat", "image email", unlock=False))
     for word in ("image", "email"):
@@ -93,20 +93,22 @@ def test_a_resumed_name_that_is_not_registered_yet_stays_with_its_agent(load, te
     assert (palette.unlocked("acme-chat"), palette.unlocked("root")) == (["late"], [])
 
 
-def test_the_hosts_restrictions_above_a_scope_still_bind(runtime, load, tenants):
+def test_an_ancestors_restrictions_apply_to_scoped_tools(runtime, load, tenants):
     runtime.restrict("root", deny=["pay*"])
     assert found(load().search("acme-chat", "wages")) == []
     assert runtime.execute_sync("payroll", {}, "acme-chat").error_code == "unknown_tool"
 
 
-def test_a_tool_that_is_not_inherited_leaves_descendants_the_farther_one(runtime, tenants):
+def test_a_tool_that_is_not_inherited_does_not_shadow_for_descendants(runtime, tenants):
     runtime.register(tool("bash", handler=lambda call: "mine"), scope="acme", inherited=False)
     results = [runtime.execute_sync("bash", {}, id).text for id in ("acme", "acme-chat")]
     assert results == ["mine", "ran bash"]
 
 
 @pytest.mark.parametrize("ranker", [lambda: "lexical", Substring, lambda: SemanticRanker(topics)])
-def test_every_ranker_keeps_namesakes_apart_and_follows_changes(runtime, load, tenants, ranker):
+def test_every_ranker_separates_tools_with_the_same_name_and_follows_changes(
+    runtime, load, tenants, ranker
+):
     palette = load(ranker=ranker())
     runtime.register(tool("payroll", "Count the stock."), scope="globex")
     runtime.register(tool("resize", "Count the stock again."), scope="globex")
@@ -122,7 +124,7 @@ def test_every_ranker_keeps_namesakes_apart_and_follows_changes(runtime, load, t
     assert search("acme-chat", "stock") == []
 
 
-def test_scopes_with_the_same_definitions_are_indexed_once_and_part_on_a_change(runtime, load):
+def test_scopes_with_the_same_definitions_share_an_index_until_one_changes(runtime, load):
     palette = load(ranker=(ranker := Substring()))
     for id in "abc":
         runtime.register(tool("payroll", "Pay the wages."), scope=runtime.agents.create(id))
@@ -176,7 +178,7 @@ def test_search_explain_and_counts_agree_with_a_request_filter(runtime, load, ag
     assert agent.execute_sync("bash").text == "ran bash" and "bash" not in sees(runtime, agent)
 
 
-def test_a_selection_is_checked_again_when_it_settles(runtime, load, agent):
+def test_a_match_that_is_forbidden_after_ranking_is_not_unlocked(runtime, load, agent):
     class Meddling(Substring):
         def rank(self, query, allowed):
             yield "bash"
@@ -187,7 +189,7 @@ def test_a_selection_is_checked_again_when_it_settles(runtime, load, agent):
     assert found(palette.search(agent, "shell")) == [] == palette.unlocked(agent)
 
 
-def test_resume_says_when_it_ignores_its_names(load, agent, caplog):
+def test_resume_warns_when_it_unlocks_nothing(load, agent, caplog):
     load().resume(agent, ["bash"])
     assert "unlocked nothing" in caplog.text
 
@@ -213,7 +215,7 @@ def test_agents_with_different_filter_keys_share_no_counts(runtime, load, family
     assert "salaries" not in palette.catalog(b)
 
 
-def test_an_agent_does_not_stand_for_another_of_the_same_id(runtime):
+def test_a_disposed_or_foreign_agent_cannot_act_as_one_with_the_same_id(runtime):
     old = runtime.agents.create("user")
     old.dispose()
     new = runtime.agents.create("user")
@@ -245,7 +247,9 @@ def test_the_decorator_takes_a_scope(runtime, tenants):
     assert runtime.get("bonus", "globex-chat") and not runtime.get("bonus", "acme-chat")
 
 
-def test_scopes_with_the_same_names_do_not_find_by_each_others_words(runtime, load, tenants):
+def test_a_search_ignores_the_description_of_a_same_named_tool_in_another_scope(
+    runtime, load, tenants
+):
     runtime.register(tool("payroll", "Print the bonus slips.", group="hr"), scope="globex")
     palette = load()
     assert found(palette.search("acme-chat", "wages", unlock=False)) == ["payroll"]
@@ -253,7 +257,7 @@ def test_scopes_with_the_same_names_do_not_find_by_each_others_words(runtime, lo
     assert found(palette.search("globex-chat", "bonus", unlock=False)) == ["payroll"]
 
 
-def test_a_wrong_name_gets_no_hint_of_a_filtered_tool_or_another_scopes(runtime, tenants):
+def test_suggestions_leave_out_filtered_tools_and_other_scopes(runtime, tenants):
     assert "payroll" in runtime.execute_sync("pay_roll", {}, "acme-chat").text
     assert "payroll" not in runtime.execute_sync("pay_roll", {}, "globex-chat").text
     runtime.filter_requests(lambda agent, name: name != "payroll")

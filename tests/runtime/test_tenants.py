@@ -27,7 +27,7 @@ def test_a_tenant_is_a_short_text(runtime, tenant):
         runtime.agents.create("agent", tenant=tenant)
 
 
-def test_without_a_name_the_ancestors_are_the_tenant_but_runs_do_not_count(runtime):
+def test_without_a_tenant_the_key_is_the_ancestors_except_runs(runtime):
     role = runtime.agents.create("viewers", runtime.agents.create("acme"))
     below_run = runtime.agents.create("helper", runtime.agents.create("run", role, is_run=True))
     assert (below_run.tenant, below_run.tenant_key) == (None, ("acme", "viewers"))
@@ -42,7 +42,7 @@ def test_a_hosts_signal_can_name_the_tenant(runtime):
     assert runtime.agents.get("chat").tenant == "acme"
 
 
-def test_a_binding_tells_what_its_role_forbids(runtime, family):
+def test_a_bindings_access_takes_its_role_into_account(runtime, family):
     parent, child, _ = family
     runtime.register(tool("drop", group="admin"), scope=child)
     runtime.restrict(parent, deny=lambda tool: tool.group == "admin")
@@ -83,12 +83,12 @@ async def cancel(calls):
     await asyncio.gather(*calls, return_exceptions=True)
 
 
-async def test_cancelled_calls_that_are_healthy_disable_nothing(agent, entered):
+async def test_recently_cancelled_calls_do_not_count_as_stuck(agent, entered):
     await cancel(await start(agent, 40, entered, running=40))
     assert (await agent.execute("fetch")).text == "fast"
 
 
-async def test_stuck_calls_cost_only_their_own_tenant(runtime, entered, monkeypatch):
+async def test_stuck_calls_do_not_affect_other_tenants(runtime, entered, monkeypatch):
     monkeypatch.setattr(handler_threads, "GRACE_SECONDS", 0)
     acme, globex = (runtime.agents.create(name, tenant=name) for name in ("acme", "globex"))
     await cancel(await start(acme, 32, entered, running=32))

@@ -72,7 +72,7 @@ def test_a_duplicate_name_is_an_error_and_the_first_stays(runtime):
     assert runtime.get("read").description == "Read a file."
 
 
-def test_a_spent_handle_cannot_remove_a_successor(runtime):
+def test_a_disposed_handle_cannot_remove_a_later_tool_with_the_same_name(runtime):
     with runtime.register(tool("new")) as handle:
         assert runtime.get("new")
     assert runtime.get("new") is None
@@ -107,7 +107,7 @@ def test_changing_a_schema_cannot_change_the_runtime():
 
 
 @pytest.mark.parametrize("broken", [{"type": "any"}, {"$ref": "#/nowhere"}, {"pattern": "("}])
-def test_a_broken_schema_costs_only_its_own_tool(runtime, broken):
+def test_a_broken_schema_does_not_affect_other_tools(runtime, broken):
     runtime.register(tool("odd", parameters=schema(x=broken)))
     result = runtime.execute_sync("odd", {"x": "1"})
     assert result.error_code == "failed"
