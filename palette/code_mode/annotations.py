@@ -1,4 +1,8 @@
-"""Python type expressions for JSON Schemas. What cannot be typed is `Any`."""
+"""Translates JSON Schemas into Python type expressions for the Code Mode stubs.
+
+An object with properties becomes a `TypedDict`. Whatever cannot be expressed, or would be too long
+or too deeply nested, becomes `Any`.
+"""
 
 import re
 from collections.abc import Collection
@@ -13,6 +17,8 @@ _MAX_NESTING = 30
 
 
 class Key(NamedTuple):
+    """One property of an object schema. `note` is its description and default value."""
+
     name: str
     annotation: str
     required: bool
@@ -20,7 +26,7 @@ class Key(NamedTuple):
 
 
 class Annotator:
-    """Types the parts of one schema, down to `depth` levels of objects."""
+    """Generates the annotations for one schema, down to `depth` levels of nested objects."""
 
     def __init__(self, root: dict[str, Any], depth: int, taken: Collection[str]) -> None:
         self._root = root
@@ -29,15 +35,16 @@ class Annotator:
         self._known: dict[int, str] = {}
         self._nesting = 0
         self.definitions: dict[str, str] = {}
-        """The `TypedDict`s that its answers name, each after those that it needs."""
+        """The source of each `TypedDict` that the annotations use, by name, dependencies first."""
         self._named: set[str] = set()
 
     def annotate(self, node: Any, name: str) -> str:
-        """`name` is what to call the node if it needs a `TypedDict`."""
+        """Return the type expression for `node`. If it needs a `TypedDict`, call that `name`."""
         if not isinstance(node, dict) or self._nesting > _MAX_NESTING:
             return "Any"
         if id(node) not in self._known:
-            self._known[id(node)] = "Any"  # what a cycle finds, unless an object names itself
+            # A placeholder that ends cycles. For an object, `_of_kind` replaces it with a name.
+            self._known[id(node)] = "Any"
             self._nesting += 1
             expression = self._expression(node, name)
             self._nesting -= 1
@@ -53,23 +60,28 @@ class Annotator:
         ]
 
     def define(self, name: str, keys: list[Key]) -> None:
-        # The call syntax takes any key, and shows that the value is a plain dict.
+        """Add a `TypedDict` with these keys to `definitions`."""
+        # The functional syntax allows any key, and shows the model that the value is a plain dict.
         lines = [f"{name} = TypedDict({name!r}, {{"]
         for key in keys:
             annotation = key.annotation if key.required else f"NotRequired[{key.annotation}]"
-            lines.append(f"    {key.name!r}: {annotation},{f'  #: {key.note}' if key.note else ''}")
+            comment = f"  #: {key.note}" if key.note else ""
+            lines.append(f"    {key.name!r}: {annotation},{comment}")
         self.definitions[name] = "\n".join([*lines, "})"])
 
     def unique(self, name: str) -> str:
-        unique = unused(name, self._taken, self._named)
+        """Reserve and return an unused type name that is based on `name`."""
+        unique = unused_name(name, self._taken, self._named)
         self._named.add(unique)
         return unique
 
     def _expression(self, node: dict[str, Any], name: str) -> str:
-        if isinstance(ref := node.get("$ref"), str):
+        ref = node.get("$ref")
+        if isinstance(ref, str):
             return self.annotate(resolve_ref(self._root, ref), name)
         values = [node["const"]] if "const" in node else node.get("enum")
-        if isinstance(values, list) and (literal := _literal(values)):
+        literal = _literal(values) if isinstance(values, list) else None
+        if literal:
             return literal
         if not has_properties(node):
             match node:
@@ -99,8 +111,8 @@ class Annotator:
         return name
 
 
-def unused(name: str, *taken: Collection[str]) -> str:
-    """`name`, shortened, and numbered if it is taken."""
+def unused_name(name: str, *taken: Collection[str]) -> str:
+    """Return `name`, cut to 60 characters, with a number appended if it is taken."""
     candidate, number = name[:60], 1
     while any(candidate in names for names in taken):
         number += 1

@@ -1,4 +1,4 @@
-"""What one program may use."""
+"""The resource limits of Code Mode programs."""
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
@@ -9,11 +9,12 @@ class Limits(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     run_seconds: PositiveFloat = 10
-    """Time spent computing, without the waits for tools."""
+    """The time that a program may spend computing, not counting waits for tools."""
     wall_seconds: PositiveFloat = 300
+    """The total time that a program may take, including all waits."""
     memory_bytes: PositiveInt = 256 * 2**20
     calls: PositiveInt = 200
     output_chars: PositiveInt = 20_000
-    """For what it prints, and again for its value. The rest is cut."""
+    """The limit on a program's printed output, and separately on its value. The rest is cut."""
     programs: PositiveInt = 32
-    """How many may run at once. Others wait their turn, within their wall time."""
+    """How many programs may run at once. Others wait, which counts towards `wall_seconds`."""

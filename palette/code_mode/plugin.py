@@ -1,4 +1,9 @@
-"""The plugin that registers `run_code`."""
+"""The Code Mode plugin, which registers `run_code`.
+
+An agent's mode says whether it calls tools directly, from programs, or both. A request filter
+leaves out the tools that the mode does not offer, and a guard denies direct calls of them. A
+program's calls go through `ToolRuntime.execute`, so the usual restrictions and hooks apply.
+"""
 
 import json
 from contextlib import ExitStack
@@ -7,7 +12,7 @@ from typing import Any, Literal, Self, get_args
 from weakref import WeakKeyDictionary
 
 from palette.code_mode.limits import Limits
-from palette.code_mode.sdk import sdk_text, stubs
+from palette.code_mode.sdk import stubs, usage_and_stubs
 from palette.extras import needs
 from palette.runtime import Agent, Tool, ToolCall, ToolResult, ToolRuntime
 
@@ -36,9 +41,9 @@ class CodeMode:
 
     Args:
         runtime: The runtime.
-        mode: What an agent starts with: `native` (direct calls only), `code` (programs only) or
-            `both`.
-        limits: The bounds of each program.
+        mode: The default mode of each agent: `native` (direct calls only), `code` (programs only)
+            or `both`.
+        limits: The resource limits of programs.
     """
 
     def __init__(
@@ -62,12 +67,14 @@ class CodeMode:
                 sandbox = Sandbox(self._limits)
                 undo.callback(sandbox.close)
                 undo.enter_context(runtime.register(self._tool(sandbox)))
-                undo.enter_context(runtime.filter_requests(self._is_direct, cache_key=self._mode))
+                undo.enter_context(
+                    runtime.filter_requests(self._allows_direct_call, cache_key=self._mode)
+                )
                 undo.enter_context(runtime.guard(self._guard))
                 self._undo = undo.pop_all()
 
     def unload(self) -> None:
-        """Remove `run_code` and close the sandbox. Programs under way end with an error."""
+        """Remove `run_code` and close the sandbox. Running programs end with an error."""
         with self._runtime.batch():
             undo, self._undo = self._undo, None
             if undo:
@@ -91,7 +98,7 @@ class CodeMode:
 
     def sdk(self, agent: Agent | str | None = None) -> str:
         """Return the usage text, and Python stubs of the tools that `agent` sees."""
-        return sdk_text(self._visible(agent))
+        return usage_and_stubs(self._visible(agent))
 
     def _tool(self, sandbox: Sandbox) -> Tool:
         return Tool(
@@ -110,12 +117,13 @@ class CodeMode:
         return "" if self._mode(agent) == "native" else f"```python\n{self.sdk(agent)}```"
 
     def _visible(self, agent: Agent | str | None) -> list[Tool]:
-        """The tools that the agent's programs can call."""
+        """Return the visible tools that the agent's programs can call."""
         with self._runtime.batch():
             tools = [tool for tool in self._runtime.tools(agent) if tool.name != RUN_CODE]
-            found = (
-                map(self._runtime.resolver(agent).resolve, (t.name for t in tools)) if tools else ()
-            )
+            if not tools:  # the agent may be disposed, and then `resolver` would raise
+                return []
+            resolver = self._runtime.resolver(agent)
+            found = [resolver.resolve(tool.name) for tool in tools]
             return [each.tool for each in found if each and each.for_programs]
 
     def _mode(self, agent: Agent | None) -> Mode:
@@ -124,28 +132,29 @@ class CodeMode:
         mode = self._modes.get(agent, self._default_mode)
         return "native" if mode == "both" and not agent.has_programs else mode
 
-    def _is_direct(self, agent: Agent | None, name: str) -> bool:
+    def _allows_direct_call(self, agent: Agent | None, name: str) -> bool:
         if name != RUN_CODE:
             return self._mode(agent) != "code"
         return self._mode(agent) != "native" and (agent is None or agent.has_programs)
 
     def _guard(self, call: ToolCall) -> str | None:
-        if _serves_a_program(call):
+        if _comes_from_program(call):
             return "a program cannot start another." if call.name == RUN_CODE else None
-        if self._is_direct(call.agent, call.name):
+        if self._allows_direct_call(call.agent, call.name):
             return None
         if call.name == RUN_CODE:
             return "call tools directly instead."
         return f"use {RUN_CODE}, with `await tools[{call.name!r}](...)` in the program."
 
     async def _run(self, sandbox: Sandbox, call: ToolCall) -> ToolResult:
+        """Run a program, and append the stubs of any tools that it unlocked to the result."""
         runtime, agent = self._runtime, call.agent
         known = {tool.name for tool in self._visible(agent)}
 
         async def call_tool(name: str, arguments: Any) -> ToolResult:
             result = await runtime.execute(name, arguments, agent, in_program=True)
             if result.error_code == "invalid_arguments":
-                known.discard(name)  # the model may have lost its stub
+                known.discard(name)  # send the stub again, as the model may no longer have it
             return result
 
         def stub(name: str) -> str:
@@ -153,7 +162,8 @@ class CodeMode:
             return stubs([tool]) if tool else f"No tool named {name!r} is loaded."
 
         result = await Program(call.arguments["code"], self._limits, call_tool, stub).run(sandbox)
-        if not (new := [tool for tool in self._visible(agent) if tool.name not in known]):
+        new = [tool for tool in self._visible(agent) if tool.name not in known]
+        if not new:
             return result
         names = json.dumps([tool.name for tool in new])
         text = (
@@ -162,8 +172,8 @@ class CodeMode:
         return ToolResult(value=result.value, text=text, error_code=result.error_code)
 
 
-def _serves_a_program(call: ToolCall) -> bool:
-    """Whether a program of this very agent made the call, itself or through a tool."""
+def _comes_from_program(call: ToolCall) -> bool:
+    """Return whether a program of the same agent made the call, directly or through a tool."""
     each: ToolCall | None = call
     while each and each.agent is call.agent:
         if each.in_program:

@@ -1,4 +1,9 @@
-"""Runs one program: steps the sandbox, and makes the calls that it stops at."""
+"""Runs one program in the sandbox, and makes its tool calls.
+
+The sandbox (Monty) suspends whenever the program needs something from outside. For a tool call,
+`Program` starts a task and resumes the sandbox with a future, so calls can run concurrently. When
+the program has to wait for futures, it is resumed as soon as one of the tasks finishes.
+"""
 
 import asyncio
 import json
@@ -15,8 +20,9 @@ from palette.runtime import ToolResult
 
 MAX_ARGUMENT_CHARS = 5_000_000
 
-# The sandbox has no __getattr__, so every attribute that the program spells is set beforehand.
-# Whether it names a tool is decided at the call, which lets a program use what it has just found.
+# The sandbox does not support __getattr__, so every attribute name in the program's source is set
+# on `tools` in advance. Whether a name is a tool is decided only when it is called, so a program
+# can call a tool that it has just found with a search.
 _PRELUDE = """
 class _Tools:
     def __getitem__(self, name):
@@ -41,10 +47,12 @@ _NO_IMAGES = "(An image, which a program cannot receive. Call the tool directly 
 
 
 class _Stopped(Exception):
-    """The program has broken a rule that the sandbox does not know."""
+    """The program broke a rule that this module enforces, rather than the sandbox."""
 
 
 class Program:
+    """One execution of a model's program."""
+
     def __init__(
         self,
         code: str,
@@ -61,20 +69,26 @@ class Program:
         self._in_flight: dict[int, asyncio.Task[monty.ExternalSettledResult]] = {}
 
     async def run(self, sandbox: Sandbox) -> ToolResult:
-        """Only cancellation raises. However it ends, no call of the program's outlives it."""
+        """Run the program and return its result. Only cancellation raises.
+
+        However the program ends, its unfinished tool calls are cancelled and awaited.
+        """
         limits = self._limits
         try:
             async with asyncio.timeout(limits.wall_seconds), sandbox.worker() as worker:
                 output = await self._step_through(worker)
                 if isinstance(output, str) and output.startswith("<coroutine object "):
                     raise _Stopped("its last call has no `await`, so it never ran.")
-                return self._success(await worker.run(encode, output, limits.output_chars), output)
+                encoded = await worker.run(encode, output, limits.output_chars)
+                return self._success(encoded, output)
         except TimeoutError:
             text = f"The program was stopped after {limits.wall_seconds:g} s."
             return ToolResult.error("timeout", self._report(text))
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
-            late = isinstance(error.exception(), TimeoutError)
-            return ToolResult.error("timeout" if late else "failed", self._report(_trace(error)))
+            timed_out = isinstance(error.exception(), TimeoutError)
+            return ToolResult.error(
+                "timeout" if timed_out else "failed", self._report(_trace(error))
+            )
         except monty.MontyError as error:
             return ToolResult.error("failed", self._report(f"The sandbox failed: {error}"))
         except (_Stopped, ValueError) as error:
@@ -85,6 +99,8 @@ class Program:
             await asyncio.gather(*self._in_flight.values(), return_exceptions=True)
 
     async def _step_through(self, worker: Worker) -> Any:
+        """Resume the sandbox after each suspension, and return the program's final value."""
+
         def start() -> monty.SyncSnapshot:
             worker.session.feed_run(_PRELUDE, inputs={"_attributes": {*_ATTRIBUTES(self._code)}})
             return worker.session.feed_start(self._code, print_callback=self._print)
@@ -93,9 +109,11 @@ class Program:
         while not isinstance(state, monty.MontyComplete):
             if isinstance(state, monty.FutureSnapshot):
                 state = await worker.run(state.resume, await self._settled(state.pending_call_ids))
-            elif isinstance(state, monty.FunctionSnapshot) and (
-                answer := await self._answer(state, worker)
-            ):
+                continue
+            answer = None
+            if isinstance(state, monty.FunctionSnapshot):
+                answer = await self._answer(state, worker)
+            if answer:
                 state = await worker.run(state.resume, answer)
             else:  # files, imports, the environment and undefined names: all are refused
                 state = await worker.run(state.resume_auto)
@@ -104,6 +122,7 @@ class Program:
     async def _answer(
         self, request: monty.FunctionSnapshot, worker: Worker
     ) -> monty.ExternalResult | None:
+        """Answer the sandbox's call of an outside function, or return None if none is offered."""
         match request.function_name, request.args:
             case "_call_tool", (str(name), arguments):
                 self._calls += 1
@@ -131,6 +150,7 @@ class Program:
         return {"future": ...}
 
     async def _settled(self, ids: list[int]) -> dict[int, monty.ExternalSettledResult]:
+        """Wait until at least one of these calls finishes, and return the finished results."""
         await asyncio.wait([self._in_flight[id] for id in ids], return_when="FIRST_COMPLETED")
         return {id: self._in_flight.pop(id).result() for id in ids if self._in_flight[id].done()}
 
@@ -146,19 +166,28 @@ class Program:
             return {"exception": RuntimeError(f"{result.error_code}: {result.text}")}
         if result.value is not None:
             return {"return_value": result.value}
+        if result.text:
+            return {"return_value": result.text}
         has_image = any(part.type == "image" for part in result.content)
-        return {"return_value": result.text or (_NO_IMAGES if has_image else None)}
+        return {"return_value": _NO_IMAGES if has_image else None}
 
     def _print(self, stream: str, text: str) -> None:
+        # Keep one character more than the limit, so that `_report` can tell that output was cut.
         self._printed += text[: self._limits.output_chars + 1 - len(self._printed)]
 
     def _success(self, encoded: str, output: Any) -> ToolResult:
-        whole = len(encoded) <= self._limits.output_chars
-        shown = output if isinstance(output, str) else "" if output is None else encoded
+        is_complete = len(encoded) <= self._limits.output_chars
+        if output is None:
+            shown = ""
+        elif isinstance(output, str):
+            shown = output
+        else:
+            shown = encoded
         text = self._report(shown) or "The program printed nothing and has no value."
-        return ToolResult(value=json.loads(encoded) if whole else None, text=text)
+        return ToolResult(value=json.loads(encoded) if is_complete else None, text=text)
 
     def _report(self, ending: str) -> str:
+        """Join the printed output and `ending`, each cut to the output limit."""
         limit = self._limits.output_chars
         parts = [
             text if len(text) <= limit else f"{text[:limit]}… (cut at {limit:,} characters)"

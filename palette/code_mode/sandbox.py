@@ -1,6 +1,7 @@
-"""Lends worker processes to async code.
+"""A pool of sandboxed worker processes that async code can check out.
 
-It uses the library's sync pool from threads, as its async pool can abort the interpreter at exit.
+It drives Monty's sync pool from threads, because Monty's async pool can abort the interpreter at
+exit.
 """
 
 import asyncio
@@ -19,11 +20,11 @@ from palette.code_mode.limits import Limits
 
 T = TypeVar("T")
 
-_TURN_SECONDS = 0.1
+_CHECKOUT_ATTEMPT_SECONDS = 0.1
 
 
 class Worker:
-    """One session, and the thread that waits on it."""
+    """One Monty session, and the thread that makes the blocking calls to it."""
 
     session: MontySession
 
@@ -43,7 +44,7 @@ class Worker:
             self._busy = not step.done()
 
     def interrupt(self) -> None:
-        """End a computation under way. The pool replaces the process."""
+        """Kill the worker process if it is computing. The pool replaces the process."""
         with self._lock, suppress(OSError):
             if self._busy and self.pid:
                 os.kill(self.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
@@ -63,7 +64,9 @@ class Sandbox:
             "max_suspensions": 4 * limits.calls + 10_000,
         }
         self._workers: set[Worker] = set()
-        self._pool = Monty(max_processes=limits.programs, checkout_timeout=_TURN_SECONDS)
+        self._pool = Monty(
+            max_processes=limits.programs, checkout_timeout=_CHECKOUT_ATTEMPT_SECONDS
+        )
         self._pool.__enter__()
 
     def close(self) -> None:
@@ -77,7 +80,7 @@ class Sandbox:
         self._workers.add(worker)
         try:
             while not await worker.run(self._check_out, worker):
-                pass  # in short turns, so that the wait can be cancelled
+                pass  # retry in short attempts, so that the wait can be cancelled
             yield worker
         finally:
             worker.interrupt()

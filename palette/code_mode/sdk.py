@@ -1,11 +1,23 @@
-"""Typed Python stubs for a list of tools. The same tools give the same bytes."""
+"""Generates the Code Mode stubs: typed Python declarations that show a model how to call tools.
+
+Each tool becomes a method of a `Tools` protocol. A tool whose name cannot be a method name becomes
+an overload of `__getitem__` instead. The same tools always give the same text, which keeps prompt
+caches valid.
+"""
 
 import keyword
 import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from palette.code_mode.annotations import Annotator, Key, camel, has_properties, printable, unused
+from palette.code_mode.annotations import (
+    Annotator,
+    Key,
+    camel,
+    has_properties,
+    printable,
+    unused_name,
+)
 from palette.runtime import Tool, resolve_ref
 
 T = TypeVar("T")
@@ -33,7 +45,7 @@ _MAX_OUTPUT_TYPE_CHARS = 2000
 _MANY_OVERLOADS = 20  # mypy reports it as an error when it cannot compare all pairs
 
 
-def sdk_text(tools: Iterable[Tool]) -> str:
+def usage_and_stubs(tools: Iterable[Tool]) -> str:
     return f"{_USAGE}\n{stubs(tools)}\n\ntools: Tools\n"
 
 
@@ -44,38 +56,41 @@ def stubs(tools: Iterable[Tool]) -> str:
     for tool in tools:
         stub = _Stub(tool, taken)
         blocks += stub.definitions
-        # In a class, a method called `list` would hide the type from its neighbours.
-        if _is_plain(tool.name) and tool.name not in _RESERVED:
+        # In a class, a method called `list` would shadow the type `list` in the other methods.
+        if _is_safe_identifier(tool.name) and tool.name not in _RESERVED:
             methods.append(stub.method(tool.name))
         else:
-            name = unused(f"{stub.name}Tool", taken)
+            name = unused_name(f"{stub.name}Tool", taken)
             taken.add(name)
             blocks.append(f"class {name}(Protocol):\n{stub.method('__call__')}")
             subscripts.append((f"Literal[{tool.name!r}]", name))
-    members = ["class Tools(Protocol):", *methods, *_lookups(subscripts)]
+    members = ["class Tools(Protocol):", *methods, *_getitem_overloads(subscripts)]
     return "\n\n".join([*blocks, "\n".join(members)])
 
 
-def _lookups(subscripts: list[tuple[str, str]]) -> list[str]:
+def _getitem_overloads(subscripts: list[tuple[str, str]]) -> list[str]:
+    """Return the lines that declare `__getitem__`, given (key type, return type) pairs."""
     lines = []
     for name, returns in (*subscripts, ("str", "Any")):
         lines += ["    @overload", f"    def __getitem__(self, name: {name}) -> {returns}: ..."]
     if len(subscripts) > _MANY_OVERLOADS:
         lines[0] += "  # type: ignore[performance-limit, unused-ignore]"
-    return lines if subscripts else lines[1:]
+    return lines if subscripts else lines[1:]  # a single signature takes no `@overload`
 
 
 class _Stub:
+    """The stub of one tool: its method, and the `TypedDict`s that the method uses."""
+
     def __init__(self, tool: Tool, taken: set[str]) -> None:
         name = camel(tool.short_name)
         self.name = name if name[:1].isalpha() else f"Tool{name}"
         self.definitions: list[str] = []
         self._taken = taken
         self._description = tool.description[:_MAX_DESCRIPTION_CHARS].strip()
-        self._parameters, self._notes = self._fit(
+        self._parameters, self._notes = self._render_within(
             tool.parameters, _MAX_ARGUMENT_TYPE_CHARS, self._signature
         )
-        self._returns = self._fit(
+        self._returns = self._render_within(
             tool.output_schema or {},
             _MAX_OUTPUT_TYPE_CHARS,
             lambda annotator, schema: annotator.annotate(schema, f"{self.name}Result"),
@@ -88,28 +103,36 @@ class _Stub:
         body = textwrap.indent(f'"""{escaped}{end}"""' if text else "...", " " * 8)
         return f"    async def {name}(self{self._parameters}) -> {self._returns}:\n{body}"
 
-    def _fit(
-        self, schema: dict[str, Any], room: int, render: Callable[[Annotator, dict[str, Any]], T]
+    def _render_within(
+        self,
+        schema: dict[str, Any],
+        max_chars: int,
+        render: Callable[[Annotator, dict[str, Any]], T],
     ) -> T:
-        """Renders `schema` as deep as its definitions fit in `room`."""
+        """Render `schema` at the greatest depth whose definitions fit in `max_chars`."""
         for depth in (5, 3, 2, 1, 0):
             annotator = Annotator(schema, depth, self._taken)
             rendered = render(annotator, schema)
-            if sum(map(len, annotator.definitions.values())) <= room:
+            if sum(map(len, annotator.definitions.values())) <= max_chars:
                 break
         self.definitions += annotator.definitions.values()
         self._taken.update(annotator.definitions)
         return rendered
 
     def _signature(self, annotator: Annotator, schema: dict[str, Any]) -> tuple[str, list[str]]:
-        if isinstance(ref := schema.get("$ref"), str):
-            schema = target if isinstance(target := resolve_ref(schema, ref), dict) else {}
+        """Return the parameter list that follows `self`, and the docstring lines about it."""
+        ref = schema.get("$ref")
+        if isinstance(ref, str):
+            target = resolve_ref(schema, ref)
+            schema = target if isinstance(target, dict) else {}
         if not has_properties(schema):
             takes_none = schema.get("properties") == {} and not schema.get("additionalProperties")
-            return "" if takes_none else ", /, **arguments: Any", []
+            parameters = "" if takes_none else ", /, **arguments: Any"
+            return parameters, []
         keys = annotator.keys(schema, self.name)
-        if not all(_is_plain(key.name) and key.name != "self" for key in keys):
-            annotator.define(name := annotator.unique(f"{self.name}Arguments"), keys)
+        if not all(_is_safe_identifier(key.name) and key.name != "self" for key in keys):
+            name = annotator.unique(f"{self.name}Arguments")
+            annotator.define(name, keys)
             return f", /, **arguments: Unpack[{name}]", []
         notes = [f"{key.name}: {key.note}" for key in keys if key.note]
         return f", *, {', '.join(map(_parameter, keys))}", notes
@@ -119,6 +142,6 @@ def _parameter(key: Key) -> str:
     return f"{key.name}: {key.annotation}{'' if key.required else ' = ...'}"
 
 
-def _is_plain(name: str) -> bool:
+def _is_safe_identifier(name: str) -> bool:
     legal = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
     return legal and not name.startswith("__")

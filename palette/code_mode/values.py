@@ -7,16 +7,21 @@ from pydantic_core import to_jsonable_python
 
 
 def encode(value: Any, limit: int) -> str:
-    """JSON for `value`, which stops soon after `limit` characters. Raises ValueError.
+    """Return `value` as JSON, cut off soon after `limit` characters.
 
-    A small list that holds itself twice, forty levels deep, has no end as JSON.
+    Encoding is incremental because a small value can be enormous as JSON: for example, forty nested
+    lists that each contain the next list twice.
+
+    Raises:
+        ValueError: The value cannot be encoded.
     """
     parts, size = [], 0
     encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_simplify)
     try:
         for part in encoder.iterencode(value):
             parts.append(part)
-            if (size := size + len(part)) > limit:
+            size += len(part)
+            if size > limit:
                 break
     except (TypeError, RecursionError) as error:
         raise ValueError(str(error)) from None
@@ -28,6 +33,7 @@ def _simplify(value: Any) -> Any:
         return [*value]
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    if isinstance(attributes := getattr(value, "attributes", None), dict):
+    attributes = getattr(value, "attributes", None)
+    if isinstance(attributes, dict):
         return dict(attributes)  # an instance of one of the program's classes
     return to_jsonable_python(value, fallback=lambda other: f"<{type(other).__name__}>")

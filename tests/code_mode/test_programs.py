@@ -296,7 +296,7 @@ async def test_a_call_says_whether_a_program_made_it(runtime, agent):
     assert [name for name, call in seen.items() if call.in_program] == ["relay"]
 
 
-def test_under_code_alone_a_tool_resolves_as_not_declared(runtime, agent):
+def test_in_code_only_mode_a_tool_resolves_as_not_declared(runtime, agent):
     with CodeMode(runtime, mode="code"), runtime.batch():
         declared = [runtime.resolver(agent).resolve(name).declared for name in ("read", "run_code")]
     assert declared == [False, True]

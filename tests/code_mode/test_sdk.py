@@ -18,7 +18,7 @@ def defined(sdk):
     return [n.name for n in ast.walk(ast.parse(sdk)) if isinstance(n, ast.AsyncFunctionDef)]
 
 
-def test_the_sdk_holds_exactly_what_the_agent_sees(runtime, load, agent):
+def test_the_stubs_cover_exactly_the_tools_that_the_agent_sees(runtime, load, agent):
     with CodeMode(runtime) as code:
         palette = load()
         assert defined(code.sdk(agent)) == ["read", "tool_search"]
@@ -59,7 +59,7 @@ def test_a_description_stays_in_its_docstring(text):
     assert inspect.getdoc(sdk["Tools"].t).strip() == text
 
 
-def test_a_huge_output_schema_keeps_only_its_top():
+def test_a_huge_output_schema_keeps_only_its_top_levels():
     leaf = schema(**{f"field{n}": {"type": "string"} for n in range(100)})
     sdk = sdk_of(tool("t", output_schema=schema(**{f"part{n}": leaf for n in range(20)})))
     assert "'part19': NotRequired[dict[str, Any]]" in sdk
