@@ -1,4 +1,4 @@
-"""One line of advice in place of the traceback from a missing or unfit dependency."""
+"""Replaces the error from a missing or incompatible optional dependency with one line of advice."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from typing import Any
 
 @contextmanager
 def needs(extra: str) -> Iterator[None]:
-    """Wraps the imports that `extra` installs."""
+    """Wrap the imports that `extra` provides, so that a failure shows the install command."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -29,7 +29,7 @@ def require_names(distribution: str, *names: str) -> None:
         names: Each as `module:attribute.attribute`.
 
     Raises:
-        ImportError: The installed release lacks one.
+        ImportError: The installed release lacks one of the names.
     """
     for name in names:
         module, _, attributes = name.partition(":")
@@ -43,6 +43,6 @@ def require_names(distribution: str, *names: str) -> None:
 
 
 def _member(owner: Any, name: str) -> Any:
-    """Like `getattr`, but an attribute that a class sets in `__init__` counts too."""
+    """Return `getattr(owner, name)`, or None for an attribute that the class sets in `__init__`."""
     code = getattr(owner.__init__, "__code__", None)
     return None if code and name in code.co_names else getattr(owner, name)

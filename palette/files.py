@@ -18,11 +18,12 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 MAX_SETTINGS_BYTES = 1_000_000
-MAX_JSON_BYTES = 20_000_000  # Claude Code keeps its history beside its servers
+MAX_JSON_BYTES = 20_000_000  # Claude Code keeps its history in the same file as its MCP servers
 MAX_YAML_NODES = 1_000_000
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
+# Both patterns match strings first, so that a `//` or a comma inside a string is skipped.
 _COMMENT = re.compile(rf"{_STRING}|(//[^\n]*|/\*.*?(?:\*/|\Z))", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 
@@ -51,7 +52,7 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def read_document(path: Path) -> Any:
-    """The data in a TOML, YAML or JSON file. JSON may have comments and trailing commas."""
+    """Parse a TOML, YAML or JSON file. JSON may have comments and trailing commas."""
     with reading(path):
         match path.suffix.lower():
             case ".toml":
@@ -64,6 +65,7 @@ def read_document(path: Path) -> Any:
 
 
 def read_hints(path: Path) -> dict[str, list[str]]:
+    """Read a file that maps tool names to extra search phrases."""
     document = read_document(path)
     with reading(path):
         if not isinstance(document, dict):
@@ -76,9 +78,16 @@ class ChangedMeanwhile(ValueError):
 
 
 def write_text(path: Path, text: str, mode: int = 0o666, replacing: str | None = None) -> None:
-    """Replace a file whole or not at all, and only if it still holds `replacing`, if given.
+    """Write a file atomically. An existing file keeps its mode and owner, and a symlink is kept.
 
-    One that exists keeps its mode and owner, and a link stays one.
+    Args:
+        path: The file to write.
+        text: The new content.
+        mode: The permissions of the file, if it is new.
+        replacing: The content that the caller read. If given, the file must still have it.
+
+    Raises:
+        ChangedMeanwhile: The file's content is no longer `replacing`.
     """
     target = path.resolve()
     temporary = target.with_name(f".{target.name}.{token_hex(4)}")
@@ -110,7 +119,7 @@ def remove_leftovers(path: Path) -> None:
 
 
 def make_folder(path: Path) -> None:
-    """Make a folder that is its user's alone, and its parents."""
+    """Create a folder and any missing parents, accessible only to their owner."""
     if not path.is_dir():
         make_folder(path.parent)
         with reading(path):
@@ -119,31 +128,35 @@ def make_folder(path: Path) -> None:
 
 
 def _copy_owner(source: Path, path: Path) -> None:
-    """Under sudo, a file would otherwise become root's."""
+    """Give `path` the owner of `source`. Under sudo, it would otherwise belong to root."""
     if hasattr(os, "chown"):
         with suppress(PermissionError):
             os.chown(path, source.stat().st_uid, source.stat().st_gid)
 
 
 def problems(error: ValidationError) -> str:
-    """The first few problems by key, without the values, which may be secrets."""
-    return "; ".join(
-        f"{'.'.join(map(str, problem['loc'])) or 'top level'}: "
-        + (
-            "unknown key"
-            if problem["type"] == "extra_forbidden"
-            else problem["msg"].removeprefix("Value error, ")
-        )
-        for problem in error.errors()[:5]
-    )
+    """Describe the first few problems by key. Values are left out, as they may be secrets."""
+    descriptions = []
+    for problem in error.errors()[:5]:
+        key = ".".join(map(str, problem["loc"])) or "top level"
+        if problem["type"] == "extra_forbidden":
+            message = "unknown key"
+        else:
+            message = problem["msg"].removeprefix("Value error, ")
+        descriptions.append(f"{key}: {message}")
+    return "; ".join(descriptions)
 
 
 def without_comments(text: str) -> str:
-    """JSON with blanks in place of its comments and trailing commas, so that positions hold."""
-    # Not a JSON5 parser, which would take "C:\Programs" for "C:Programs".
-    for extra in (_COMMENT, _TRAILING_COMMA):
-        text = extra.sub(lambda found: re.sub(".", " ", found[1]) if found[1] else found[0], text)
+    """Replace the comments and trailing commas in JSON with spaces, which preserves positions."""
+    # A JSON5 parser is not used, because it would silently read "C:\Programs" as "C:Programs".
+    for pattern in (_COMMENT, _TRAILING_COMMA):
+        text = pattern.sub(_blank_unless_string, text)
     return text
+
+
+def _blank_unless_string(found: re.Match[str]) -> str:
+    return re.sub(".", " ", found[1]) if found[1] else found[0]
 
 
 def comments_in(text: str) -> list[str]:
@@ -156,21 +169,26 @@ def parse_yaml(text: str) -> Any:
 
 def parse_jsonc(text: str) -> Any:
     plain = without_comments(text)
-    # A comment that is never closed may hide content, so the parser is left to point at it.
+    # An unclosed comment may hide content, so let the parser report an error instead of "empty".
     if not plain.strip() and text.count("/*") <= text.count("*/"):
         raise ValueError("it is empty.")
     return json.loads(plain, object_pairs_hook=_without_repeats)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(unique := dict(pairs)) < len(pairs):
+    unique = dict(pairs)
+    if len(unique) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"it repeats the key {key!r}.")
     return unique
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves values with other programs' tags, such as `!!js`, as nodes that nothing accepts."""
+    """A safe YAML loader that also refuses repeated keys and huge alias expansions.
+
+    A value with another program's tag, such as `!!js`, stays a YAML node. The file still loads, and
+    the value fails validation only if it is used.
+    """
 
     def construct_document(self, node: yaml.Node) -> Any:
         @cache
@@ -178,7 +196,9 @@ class _Loader(yaml.SafeLoader):
             if isinstance(node, yaml.MappingNode):
                 _refuse_repeated_keys(node)
                 return 1 + sum(size(key) + size(value) for key, value in node.value)
-            return 1 + (sum(map(size, node.value)) if isinstance(node, yaml.SequenceNode) else 0)
+            if isinstance(node, yaml.SequenceNode):
+                return 1 + sum(map(size, node.value))
+            return 1
 
         if size(node) > MAX_YAML_NODES:
             raise ValueError(f"its aliases expand to over {MAX_YAML_NODES:,} values.")

@@ -1,4 +1,4 @@
-"""One OpenTelemetry span for each call, by the GenAI semantic conventions."""
+"""Traces each tool call as an OpenTelemetry span, following the GenAI semantic conventions."""
 
 from pydantic_core import to_json
 
@@ -46,8 +46,8 @@ def instrument(
         with tracer.start_as_current_span(f"execute_tool {name}", attributes=attributes) as span:
             result = await proceed(call)
             if isinstance(result, SearchOutcome):
-                span.set_attributes(_hits(result.found))
-            if result.pending:  # waiting for a person is no failure
+                span.set_attributes(_search_attributes(result.found))
+            if result.pending:  # waiting for approval is not an error
                 span.set_attribute("palette.pending", True)
             elif result.error_code:
                 span.set_attribute("error.type", result.error_code)
@@ -61,7 +61,7 @@ def instrument(
     return runtime.around(traced)
 
 
-def _hits(found: SearchResult) -> dict[str, int]:
+def _search_attributes(found: SearchResult) -> dict[str, int]:
     return {
         "palette.search.matches": len(found.matches),
         "palette.search.loaded": len(found.newly_unlocked),
