@@ -1,4 +1,8 @@
-"""Anthropic Messages: a search answers with references, and what it found travels deferred."""
+"""Anthropic's Messages format.
+
+A search result holds `tool_reference` blocks, and later requests declare the found tools with
+`defer_loading`. Deferred tools are not part of the prompt prefix, so the cache stays valid.
+"""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -33,7 +37,7 @@ from palette.session import (
     unavailable,
 )
 
-_DECLINED = ("tool_use", "thinking", "redacted_thinking")
+_DROPPED_BEFORE_FALLBACK = ("tool_use", "thinking", "redacted_thinking")
 _MANY_IMAGES = 20
 _SIDE_AMONG_MANY = 2000
 _TOO_MANY_IMAGES = (
@@ -50,7 +54,7 @@ class AnthropicTools:
     Args:
         palette: The palette.
         agent: A living agent, or its id.
-        state: What `state()` returned, to go on with a conversation.
+        state: The dict that `state()` returned, to resume a conversation.
     """
 
     def __init__(
@@ -67,7 +71,7 @@ class AnthropicTools:
 
     @property
     def instructions(self) -> str:
-        """For the system prompt. It never changes."""
+        """Text for the system prompt. It never changes."""
         return self._session.instructions
 
     def declare(self, messages: Iterable[Any] = ()) -> list[Json]:
@@ -81,7 +85,7 @@ class AnthropicTools:
         messages = [*messages]
         if messages:
             self._images = _images_in(messages)
-        self._session.schemas()  # the start of the prompt is fixed before anything is unlocked
+        self._session.schemas()  # build the prompt prefix before anything is unlocked
         self._listing.referred = _references(messages)
         self._unlock(self._listing.never_sent())
         schemas = {schema.name: schema for schema in self._session.schemas()}
@@ -93,20 +97,20 @@ class AnthropicTools:
 
         Args:
             reply: The message, as the SDK's object or as a dict.
-            approvals: From the id of each pending call to True, or to the reason for refusing it.
+            approvals: Maps the id of each pending call to True, or to the reason for refusing it.
 
         Returns:
             The messages to append: the assistant's turn, and then the results, if any.
 
         Raises:
-            ApprovalNeeded: Some calls wait for approval.
+            ApprovalNeeded: Some calls need approval.
         """
         if not isinstance(content := field(reply, "content"), list):
             raise ValueError("answer() takes the message that the Messages API returned.")
         # The API writes empty text blocks, but rejects them in a history.
         content = [as_sent(each) for each in _after_fallback(content) if field(each, "text") != ""]
         turn = {"role": "assistant", "content": content or [{"type": "text", "text": NO_REPLY}]}
-        # The input of a call that was cut off is an object all the same, with keys missing.
+        # A truncated call's input is still a valid object, so only the stop reason reveals it.
         stop = field(reply, "stop_reason")
         refusal = None if stop == "tool_use" else refusal_for(stop) or stopped_by(stop)
         calls = [call._replace(refusal=refusal) for call in _calls(content)]
@@ -127,27 +131,27 @@ class AnthropicTools:
         """Return the `state` of a conversation, given the arguments of its last request.
 
         Raises:
-            ValueError: It is no request of this format.
+            ValueError: The request is not in this format.
         """
         return state_of(request, _parse)
 
     def _unlock(self, sent_names: list[str]) -> None:
-        """Unlock the tools that a history refers to, where no state has told of them."""
+        """Unlock the tools that the history refers to but no stored state has restored."""
         agent = self._session.agent
         if sent_names and self._palette.loaded and agent.alive:
             self._palette.restore(agent, [self._session.real_name(n, None) for n in sent_names])
 
     def _result(self, call: Call, result: ToolResult) -> list[Json]:
-        # A result with references can hold no text. Beside it, others' text would pass for the
-        # user's, so it is left out.
+        # A result with references cannot hold text. Text beside the result would give third-party
+        # tool descriptions the user's authority, so the text is left out.
         attached = result.attached if isinstance(result, SearchReply) else ()
         references = [{"type": "tool_reference", "tool_name": schema.name} for schema in attached]
         shown = parts(result, NO_IMAGES) if result.is_error else parts(result)
-        content = references or [_block(self._within_count(part)) for part in shown]
+        content = references or [_block(self._within_image_limit(part)) for part in shown]
         error = {"is_error": True} if result.is_error else {}
         return [{"type": "tool_result", "tool_use_id": call.id, "content": content, **error}]
 
-    def _within_count(self, part: TextContent | ImageContent) -> TextContent | ImageContent:
+    def _within_image_limit(self, part: TextContent | ImageContent) -> TextContent | ImageContent:
         """Return the part, or a note if it is an image that would make the request unsendable."""
         if part.type == "text":
             return part
@@ -173,10 +177,14 @@ def _calls(content: Any) -> list[Call]:
 
 
 def _after_fallback(content: list[Any]) -> list[Any]:
-    """Leave out the calls and thinking of a model that declined, and so handed over to another."""
+    """Drop the calls and thinking of a model that declined and handed over to a fallback model."""
     kinds = [field(block, "type") for block in content]
     last = max((at for at, kind in enumerate(kinds) if kind == "fallback"), default=0)
-    return [block for at, block in enumerate(content) if at >= last or kinds[at] not in _DECLINED]
+    return [
+        block
+        for at, block in enumerate(content)
+        if at >= last or kinds[at] not in _DROPPED_BEFORE_FALLBACK
+    ]
 
 
 def _block(part: TextContent | ImageContent) -> Json:
@@ -191,7 +199,7 @@ def _results(messages: Iterable[Any]) -> list[Any]:
 
 
 def _references(messages: Iterable[Any]) -> list[str]:
-    """Name the tools that the history refers to, after our searches or Anthropic's own."""
+    """Return the tools that the history refers to, from `tool_search` or Anthropic's search."""
     lists = []
     for block in (each for m in messages for each in _blocks_of(m)):
         content = field(block, "content")

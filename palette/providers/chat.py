@@ -1,4 +1,4 @@
-"""OpenAI-compatible chat completions, as DeepSeek, vLLM and Ollama also speak them."""
+"""The OpenAI chat completions format, which DeepSeek, vLLM and Ollama also use."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,8 +28,8 @@ class ChatTools:
     Args:
         palette: The palette.
         agent: A living agent, or its id.
-        fixed: Never change the list, and reach what a search finds through `tool_call`.
-        state: What `state()` returned, to go on with a conversation.
+        fixed: Never change the tool list. The model calls found tools through `tool_call`.
+        state: The dict that `state()` returned, to resume a conversation.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class ChatTools:
 
     @property
     def instructions(self) -> str:
-        """For the system prompt. It never changes."""
+        """Text for the system prompt. It never changes."""
         return self._session.instructions
 
     def declare(self) -> list[Json]:
@@ -59,13 +59,13 @@ class ChatTools:
 
         Args:
             reply: The completion or its message, as the SDK's object or as a dict.
-            approvals: From the id of each pending call to True, or to the reason for refusing it.
+            approvals: Maps the id of each pending call to True, or to the reason for refusing it.
 
         Returns:
             The messages to append: the assistant's, and then one for each call.
 
         Raises:
-            ApprovalNeeded: Some calls wait for approval.
+            ApprovalNeeded: Some calls need approval.
         """
         choices = field(reply, "choices")
         message = field(choices[0], "message") if choices else reply
@@ -101,14 +101,15 @@ class ChatTools:
         """Return the `state` of a conversation, given the arguments of its last request.
 
         Raises:
-            ValueError: It is no request of this format.
+            ValueError: The request is not in this format.
         """
         return state_of(request, _parse)
 
     def _lacks_arguments(self, call: Call) -> bool:
-        """Tell whether the model may have run out of tokens just after the name.
+        """Tell whether a call has no arguments although its tool takes some.
 
-        Some servers send no arguments at all for a tool that takes none.
+        The model may then have run out of tokens just after the name. The schema must be checked,
+        because some servers send no arguments at all for a tool that takes none.
         """
         if call.arguments is not None and str(call.arguments).strip():
             return False

@@ -1,4 +1,4 @@
-"""Google's Gemini, as `google-genai` speaks it."""
+"""Google's Gemini format, as the `google-genai` SDK uses it."""
 
 import re
 from collections.abc import Mapping
@@ -45,8 +45,8 @@ class GeminiTools:
     Args:
         palette: The palette.
         agent: A living agent, or its id.
-        fixed: Never change the list, and reach what a search finds through `tool_call`.
-        state: What `state()` returned, to go on with a conversation.
+        fixed: Never change the tool list. The model calls found tools through `tool_call`.
+        state: The dict that `state()` returned, to resume a conversation.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class GeminiTools:
 
     @property
     def instructions(self) -> str:
-        """For `system_instruction`. It never changes."""
+        """Text for `system_instruction`. It never changes."""
         return self._session.instructions
 
     def declare(self) -> list[Json]:
@@ -80,14 +80,14 @@ class GeminiTools:
 
         Args:
             reply: The response, as the SDK's object or as a dict.
-            approvals: From the id of each pending call to True, or to the reason for refusing it.
+            approvals: Maps the id of each pending call to True, or to the reason for refusing it.
 
         Returns:
             The contents to append: the model's, with its signatures, and then the results, if any.
             After a call that Gemini failed to make, they end with a request to call again.
 
         Raises:
-            ApprovalNeeded: Some calls wait for approval.
+            ApprovalNeeded: Some calls need approval.
             ValueError: Gemini has failed to make a call more than three times in a row.
         """
         candidates = _get(reply, "candidates")
@@ -105,7 +105,8 @@ class GeminiTools:
         nests_images = not _REJECTS_NESTED_IMAGES(_get(reply, "model_version") or "")
         results = await self._session.answer(calls, approvals, partial(_result, nests_images))
         results.sort(key=lambda part: "function_response" not in part)
-        if any(call.id for call in calls):  # Gemini itself sends none, and pairs them by order
+        # Gemini itself sends no ids, and pairs calls with responses by order.
+        if any(call.id for call in calls):
             turn = deepcopy(turn)
             set_ids(_parts(turn, "function_call"), "id", distinct_ids(calls))
             set_ids(_parts({"parts": results}, "function_response"), "id", distinct_ids(calls))
@@ -122,12 +123,12 @@ class GeminiTools:
         """Return the `state` of a conversation, given the arguments of its last request.
 
         Raises:
-            ValueError: It is no request of this format.
+            ValueError: The request is not in this format.
         """
         return state_of(request, _parse)
 
     def _advice_after(self, reason: Any) -> str | None:
-        """Return what to tell the model if its call has failed. A loop must not go on for ever."""
+        """Return what to tell the model after a failed call. Raise if it fails too often."""
         advice = _FAILED_CALLS.get(reason)
         self._failures = self._failures + 1 if advice else 0
         if self._failures > _MAX_FAILURES_IN_A_ROW:
@@ -137,12 +138,13 @@ class GeminiTools:
 
 
 def _get(owner: Any, name: str) -> Any:
-    """The SDK's objects have snake_case keys, and the wire has camelCase."""
+    """Read a field in snake_case, as the SDK names it, or camelCase, as the REST API does."""
     return field(owner, name) or field(owner, to_camel(name))
 
 
 def _parts(content: Any, kind: str) -> list[Any]:
-    return [each for part in _get(content, "parts") or () if (each := _get(part, kind))]
+    values = (_get(part, kind) for part in _get(content, "parts") or ())
+    return [value for value in values if value]
 
 
 def _call(asked: Any) -> Call:
@@ -150,7 +152,7 @@ def _call(asked: Any) -> Call:
 
 
 def _no_reply() -> Json:
-    """Stands for a turn that was blocked or has failed, as an empty one would be rejected."""
+    """Return a placeholder for a blocked or failed turn. Gemini rejects an empty turn."""
     return {"role": "model", "parts": [{"text": NO_REPLY}]}
 
 

@@ -18,7 +18,7 @@ NO_REPLY = "(No reply.)"
 
 
 def stopped_by(reason: object) -> ToolResult:
-    """The result of a call in a reply that did not end in the one way known to be good."""
+    """Return the error result for a call whose reply did not end with the expected stop reason."""
     why = f"stopped with {reason!s:.60}" if reason else "does not say why it stopped"
     return ToolResult.error("failed", f"The reply {why}, so the call did not run. Call again.")
 
@@ -28,7 +28,7 @@ def field(owner: Any, name: str) -> Any:
 
 
 def as_sent(part: Any) -> Json:
-    """A part of a reply, with the keys that the provider sent and no others."""
+    """Return a part of a reply as a dict, with only the keys that the provider sent."""
     if isinstance(part, Mapping):
         return _without_parsed(dict(part))
     options = {"exclude": getattr(part, "__api_exclude__", None), "warnings": False}
@@ -38,7 +38,7 @@ def as_sent(part: Any) -> Json:
 
 
 def _without_parsed(part: Json) -> Json:
-    """Without what the SDKs' `parse()` adds, which the APIs reject."""
+    """Remove the keys that the SDKs' `parse()` adds, because the APIs reject them."""
     kept = {key: value for key, value in part.items() if key not in _PARSED}
     if isinstance(kept.get("function"), Mapping):
         kept["function"] = _without_parsed(kept["function"])
@@ -49,7 +49,7 @@ def _without_parsed(part: Json) -> Json:
 
 
 def blocks(content: Any, kind: str) -> Iterator[Any]:
-    """The blocks of one type in a message's content, which may be a plain string."""
+    """Return the blocks of one type in a message's content, which may be a plain string."""
     parts: Iterable[Any] = () if isinstance(content, str | None) else content
     return (part for part in parts if field(part, "type") == kind)
 
@@ -61,7 +61,7 @@ def text_of(content: Any) -> str:
 
 
 def resendable(arguments: Any) -> str:
-    """Return a call's arguments as the text of a JSON object, which is empty if they are none.
+    """Return a call's arguments as JSON text, or "{}" if they are not a valid JSON object.
 
     Many servers parse the arguments in a history, and reject the request if that fails.
     """

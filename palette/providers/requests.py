@@ -1,7 +1,7 @@
-"""Turns a stored request into a state. A request was the whole of format version 1.
+"""Recovers a session's state from a stored request. Version 1 stored nothing but the request.
 
-A request has some of its unlocks only in the text of results: a definition on a line of its own
-after a search, and a last line of names after a program. Those two forms must stay readable.
+Some unlocks appear in a request only as result text: a search result has each definition on its own
+line, and a `run_code` result ends with a line of names. Both forms must stay parseable.
 """
 
 import json
@@ -20,18 +20,19 @@ _SCHEMA_LINES = re.compile(r'^\{"name":("(?:[^"\\\n]|\\.)*"),"description":', re
 
 
 class ParsedRequest(NamedTuple):
-    """What a request tells of its conversation."""
+    """The facts about a conversation that can be read from one of its requests."""
 
     listed: list[str]
     """The tools in its list, without the deferred ones."""
     delivered: list[str]
-    """The tools that searches have delivered in the provider's own form."""
+    """The tools that searches have delivered in the provider's native form."""
     results: list[tuple[Call, str]]
     grows: bool = False
-    """Whether an unlock adds to its list, which then does not tell how it began."""
+    """Whether unlocks are appended to the list. If so, the first list cannot be recovered."""
 
 
 def state_of(request: Mapping[str, Any], parse: Callable[[Any], ParsedRequest]) -> Json:
+    """Return the state of a request's conversation. `parse` reads the provider's format."""
     try:
         listed, delivered, results, grows = parse(request)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
@@ -41,15 +42,15 @@ def state_of(request: Mapping[str, Any], parse: Callable[[Any], ParsedRequest]) 
         ) from error
     if TOOL_SEARCH not in listed and _RUN_CODE not in listed:  # it began without a palette
         return State(unlocked=[]).dump()
-    named = [name for call, text in results if _is_ours(call) for name in _names_in(text)]
+    named = [name for call, text in results if _is_trusted(call) for name in _names_in(text)]
     shown = [name for name in listed if name != TOOL_CALL]
     unlocked = [*dict.fromkeys([*shown, *delivered, *named])]
     order = [*dict.fromkeys([*listed, *delivered])]
     return State(unlocked=unlocked, unlocked_at_start=[] if grows else shown, order=order).dump()
 
 
-def _is_ours(call: Call) -> bool:
-    """Tell whether the result's text can be trusted. That of any other tool may lie."""
+def _is_trusted(call: Call) -> bool:
+    """Tell whether a call is a search or a program. Any other tool's text could fake an unlock."""
     name = call.name
     if name == TOOL_CALL:
         with suppress(ValueError):
@@ -58,7 +59,7 @@ def _is_ours(call: Call) -> bool:
 
 
 def _names_in(text: str) -> list[str]:
-    """The tools that a result of ours says were loaded."""
+    """Return the tools that the result of a search or a program reports as unlocked."""
     last_line = text.rpartition("\n")[2]
     try:
         loaded = (

@@ -1,4 +1,8 @@
-"""OpenAI Responses: a client-executed `tool_search`, whose output holds the definitions."""
+"""OpenAI's Responses format.
+
+`tool_search` is declared as the API's client-executed search. Its output item carries the found
+definitions, so the request's tool list never changes.
+"""
 
 import json
 from collections.abc import Mapping
@@ -37,12 +41,12 @@ _IMAGES = ImageLimits(base64_chars=20_000_000, side_pixels=None)
 class ResponsesTools:
     """One conversation in OpenAI's Responses format. Its list of tools never changes.
 
-    Each search sends the tools that it finds, as they are then.
+    Each search sends the current definitions of the tools that it finds.
 
     Args:
         palette: The palette.
         agent: A living agent, or its id.
-        state: What `state()` returned, to go on with a conversation.
+        state: The dict that `state()` returned, to resume a conversation.
     """
 
     def __init__(
@@ -57,7 +61,7 @@ class ResponsesTools:
 
     @property
     def instructions(self) -> str:
-        """For the system prompt. It never changes."""
+        """Text for the system prompt. It never changes."""
         return self._session.instructions
 
     def declare(self) -> list[Json]:
@@ -69,27 +73,27 @@ class ResponsesTools:
 
         Args:
             reply: The response, as the SDK's object or as a dict.
-            approvals: From the id of each pending call to True, or to the reason for refusing it.
+            approvals: Maps the id of each pending call to True, or to the reason for refusing it.
 
         Returns:
             The items to append: the response's output, and then one for each call.
 
         Raises:
-            ApprovalNeeded: Some calls wait for approval.
+            ApprovalNeeded: Some calls need approval.
         """
         if not isinstance(output := field(reply, "output"), list):
             raise ValueError("answer() takes the response that the Responses API returned.")
         items = [*map(as_sent, output)]
-        asking = [item for item in items if _is_for_us(item)]
+        call_items = [item for item in items if _is_client_call(item)]
         calls = [
-            _call(item)._replace(name=self._name(item), refusal=_refusal(reply, item, items))
-            for item in asking
+            _call(item)._replace(name=self._tool_name(item), refusal=_refusal(reply, item, items))
+            for item in call_items
         ]
         while field(reply, "status") == "incomplete" and items and items[-1]["type"] == "reasoning":
             items.pop()  # the API rejects reasoning that nothing follows
         searches = [
             call[:3]
-            for call, item in zip(calls, asking, strict=True)
+            for call, item in zip(calls, call_items, strict=True)
             if item["type"] == "tool_search_call"
         ]
 
@@ -98,14 +102,14 @@ class ResponsesTools:
 
         results = await self._session.answer(calls, approvals, render)
         outputs, ids = [item for item in results if "call_id" in item], distinct_ids(calls)
-        set_ids(asking, "call_id", ids)
+        set_ids(call_items, "call_id", ids)
         set_ids(outputs, "call_id", ids)
-        for item in asking:
+        for item in call_items:
             text = resendable(item.get("arguments"))
             item["arguments"] = text if item["type"] == "function_call" else json.loads(text)
         if not items:
             items = [{"role": "assistant", "content": NO_REPLY}]
-        # A loop goes on while the last item has a `call_id`, so the outputs come last.
+        # The host's loop continues while the last item has a `call_id`, so the outputs come last.
         return [*items, *(each for each in results if each.get("role") == "developer"), *outputs]
 
     def state(self) -> Json:
@@ -117,13 +121,13 @@ class ResponsesTools:
         """Return the `state` of a conversation, given the arguments of its last request.
 
         Raises:
-            ValueError: It is no request of this format.
+            ValueError: The request is not in this format.
         """
         return state_of(request, _parse)
 
-    def _name(self, item: Json) -> str:
+    def _tool_name(self, item: Json) -> str:
         name, namespace = _call(item).name, item.get("namespace")
-        # We send bare functions, which come back with their own name as their namespace.
+        # Functions are declared without a namespace, and come back with their name as namespace.
         if not namespace or namespace == name:
             return name
         palette, agent = self._palette, self._session.agent
@@ -140,7 +144,7 @@ def _definition(schema: ToolSchema) -> Json:
     return {"type": "function", **fields, "strict": False}
 
 
-def _is_for_us(item: Any) -> bool:
+def _is_client_call(item: Any) -> bool:
     if field(item, "type") == "tool_search_call":
         return bool(field(item, "execution") != "server")
     return bool(field(item, "type") == "function_call")
@@ -181,7 +185,9 @@ def _search_output(call: Call, result: ToolResult) -> list[Json]:
         "status": "completed",
         "tools": [_definition(schema) | {"defer_loading": True} for schema in attached],
     }
-    return [found]  # it has no place for text, and a message would give others' text authority
+    # This item cannot hold text. A separate message would give third-party tool descriptions that
+    # message's authority, so the text is left out.
+    return [found]
 
 
 def _part(part: TextContent | ImageContent) -> Json:
@@ -194,10 +200,12 @@ def _parse(request: Mapping[str, Any]) -> ParsedRequest:
     items = [] if isinstance(request["input"], str) else [*request["input"]]
     found = [tool for item in blocks(items, "tool_search_output") for tool in item["tools"]]
     texts = {i["call_id"]: text_of(i["output"]) for i in blocks(items, "function_call_output")}
-    calls = [_call(item) for item in items if _is_for_us(item)]
-    ours = [tool for tool in request["tools"] if tool["type"] in ("function", "tool_search")]
+    calls = [_call(item) for item in items if _is_client_call(item)]
+    client_tools = [
+        tool for tool in request["tools"] if tool["type"] in ("function", "tool_search")
+    ]
     return ParsedRequest(
-        listed=[tool.get("name", TOOL_SEARCH) for tool in ours],
+        listed=[tool.get("name", TOOL_SEARCH) for tool in client_tools],
         delivered=[tool["name"] for tool in found],
         results=[(call, texts.get(call.id, "")) for call in calls],
     )

@@ -1,6 +1,16 @@
-"""One conversation: what it declares, a turn's calls and approvals, and its stored state.
+"""One conversation between a model and the runtime: its requests, calls and stored state.
 
-`Session` is public. The other names are for the formats and adapters of this library.
+`Session` is public. The other names are for this library's provider formats and adapters.
+
+`session` joins the other modules:
+
+- Requests: `prompt` builds the instructions and the tool list, using a strategy from `listing`.
+  `translator` makes each tool provider-safe, with `names` and `schemas`.
+- Calls: `calls` unwraps the model's call, and `stops` tells whether the reply was complete enough
+  to run it. `turn` runs all the calls of one reply, and `approvals` tracks the waiting ones.
+- Results: `replies` prepares each result for the model, with `content`, `images` and
+  `long_results`.
+- Storage: `state` defines the snapshot from which a conversation resumes.
 """
 
 from palette.session.approvals import Ledger, declined

@@ -4,9 +4,9 @@ A call goes through these steps, and the ledger can be stored at any of them:
 
     asked ──grant──▶ granted ──start──▶ started ──settle──▶ (gone, or asked again)
 
-A call is marked as started before it runs. If it is cancelled, it stays so. Its outcome is then
-unknown, and it never runs again. `palette.runtime.approvals` has the other half: what an approval
-holds for, and that it is spent once.
+A call is marked as started before it runs. If it is cancelled, the mark stays: the outcome is
+unknown, so the call never runs again. `palette.runtime.approvals` has the other half: it checks
+that an approval matches its call, and that it is used only once.
 """
 
 from collections.abc import Awaitable, Callable
@@ -16,14 +16,16 @@ from pydantic import BaseModel
 from palette.runtime import Pending, ToolResult, is_same_request
 
 Execute = Callable[[Pending | bool], Awaitable[ToolResult]]
-"""Makes a call, with its argument as `approved=`."""
+"""Runs a call. Its argument is passed to the runtime as `approved=`."""
 
 
 class Ledger(BaseModel):
-    """Its owner picks the key of each call. A turn uses a digest, and a framework the call's id.
+    """The approval state of each call in a turn.
+
+    The owner picks each call's key: `Turn` uses a digest, and an adapter uses the call's id.
 
     Attributes:
-        asked: What was shown for each call that has no result yet.
+        asked: The approval request of each call that has no result yet.
         granted: The keys of the calls that are approved, but have not started.
         started: The keys of the approved calls that have started.
     """
@@ -33,10 +35,11 @@ class Ledger(BaseModel):
     started: list[str] = []
 
     def is_waiting(self, key: str) -> bool:
-        """Tell whether a call was asked about, and has no answer yet."""
+        """Tell whether a call has an approval request that is still unanswered."""
         return key in self.asked and key not in self.granted and key not in self.started
 
     def ask(self, key: str, pending: Pending) -> None:
+        """Record a call's approval request."""
         # If a guard repeats an unanswered question, keep the first `Pending`. The user will approve
         # that one, with its nonce.
         if not (self.is_waiting(key) and is_same_request(self.asked[key], pending)):
@@ -44,11 +47,11 @@ class Ledger(BaseModel):
             self.asked[key] = pending
 
     def grant(self, key: str, shown: Pending | None = None) -> bool:
-        """Approve a call, and tell whether it was waiting. Only what was shown can be approved.
+        """Approve a call if it has an unanswered approval request, and return whether it had.
 
         Args:
             key: The call's key.
-            shown: What was shown, if a framework has stored that itself or a reviewer edited it.
+            shown: The approval request, if the framework stored it or a reviewer edited it.
         """
         if shown and key not in self.started:
             self.asked[key] = shown
@@ -58,7 +61,7 @@ class Ledger(BaseModel):
         return was_waiting
 
     async def start(self, key: str, execute: Execute) -> ToolResult:
-        """Make a call, with its approval if it has one. Pass the result to `settle`."""
+        """Run a call, with its approval if it has one. Pass the result to `settle`."""
         if key in self.started:
             return outcome_unknown(self.asked[key].name)
         if key not in self.granted:
@@ -75,10 +78,11 @@ class Ledger(BaseModel):
             self.close(key)
 
     def suspend(self, key: str) -> None:
-        """Keep the approval of a call whose tool has paused in its framework's own way."""
+        """Keep a call's approval when the framework pauses the tool, so that it can run again."""
         if key in self.started:
             shown = self.asked[key]
-            # The host's store has the old nonce as spent. Each replay derives the same new one.
+            # The host's store has marked the old nonce as used, so the approval needs a new one. It
+            # is derived, not random, so that each replay gets the same nonce.
             self.close(key)
             self.grant(key, shown.model_copy(update={"nonce": shown.nonce and f"{shown.nonce}+"}))
 

@@ -1,6 +1,7 @@
-"""A model's call, and what it means: the registered tool, and the arguments under their real keys.
+"""The model's original call, and the real call that it resolves to.
 
-A call is resolved once, by `Session.resolve_call`, and the `ResolvedCall` is then passed on.
+They differ when the model uses `tool_call`, an encoded tool name or encoded argument keys.
+`Session.resolve_call` resolves a call once, and the `ResolvedCall` is then passed on.
 """
 
 from collections.abc import Mapping
@@ -20,22 +21,22 @@ class Call(NamedTuple):
     name: str
     arguments: Any
     refusal: ToolResult | None = None
-    """The result of a call that must not run, as its reply was cut off."""
+    """The error to return instead of running the call, if its reply was cut off or refused."""
 
 
 class ResolvedCall(NamedTuple):
-    """A call with `tool_call` unwrapped, and with its name and keys as the tool knows them."""
+    """A call with `tool_call` unwrapped, and with its name and argument keys decoded."""
 
     sent: Call
     name: str
     """The registered name. For a malformed call, the name as it was sent."""
     arguments: dict[str, Any]
     refusal: ToolResult | None = None
-    """The result of a call that must not run, as it is malformed or was cut off."""
+    """The error to return instead of running the call, if it is malformed or `sent` has one."""
 
 
 def tool_call_schema() -> ToolSchema:
-    """Define `tool_call`, through which the model calls the tools that its list does not hold."""
+    """Return the definition of `tool_call`, through which the model calls unlisted tools."""
     return ToolSchema(
         name=TOOL_CALL,
         description=f"Call a tool that is not in your list, once {TOOL_SEARCH} has shown it.",
@@ -55,7 +56,7 @@ def tool_call_schema() -> ToolSchema:
 
 
 def parse_arguments(arguments: Any) -> dict[str, Any]:
-    """Read an object, or JSON text that holds one. Raises ValueError."""
+    """Return arguments as a dict, given a mapping or JSON text. Raises ValueError."""
     if isinstance(arguments, str):
         try:
             arguments = from_json(arguments.strip().encode() or "{}", allow_inf_nan=False)
@@ -67,7 +68,7 @@ def parse_arguments(arguments: Any) -> dict[str, Any]:
 
 
 def unwrap(arguments: Any) -> tuple[str, dict[str, Any]]:
-    """Return the tool and arguments that a call of `tool_call` means. Raises ValueError."""
+    """Return the tool name and arguments inside a call of `tool_call`. Raises ValueError."""
     given = parse_arguments(arguments)
     if not isinstance(given.get("name"), str) or given.keys() - {"name", "arguments"}:
         raise ValueError(f'{TOOL_CALL} takes exactly {{"name": "...", "arguments": {{...}}}}.')

@@ -1,4 +1,4 @@
-"""A result's parts, as far as a provider takes them."""
+"""Converts a result's text and image parts to forms that providers accept."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -14,7 +14,7 @@ NO_OUTPUT = TextContent(text="(No output.)")
 def parts(
     result: ToolResult, limits: ImageLimits = ANY_PROVIDER
 ) -> list[TextContent | ImageContent]:
-    """Return a result's parts as any provider takes them: at least one, and no blank text."""
+    """Return a result's parts in provider-safe form: at least one part, and no blank text."""
     kept = [
         part if part.type == "text" else sendable(part, limits)
         for part in result.content
@@ -42,7 +42,7 @@ def text_or_blocks(
     block: Callable[[TextContent | ImageContent], T],
     limits: ImageLimits = ANY_PROVIDER,
 ) -> str | list[T]:
-    """Return plain text, or `block` of each part if there is an image to show."""
+    """Return plain text or, if the result has an image, `block(part)` for each part."""
     shown = parts(result, limits)
     texts = [part.text for part in shown if part.type == "text"]
     return "\n".join(texts) if len(texts) == len(shown) else [*map(block, shown)]

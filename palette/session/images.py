@@ -1,4 +1,4 @@
-"""Keeps from a provider the images that it would reject.
+"""Replaces an image that a provider would reject with a note that says why.
 
 A rejected image stays in the history, and so fails every later request of its conversation too.
 """
@@ -21,7 +21,7 @@ _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
 class ImageLimits(NamedTuple):
-    """What a provider takes. The defaults are Anthropic's, which are the strictest."""
+    """The images that a provider accepts. The defaults are Anthropic's, which are the strictest."""
 
     types: Collection[str] = (*_SIGNATURES.values(),)
     base64_chars: int = 5 * 1024 * 1024
@@ -34,7 +34,8 @@ NO_IMAGES = ImageLimits(types=())
 
 def sendable(image: ImageContent, limits: ImageLimits) -> TextContent | ImageContent:
     """Return the image as plain base64 under its true type, or a note on why it is left out."""
-    data = "".join(image.data.rpartition(",")[2].split())  # it may be a data URL, or in lines
+    # The data may be a data URL, or be wrapped over several lines.
+    data = "".join(image.data.rpartition(",")[2].split())
     data += "=" * (-len(data) % 4)
     if len(data) > limits.base64_chars:
         return _note(f"it is over {limits.base64_chars:,} bytes as base64. Ask for a smaller one")
@@ -43,7 +44,7 @@ def sendable(image: ImageContent, limits: ImageLimits) -> TextContent | ImageCon
     except ValueError:
         return _note("its data is not base64")
     kind = _type_of(file)
-    if kind is None or (kind == "image/webp" and file[8:12] != b"WEBP"):  # a sound is RIFF too
+    if kind is None or (kind == "image/webp" and file[8:12] != b"WEBP"):  # WAV is RIFF too
         return _note(f"it is of type {image.mime_type[:60]}, but no GIF, JPEG, PNG or WebP file")
     if kind not in limits.types:
         return _note(f"its type, {kind}, cannot be shown here")
@@ -60,7 +61,8 @@ def longest_side(data: str) -> int:
     """Return the longer side in pixels of an image in base64, or 0 if that cannot be read."""
     with suppress(ValueError):
         file = binascii.a2b_base64(data)
-        return max(_size(kind, file)) if (kind := _type_of(file)) else 0
+        if kind := _type_of(file):
+            return max(_size(kind, file))
     return 0
 
 
@@ -73,19 +75,19 @@ def _note(why: str) -> TextContent:
 
 
 def _is_whole(kind: str, file: bytes) -> bool:
-    """Tell whether the file has its end. Some programs write further bytes after that."""
+    """Tell whether the file is complete. Some programs write extra bytes after the end marker."""
     match kind:
         case "image/png":
             return b"IEND\xaeB`\x82" in file
         case "image/gif":
             return file.rstrip(b"\0\r\n").endswith(b"\0;")
-        case "image/jpeg":  # a thumbnail has an end too, so look after the start of the last scan
+        case "image/jpeg":  # a thumbnail has an end marker too, so look after the last scan starts
             return 0 < file.rfind(b"\xff\xda") < file.rfind(b"\xff\xd9")
     return len(file) >= 8 + int.from_bytes(file[4:8], "little")
 
 
 def _size(kind: str, file: bytes) -> tuple[int, ...]:
-    """Read the width and height from the header. Zeros mean that it does not tell."""
+    """Read the width and height from the header. Return zeros if they cannot be read."""
     with suppress(struct.error):
         match kind, file[12:16]:
             case "image/png", _:

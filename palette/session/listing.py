@@ -1,4 +1,13 @@
-"""The strategies by which tools reach a model: fixed, growing, deferred, and client search."""
+"""The strategies by which tools reach a model.
+
+When a search unlocks a tool, the model needs its definition, but a change to the request's tool
+list invalidates the prompt cache. Each strategy is one answer to that:
+
+- `Fixed` never changes the list. Definitions go as text, and calls go through `tool_call`.
+- `Growing` appends the tool to the list.
+- `Deferred` uses Anthropic's deferred tools, which are not part of the cached prefix.
+- `ClientSearch` uses OpenAI's search output, which carries the definitions.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,26 +29,26 @@ class DeferredSchema(ToolSchema):
 
 
 class Delivery(NamedTuple):
-    """How the tools of one search reach the model. The others are in its list already."""
+    """How found tools reach the model. A tool in neither field is already in its list."""
 
     attached: Listed
-    """In the provider's own form, with the search result."""
+    """Sent with the result, in the provider's native form."""
     as_text: Listed
-    """As text, to be called through `tool_call`."""
+    """Sent as text, to be called through `tool_call`."""
 
 
 class Listing(Protocol):
-    """A way to list tools in requests, and to get a search's finds to the model."""
+    """A strategy for listing tools in requests, and for delivering the tools a search finds."""
 
     @property
     def providers(self) -> tuple[Provider, ...]:
-        """Whose rules for names and schemas apply."""
+        """The providers whose rules for names and schemas apply."""
 
     def first(self, translator: Translator) -> Listed:
         """Return the list of the first request."""
 
     def next(self, translator: Translator, order: Iterable[str]) -> Listed | None:
-        """Return the next list, given the last one's `order`, or None if the first always stays."""
+        """Return the next list, given the previous one's `order`, or None to keep the first."""
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
         """Say how tools reach the model with a search's result."""
@@ -87,9 +96,9 @@ class Growing:
 
 
 class Deferred:
-    """Anthropic's form: a search refers to tools, and from then on each is uploaded as deferred.
+    """Anthropic's strategy: a search returns references, and later requests add deferred tools.
 
-    A definition that has been referred to must never change, so this keeps those that it has sent.
+    A definition must never change once a result refers to it, so each one that is sent is kept.
     """
 
     providers: tuple[Provider, ...] = ("anthropic",)
@@ -98,20 +107,22 @@ class Deferred:
         self._listed: Listed = {}
         self._seen: set[str] = set()
         self.referred: list[str] = []
-        """The names that the history refers to, if the user has shown it."""
+        """The names that the history refers to, if the host passed the history to `declare`."""
 
     def first(self, translator: Translator) -> Listed:
         listed = translator.declare(translator.requested())
         if TOOL_SEARCH in listed:
-            # Without any deferred tool in the first request, the first one would change the prefix.
-            # It is not last, as hosts put the cache mark there, which a deferred tool cannot take.
+            # Adding the first deferred tool changes the cached prefix, so start with a placeholder.
+            # It must not be last: hosts put the cache mark on the last tool, and a deferred tool
+            # cannot take one.
             listed |= {PLACEHOLDER: unavailable(PLACEHOLDER), TOOL_CALL: tool_call_schema()}
         self._listed = listed.copy()
         return listed
 
     def next(self, translator: Translator, order: Iterable[str]) -> Listed:
-        """Only a conversation that was stored has names without definitions."""
-        if names := [name for name in (*order, *self.referred) if name not in self._listed]:
+        # Only a resumed conversation has names whose definitions are not kept here yet.
+        names = [name for name in (*order, *self.referred) if name not in self._listed]
+        if names:
             tools = {wire_name(t.name): t for t in (*translator.hidden(), *translator.requested())}
             self._defer(translator.declare(tools[name] for name in names if name in tools))
             self._seen.update(names)
@@ -124,7 +135,8 @@ class Deferred:
         ]
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
-        # Text beside a reference is rejected, so one tool that needs text takes the rest along.
+        # A listed tool that has changed must go as text. The API rejects text beside a reference,
+        # so then all the found tools go as text.
         if undeclared(found, listed).keys() & listed.keys():
             return Delivery({}, found)
         self._defer(found)
@@ -142,14 +154,14 @@ class Deferred:
 
 @dataclass(frozen=True)
 class ClientSearch:
-    """The form of OpenAI's Responses: a search's output holds the definitions."""
+    """The strategy for OpenAI's Responses API: a search's output holds the definitions."""
 
     providers: tuple[Provider, ...] = ("openai",)
 
     def first(self, translator: Translator) -> Listed:
         listed = translator.declare(translator.requested())
         if TOOL_SEARCH in listed:
-            # The output has no place for text, so a preview could show nothing.
+            # The output cannot hold text, so a preview (`unlock=False`) would show nothing.
             listed[TOOL_SEARCH] = search = listed[TOOL_SEARCH].model_copy(deep=True)
             search.parameters["properties"].pop("unlock", None)
         return listed
@@ -165,12 +177,13 @@ class ClientSearch:
 
 
 def unavailable(name: str) -> DeferredSchema:
+    """Return a placeholder definition for a name that has no tool."""
     empty = {"type": "object", "properties": {}}
     return DeferredSchema(name=name, description="Not available.", parameters=empty)
 
 
 def undeclared(schemas: Listed, listed: Listed) -> Listed:
-    """Those of `schemas` that the list lacks, or holds in an older form."""
+    """Return the `schemas` that are missing from the list, or have changed since being listed."""
     return {
         name: schema
         for name, schema in schemas.items()
@@ -179,7 +192,7 @@ def undeclared(schemas: Listed, listed: Listed) -> Listed:
 
 
 def _flat_list(translator: Translator, order: Iterable[str], limit: float) -> Listed:
-    """List the visible tools, each where it was before. A full list ends with `tool_call`."""
+    """List the visible tools, keeping the earlier `order`. A full list ends with `tool_call`."""
     requested = translator.requested()
     schemas = translator.declare(requested)
     listed = {name: schemas[name] for name in (*order, *schemas) if name in schemas}

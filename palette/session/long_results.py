@@ -1,4 +1,9 @@
-"""Cuts a long result, and keeps its whole text for `tool_result`, a tool of that agent alone."""
+"""Cuts a long result, and keeps the full text so that the model can read the rest.
+
+The model gets the start and the end, with a note on how to call `tool_result`. That tool is
+registered at the first cut, for that agent alone. The texts stay in memory, with a limit for each
+agent and another for the whole runtime. Over a limit, the oldest texts are dropped.
+"""
 
 import hashlib
 import json
@@ -14,9 +19,9 @@ from palette.runtime import Agent, Tool, ToolCall, ToolError, ToolRuntime
 TOOL_RESULT = "tool_result"
 MAX_KEPT_CHARS = 32_000_000
 MAX_KEPT_RESULTS = 100
-"""For each agent. Its latest result is kept whatever its length."""
+"""These two limits apply to each agent. Its latest result is kept whatever its length."""
 MAX_RUNTIME_BYTES = 256_000_000
-"""For all the agents of a runtime together. The tenant that holds the most gives way."""
+"""The limit for all the agents of a runtime. The tenant that uses the most loses texts first."""
 
 _REMEMBERED_IDS = 32
 _NOTE_CHARS = 400
@@ -42,13 +47,13 @@ class LongResults:
     ) -> None:
         self.name, self.tenant, self._limit, self._budget = name, tenant, limit, budget
         self.call_ids: dict[str, None] = {}
-        """The latest calls whose results were cut, also where the text is gone."""
+        """The ids of the latest calls whose results were cut, even if the text was dropped."""
         self.count = 0
         self.kept_bytes = 0
         self._texts: dict[str, str] = {}
 
     def resume(self, call_ids: list[str], count: int) -> None:
-        """Go on from a stored state, so that no id in the history comes to mean another result."""
+        """Resume from a stored state, so that an id in the history is not reused for a new text."""
         self.call_ids, self.count = dict.fromkeys(call_ids), max(count, len(call_ids))
 
     def drop_oldest(self) -> None:
@@ -67,28 +72,28 @@ class LongResults:
         with runtime.batch():
             resolver = runtime.resolver(agent)
             name = next(each for each in _numbered(TOOL_RESULT) if not resolver.resolve(each))
+            results = cls(name, limit, agent.tenant_key, _budgets.setdefault(runtime, _Budget()))
             tool = Tool(
                 name=name,
                 description="Read more of a result that was cut, from a place or from a text.",
                 parameters=_PARAMETERS,
                 annotations={"readOnlyHint": True, "openWorldHint": False},
-                handler=(
-                    results := cls(
-                        name, limit, agent.tenant_key, _budgets.setdefault(runtime, _Budget())
-                    )
-                ),
+                handler=results,
             )
             runtime.register(tool, agent)
             return results
 
-    def shortened(self, text: str, id: str, way: str) -> str:
-        """Return the start and end of a kept text, and between them how to read on."""
+    def shortened(self, text: str, id: str, via: str) -> str:
+        """Return the start and end of a stored text, with a note on how to read the rest.
+
+        `via` is the phrase to add if `tool_result` must be called through `tool_call`.
+        """
         room = self._room()
         start, end = room * 3 // 4, len(text) - room // 4
         arguments = json.dumps({"id": id, "offset": start}, ensure_ascii=False)
         note = (
             f"[{end - start:,} of {len(text):,} characters are left out here. To read on, call "
-            f'{self.name}{way} with {arguments}, or with that id and a literal text as "find".]'
+            f'{self.name}{via} with {arguments}, or with that id and a literal text as "find".]'
         )
         return f"{text[:start]}\n{note}\n{text[end:]}"
 
@@ -97,13 +102,14 @@ class LongResults:
         call_id = call_id[:100]
         with self._budget.lock:
             self.count += 1
-            is_repeated = call_id in self.call_ids or call_id in self._texts  # some servers do that
+            # Some servers repeat call ids.
+            is_repeated = call_id in self.call_ids or call_id in self._texts
             earlier = [each for each in self.call_ids if each != call_id][1 - _REMEMBERED_IDS :]
             self.call_ids = dict.fromkeys([*earlier, call_id])
             return self._store(f"{call_id}_{self.count}" if is_repeated else call_id, text)
 
     def keep_once(self, call_id: str, text: str) -> str:
-        """Do what `keep` does, for a text that comes again with each request."""
+        """Keep a text that is passed again for each request, and return the same id each time."""
         digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
         with self._budget.lock:
             is_free = call_id and self._texts.get(call_id[:100], text) == text
@@ -117,7 +123,8 @@ class LongResults:
     def __call__(self, call: ToolCall) -> str:
         id, wanted = call.arguments["id"], call.arguments.get("find")
         start, length = int(call.arguments.get("offset", 0)), self._room()
-        if (text := self._texts.get(id)) is None:
+        text = self._texts.get(id)
+        if text is None:
             raise ToolError(
                 "no result is kept under that id any more. The call itself did run, so do not "
                 "repeat it if it changes anything."
@@ -125,7 +132,8 @@ class LongResults:
         if start >= len(text):
             raise ToolError(f"that result has only {len(text):,} characters.")
         if wanted:
-            if (found := text.find(wanted, start)) < 0:
+            found = text.find(wanted, start)
+            if found < 0:
                 return f"That text does not occur from offset {start} on."
             length = min(length, _FOUND_CHARS)
             start = max(start, found - min(_CHARS_BEFORE_FOUND, length // 4))
@@ -151,7 +159,7 @@ class LongResults:
 
 
 class _Budget:
-    """Bounds the cut results of one runtime. A disposed agent's results leave it by themselves."""
+    """Limits the memory of one runtime's cut results. Weak references drop disposed agents."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -160,13 +168,12 @@ class _Budget:
     def make_room(self, grown: LongResults) -> None:
         self._holders.add(grown)
         while sum(each.kept_bytes for each in self._holders) > MAX_RUNTIME_BYTES:
-            holders, by_tenant = (
-                [each for each in self._holders if each.kept_bytes],
-                Counter[tuple[str, ...]](),
-            )
+            holders = [each for each in self._holders if each.kept_bytes]
+            by_tenant = Counter[tuple[str, ...]]()
             for each in holders:
                 by_tenant[each.tenant] += each.kept_bytes
-            # Within a tenant, the agent that has just had a cut goes last: it is about to read on.
+            # Within a tenant, evict last from the agent whose result was just cut, because its
+            # model is about to read the rest.
             largest = max(
                 holders, key=lambda h: (by_tenant[h.tenant], h is not grown, h.kept_bytes)
             )

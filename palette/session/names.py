@@ -1,4 +1,8 @@
-"""Spellings that every provider accepts. They depend on the name alone, so they never change."""
+"""Encodes tool names and argument keys that a provider would reject.
+
+An encoded name is the original with its illegal characters replaced, plus `_x` and a hash. It
+depends on the original alone, so it is the same in every request and every process.
+"""
 
 import hashlib
 import re
@@ -8,13 +12,13 @@ TOOL_CALL = "tool_call"
 _IS_LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}").fullmatch
 _IS_LEGAL_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}").fullmatch
 _ILLEGAL = re.compile(r"^[0-9-]|[^A-Za-z0-9_-]")
-_MARK = re.compile(r"_x[0-9a-f]{10}\Z")
+_ENCODED_SUFFIX = re.compile(r"_x[0-9a-f]{10}\Z")
 
 
 def wire_name(name: str) -> str:
-    """Return a tool's name as every provider takes it. Most names are returned as they are."""
+    """Return a tool's provider-safe name. Most names are already safe, and are unchanged."""
     legal = _IS_LEGAL_NAME(name) and name != TOOL_CALL
-    # Encoding a name that only looks encoded keeps one tool from taking another's place.
+    # A name that merely looks encoded is encoded too, or it could collide with another tool's.
     return name if legal and not is_encoded(name) else _encode(name)
 
 
@@ -23,7 +27,7 @@ def wire_key(key: str) -> str:
 
 
 def is_encoded(name: str) -> bool:
-    return bool(_MARK.search(name))
+    return bool(_ENCODED_SUFFIX.search(name))
 
 
 def _encode(text: str) -> str:

@@ -1,7 +1,8 @@
-"""What a conversation's requests say of its tools: the instructions, and the list.
+"""Builds the tool-related parts of a conversation's requests: instructions and tool list.
 
-The start of every request is made on first use, and then never changes, so that the prompt cache
-holds. It can be made again in another process, from the unlocks that the agent had at that time.
+The prefix (the instructions and the first tool list) is built on first use and never changes, so
+that the prompt cache stays valid. Another process can rebuild the same prefix, because the state
+records which tools were unlocked when it was built.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ class _Prefix(NamedTuple):
 
 
 class Prompt:
-    """Its methods take the runtime's lock themselves."""
+    """One conversation's instructions and tool list. Its public methods take the runtime's lock."""
 
     def __init__(self, palette: Palette, agent: Agent, listing: Listing) -> None:
         self._palette, self._runtime, self._agent = palette, palette.runtime, agent
@@ -32,10 +33,11 @@ class Prompt:
         self._unlocked_at_start: list[str] = []
         self._order: list[str] = []
         self._delayed_unlocks: list[str] = []
-        """Stored unlocks that wait for the palette to load, or for an encoded name's tool."""
+        """Stored unlocks that cannot be applied yet: the palette is not loaded, or the name is
+        encoded and its tool is not registered."""
 
     def open(self) -> _Prefix:
-        """Return the start of every request. Call it before anything can unlock a tool."""
+        """Return the prefix, building it on first use. Call this before a tool can be unlocked."""
         with self._runtime.batch():
             if self._prefix is None:
                 self._prefix = self._make_prefix()
@@ -64,7 +66,7 @@ class Prompt:
             )
 
     def restore(self, state: State) -> None:
-        """Make the first request again from the unlocks of its time, then add the later ones."""
+        """Rebuild the prefix from the unlocks that it was built with, then add the later ones."""
         with self._runtime.batch():
             at_start = state.unlocked_at_start
             from_host = [name for name in self._own_unlocks() if name not in (at_start or ())]
@@ -88,12 +90,12 @@ class Prompt:
         return _Prefix(_tool_guide(instructions, left_out), listed)
 
     def _own_unlocks(self) -> list[str]:
-        """Leave out what the agent has for a descendant's sake, which must end with that one."""
+        """Return the agent's own unlocks. An unlock shared by a descendant must end with it."""
         own = set(self._palette.held(self._agent))
         return [name for name in self._palette.unlocked(self._agent) if name in own]
 
     def _replace_unlocks(self, names: list[str]) -> None:
-        """Leave the agent with these, in this order, beside what its descendants share with it."""
+        """Set the agent's own unlocks to `names`, in order. Those shared by descendants stay."""
         present = self._own_unlocks()
         if present != names[: len(present)]:
             self._palette.release(self._agent, present)

@@ -1,4 +1,10 @@
-"""Words a call's result for the model, and gets new tools to it in the listing's own way."""
+"""Prepares a call's result for the model.
+
+It formats search results, cuts long results, and repeats a tool's schema after invalid arguments if
+the tool is not in the list. A result may also have to deliver newly unlocked tools. The session's
+`Listing` decides whether their definitions go into the text, or are attached for the provider
+format to send in its native form.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,18 +25,18 @@ class Reply(ToolResult):
     """A result that gives the model new tools."""
 
     attached: tuple[ToolSchema, ...] = Field(default=(), exclude=True)
-    """The definitions that the format is to deliver in its own way."""
+    """The definitions that the provider format must send in its native form."""
 
 
 class SearchReply(Reply):
-    """The result of a search in a session. What is attached stands in place of the text."""
+    """The result of a search in a session. Attached definitions are sent instead of the text."""
 
     tools: tuple[Tool, ...] = Field(default=(), exclude=True)
     """The tools that the search lets the agent call."""
 
 
 class Replies:
-    """The wording of one conversation's results."""
+    """Prepares the results of one conversation."""
 
     def __init__(self, palette: Palette, agent: Agent, prompt: Prompt) -> None:
         self._palette, self._runtime, self._agent = palette, palette.runtime, agent
@@ -39,10 +45,11 @@ class Replies:
         """For each running call, the tools that its result need not deliver."""
 
     @contextmanager
-    def during(self, call: ResolvedCall) -> Iterator[set[str]]:
-        """Collect the tools that are not news when a call ends, for `with_new_tools`.
+    def tracking_known_tools(self, call: ResolvedCall) -> Iterator[set[str]]:
+        """Collect, while a call runs, the tools that `with_new_tools` need not deliver.
 
-        They are the earlier unlocks, and those that a search or another call brings meanwhile.
+        These are the earlier unlocks, and the tools that a concurrent search finds or that a
+        concurrent call names.
         """
         key = object()
         self._mark_known([call.name])
@@ -52,10 +59,11 @@ class Replies:
         finally:
             del self._known_by_call[key]
 
-    def word(self, call: ResolvedCall, tool: Tool | None, result: ToolResult) -> ToolResult:
+    def for_model(self, call: ResolvedCall, tool: Tool | None, result: ToolResult) -> ToolResult:
+        """Return the result with the text that the model should get."""
         if call.name == TOOL_SEARCH:
             return self._search_reply(result)
-        if tool and tool.external:  # its framework words its results
+        if tool and tool.external:  # the framework formats a framework tool's results
             return result
         if tool and result.error_code == "invalid_arguments" and self._lacks_schema(call, tool):
             return _with_line(result, _schema_lines([tool]))
@@ -64,7 +72,7 @@ class Replies:
         return result
 
     def is_long(self, tool: Tool | None, text: str) -> bool:
-        """Tell whether a result is to be cut. That of a framework's own tool never is."""
+        """Tell whether a result must be cut. Framework tools and `tool_result` are exempt."""
         limit = self._palette.config.max_result_chars
         is_exempt = tool is not None and (tool.external or isinstance(tool.handler, LongResults))
         return limit is not None and len(text) > limit and not is_exempt and self._agent.alive
@@ -72,25 +80,26 @@ class Replies:
     def cut(self, result: ToolResult, id: str) -> ToolResult:
         """Return the start and end of a long result, and keep its text for `tool_result`."""
         is_first_cut = LongResults.of(self._agent) is None
-        long_results, way, attached = self._way_to_read_on()
+        long_results, via, attached = self._prepare_tool_result()
         text = text_of(result)
-        cut = with_text(result, long_results.shortened(text, long_results.keep(id, text), way))
+        cut = with_text(result, long_results.shortened(text, long_results.keep(id, text), via))
         return Reply(**dict(cut), attached=attached) if is_first_cut and attached else cut
 
     def cut_in_history(self, text: str, id: str) -> str:
-        """Cut a text that stays whole in a framework's history, the same way for each request."""
-        long_results, way, _ = self._way_to_read_on()
-        return long_results.shortened(text, long_results.keep_once(id, text), way)
+        """Cut a text that stays whole in a framework's history, identically for each request."""
+        long_results, via, _ = self._prepare_tool_result()
+        return long_results.shortened(text, long_results.keep_once(id, text), via)
 
     def with_new_tools(self, result: ToolResult, known: Collection[str]) -> ToolResult:
         """Deliver the tools that the host has unlocked during a call, as a skill does.
 
         Args:
             result: The call's result.
-            known: What `during` has collected.
+            known: The names that `tracking_known_tools` has collected.
         """
-        names = [name for name in self._palette.held(self._agent) if name not in known]
-        tools = [*filter(None, (self._runtime.get(name, self._agent) for name in names))]
+        tools = self._callable_tools(
+            [name for name in self._palette.held(self._agent) if name not in known]
+        )
         if not tools:
             return result
         schemas, listed = self._translator.declare(tools), self._prompt.listed()
@@ -104,7 +113,7 @@ class Replies:
         return Reply(**fields, attached=(*earlier, *attached.values())) if attached else result
 
     def long_results(self) -> LongResults:
-        """Return the agent's cut results. At first use, that gives the agent `tool_result`."""
+        """Return the agent's store of cut results. The first use registers `tool_result`."""
         palette = self._palette  # not `self`, so that the agent does not keep its session alive
         with self._runtime.batch():
             return LongResults.of(self._agent) or LongResults.attach(
@@ -121,22 +130,27 @@ class Replies:
         is_listed = not undeclared(self._translator.declare([tool]), listed)
         return TOOL_CALL in listed and (call.sent.name == TOOL_CALL or not is_listed)
 
-    def _way_to_read_on(self) -> tuple[LongResults, str, tuple[ToolSchema, ...]]:
-        """Return `tool_result`, the words for how to call it, and its definition if it is due."""
+    def _prepare_tool_result(self) -> tuple[LongResults, str, tuple[ToolSchema, ...]]:
+        """Make `tool_result` available to the model.
+
+        Returns:
+            Its handler, the phrase to add if it must be called through `tool_call`, and its
+            definition if that must be attached to the result.
+        """
         with self._runtime.batch():
             long_results = self.long_results()
             schemas = self._translator.declare([self._agent.local_tools[long_results.name]])
             listed = self._prompt.listed()
             attached, as_text = self._prompt.listing.deliver_with_text(schemas, listed)
-        way = f" through {TOOL_CALL}" if as_text and TOOL_CALL in listed else ""
-        return long_results, way, (*attached.values(),)
+        via = f" through {TOOL_CALL}" if as_text and TOOL_CALL in listed else ""
+        return long_results, via, (*attached.values(),)
 
     def _search_reply(self, result: ToolResult) -> ToolResult:
         try:
             whole = result.found if isinstance(result, SearchOutcome) else result.value
             found = SearchResult.model_validate(whole)
         except ValidationError:
-            return result  # a refusal, or what a wrapper has made of the search
+            return result  # the search was refused, or a wrapper replaced its result
         tools = self._to_deliver(found)
         self._mark_known([tool.name for tool in tools])
         schemas, listed = self._translator.declare(tools), self._prompt.listed()
@@ -152,45 +166,49 @@ class Replies:
         )
 
     def _to_deliver(self, found: SearchResult) -> list[Tool]:
-        """Return the tools to deliver. Earlier finds count, as the model may have lost them."""
+        """Return the tools to deliver, with already unlocked ones that the model may have lost."""
         config = self._palette.config
         again = found.wanted_again
         if not config.max_load_bytes:
             again = [*dict.fromkeys([*again, *found.already_loaded[: config.max_results]])]
         names = [*again, *(match.name for match in found.matches if match.enabled)]
-        return [*filter(None, (self._runtime.get(name, self._agent) for name in names))]
+        return self._callable_tools(names)
+
+    def _callable_tools(self, names: Sequence[str]) -> list[Tool]:
+        tools = (self._runtime.get(name, self._agent) for name in names)
+        return [tool for tool in tools if tool is not None]
 
 
 def _search_text(
     found: SearchResult, direct: Collection[str], as_text: Sequence[Tool], broken: Sequence[str]
 ) -> str:
-    """Word a search's result.
+    """Return the text of a search result.
 
     Args:
         found: The result.
-        direct: The wire names that the model can call without `tool_call`.
+        direct: The provider-safe names that the model can call without `tool_call`.
         as_text: The tools whose definitions go into the text.
-        broken: The names of the tools that were found, but whose schemas no provider takes.
+        broken: The names of the tools that were found, but whose schemas no provider accepts.
     """
     shown = {tool.name for tool in as_text}
 
-    def spell(name: str) -> str:
+    def callable_name(name: str) -> str:
         return wire_name(name) if wire_name(name) in direct else name
 
     loaded = [name for name in found.already_loaded if name not in shown]
-    rest = found.model_copy(
+    remainder = found.model_copy(
         update={
             "matches": [
-                match.model_copy(update={"name": spell(match.name)})
+                match.model_copy(update={"name": callable_name(match.name)})
                 for match in found.matches
                 if match.name not in shown
             ],
             "unmentioned": [],
-            "already_loaded": [spell(name) for name in loaded if wire_name(name) in direct],
+            "already_loaded": [callable_name(name) for name in loaded if wire_name(name) in direct],
         }
     )
     lines = found.caveat()
-    lines += [_schema_lines(as_text), *rest.lines()] if as_text else [rest.text]
+    lines += [_schema_lines(as_text), *remainder.lines()] if as_text else [remainder.text]
     if earlier := [name for name in loaded if wire_name(name) not in direct]:
         lines.append(
             f"Loaded earlier; search by name to see the schema again: {', '.join(earlier)}."

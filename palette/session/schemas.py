@@ -1,4 +1,9 @@
-"""Adapts a schema to what a provider accepts. Calls are still checked against the original."""
+"""Adapts a tool's schema to what providers accept.
+
+One schema that a provider rejects fails the whole request. So each known problem is repaired, and a
+tool that cannot be repaired is left out. The adapted schema may be looser than the original, but
+the runtime still validates calls against the original.
+"""
 
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
@@ -33,7 +38,7 @@ class Problem(NamedTuple):
 
 
 class Adaptation:
-    """A tool as `providers` accept it. If it is not `usable`, the last problem says why."""
+    """A tool's definition, adapted for `providers`. If not `usable`, the last problem says why."""
 
     def __init__(self, tool: Tool, providers: tuple[Provider, ...] = PROVIDERS) -> None:
         self._real_name = tool.name
@@ -56,10 +61,11 @@ class Adaptation:
             self.problems = [Problem(tool.name, "any", "set aside", obstacle)]
 
     def restore(self, arguments: dict[str, Any]) -> Any:
-        """Return the model's arguments under the keys that the tool knows."""
+        """Return the model's arguments with their encoded keys decoded."""
         if not self._real_keys:
             return arguments
-        return self._with_real_keys(coerced(self.parameters, arguments))  # JSON text has keys too
+        # Coerce first: an object that the model sent as JSON text may hold encoded keys too.
+        return self._with_real_keys(coerced(self.parameters, arguments))
 
     def _with_real_keys(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -67,6 +73,7 @@ class Adaptation:
         return [*map(self._with_real_keys, value)] if isinstance(value, list) else value
 
     def _adapt(self, providers: tuple[Provider, ...]) -> str | None:
+        """Repair `parameters` in place. Return the reason if the schema cannot be repaired."""
         root = self.parameters
         if broken := schema_error(root):
             return f"its schema is broken: {broken}"
@@ -88,27 +95,27 @@ class Adaptation:
                 self._note("openai", "an array in its schema has no items")
                 node["items"] = {}
             if "openai" in providers and isinstance(node.get("properties"), dict):
-                self._spell_out_booleans(node["properties"])
+                self._expand_boolean_schemas(node["properties"])
             if "anthropic" in providers and isinstance(node.get("properties"), dict):
-                self._respell_keys(node)
+                self._encode_keys(node)
         if self.problems and (broken := schema_error(root)):
             return f"its schema breaks when it is adapted: {broken}"
         return None
 
-    def _spell_out_booleans(self, properties: Schema) -> None:
-        """Ollama, which speaks OpenAI's format, reads each property's schema as an object."""
+    def _expand_boolean_schemas(self, properties: Schema) -> None:
+        """Replace boolean schemas with objects. Ollama, which uses OpenAI's format, needs that."""
         for key, spec in properties.items():
             if isinstance(spec, bool):
                 self._note("openai", f"the schema of {key!r} is a boolean")
                 properties[key] = {} if spec else {"not": {}}
 
-    def _respell_keys(self, node: Schema) -> None:
+    def _encode_keys(self, node: Schema) -> None:
         wire = {key: wire_key(key) for key in node["properties"] if wire_key(key) != key}
         if not wire:
             return
-        for key, spelling in wire.items():
-            self._note("anthropic", f"the key {key!r} is illegal, so it is sent as {spelling}")
-            self._real_keys[spelling] = key
+        for key, encoded in wire.items():
+            self._note("anthropic", f"the key {key!r} is illegal, so it is sent as {encoded}")
+            self._real_keys[encoded] = key
             if isinstance(spec := node["properties"][key], dict):
                 spec.setdefault("title", key)
         node["properties"] = {wire.get(k, k): spec for k, spec in node["properties"].items()}
@@ -126,7 +133,7 @@ def _adaptations(tool: Tool) -> dict[tuple[Provider, ...], Adaptation]:
 
 
 def adapt(tool: Tool, providers: tuple[Provider, ...]) -> Adaptation:
-    """The adaptation, made once for as long as the tool exists. Do not change it."""
+    """Return the tool's adaptation. It is cached for the tool's lifetime, so do not mutate it."""
     known = _adaptations(tool)
     if providers not in known:
         known[providers] = Adaptation(tool, providers)
@@ -134,7 +141,7 @@ def adapt(tool: Tool, providers: tuple[Provider, ...]) -> Adaptation:
 
 
 class _Merger:
-    """Gathers the properties of a schema's branches in one object."""
+    """Merges a schema's `$ref` and combinator branches into one object schema."""
 
     def __init__(self, root: Schema) -> None:
         self._root = root
@@ -150,19 +157,22 @@ class _Merger:
         }
 
     def _gather(self, node: Any, choices: dict[str, list[Any]]) -> set[str]:
-        """Returns the keys that `node` needs in any case."""
+        """Add the properties of `node` to `choices`, and return the keys it always requires."""
         if not isinstance(node, dict):
             return set()
         for key, spec in node.get("properties", {}).items():
             if spec not in choices.setdefault(key, []):
                 choices[key].append(spec)
         required = set(node.get("required", ()))
-        if (ref := node.get("$ref", "#")) not in self._followed:
+        ref = node.get("$ref", "#")
+        if ref not in self._followed:
             self._followed.add(ref)
             required |= self._gather(resolve_ref(self._root, ref), choices)
         for keyword in _COMBINATORS:
-            if each := [self._gather(branch, choices) for branch in node.get(keyword, ())]:
-                required |= set.union(*each) if keyword == "allOf" else set.intersection(*each)
+            by_branch = [self._gather(branch, choices) for branch in node.get(keyword, ())]
+            if by_branch:
+                combine = set.union if keyword == "allOf" else set.intersection
+                required |= combine(*by_branch)
         return required
 
 

@@ -1,9 +1,10 @@
 """One conversation of one agent.
 
-A session stands between a model and the runtime, and joins four parts. Its `Prompt` says what each
-request declares. `resolve_call` finds the real call behind what the model sent. A `Turn` runs the
-calls of one reply, and waits for their approval. `Replies` words each result for the model. All
-that they know can be stored, and taken up by another agent in another process.
+A session stands between a model and the runtime, and joins four parts. `Prompt` decides which tools
+each request declares. `resolve_call` finds the real call behind the model's original call, which
+may use `tool_call` or an encoded name. `Turn` runs the calls of one model reply, and pauses for
+approvals. `Replies` prepares each result for the model. `state()` captures the state of these
+parts, so that another agent in another process can resume the conversation.
 """
 
 import logging
@@ -48,17 +49,18 @@ class Session:
     Args:
         palette: The palette.
         agent: A living agent, or its id. The session does not dispose it.
-        fixed: Never change the list of tools. What a search finds comes as text, and is called
-            through `tool_call`. This keeps the prompt cache.
-        state: What `state()` returned, to go on with a conversation from anywhere.
-        listing: For this library's own formats: how tools reach the model, in place of `fixed`.
+        fixed: Never change the tool list, which preserves the prompt cache. Tools that a search
+            finds are then described as text, and the model calls them through `tool_call`.
+        state: The dict that `state()` returned, to resume a conversation in any process.
+        listing: The strategy by which tools reach the model. It overrides `fixed`, and is for this
+            library's provider formats.
 
     Attributes:
         agent: The agent.
 
     Raises:
         ValueError: The agent is not alive, the state is damaged or of an unknown version, or it
-            waits for an approval that was asked under another tenant.
+            waits for an approval that was requested under another tenant.
     """
 
     def __init__(
@@ -82,11 +84,11 @@ class Session:
 
     @property
     def instructions(self) -> str:
-        """For the system prompt: the catalog, and the SDK in Code Mode. It never changes."""
+        """Text for the system prompt: the catalog and any Code Mode stubs. It never changes."""
         return self._prompt.open().instructions
 
     def schemas(self) -> list[ToolSchema]:
-        """Return the tools of the next request, in names and schemas that any provider takes."""
+        """Return the tools of the next request, with provider-safe names and schemas."""
         return [
             type(s)(
                 name=s.name, description=s.description, parameters=to_jsonable_python(s.parameters)
@@ -103,18 +105,18 @@ class Session:
 
         Returns:
             The tool's registered name, and the arguments that its handler would get. A malformed
-            call, which `call` refuses, comes back as it is.
+            call, which `call` would refuse, is returned unchanged.
         """
         call = self.resolve_call(Call(None, name, arguments))
         if call.refusal:
             return name, arguments
         tool = self.tool_of(call)
-        if tool is None or tool.external:  # a framework reads its own tools' arguments
+        if tool is None or tool.external:  # a framework coerces its tools' arguments itself
             return call.name, call.arguments
         return call.name, tool.read(call.arguments)
 
     def real_name(self, name: str, arguments: Any) -> str:
-        """Return the name that `resolve` would, without the cost of reading the arguments."""
+        """Return the name that `resolve` would, without the cost of coercing the arguments."""
         return self.resolve_call(Call(None, name, arguments)).name
 
     async def call(
@@ -131,7 +133,7 @@ class Session:
             name: As the model gave it.
             arguments: A JSON object, or JSON text that holds one.
             id: The provider's id for the call.
-            approved: The `pending` of this call once someone has approved it.
+            approved: The result's `pending`, once someone has approved that request.
             on_progress: Called with `done`, `total` and `message`, on the handler's thread.
 
         Returns:
@@ -157,14 +159,14 @@ class Session:
         approvals: Approvals | None = None,
         render: Render = as_text,
     ) -> list[dict[str, Any]]:
-        """Run all the calls of one turn: searches first, and then the others side by side.
+        """Run all the calls of one turn: searches first, and then the others concurrently.
 
-        A tool whose annotations say that it makes changes waits for the calls before it, and the
-        calls after it wait for it.
+        A call runs alone if the tool's annotations say that it makes changes: it waits for the
+        earlier calls, and the later calls wait for it.
 
         Args:
             calls: The id, name and arguments of each, as the model gave them.
-            approvals: From the id of each pending call to True, or to the reason for refusing it.
+            approvals: Maps the id of each pending call to True, or to the reason for refusing it.
             render: Turns a call and its result into a list of JSON dicts, which `state()` keeps
                 while the turn waits. By default that is one dict, of `id`, `text` and `is_error`.
 
@@ -172,7 +174,7 @@ class Session:
             What `render` gave, in the order of the calls.
 
         Raises:
-            ApprovalNeeded: Some calls wait. Store `state()`, and pass the same calls again.
+            ApprovalNeeded: Some calls need approval. Store `state()`, then repeat the same calls.
         """
         sent, approvals = [Call(*each) for each in calls], approvals or {}
         self._turn = state_for(sent, approvals, self._turn)
@@ -187,18 +189,18 @@ class Session:
         through the wrappers too, so that what is shown has the arguments that would run.
 
         Returns:
-            What `call` would ask approval for, or None.
+            The approval request that `call` would return, or None.
         """
         return await self.ask_guards(self.resolve_call(Call(id, name, arguments)))
 
     def state(self) -> dict[str, Any]:
-        """Return a small, versioned JSON dict, with which a new session goes on from here.
+        """Return a small, versioned JSON dict from which a new session can resume this one.
 
-        That session has the same unlocks, except those that its agent is forbidden. While the
-        tools and settings are unchanged, it also makes the same request to the byte.
+        The new session has the same unlocks, except for tools that are forbidden to its agent.
+        While the tools and settings are unchanged, its requests are also byte-for-byte the same.
 
         Raises:
-            ValueError: The agent is disposed, and its unlocks with it.
+            ValueError: The agent is disposed, so its unlocks are gone.
         """
         if not self.agent.alive:
             raise ValueError(f"Agent {self.agent.id!r} is disposed. Call state() before that.")
@@ -209,10 +211,11 @@ class Session:
             state.turn = self._turn
             return state.dump()
 
-    # For the library's own formats, adapters and gateway, which resolve a call once and pass it on.
+    # The methods below are for this library's provider formats, adapters and gateway, which resolve
+    # a call once and then pass the `ResolvedCall` on.
 
     def resolve_call(self, sent: Call) -> ResolvedCall:
-        """Find the real call behind what the model sent."""
+        """Return the real call behind the model's original call."""
         if sent.name == TOOL_CALL and TOOL_CALL not in self._prompt.listed():
             text = f"Unknown tool {TOOL_CALL!r}. Call the tools in your list directly."
             refusal = ToolResult.error("unknown_tool", text)
@@ -239,16 +242,16 @@ class Session:
         handler: Handler | None = None,
         whole: bool = False,
     ) -> ToolResult:
-        """Do what `call` does, for a resolved call. `handler` is that of `ToolRuntime.execute`.
+        """Run a resolved call, as `call` does. `handler` is passed to `ToolRuntime.execute`.
 
-        With `whole`, a long result is not cut. The caller then passes it to `shorten`.
+        With `whole`, a long result is not cut. The caller must later pass its text to `shorten`.
         """
         self._prompt.open()
         if call.refusal:
             return call.refusal
         tool = self.tool_of(call)
         id = call.sent.id or (approved.id if isinstance(approved, Pending) else new_call_id())
-        with self._replies.during(call) as known:
+        with self._replies.tracking_known_tools(call) as known:
             result = await self._runtime.execute(
                 call.name,
                 call.arguments,
@@ -258,30 +261,31 @@ class Session:
                 on_progress=on_progress,
                 handler=handler,
             )
-        result = self._replies.word(call, tool, result)
+        result = self._replies.for_model(call, tool, result)
         if call.name != TOOL_SEARCH and self._replies.is_long(tool, text_of(result)):
             result = self._as_one_text(result) if whole else self._replies.cut(result, id)
         if tool is None or (tool.exempt and tool.instructions):
-            return result  # `tool_search` and `run_code` tell of their own unlocks
-        has_room = not tool.external or isinstance(result.value, str)  # an object takes no text
-        return self._replies.with_new_tools(result, known) if has_room else result
+            return result  # `tool_search` and `run_code` report their own unlocks
+        # Text cannot be appended to an object that a framework tool returned.
+        can_append = not tool.external or isinstance(result.value, str)
+        return self._replies.with_new_tools(result, known) if can_append else result
 
     def shorten(self, name: str, id: str, text: str) -> str:
-        """Return the text of a `whole` result as the model is to get it."""
+        """Return the text of a result from `run(whole=True)`, cut if it is too long."""
         with self._runtime.batch():
             tool = self.agent.alive and self._runtime.resolver(self.agent).nearest(name)[0]
-            is_ours = name == TOOL_CALL or (tool and name != TOOL_SEARCH)
-            if is_ours and self._replies.is_long(tool or None, text):
+            may_cut = name == TOOL_CALL or (tool and name != TOOL_SEARCH)
+            if may_cut and self._replies.is_long(tool or None, text):
                 return self._replies.cut_in_history(text, id)
         return text
 
     def forget_long_results(self) -> None:
-        """Drop the texts that `shorten` has kept, as a hook may have edited the history since."""
+        """Drop the texts that `shorten` stored, because a hook may have edited the history."""
         if long_results := LongResults.of(self.agent):
             long_results.clear()
 
     async def ask_guards(self, call: ResolvedCall) -> Pending | None:
-        """Do what `pending` does, for a resolved call."""
+        """Return the approval request for a resolved call, or None. See `pending`."""
         if call.refusal:
             return None
         check = partial(self._runtime.check, call.name, call.arguments, self.agent, id=call.sent.id)

@@ -1,4 +1,7 @@
-"""The versioned snapshot of a session. It holds no definitions, and prose only while a turn waits.
+"""The versioned snapshot of a session.
+
+It holds tool names but no definitions. It holds the text of calls and results only while a turn
+waits for approval.
 
 Each version only adds keys to the one before, so one model reads them all. Version 1 had no
 snapshot: a framework's record held `unlocked` alone, and a provider's conversation was its request.
@@ -18,13 +21,13 @@ VERSION = 4
 class State(BaseModel):
     unlocked: list[str]
     unlocked_at_start: list[str] | None = None
-    """The first request is made again from these. None means the agent's present unlocks."""
+    """The unlocks from which to rebuild the first request. None means the current unlocks."""
     last_used: list[str] = []
-    """The unlocks, least recently used first, if that is not their order anyway."""
+    """The unlocks, least recently used first. Empty if that is the order of `unlocked`."""
     order: list[str] = []
-    """The names in a list that grows."""
+    """The names in the latest request's tool list, if the list grows."""
     cut: list[str] = []
-    """The ids of the latest calls whose results were cut. After the first, `tool_result` exists."""
+    """The ids of the latest calls whose results were cut. If any, the agent has `tool_result`."""
     cut_count: int = 0
     turn: TurnState = Field(default_factory=TurnState)
 
@@ -35,7 +38,7 @@ class State(BaseModel):
 
 
 def read_state(stored: object) -> State:
-    """Check a stored state. Raises ValueError if it is damaged or of an unknown version."""
+    """Parse a stored state. Raises ValueError if it is damaged or of an unknown version."""
     if not isinstance(stored, Mapping) or "version" not in stored:
         raise ValueError(
             "`state` must be the dict that state() returned. Decode it first if it is JSON text."

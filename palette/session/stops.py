@@ -5,7 +5,7 @@ from palette.runtime import ToolResult
 CUT_OFF = ToolResult.error("invalid_arguments", "The call was cut off, so it did not run.")
 REFUSED = ToolResult.error("denied", "The reply was refused or filtered, so the call did not run.")
 
-# Servers have many words for a normal end, so these list the bad ones.
+# Servers use many different finish reasons for a normal end, so only the abnormal ones are listed.
 _CUT_OFF_REASONS = {
     *("length", "max_tokens", "max_output_tokens", "model_length", "incomplete", "abort", "error"),
     *("model_context_window_exceeded", "insufficient_system_resource", "malformed_function_call"),
@@ -19,9 +19,10 @@ _REFUSED_REASONS = {
 
 
 def refusal_for(finish_reason: object, is_last: bool = True) -> ToolResult | None:
-    """Return the result for a call that must not run, or None.
+    """Return the error result for a call that must not run, or None if it may run.
 
-    A refusal stops every call of its reply, and a cut only the last.
+    If the reply was refused or filtered, none of its calls may run. If it was cut off, only the
+    last call may be incomplete, so only that call is stopped.
     """
     reason = str(getattr(finish_reason, "value", finish_reason)).lower()
     if reason in _REFUSED_REASONS:

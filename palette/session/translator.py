@@ -1,4 +1,4 @@
-"""Translates between one agent's tools and the names and schemas that providers take."""
+"""Translates between one agent's tools and their provider-safe names and schemas."""
 
 import logging
 from collections.abc import Iterable
@@ -12,11 +12,11 @@ from palette.session.schemas import Provider, adapt
 logger = logging.getLogger("palette")
 
 Listed = dict[str, ToolSchema]
-"""Definitions by their wire names, in request order."""
+"""Definitions by their provider-safe names, in request order."""
 
 
 class Translator:
-    """Declares tools under legal names, and turns the model's calls back into real ones."""
+    """Declares tools in provider-safe form, and decodes the model's calls into real calls."""
 
     def __init__(self, palette: Palette, agent: Agent, providers: tuple[Provider, ...]) -> None:
         self._palette = palette
@@ -33,7 +33,7 @@ class Translator:
         return self._palette.hidden(self._agent) if usable else []
 
     def declare(self, tools: Iterable[Tool]) -> Listed:
-        """The definitions of `tools`. One that cannot be adapted is left out, and logged."""
+        """Return provider-safe definitions. A tool that cannot be adapted is logged and omitted."""
         schemas = {}
         for tool in tools:
             adapted = adapt(tool, self._providers)
@@ -47,22 +47,29 @@ class Translator:
         return schemas
 
     def real_names(self, names: list[Any]) -> list[str]:
-        """Return the registered names. What is no string stays, for validation to refuse."""
+        """Decode names to registered names. A non-string is kept, for validation to reject."""
         known = self._real_names
         if any(is_encoded(name) for name in map(str, names) if name not in known):
             tools = [*self._palette.runtime.tools(self._agent), *self.hidden()]
-            known |= {wire: t.name for t in tools if (wire := wire_name(t.name)) != t.name}
+            for tool in tools:
+                encoded = wire_name(tool.name)
+                if encoded != tool.name:
+                    known[encoded] = tool.name
         return [known.get(str(name), name) for name in names]
 
     def decode(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """Return a call under the name and keys that the tool knows. Real ones pass unchanged."""
+        """Return a call's registered name and real argument keys. Unencoded ones are kept."""
         [name] = self.real_names([name])
         if tool := self._palette.runtime.get(name, self._agent):
             arguments = adapt(tool, self._providers).restore(arguments)
             if name == TOOL_SEARCH:  # its `names` may have come as text
                 arguments = tool.read(arguments)
-        if name == TOOL_SEARCH and isinstance(asked := arguments.get("names"), list):
-            return name, arguments | {"names": self.real_names(asked)}
-        if name == TOOL_SEARCH and (asked := selected(str(arguments.get("query")))):
-            return name, arguments | {"query": f"select:{','.join(self.real_names(asked))}"}
+        if name != TOOL_SEARCH:
+            return name, arguments
+        # A search can ask for tools by name, and the model may use their encoded names.
+        names = arguments.get("names")
+        if isinstance(names, list):
+            return name, arguments | {"names": self.real_names(names)}
+        if names := selected(str(arguments.get("query"))):
+            return name, arguments | {"query": f"select:{','.join(self.real_names(names))}"}
         return name, arguments

@@ -1,4 +1,9 @@
-"""One turn of the model: the order in which its calls run, and the wait for their approval."""
+"""Runs the calls of one model reply (a turn), and pauses while any of them needs approval.
+
+A provider needs the results of all the calls at once, but an approval may come much later and in
+another process. So `TurnState` stores the results of the finished calls and the open approval
+requests. When the host passes the same calls again, only the unfinished calls run.
+"""
 
 import asyncio
 import hashlib
@@ -26,7 +31,7 @@ Render = Callable[[Call, ToolResult], list[Json]]
 
 
 class ApprovalNeeded(Exception):
-    """Some calls of a turn wait for approval. The calls that have run will not run again.
+    """Some calls of a turn need approval. The calls that have finished will not run again.
 
     Store `state()` and the reply. Then, in any process, call `answer(reply, approvals=...)`.
 
@@ -60,10 +65,11 @@ def as_text(call: Call, result: ToolResult) -> list[Json]:
 
 
 def state_for(calls: Sequence[Call], approvals: Approvals, stored: TurnState) -> TurnState:
-    """Return `stored` if these calls go on with it, or a new state if it was abandoned."""
-    if not isinstance(approvals, Mapping) or not all(
+    """Return `stored` if these calls continue that turn, or a new state if they start another."""
+    is_valid = isinstance(approvals, Mapping) and all(
         isinstance(answer, bool | str) for answer in approvals.values()
-    ):
+    )
+    if not is_valid:
         raise TypeError("approvals maps each call's id to True, or to the reason for refusing it.")
     if approvals and not (stored.asked or stored.results):
         raise ValueError(
@@ -86,7 +92,7 @@ class Turn:
         self._ids = dict(zip(keys, distinct_ids(calls), strict=True))
 
     async def run(self, approvals: Approvals) -> list[Json]:
-        """Return the rendered results in order. Raises ApprovalNeeded while any call waits."""
+        """Return the rendered results in order. Raises ApprovalNeeded if a call needs approval."""
         state = self._state
         self._take_answers(approvals)
         # Searches go first, so that a turn may call what it finds.
@@ -95,11 +101,11 @@ class Turn:
             for key in searches:
                 await self._run_one(key, calls[key])
             calls = {k: call for k, call in self._resolve_open_calls().items() if k not in searches}
-        is_held_up = False
+        is_blocked = False
         for batch in self._batches(calls):
-            step = self._ask_ahead if is_held_up else self._run_one
+            step = self._ask_ahead if is_blocked else self._run_one
             await asyncio.gather(*(step(key, calls[key]) for key in batch))
-            is_held_up = is_held_up or any(map(state.is_waiting, batch))
+            is_blocked = is_blocked or any(map(state.is_waiting, batch))
         if waiting := [state.asked[key] for key in self._calls if state.is_waiting(key)]:
             raise ApprovalNeeded(waiting)
         return [item for key in self._calls for item in state.results[key]]
@@ -117,14 +123,14 @@ class Turn:
         resolved = {}
         for key, call in self._calls.items():
             if key not in self._state.results:
-                # A call that was shown for approval has already passed the check on its reply.
+                # A call with an approval request already passed the finish-reason check.
                 refusal = None if key in self._state.asked else call.refusal
                 sent = call._replace(id=self._ids[key], refusal=refusal)
                 resolved[key] = self._session.resolve_call(sent)
         return resolved
 
     def _batches(self, calls: dict[str, ResolvedCall]) -> list[list[str]]:
-        """Group the calls that may run side by side. A call that makes changes runs alone."""
+        """Group the calls that may run concurrently. A call that makes changes runs alone."""
         batches: list[list[str]] = [[]]
         for key, call in calls.items():
             if _makes_changes(self._session.tool_of(call)):
@@ -134,12 +140,15 @@ class Turn:
         return batches
 
     async def _run_one(self, key: str, call: ResolvedCall) -> None:
-        if not self._state.is_waiting(key):  # it waits on, whatever the guards would say by now
+        # A call with an unanswered request keeps waiting, even if the guards would now allow it.
+        if not self._state.is_waiting(key):
             self._record(key, await self._state.start(key, partial(self._session.run, call)))
 
     async def _ask_ahead(self, key: str, call: ResolvedCall) -> None:
-        """Ask about a call that must wait for an earlier one, so that one pause covers both."""
-        if key not in self._state.asked and (pending := await self._session.ask_guards(call)):
+        """Ask the guards about a blocked call now, so that one pause covers all the approvals."""
+        if key in self._state.asked:
+            return
+        if pending := await self._session.ask_guards(call):
             self._state.ask(key, pending)
 
     def _record(self, key: str, result: ToolResult) -> None:
@@ -154,25 +163,28 @@ def _makes_changes(tool: Tool | None) -> bool:
 
 
 def _keys(calls: Sequence[Call], stored: TurnState) -> list[str]:
-    """Return a digest of each call's place, id, tool and arguments."""
+    """Return a digest of each call's position, id, tool and arguments."""
 
-    def key(place: int, call: Call) -> str:
-        unparsed = _digest(place, call.id, call.name, call.arguments)  # format 2 stored these
+    def key(position: int, call: Call) -> str:
+        # Arguments are parsed so that whitespace does not matter. State version 2 digested them
+        # unparsed, so keep that key if the stored turn uses it.
+        unparsed = _digest(position, call.id, call.name, call.arguments)
         if unparsed not in stored.results and unparsed not in stored.asked:
             with suppress(ValueError):
-                return _digest(place, call.id, call.name, parse_arguments(call.arguments))
+                return _digest(position, call.id, call.name, parse_arguments(call.arguments))
         return unparsed
 
-    return [key(place, call) for place, call in enumerate(calls)]
+    return [key(position, call) for position, call in enumerate(calls)]
 
 
 def distinct_ids(calls: Sequence[Call]) -> list[str]:
-    """Return an id for each call, the same each time. Some servers repeat ids, or send none."""
+    """Return a unique, reproducible id for each call. Some servers repeat ids, or send none."""
     uses, ids = Counter(call.id for call in calls), dict[str, None]()
-    for place, call in enumerate(calls):
-        id = call.id or f"call_{_digest(place, call.name, call.arguments)[:16]}"
+    for position, call in enumerate(calls):
+        id = call.id or f"call_{_digest(position, call.name, call.arguments)[:16]}"
+        # `uses` counts the call's own id once, which is no collision.
         while id in ids or uses[id] > (1 if id == call.id else 0):
-            id = f"{id}_{place}"
+            id = f"{id}_{position}"
         ids[id] = None
     return [*ids]
 

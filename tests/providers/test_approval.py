@@ -64,7 +64,7 @@ async def test_an_approval_holds_for_its_own_arguments_only(worker, ran):
     assert again.arguments == {"cents": 999} and not ran
 
 
-async def test_one_yes_given_twice_at_once_runs_the_call_once(worker, ran):
+async def test_one_approval_given_twice_at_once_runs_the_call_once(worker, ran):
     talk = worker()
     [pending] = await paused(talk, reply := talk.reply([("pay", {})]))
     answers = [talk.tools.answer(reply, approvals={pending.id: True}) for _ in range(2)]
@@ -72,7 +72,7 @@ async def test_one_yes_given_twice_at_once_runs_the_call_once(worker, ran):
     assert len(ran) == 1
 
 
-async def test_an_answer_that_is_neither_yes_nor_a_reason_runs_nothing(worker, ran):
+async def test_an_answer_that_is_neither_true_nor_a_reason_runs_nothing(worker, ran):
     talk = worker()
     [pending] = await paused(talk, reply := talk.reply([("pay", {})]))
     with pytest.raises(TypeError, match="reason for refusing"):
@@ -183,7 +183,7 @@ async def test_a_stored_turn_pays_once_however_often_it_is_answered(worker, ran)
     assert len(ran) == 1
 
 
-async def test_two_conversations_with_one_call_id_each_get_their_yes(worker, ran):
+async def test_two_conversations_with_one_call_id_each_get_their_approval(worker, ran):
     talks = [worker(), worker()]
     reply = talks[0].reply([("pay", {})])
     for talk in talks:
@@ -208,7 +208,9 @@ async def test_a_stored_turn_is_refused_under_another_tenant(runtime, format, lo
     assert "denied" not in str(await tools.answer(reply, approvals={pending.id: True}))
 
 
-async def test_a_call_that_was_asked_about_runs_only_by_its_yes(runtime, format, load, agent):
+async def test_a_call_with_an_approval_request_runs_only_once_approved(
+    runtime, format, load, agent
+):
     paid = []
     runtime.register(tool("pay", handler=paid.append))
     runtime.guard(lambda call: None if paid else Ask("A new payee."))

@@ -33,7 +33,7 @@ async def test_a_model_searches_calls_and_answers(start, provider):
 
 
 @FROZEN
-async def test_the_opening_never_changes(runtime, format, load, agent, provider):
+async def test_the_prompt_prefix_never_changes(runtime, format, load, agent, provider):
     wiki = runtime.register(tool("wiki_get", "Fetch a page.", group="wiki"))
     talk = format(palette := load(), agent, provider)
     opening = json.dumps([talk.tools.instructions, talk.tools.declare()])
@@ -189,7 +189,9 @@ async def test_a_conversation_resumes_elsewhere_before_its_tools_are_back(
         assert palette.unlocked("again") == ["add", "crm.find"]
 
 
-async def test_code_mode_puts_the_sdk_in_the_instructions_and_resumes(runtime, format, load, agent):
+async def test_code_mode_puts_its_stubs_in_the_instructions_and_resumes(
+    runtime, format, load, agent
+):
     with CodeMode(runtime, mode="code"):
         talk = format(palette := load(), agent)
         assert "async def tool_search" in talk.tools.instructions

@@ -69,7 +69,7 @@ async def test_find_goes_on_from_the_offset_to_the_next_match(palette, agent):
     assert "mark one" not in rest.text
 
 
-async def test_the_tenant_that_keeps_most_gives_way_at_the_runtimes_bound(
+async def test_the_largest_tenant_is_evicted_first_at_the_runtimes_limit(
     runtime, palette, monkeypatch
 ):
     monkeypatch.setattr(long_results, "MAX_RUNTIME_BYTES", 500_000)
@@ -110,7 +110,7 @@ async def test_a_hosts_own_tool_result_keeps_its_name(runtime, palette, agent):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-async def test_every_format_offers_a_way_to_read_on(palette, agent, format):
+async def test_every_format_can_read_the_rest_of_a_cut_result(palette, agent, format):
     talk = format(palette, agent)
     cut = await talk.call("export")
     id = re.search(r"call_\d+", cut)[0]

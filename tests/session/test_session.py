@@ -85,7 +85,7 @@ def test_a_bad_state_is_a_clear_error(load, agent, state, advice):
         Session(load(), agent, state=state)
 
 
-async def test_a_gone_agent_runs_nothing_and_has_no_state(runtime, load, agent):
+async def test_a_disposed_agent_runs_nothing_and_has_no_state(runtime, load, agent):
     session = Session(palette := load(), agent)
     agent.dispose()
     assert (await session.call("read")).error_code == "unknown_tool"
@@ -130,7 +130,7 @@ def test_a_tool_that_came_late_keeps_its_place_in_a_growing_list(runtime, load, 
     assert names(later) == [*first, "archive"]
 
 
-async def test_respelt_names_and_keys_are_restored_inside_json_text(runtime, load, agent):
+async def test_encoded_names_and_keys_are_restored_inside_json_text(runtime, load, agent):
     inner = {"type": "object", "properties": {"a b": {"type": "integer"}}}
     parameters = {"type": "object", "properties": {"row": inner}}
     runtime.register(tool("crm.add", parameters=parameters, handler=lambda call: call.arguments))
@@ -168,7 +168,7 @@ async def test_a_state_keeps_which_unlock_was_used_last(runtime, load, agent):
     assert palette.search("later", names=["send_mail"]).released == ["resize"]
 
 
-def test_a_state_holds_nothing_that_a_child_has_lent_or_has_dropped(runtime, load, family):
+def test_a_state_omits_unlocks_that_a_child_shared_or_dropped(runtime, load, family):
     parent, child, _ = family
     (palette := load()).unlock(child, ["bash", "resize"])
     sessions = Session(palette, parent), Session(palette, child)
@@ -182,15 +182,15 @@ def test_a_state_holds_nothing_that_a_child_has_lent_or_has_dropped(runtime, loa
     assert palette.unlocked(top) == ["bash"]
 
 
-async def test_a_name_that_only_looks_respelt_takes_no_other_tools_place(runtime, load, agent):
+async def test_a_name_that_only_looks_encoded_collides_with_no_other_tool(runtime, load, agent):
     runtime.register(tool("crm.find"))
     session = Session(palette := load(), agent)
     palette.unlock(agent, ["crm.find"])
-    respelt = session.schemas()[-1].name
-    runtime.register(tool(respelt))
-    palette.unlock(agent, [respelt])
+    encoded = session.schemas()[-1].name
+    runtime.register(tool(encoded))
+    palette.unlock(agent, [encoded])
     results = [(await session.call(schema.name)).text for schema in session.schemas()[-2:]]
-    assert results == ["ran crm.find", f"ran {respelt}"]
+    assert results == ["ran crm.find", f"ran {encoded}"]
 
 
 async def test_a_search_gives_the_new_schema_of_a_tool_that_has_changed(runtime, load, agent):
@@ -200,7 +200,7 @@ async def test_a_search_gives_the_new_schema_of_a_tool_that_has_changed(runtime,
     assert '"In euros."' in (await session.call("tool_search", {"names": ["pay"]})).text
 
 
-async def test_a_loop_of_ones_own_gets_turns_and_their_approvals(runtime, load, agent):
+async def test_a_custom_loop_gets_turns_and_their_approvals(runtime, load, agent):
     runtime.guard(lambda call: Ask("Sure?") if call.name == "bash" else None)
     session = Session(palette := load(), agent)
     calls = [("1", "bash", "{}"), ("2", "tool_search", {"names": ["bash"]})]
