@@ -1,16 +1,34 @@
-"""Adapters for agent frameworks, each in a module of its own, and the kit to build one on.
+"""Adapters for agent frameworks, and the kit that they are built on.
 
-An adapter changes what goes to the model and what comes back, and nothing in between. The framework
-keeps its own tools and sees only real calls, so its rules hold because it applies them itself.
+An adapter changes only what is sent to the model and what the model sends back. The framework still
+holds every tool and makes every call under the tool's real name. So the framework's hooks, filters
+and approvals keep working, and no adapter has to imitate them.
 
-A call takes this way:
+An adapter deals with three kinds of tool:
 
-1. `Boundary.real_call` turns what the model sent into a call of a tool that the framework holds.
-2. The framework applies its hooks and approvals, and calls that tool.
+- A runtime tool is registered in the `ToolRuntime`. The adapter presents it to the framework as an
+  ordinary tool.
+- A framework tool is given to the adapter by the user. It is hidden, searched and guarded like a
+  runtime tool, but the framework runs it. The kit's API calls it `own` or `own_tool`.
+- A directly attached tool is given to the framework's agent without the adapter. It is always
+  visible, and its calls bypass the runtime. The kit's API calls these `others`.
+
+A run is one invocation of a framework's agent. A step is one request to the model, with the calls
+in its reply. An adapter keeps its settings in an `Adapter`, and creates a `Run` for each run. The
+run has a `Boundary`, which rewrites requests and replies, and `Calls`, which executes calls.
+
+A call takes this path:
+
+1. `Boundary.real_call` turns the model's original call, which may use `tool_call` or an encoded
+   name, into the real call.
+2. The framework applies its hooks and approvals, and calls the tool.
 3. The adapter's code for that tool passes the call to `Calls.run`.
 4. The run's `Session` executes it in the runtime, with the wrappers and guards.
-5. The handler runs. For one of the framework's own tools, that is the function which the adapter
-   gave to `Calls.run`.
+5. The handler runs. For a framework tool, the handler is the function that the adapter passed to
+   `Calls.run`, which hands the call back to the framework.
+
+The adapters are `adk`, `claude_agent`, `langchain`, `openai_agents`, `pydantic_ai` and `strands`.
+The docstring of each traces this path through its framework.
 """
 
 from palette.clients.claude_files import ClaudeFiles

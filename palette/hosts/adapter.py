@@ -21,16 +21,19 @@ class Adapter:
 
     Attributes:
         palette: The palette.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
-            default, that is done for Claude, which rejects its thinking after the list has changed.
-        setup: Called with each run's agent before its first step, to restrict or equip it.
-        parent: The agent, such as a tenant's, to put runs under. It may be a function of the
-            run's context. A run that another starts goes under that one, which must be below it.
-        programs: Patterns of the runtime's tools that Code Mode programs may call. The framework
+        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
+            default this is on for Claude, whose API rejects earlier thinking blocks once the list
+            has changed.
+        setup: Called with each run's agent before its first step, to add restrictions or tools.
+        parent: The parent of each run's agent, such as a tenant's agent, or a function that returns
+            it for the run's context. A run that starts inside another run becomes a child of that
+            run instead, which must itself be below `parent`.
+        programs: Patterns of the runtime tools that Code Mode programs may call. The framework
             cannot see those calls, so without this a run gets no `run_code`.
         pauses: The exceptions by which the framework pauses a run. See `ToolRuntime.pause_on`.
-        runs_unlisted: Whether the framework still runs a tool that a filter took from the request.
-        tenant: The tenant of each run, or a function that gives it for the run's context.
+        runs_unlisted: Whether the framework still runs a tool that a filter removed from the
+            request.
+        tenant: The tenant of each run, or a function that returns it for the run's context.
     """
 
     palette: Palette

@@ -1,11 +1,14 @@
-"""Takes the calls of one run from the framework into the runtime.
+"""Passes the calls of one run from the framework to the runtime.
 
-The framework makes every call. A call of one of the runtime's tools comes to `run`. A call of one
-of its own comes to `run` from a hook around the call or, where the framework has only hooks before
-and after, to `check` and `report`.
+The framework makes every call, and the adapter forwards it in one of three ways:
 
-A pause for approval ends the run. The framework then answers with a bare True, so the run's record
-stores what was shown, and the approval holds only for that.
+- A runtime tool's call goes to `Calls.run`.
+- A framework tool's call goes to `Calls.run` too, if the framework has a hook around the call.
+- If the framework has only hooks before and after the call, it runs the tool itself. The first hook
+  calls `Calls.check` to ask the guards, and the second calls `Calls.report`.
+
+A pause for approval ends the run, and the framework later resumes with a bare True. So the run's
+record stores the approval request, and the approval is valid only for that request.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -25,20 +28,20 @@ if TYPE_CHECKING:
 
 
 class Native(NamedTuple):
-    """What one of the framework's own tools returned. Hand `value` back as it is."""
+    """A framework tool's return value. Hand `value` back to the framework unchanged."""
 
     value: Any
 
 
 class _NativeResult(ToolResult):
-    """What wrappers see of an own tool's outcome. One that changes it makes a plain result."""
+    """A framework tool's outcome, as wrappers see it. A wrapper's edit yields a plain result."""
 
     outcome: Any = Field(exclude=True, repr=False)
     """A `Native`, or the exception that the tool raised."""
 
 
 class Calls:
-    """A run's calls. `Run` makes it."""
+    """Executes a run's calls, and tracks their approvals. `Run` creates it."""
 
     def __init__(
         self,
@@ -57,15 +60,15 @@ class Calls:
 
     @property
     def asked(self) -> dict[str, Pending]:
-        """The request of each call that waits for approval, by id. One from a record is sealed."""
+        """The approval requests by call id. One restored from a record is sealed: no arguments."""
         return self._ledger.asked
 
     def approve(self, id: str, shown: Pending | None = None) -> bool:
-        """Take the framework's approval of a call.
+        """Record that the framework's user has approved a call.
 
         Args:
             id: The call's id.
-            shown: What was asked, if the framework has stored that. By default, `asked[id]`.
+            shown: The approval request, if the framework has stored it. By default, `asked[id]`.
 
         Returns:
             True if a guard of the runtime asked for this approval. The adapter must then not count
@@ -85,22 +88,23 @@ class Calls:
 
         Args:
             name: The tool's real name.
-            arguments: As the framework has them.
+            arguments: The arguments, in the form that the framework has them.
             id: The call's id.
-            own_tool: For one of the framework's own tools: runs it. It gets these very
-                `arguments`, unless a wrapper has changed them.
-            value_of: Gives the JSON value in what `own_tool` returns, or an error result.
+            own_tool: For a framework tool, the function that runs it. It gets the same `arguments`
+                object, unless a wrapper has changed the arguments.
+            value_of: Converts what `own_tool` returns to a JSON value or an error result, for
+                wrappers and receivers.
 
         Returns:
-            `Native` if `own_tool` ran and no wrapper changed its result. Otherwise a result for
-            the model, or one that is `pending`. A long one is whole: `Boundary.result_as_sent`
-            cuts it, after the framework's hooks have seen it.
+            `Native` if `own_tool` ran and no wrapper changed its result. Otherwise a result for the
+            model, or a `pending` result. A long result is not cut here, so that the framework's
+            hooks see all of it. `Boundary.result_as_sent` cuts it later.
 
         Raises:
-            Exception: What `own_tool` raised, or the framework's own pause from a guard.
+            Exception: Whatever `own_tool` raised, or a pause exception that a guard raised.
         """
         if name == TOOL_CALL:
-            return await self._explain(arguments, id)
+            return await self._explain_refusal(arguments, id)
         session = self._run.session
         self._run.boundary.admit(name)
         call = session.resolve_call(Call(id, name, json_view(arguments)))
@@ -109,12 +113,13 @@ class Calls:
 
         async def handler(admitted: ToolCall) -> ToolResult:
             assert own_tool and tool
-            # The runtime reads "5" as 5. The tool gets that reading only if a guard has judged it.
+            # The runtime coerces "5" to 5. If guards checked the coerced arguments, the tool must
+            # get those. Without guards, coercion alone does not count as a change.
             unchanged = call.arguments if is_guarded else tool.read(call.arguments)
-            is_unchanged = admitted.arguments == unchanged
-            given = (
-                arguments if is_unchanged else with_changes(decoded(arguments), admitted.arguments)
-            )
+            if admitted.arguments == unchanged:
+                given = arguments
+            else:
+                given = with_changes(decoded(arguments), admitted.arguments)
             try:
                 native = await own_tool(given)
             except Exception as error:
@@ -149,7 +154,7 @@ class Calls:
         return pending
 
     async def check(self, name: str, arguments: Any, id: str) -> ToolResult | None:
-        """Return the refusal of a call that the framework is about to run itself, or None."""
+        """Ask the guards about a call that the framework runs itself. Return a refusal or None."""
         self._run.boundary.admit(name)
         agent, arguments = self._run.session.agent, json_view(arguments)
 
@@ -166,24 +171,24 @@ class Calls:
         return result
 
     def report(self, name: str, arguments: Any, id: str, value: Any) -> None:
-        """Tell the runtime's receivers that the framework has run one of its own tools."""
-        if id not in self._refused:  # `check` has told them
+        """Tell the receivers of `tool_called` that the framework has run a framework tool."""
+        if id not in self._refused:  # `check` has already announced a refused call
             self._ledger.close(id)
             self._announce(name, arguments, id, _as_result(value))
 
     def end_turn(self) -> None:
-        """Forget the turn's approvals: the model is asked again, and may use a call's id anew."""
+        """Forget the turn's approvals, because the model's next reply may reuse a call id."""
         self._ledger, self._refused = Ledger(), set()
 
     def dump(self) -> dict[str, Any]:
-        """Return what the run's record must hold of the approvals."""
-        # A host that redacts a call's arguments in its history must find no copy of them here.
+        """Return the approval state to store in the run's record."""
+        # Seal the requests, so that arguments which a host redacts in its history leave no copy.
         asked = [sealed(each).model_dump(exclude_defaults=True) for each in self.asked.values()]
         stored = self._ledger.model_dump(exclude_defaults=True, exclude={"asked"})
         return {"asked": asked, **stored} if asked else {}
 
-    async def _explain(self, refused: Any, id: str) -> ToolResult:
-        """Word the refusal of a call that `Boundary.real_call` has kept from the framework."""
+    async def _explain_refusal(self, refused: Any, id: str) -> ToolResult:
+        """Return the error for a call that `Boundary.real_call` has replaced with a refusal."""
         name, arguments = str(refused.get("name")), dict[str, Any]()
         if "why" in refused:
             return ToolResult.error("invalid_arguments", str(refused["why"]))
@@ -191,7 +196,7 @@ class Calls:
         refusal = None
         if self._runtime.get(name, agent) is None:
             refusal = await self._runtime.check(name, arguments, agent, id=id)
-        # The tool may be callable after all, as when a search beside this call has just loaded it.
+        # The tool may be callable by now, if a search in the same reply has just unlocked it.
         refusal = refusal or ToolResult.error("failed", f"{name!r} did not run. Call it again.")
         self._announce(name, arguments, id, refusal)
         return refusal

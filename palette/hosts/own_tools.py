@@ -1,4 +1,4 @@
-"""A framework's own tools in the runtime, so that a search finds them and guards judge their calls.
+"""Registers framework tools in the runtime, so that searches find them and guards check them.
 
 Only their definitions are registered, for one run. The framework keeps the tools, and runs them.
 """
@@ -20,8 +20,8 @@ _last_converted = WeakKeyDictionary[Adapter, dict[str, _Converted]]()
 """The tools of each adapter's latest step. Converting hundreds anew would slow every step."""
 
 
-class OwnTools:
-    """The definitions that are registered for one run. Ask with `name in own_tools`."""
+class FrameworkTools:
+    """The framework tools that are registered for one run. Supports `name in tools`."""
 
     def __init__(self, adapter: Adapter, agent: Agent) -> None:
         self._adapter, self._runtime, self._agent = adapter, adapter.palette.runtime, agent
@@ -31,6 +31,7 @@ class OwnTools:
         return name in self._registered
 
     def replace(self, schemas: Iterable[ToolSchema]) -> None:
+        """Make `schemas` the registered tools. Unchanged tools keep their registrations."""
         known = _last_converted.get(self._adapter, {})
         wanted = {each.name: _convert(each, known.get(each.name)) for each in schemas}
         _last_converted[self._adapter] = wanted
@@ -59,5 +60,5 @@ def _convert(schema: ToolSchema, known: _Converted | None) -> _Converted:
 
 
 def _refuse(call: ToolCall) -> None:
-    """Answer a call that did not come through `Calls.run`, which brings the real handler."""
+    """Reject a call that bypassed `Calls.run`, which is what supplies the real handler."""
     raise ToolError("it belongs to an agent framework, so only that can call it.")

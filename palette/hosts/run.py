@@ -1,9 +1,11 @@
-"""One run of a framework's agent, as an agent of the runtime.
+"""Represents one run of a framework's agent as an agent of the runtime.
 
-A run lasts from the framework's input to its answer, its error or its pause. Its agent goes below
-the run or the call in which it starts, or else below the adapter's `parent`, so that restrictions
-and scopes reach sub-agents. What must outlast it is in its record, which the adapter stores with
-the framework's history.
+A run lasts from the framework's input to its answer, its error or its pause. If it starts inside a
+tool call, its agent is a child of the calling agent, so that restrictions and scopes reach
+sub-agents. Otherwise its agent is a child of the adapter's `parent`.
+
+The agent is disposed when the run ends. The unlocks and approval requests that the next run needs
+are in the run's record, a JSON dict that the adapter stores with the framework's history.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,27 +19,27 @@ from palette.hosts.adapter import Adapter
 from palette.hosts.boundary import Boundary
 from palette.hosts.calls import Calls
 
-_entered: ContextVar["Run | None"] = ContextVar("entered", default=None)
+_entered_run: ContextVar["Run | None"] = ContextVar("entered", default=None)
 
 
 class Run:
-    """Makes the agent of one run. Close it however the run ends.
+    """One run, with its own agent in the runtime. Call `close()` however the run ends.
 
     Args:
         adapter: The adapter's settings.
-        name: The start of the agent's id.
-        context: The framework's own dependencies, which become `call.context`.
-        tools: The framework's own tools. They are hidden and searched, for this run alone.
-        records: What `record()` gave in earlier runs of this conversation. The latest counts.
-        history: The name and arguments of each earlier call. If there is no record, as after a
-            trip through a chat UI, the unlocks are recovered from these.
-        enclosing: The run in whose tool this one starts, if that run cannot `enter()` there.
-        beside: The run that has handed over to this one. They get the same parent.
+        name: The prefix of the agent's id.
+        context: The framework's context or dependencies, which become `call.context`.
+        tools: The framework tools. They are hidden and searchable in this run only.
+        records: What `record()` returned in earlier runs of this conversation. The latest is used.
+        history: The name and arguments of each earlier call. If there is no record, as when a chat
+            UI has stripped it, the unlocks are recovered from these calls.
+        enclosing: The run whose tool call starts this run, if that run cannot use `enter()`.
+        beside: The run that handed off to this run. Both get the same parent.
 
     Attributes:
         agent: The run's agent.
-        boundary: What goes to the model, and what comes back.
-        calls: Its calls and their approvals.
+        boundary: Rewrites the requests to the model, and its replies.
+        calls: Executes the run's calls, and tracks their approvals.
 
     Raises:
         ValueError: The parent is not alive, the run starts below another parent or tenant than
@@ -58,14 +60,15 @@ class Run:
     ) -> None:
         self._adapter, self._runtime = adapter, adapter.palette.runtime
         self._started_in = self._runtime.current_call
-        self._last: Mapping[str, Any] = max(
+        self._last_record: Mapping[str, Any] = max(
             filter(_is_record, records), key=lambda r: r["revision"], default={}
         )
-        self.calls = Calls(self, self._runtime, adapter.pauses, self._last)
+        self.calls = Calls(self, self._runtime, adapter.pauses, self._last_record)
 
         def prepare(agent: Agent) -> None:
-            state = {"version": 1, **self._last} if self._last else None  # the first had no number
-            calls = [] if self._last else [*history]
+            # Records of version 1 had no "version" key.
+            state = {"version": 1, **self._last_record} if self._last_record else None
+            calls = [] if self._last_record else [*history]
             self.agent = agent
             self.boundary = Boundary(adapter, agent, state, calls, self.calls.end_turn)
             self.boundary.offer(tools)
@@ -105,16 +108,16 @@ class Run:
             return not agent.alive or runtime.is_guarded(agent) or runtime.is_wrapped(agent)
 
     def enter(self) -> ExitStack:
-        """Make the runs that start from here on, in this task, children of this one.
+        """Make this run the parent of any run that starts later in the current task.
 
-        Use it around a call of the framework's that does not go through `calls.run`.
+        Use it around a tool call that does not go through `calls.run`.
 
         Returns:
             A context manager that undoes it. A task that ends with the call need not use it.
         """
         undo = ExitStack()
-        undo.callback(_entered.set, _entered.get())
-        _entered.set(self)
+        undo.callback(_entered_run.set, _entered_run.get())
+        _entered_run.set(self)
         return undo
 
     def record(self) -> dict[str, Any]:
@@ -122,12 +125,12 @@ class Run:
         session = self.session if self.agent.alive else None
         with self._runtime.batch():
             if session and self.agent.alive:
-                revision = self._last.get("revision", 0) + 1
-                self._last = {"revision": revision, **session.state(), **self.calls.dump()}
-            return dict(self._last)
+                revision = self._last_record.get("revision", 0) + 1
+                self._last_record = {"revision": revision, **session.state(), **self.calls.dump()}
+            return dict(self._last_record)
 
     def close(self) -> None:
-        """Dispose the agent, and with it the framework's tools."""
+        """Dispose the agent, which also unregisters the framework tools."""
         self.agent.dispose()
 
     def _check_programs(self) -> None:
@@ -153,31 +156,37 @@ class Run:
     def _caller(self, enclosing: "Run | None") -> Agent | None:
         """Return the agent from whose tool this run starts, if there is one."""
         caller = self._started_in.agent if self._started_in else None
-        # Of a call through the runtime and those through frameworks, the innermost counts.
-        inside = [
+        # The innermost caller wins. A run that started within the current runtime call is nested
+        # deeper than that call's agent.
+        candidates = [
             run.agent
-            for run in (enclosing, _entered.get())
+            for run in (enclosing, _entered_run.get())
             if run and run._started_in is self._started_in  # noqa: SLF001
         ]
-        caller = max(inside, key=lambda agent: len([*agent.lineage()]), default=caller)
-        is_foreign = caller and caller.alive and caller not in self._runtime.agents
-        return None if is_foreign else caller
+        caller = max(candidates, key=lambda agent: len([*agent.lineage()]), default=caller)
+        is_in_other_runtime = caller and caller.alive and caller not in self._runtime.agents
+        return None if is_in_other_runtime else caller
 
     def _parent(self, caller: Agent | None, context: Any) -> Agent | None:
+        """Return the caller, after checking that it is below `parent=`, or else `parent=`."""
         wanted = self._adapter.parent
-        if wanted is None or (caller and callable(wanted) and context is None):
+        is_sub_agent_without_context = caller and context is None
+        if wanted is None or (callable(wanted) and is_sub_agent_without_context):
             return caller
-        home = self._runtime.agents.require(wanted(context) if callable(wanted) else wanted)
-        if caller and home not in caller.lineage():
+        configured_parent = self._runtime.agents.require(
+            wanted(context) if callable(wanted) else wanted
+        )
+        if caller and configured_parent not in caller.lineage():
             raise ValueError(
-                f"This run's parent= is {home.id!r}, but it starts below {caller.id!r}, whose "
-                "tools and rules it would get. Start it outside that run, or give both one parent."
+                f"This run's parent= is {configured_parent.id!r}, but it starts below "
+                f"{caller.id!r}, whose tools and rules it would get. "
+                "Start it outside that run, or give both one parent."
             )
-        return caller or home
+        return caller or configured_parent
 
 
 def _is_record(record: Any) -> bool:
-    """Tell our records from what someone else stores under the same key."""
+    """Tell whether a value is a run's record, and not other data stored under the same key."""
     if not (isinstance(record, Mapping) and isinstance(record.get("revision"), int)):
         return False
     return "version" in record or isinstance(record.get("unlocked"), list)

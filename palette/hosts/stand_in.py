@@ -4,7 +4,7 @@ from typing import Any
 
 
 class StandIn:
-    """Passes for `original`, also to `isinstance`. A subclass defines the methods that differ."""
+    """A proxy for `original` that also passes `isinstance` checks. Subclasses override methods."""
 
     def __init__(self, original: Any) -> None:
         self.original = original
@@ -14,6 +14,6 @@ class StandIn:
         return self.original.__class__
 
     def __getattr__(self, name: str) -> Any:
-        if name == "original":  # a copy is being made
+        if name == "original":  # not set yet while the proxy is being copied; avoid recursion
             raise AttributeError(name)
         return getattr(self.original, name)

@@ -8,10 +8,10 @@ from palette import Access, Restriction, Tool
 
 @dataclass
 class Step:
-    """What `Boundary.step` and `Boundary.declare` have learnt of a step.
+    """The tools of the current step, as `Boundary.step` and `Boundary.declare` found them.
 
     Attributes:
-        tools: The tools that the run may have, hidden or not: the runtime's and the framework's.
+        tools: The runtime tools and framework tools that the run may use, hidden or not.
         others: The names of the tools that are attached directly to the framework's agent.
     """
 
@@ -20,11 +20,11 @@ class Step:
 
 
 class StepRestriction(Restriction):
-    """Keeps from one run, but not from its children, the tools that its framework rules out.
+    """Keeps the tools that the framework rules out from one run, but not from its children.
 
     Attributes:
-        shadowed: The runtime's tools that have the name of a tool attached directly to the agent.
-        filtered: The tools that the framework's filters have taken from the request.
+        shadowed: The runtime tools that have the same name as a directly attached tool.
+        filtered: The tools that the framework's filters have removed from the request.
     """
 
     def __init__(self, runs_unlisted: bool) -> None:

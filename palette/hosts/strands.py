@@ -1,7 +1,18 @@
 """The palette as a plugin of Strands Agents.
 
-The hidden tools are in the agent's registry like any other. Middleware that is added last runs
-nearest to the model and to the tool, so ours for those two places is added at the first invocation.
+The framework tools are in the agent's registry like any other tool. One invocation goes like this:
+
+1. `_start` creates the run. At the first invocation it also adds the middleware of steps 3 and 5,
+   because the middleware that is added last runs closest to the model and to the tool.
+2. Before each request, `_add_runtime_tools` adds the runtime tools, for other middleware to see.
+3. `_around_model` reduces the tool list and rewrites the history. It then turns the reply's calls
+   into real calls.
+4. For each call, `_select_tool` supplies a `_RuntimeTool` if the registry has no such tool.
+5. After the user's hooks, `_around_call` passes the call to `Calls.run`, by way of
+   `_through_runtime` and `_answer`. For an approval, `_ask` raises a Strands interrupt.
+6. `_end` closes the run.
+
+The record is stored in the agent's state as "palette".
 """
 
 import asyncio
@@ -39,24 +50,26 @@ with needs("strands"):
 
 __all__ = ["PalettePlugin"]
 
-_FIRST = -1000
+_FIRST_HOOK_ORDER = -1000
 _NOT_RUN = ToolResult.error("failed", "It runs only through PalettePlugin.")
-_SHOWN = {"id", "name", "arguments", "reason"}
+_SHOWN_FIELDS = {"id", "name", "arguments", "reason"}
 
 Events = AsyncGenerator[Any, None]
 
 
 class PalettePlugin(Plugin):
-    """Makes each invocation an agent of the palette. `call.context` is its `invocation_state`.
+    """Adds tool discovery to a Strands agent. Each invocation becomes an agent of the palette.
+
+    `call.context` is the invocation's `invocation_state`.
 
     Args:
         palette: The palette.
         tools: Your own tools or functions, to be hidden and searched.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
-            default, that is done for Claude only.
-        setup: Called with each run's agent before its first step, to restrict or equip it.
-        parent: The agent to put runs under, or a function that gives it for the context.
-        tenant: The tenant of each run, or a function that gives it for the context.
+        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
+            default, this is on for Claude only.
+        setup: Called with each run's agent before its first step, to add restrictions or tools.
+        parent: The parent of each run's agent, or a function that returns it for the context.
+        tenant: The tenant of each run, or a function that returns it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
@@ -74,7 +87,7 @@ class PalettePlugin(Plugin):
         programs: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
-        own = [each if isinstance(each, AgentTool) else as_tool(each) for each in tools]
+        framework_tools = [each if isinstance(each, AgentTool) else as_tool(each) for each in tools]
         self._adapter = Adapter(
             palette,
             fixed,
@@ -85,27 +98,31 @@ class PalettePlugin(Plugin):
             runs_unlisted=True,
             tenant=tenant,
         )
-        self._own: dict[str, AgentTool] = {each.tool_name: each for each in own}
-        self._schemas = [_schema(each.tool_spec) for each in own]
+        self._framework_tools: dict[str, AgentTool] = {
+            each.tool_name: each for each in framework_tools
+        }
+        self._schemas = [_schema(each.tool_spec) for each in framework_tools]
         self._runs: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
-        self._started: WeakSet[Any] = WeakSet()
+        self._agents_with_middleware: WeakSet[Any] = WeakSet()
 
     def init_agent(self, agent: Agent) -> None:
-        agent.tool_registry.process_tools([*self._own.values()])
-        agent.hooks.add_callback(hooks.BeforeInvocationEvent, self._start, order=_FIRST)
-        agent.hooks.add_callback(hooks.AfterInvocationEvent, self._end, order=_FIRST)
-        agent.hooks.add_callback(hooks.BeforeToolCallEvent, self._select, order=_FIRST)
-        agent.add_middleware(InvokeModelStage.Input, self._hold)
+        agent.tool_registry.process_tools([*self._framework_tools.values()])
+        agent.hooks.add_callback(hooks.BeforeInvocationEvent, self._start, order=_FIRST_HOOK_ORDER)
+        agent.hooks.add_callback(hooks.AfterInvocationEvent, self._end, order=_FIRST_HOOK_ORDER)
+        agent.hooks.add_callback(
+            hooks.BeforeToolCallEvent, self._select_tool, order=_FIRST_HOOK_ORDER
+        )
+        agent.add_middleware(InvokeModelStage.Input, self._add_runtime_tools)
 
     def _start(self, event: Any) -> None:
         self._end(event)
         agent, context = event.agent, event.invocation_state
-        if agent not in self._started:
-            self._started.add(agent)
-            agent.add_middleware(InvokeModelStage, self._at_boundary)
+        if agent not in self._agents_with_middleware:
+            self._agents_with_middleware.add(agent)
+            agent.add_middleware(InvokeModelStage, self._around_model)
             agent.add_middleware(ExecuteToolStage, self._around_call)
         records = [agent.state.get("palette")]
-        # An agent that is given `messages=` has no state with a record.
+        # An agent created with `messages=` has no record, so its unlocks come from the history.
         history = [(use["name"], use["input"]) for each in agent.messages for use in _uses(each)]
         run = Run(
             self._adapter,
@@ -125,44 +142,45 @@ class PalettePlugin(Plugin):
     def _step(self, agent: Any, run: Run) -> list[ToolSchema]:
         names = set(agent.tool_names)
         run.boundary.offer(schema for schema in self._schemas if schema.name in names)
-        return run.boundary.step(names - self._own.keys())
+        return run.boundary.step(names - self._framework_tools.keys())
 
-    def _hold(self, context: Any) -> Any:
+    def _add_runtime_tools(self, context: Any) -> Any:
         if (run := self._runs.get(context.agent)) is None:
             return context
-        ours = map(_spec, self._step(context.agent, run))
-        return context.replace(tool_specs=[*context.tool_specs, *ours])
+        runtime_specs = map(_spec, self._step(context.agent, run))
+        return context.replace(tool_specs=[*context.tool_specs, *runtime_specs])
 
-    async def _at_boundary(self, context: Any, proceed: Any) -> Events:
+    async def _around_model(self, context: Any, proceed: Any) -> Events:
         run = self._runs.get(context.agent)
-        held: dict[str, Any] = {}
-        async for event in proceed(_request(context, run) if run else context):
+        buffered: dict[str, Any] = {}
+        async for event in proceed(_rewrite_request(context, run) if run else context):
             use = event.get("current_tool_use") or {}
             if run and use.get("name") == TOOL_CALL:
-                held[use["toolUseId"]] = event  # it is streamed once it is whole, as the real call
+                # Buffer the call until it is complete, and then stream the real call.
+                buffered[use["toolUseId"]] = event
                 continue
             if run and "stop" in event:
-                for each in _streamed_calls(event["stop"][1], held, run):
+                for each in _streamed_calls(event["stop"][1], buffered, run):
                     yield each
                 _make_real(event["stop"][1], run)
             yield event
 
-    def _select(self, event: Any) -> None:
+    def _select_tool(self, event: Any) -> None:
         run, use = self._runs.get(event.agent), event.tool_use
         if run is None or event.selected_tool is not None:
             return
         name = run.session.real_name(use["name"], None)
-        if name in self._own:  # a hook may have taken it from the registry
+        if name in self._framework_tools:  # a hook may have taken it from the registry
             event.selected_tool = event.agent.tool_registry.registry.get(name)
         elif name == TOOL_CALL or run.boundary.permits(name):
             event.selected_tool = _RuntimeTool(run.boundary.schema(name))
 
     async def _around_call(self, context: Any, proceed: Any) -> Events:
         run, tool = self._runs.get(context.agent), context.tool
-        is_own = tool is not None and tool.tool_name in self._own
+        is_framework_tool = tool is not None and tool.tool_name in self._framework_tools
         with run.enter() if run else nullcontext():
-            if run and (is_own or isinstance(tool, _RuntimeTool)):
-                events = _through_runtime(run, context, proceed, is_own)
+            if run and (is_framework_tool or isinstance(tool, _RuntimeTool)):
+                events = _through_runtime(run, context, proceed, is_framework_tool)
             else:
                 events = proceed(context)
             async for event in events:
@@ -170,7 +188,11 @@ class PalettePlugin(Plugin):
 
 
 class _RuntimeTool(PythonAgentTool):
-    """One of the runtime's tools, as a Strands tool. It gives the result that it was made with."""
+    """A Strands tool that only returns a given result.
+
+    It first stands for a runtime tool while hooks see the call. Once the runtime has produced the
+    result, a second instance returns that result through Strands.
+    """
 
     def __init__(self, schema: ToolSchema, result: ToolResult = _NOT_RUN) -> None:
         async def give(tool_use: Any, **_: Any) -> Any:
@@ -181,11 +203,11 @@ class _RuntimeTool(PythonAgentTool):
         super().__init__(schema.name, _spec(schema), give)
 
 
-async def _through_runtime(run: Run, context: Any, proceed: Any, is_own: bool) -> Events:
+async def _through_runtime(run: Run, context: Any, proceed: Any, is_framework_tool: bool) -> Events:
     """Run a call under the runtime's guards and wrappers, and pass on what the tool streams."""
     use, streamed = context.tool_use, asyncio.Queue[Any]()
 
-    async def own_tool(given: Any) -> Any:
+    async def run_framework_tool(given: Any) -> Any:
         async for event in proceed(context.replace(tool_use={**use, "input": given})):
             if "tool_interrupt_event" in event:
                 raise _Interrupted(event)
@@ -194,7 +216,9 @@ async def _through_runtime(run: Run, context: Any, proceed: Any, is_own: bool) -
             streamed.put_nowait(event)
         return None
 
-    task = asyncio.create_task(_answer(run, context, own_tool if is_own else None))
+    task = asyncio.create_task(
+        _answer(run, context, run_framework_tool if is_framework_tool else None)
+    )
     task.add_done_callback(lambda _: streamed.put_nowait(None))
     try:
         while (event := await streamed.get()) is not None:
@@ -213,28 +237,30 @@ async def _through_runtime(run: Run, context: Any, proceed: Any, is_own: bool) -
             yield event
 
 
-async def _answer(run: Run, context: Any, own_tool: Any) -> ToolResult | Native:
+async def _answer(run: Run, context: Any, run_framework_tool: Any) -> ToolResult | Native:
+    """Run a call, and interrupt for approval as often as the guards ask for it."""
     use = context.tool_use
     name, id = context.tool.tool_name, use["toolUseId"]
     while True:
         shown = run.calls.asked.get(id)
-        if shown and (answer := _ask(context, shown)) is not True:
-            return declined(name, answer)
         if shown:
+            answer = _ask(context, shown)
+            if answer is not True:
+                return declined(name, answer)
             run.calls.approve(id)
-        result = await run.calls.run(name, use["input"], id, own_tool, _value)
+        result = await run.calls.run(name, use["input"], id, run_framework_tool, _value)
         if isinstance(result, Native) or not result.pending:
             return result
 
 
 def _ask(context: Any, pending: Pending) -> Any:
-    """Interrupt, or return the answer that Strands has kept for this very request."""
+    """Raise an interrupt or, after resuming, return the answer to this approval request."""
     name = pending.nonce
     if pending.tenant is None:  # version 0.3 named an interrupt by what it showed
-        shown = f"{pending.model_dump_json(include=_SHOWN)}{pending.scopes or ''}"
+        shown = f"{pending.model_dump_json(include=_SHOWN_FIELDS)}{pending.scopes or ''}"
         name = hashlib.sha256(shown.encode()).hexdigest()[:12]
     asker = ToolContext(context.tool_use, context.agent, context.invocation_state)
-    return asker.interrupt(f"palette-approval-{name}", pending.model_dump(include=_SHOWN))
+    return asker.interrupt(f"palette-approval-{name}", pending.model_dump(include=_SHOWN_FIELDS))
 
 
 class _Interrupted(InterruptException):
@@ -245,18 +271,23 @@ class _Interrupted(InterruptException):
         self.event = event
 
 
-def _request(context: Any, run: Run) -> Any:
-    required = [each["name"] for each in [(context.tool_choice or {}).get("tool")] if each]
+def _rewrite_request(context: Any, run: Run) -> Any:
+    """Reduce the request's tools, add the instructions, and rewrite the history for the model."""
+    forced_tool = (context.tool_choice or {}).get("tool")
+    required = [forced_tool["name"]] if forced_tool else []
     model = context.agent.model
-    maker = f"{type(model).__name__} {dict(model.get_config() or {}).get('model_id', '')}"
-    specs = run.boundary.declare({s["name"]: s for s in context.tool_specs}, _spec, required, maker)
-    prompt, ours = context.system_prompt, run.session.instructions
+    model_name = f"{type(model).__name__} {dict(model.get_config() or {}).get('model_id', '')}"
+    specs = run.boundary.declare(
+        {s["name"]: s for s in context.tool_specs}, _spec, required, model_name
+    )
+    prompt, instructions = context.system_prompt, run.session.instructions
     if isinstance(prompt, list):
-        prompt = [*prompt, {"text": ours}] if ours else prompt
+        prompt = [*prompt, {"text": instructions}] if instructions else prompt
     else:
-        prompt = "\n\n".join(filter(None, [prompt, ours])) or None
+        prompt = "\n\n".join(filter(None, [prompt, instructions])) or None
     names: dict[str, str] = {}
-    for block in (block for message in context.messages for block in message["content"]):  # copies
+    # These messages are copies, so they can be edited in place.
+    for block in (block for message in context.messages for block in message["content"]):
         if use := block.get("toolUse"):
             names[use["toolUseId"]] = use["name"]
             use["name"], use["input"] = run.boundary.as_sent(use["name"], use["input"])
@@ -268,11 +299,11 @@ def _request(context: Any, run: Run) -> Any:
     return context.replace(system_prompt=prompt, tool_specs=specs)
 
 
-def _streamed_calls(reply: Any, held: dict[str, Any], run: Run) -> list[Any]:
-    """Return one event for each call of `tool_call` that was held back, with the real call."""
+def _streamed_calls(reply: Any, buffered: dict[str, Any], run: Run) -> list[Any]:
+    """Return one event with the real call for each buffered call of `tool_call`."""
     events = []
     for use in _uses(reply):
-        if event := held.pop(use["toolUseId"], None):
+        if event := buffered.pop(use["toolUseId"], None):
             name, arguments = run.session.resolve(use["name"], use["input"])
             text = json.dumps(arguments)
             event["delta"] = {"toolUse": {"input": text}}
@@ -282,11 +313,13 @@ def _streamed_calls(reply: Any, held: dict[str, Any], run: Run) -> list[Any]:
 
 
 def _make_real(reply: Any, run: Run) -> None:
+    """Replace the reply's calls with the real calls, in place."""
     for use in _uses(reply):
-        name, arguments, words = run.boundary.real_call(use["name"], use["input"])
-        if words:
-            # Strands refuses a name that a provider would.
-            use["name"], use["input"] = name if name == TOOL_CALL else wire_name(name), arguments
+        real = run.boundary.real_call(use["name"], use["input"])
+        if real.words:  # it differs from the model's original call
+            # Strands rejects the same names as providers do, so keep the name encoded.
+            use["name"] = real.name if real.name == TOOL_CALL else wire_name(real.name)
+            use["input"] = real.arguments
 
 
 def _uses(message: Any) -> list[Any]:

@@ -1,8 +1,9 @@
-"""Converts between the real call in a framework's history and the call as the model made it.
+"""Converts between the real call in a framework's history and the model's original call.
 
-With a fixed list, the model calls `tool_call(name="pay", arguments=...)`, and the framework holds
-`pay(...)`. The model must see the first form again. It is made anew from the real call for each
-request, so no second copy of the arguments is stored, and a hook's edit or redaction holds.
+With a fixed list, the model calls `tool_call(name="pay", arguments=...)`, but the framework stores
+`pay(...)`. Later requests must show the model its original call. That call is rebuilt from the real
+call for each request. No second copy of the arguments is stored, so a hook that edits or redacts
+the history also changes what the model sees.
 """
 
 import json
@@ -22,9 +23,9 @@ class RealCall(NamedTuple):
 
     Attributes:
         name: The tool's real name.
-        arguments: JSON text if the model's were that, and otherwise a dict.
-        words: None if the model made exactly this call. Otherwise a small JSON dict with the name
-            that it used, for `as_sent`. `Boundary.as_sent` does not need it.
+        arguments: JSON text if the model sent text, and otherwise a dict.
+        words: None if this is exactly the model's original call. Otherwise a small JSON dict with
+            the name that the model used, for `as_sent`. `Boundary.as_sent` does not need it.
     """
 
     name: str
@@ -32,7 +33,7 @@ class RealCall(NamedTuple):
     words: dict[str, Any] | None = None
 
 
-def reworded(sent_name: str, sent: Any, name: str, arguments: Any) -> RealCall:
+def rewritten_call(sent_name: str, sent: Any, name: str, arguments: Any) -> RealCall:
     """Return the real call, with its arguments as text if the model sent text."""
     text = _as_written(arguments, sent) if isinstance(sent, str) else None
     return RealCall(name, text or arguments, {"name": sent_name})
@@ -46,7 +47,7 @@ def as_sent(name: str, arguments: Any, words: Mapping[str, Any]) -> tuple[str, A
 
 
 def wrapped(name: str, arguments: Any) -> tuple[str, Any]:
-    """Return the call of `tool_call` that means a real call."""
+    """Wrap a real call in `tool_call`. Arguments that are JSON text keep their spacing."""
     if not isinstance(arguments, str):
         return TOOL_CALL, {"name": name, "arguments": arguments or {}}
     space = " " if _IS_SPACED(arguments) else ""
@@ -55,7 +56,7 @@ def wrapped(name: str, arguments: Any) -> tuple[str, Any]:
 
 
 def refused_as_sent(refusal: Any, has_tool_call: bool) -> tuple[str, Any]:
-    """Return the call that `Boundary.real_call` had turned into a refusal."""
+    """Rebuild the model's original call from the refusal that `Boundary.real_call` made of it."""
     fields = decoded(refusal)
     if not (isinstance(fields, dict) and isinstance(fields.get("name"), str)):
         return TOOL_CALL, refusal
@@ -67,14 +68,14 @@ def refused_as_sent(refusal: Any, has_tool_call: bool) -> tuple[str, Any]:
 
 
 def decoded(arguments: Any) -> Any:
-    """Return the value of arguments that may be JSON text, or None if that text is broken."""
+    """Return arguments as a value, parsing them if they are JSON text. Return None if invalid."""
     with suppress(ValueError, RecursionError):
         return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {}
     return None
 
 
 def _as_written(arguments: Any, sent: str) -> str:
-    """Return the very text of the arguments inside those of a `tool_call`, if it holds them."""
+    """Return `arguments` as JSON text, copied verbatim from `sent` if it has the same value."""
     if key := _ARGUMENTS_KEY(sent):
         with suppress(ValueError):
             value, end = json.JSONDecoder().raw_decode(sent, key.end())

@@ -11,7 +11,7 @@ from tests.hosts.frameworks import Script, langchain_agent, pydantic_agent, sear
 GO = {"messages": [("user", "Go.")]}
 
 
-async def test_a_yes_to_a_guard_answers_no_question_of_a_pydantic_ai_tool(runtime, load):
+async def test_approval_for_a_guard_answers_no_question_of_a_pydantic_ai_tool(runtime, load):
     def pay(ctx: pydantic_ai.RunContext) -> str:
         if not ctx.tool_call_approved:
             raise pydantic_ai.ApprovalRequired({"reason": "By card?"})
@@ -29,7 +29,7 @@ async def test_a_yes_to_a_guard_answers_no_question_of_a_pydantic_ai_tool(runtim
     assert reasons == ["Sure?", "By card?"] and model.steps[-1].result == "paid"
 
 
-def test_a_yes_to_a_guard_outlasts_a_langchain_tools_own_interrupt(runtime, load):
+def test_approval_for_a_guard_outlasts_a_langchain_tools_own_interrupt(runtime, load):
     def pay() -> str:
         """Pay."""
         return f"paid {interrupt('How much?')}"

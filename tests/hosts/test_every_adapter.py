@@ -86,7 +86,7 @@ async def test_a_failing_tool_does_not_end_the_run(runtime, play, load):
     assert "ZeroDivisionError" in model.steps[-1].result
 
 
-async def test_unlocks_survive_into_a_follow_up_run_and_no_strangers(play, load):
+async def test_unlocks_reach_a_follow_up_run_but_no_other_conversation(play, load):
     palette = load()
     ending = await play(palette, Script([search("bash"), search("resize")], search("book_room")))
     await play(palette, follow_up := Script(("bash", {}), ("resize", {})), history=ending.history)
@@ -105,7 +105,7 @@ async def test_a_fixed_list_never_changes_over_steps_and_runs(play, load, pay):
 
 
 @MODELS_OWN
-async def test_own_tools_are_hidden_found_and_guarded(runtime, play, load, pay, paid, route):
+async def test_framework_tools_are_hidden_found_and_guarded(runtime, play, load, pay, paid, route):
     runtime.guard(lambda call: "too much" if call.arguments.get("cents") == 9 else None)
     calls = [ROUTES[route]("pay", cents=cents) for cents in (4, "9", "many")]
     model = Script(calls[0], ("tool_search", {"query": "customer"}), *calls)
@@ -115,7 +115,7 @@ async def test_own_tools_are_hidden_found_and_guarded(runtime, play, load, pay, 
     assert ran == "paid 4" and "too much" in denied and "integer" in invalid
 
 
-async def test_a_runs_own_tools_are_no_other_agents(runtime, play, load, pay, agent):
+async def test_a_runs_framework_tools_reach_no_other_agent(runtime, play, load, pay, agent):
     palette, child, seen = load(keep=["delegate"]), Script(search("pay")), []
 
     async def delegate(call):
@@ -130,7 +130,9 @@ async def test_a_runs_own_tools_are_no_other_agents(runtime, play, load, pay, ag
 @IN_PROCESS
 @pytest.mark.parametrize("side", ["plain", "hidden"])
 @pytest.mark.parametrize("kept", [[], ["pay"]])
-async def test_a_frameworks_tool_wins_over_a_global_namesake(runtime, play, load, pay, side, kept):
+async def test_a_frameworks_tool_wins_over_a_global_tool_of_the_same_name(
+    runtime, play, load, pay, side, kept
+):
     runtime.register(tool("pay", "The global one."))
     await play(
         load(keep=kept), model := Script(search("pay"), ("pay", {"cents": 1})), **{side: [pay]}
@@ -138,7 +140,7 @@ async def test_a_frameworks_tool_wins_over_a_global_namesake(runtime, play, load
     assert model.steps[-1].result == "paid 1" and model.steps[-1].tools.count("pay") == 1
 
 
-async def test_always_visible_may_name_an_own_tool(play, load, pay):
+async def test_always_visible_may_name_a_framework_tool(play, load, pay):
     await play(load(always_visible=["pay"]), model := Script(), hidden=[pay])
     assert {*model.steps[0].tools} - {"tool_call"} == {"pay", "tool_search"}
 
@@ -226,7 +228,7 @@ with Palette(runtime) as palette:
 
 
 @pytest.mark.slow
-async def test_an_ask_resumes_in_another_process(runtime, framework, play, load):
+async def test_an_approval_request_resumes_in_another_process(runtime, framework, play, load):
     runtime.register(tool("pay"))
     runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
     ending = await play(load(), Script(search("pay"), ROUTES["tool_call"]("pay")), "tool_call")
@@ -268,7 +270,7 @@ async def test_a_program_gets_structured_values_and_is_seen_once(runtime, play, 
     assert model.steps[1].result.startswith("BASH") and called == ["tool_search", "run_code"]
 
 
-async def test_a_wrapper_can_redact_an_own_tools_result(runtime, play, load, pay):
+async def test_a_wrapper_can_redact_a_framework_tools_result(runtime, play, load, pay):
     async def redact(call, proceed):
         return (await proceed(call)).model_copy(update={"text": "hidden"})
 
@@ -329,7 +331,9 @@ async def test_a_run_cannot_start_below_another_tenant_than_its_own(runtime, pla
 
 @IN_PROCESS
 @pytest.mark.parametrize("route", ["tool_call", "program"])
-async def test_the_agents_other_tools_are_out_of_our_reach(runtime, play, load, pay, paid, route):
+async def test_tool_call_and_programs_cannot_reach_a_directly_attached_tool(
+    runtime, play, load, pay, paid, route
+):
     with CodeMode(runtime):
         model = Script(ROUTES[route]("pay", cents=1))
         await play(load(), model, route, PROGRAMS, plain=[pay])
@@ -370,7 +374,7 @@ def ask_about(runtime, name):
 
 
 @MODELS_OWN
-async def test_a_yes_holds_only_for_the_amount_that_was_shown(
+async def test_an_approval_holds_only_for_the_amount_that_was_shown(
     runtime, play, load, pay, paid, route
 ):
     async def fill_in(call, proceed):
@@ -403,7 +407,9 @@ async def test_a_stored_pause_pays_once(runtime, play, load, pay, paid, owner):
 
 
 @IN_PROCESS
-async def test_a_yes_holds_under_its_tenant_and_a_runs_own_scope(runtime, play, load, pay, paid):
+async def test_an_approval_holds_under_its_tenant_and_a_runs_own_scope(
+    runtime, play, load, pay, paid
+):
     def under(tenant):
         return {"parent": tenant, "setup": lambda agent: runtime.tool(pay, scope=agent)}
 
@@ -419,7 +425,9 @@ async def test_a_yes_holds_under_its_tenant_and_a_runs_own_scope(runtime, play, 
 
 
 @IN_PROCESS
-async def test_a_call_that_both_ask_about_runs_once_in_the_end(runtime, play, load, pay, paid):
+async def test_a_call_that_a_guard_and_the_framework_both_pause_runs_once(
+    runtime, play, load, pay, paid
+):
     ask_about(runtime, "pay")
     palette, own = load(), {"hidden": [pay], "gated": ["pay"]}
     ending = await play(palette, Script(search("pay"), ("pay", {"cents": 5})), **own)
@@ -456,7 +464,7 @@ async def test_the_model_is_shown_its_calls_as_it_made_them(play, load, pay, str
 
 
 @IN_PROCESS
-async def test_the_receivers_hear_once_of_an_own_tools_call(runtime, play, load, pay):
+async def test_receivers_are_notified_once_of_a_framework_tools_call(runtime, play, load, pay):
     heard = []
     runtime.signals.tool_called.connect(lambda _, call, result: heard.append(result.text))
     await play(load(keep=["pay"]), Script(("pay", {"cents": 1})), hidden=[pay])
@@ -464,7 +472,7 @@ async def test_the_receivers_hear_once_of_an_own_tools_call(runtime, play, load,
 
 
 @MODELS_OWN
-async def test_a_long_result_is_cut_and_can_be_read_on(runtime, play, load, route):
+async def test_a_long_result_is_cut_and_the_rest_can_be_read(runtime, play, load, route):
     def read_on(step):
         id = step.result.partition('{"id": "')[2].partition('"')[0]
         return ROUTES[route]("tool_result", id=id, find="needle")
@@ -479,7 +487,7 @@ async def test_a_long_result_is_cut_and_can_be_read_on(runtime, play, load, rout
 
 
 @IN_PROCESS
-async def test_a_sub_agent_has_neither_its_callers_tools_nor_its_gaps(runtime, play, load):
+async def test_a_directly_attached_tool_shadows_nothing_in_a_sub_agent(runtime, play, load):
     palette, child = load(), Script(search("bash", "delegate"), ("bash", {}))
 
     async def bash() -> str:

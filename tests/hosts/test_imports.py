@@ -41,7 +41,7 @@ def test_the_docs_list_each_private_name_of_a_framework():
             elif isinstance(node, ast.Attribute) and ast.unparse(node.value) not in (
                 "self",
                 "cls",
-                "own",
+                "run_copy",
             ):
                 used.add(node.attr)
     page = (ROOT / "docs" / "frameworks.md").read_text("utf-8")

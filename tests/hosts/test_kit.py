@@ -56,7 +56,7 @@ async def test_a_filtered_tool_is_neither_named_nor_found(load):
     assert not any(name in run.session.instructions + found.text for name in ("bash", "double"))
 
 
-async def test_an_own_tool_gets_its_very_arguments_and_its_value_comes_back(runtime, start):
+async def test_a_framework_tools_arguments_and_value_pass_unchanged(runtime, start):
     run, arguments, value = start(), {"number": 21}, object()
 
     async def double(given):

@@ -41,5 +41,5 @@ def without_palette(case):
 
 
 @pytest.mark.parametrize(("case", "route"), CASES)
-def test_it_ends_as_without_the_palette(case, route):
+def test_each_case_has_the_same_outcome_as_without_the_palette(case, route):
     assert case(route) == without_palette(case)

@@ -55,14 +55,14 @@ def play(request, runtime, load, version):
     return play
 
 
-async def test_a_history_keeps_its_unlocks_and_its_words(play):
+async def test_a_history_keeps_its_unlocks_and_the_models_original_calls(play):
     await play("history", model := Script(ROUTES["tool_call"]("crm.find")))
     assert model.steps[-1].result == "ran crm.find"
     assert model.steps[0].calls[-1] == ROUTES["tool_call"]("bash")
 
 
 @pytest.mark.parametrize("approve", [True, False])
-async def test_a_paused_run_goes_on(play, version, approve):
+async def test_a_paused_run_resumes(play, version, approve):
     ending = await play("paused", model := Script(), approve=approve)
     if version == 2 and approve and model.steps[-1].result != "ran resize":
         # Its record does not say what was shown, so the call is made and asked about again.

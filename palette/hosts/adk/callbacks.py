@@ -1,7 +1,8 @@
-"""The model's boundary, and the hook before a call.
+"""The ADK hooks that rewrite requests and replies, and apply guards to framework tools.
 
-ADK runs a runner's plugins first and an agent's callbacks after them. So what must come before
-every other hook is in a plugin of ours, and what must come after them is the agent's last callback.
+ADK runs a runner's plugins first and an agent's callbacks after them. So code that must run before
+all the user's hooks is in `_FirstPlugin`, and code that must run after them is appended to the
+agent's callbacks.
 """
 
 from collections import deque
@@ -23,34 +24,39 @@ Convert = Callable[[str, Any], tuple[str, Any]]
 
 
 def attach(invocation: Any) -> None:
-    """Put our hooks in their places, if they are not there yet."""
+    """Install the adapter's plugin and callbacks, unless they are already in place."""
     plugins, agent = invocation.plugin_manager.plugins, invocation.agent
-    if not any(isinstance(each, _First) for each in plugins):
-        plugins.insert(0, _First("palette"))
-    for field, ours in (
-        ("before_model_callback", _shorten),
-        ("before_tool_callback", _judge),
+    if not any(isinstance(each, _FirstPlugin) for each in plugins):
+        plugins.insert(0, _FirstPlugin("palette"))
+    for field, callback in (
+        ("before_model_callback", _rewrite_request),
+        ("before_tool_callback", _check_call),
         ("on_tool_error_callback", _answer_failure),
     ):
         callbacks = _callbacks(agent, field)
-        if callbacks[-1:] != [ours]:
-            setattr(agent, field, [*(each for each in callbacks if each is not ours), ours])
+        if callbacks[-1:] != [callback]:
+            setattr(agent, field, [*(each for each in callbacks if each is not callback), callback])
 
 
 def has_hooks(invocation: Any) -> bool:
-    """Tell whether anything of the user's may see the request's tools, or add a call."""
+    """Tell whether any of the user's hooks could see the request's tools, or add a call."""
     agent = invocation.agent
     fields = ("before_model_callback", "after_model_callback", "on_model_error_callback")
     callbacks = [
-        each for field in fields for each in _callbacks(agent, field) if each is not _shorten
+        each
+        for field in fields
+        for each in _callbacks(agent, field)
+        if each is not _rewrite_request
     ]
-    plugins = [each for each in invocation.plugin_manager.plugins if not isinstance(each, _First)]
-    # A toolset, or a tool of its own kind, can edit the request too.
+    plugins = [
+        each for each in invocation.plugin_manager.plugins if not isinstance(each, _FirstPlugin)
+    ]
+    # A toolset or a tool that overrides `process_llm_request` can edit the request too.
     tools = [each for each in agent.tools if isinstance(each, BaseTool | BaseToolset)]
     editors = [
         each for each in tools if type(each).process_llm_request is not BaseTool.process_llm_request
     ]
-    return bool(callbacks or plugins or len(editors) > 1)  # ours is one
+    return bool(callbacks or plugins or len(editors) > 1)  # `PaletteToolset` is one of the editors
 
 
 def _callbacks(agent: Any, field: str) -> list[Any]:
@@ -59,20 +65,26 @@ def _callbacks(agent: Any, field: str) -> list[Any]:
 
 
 def _answer_failure(tool_context: ToolContext, error: Exception, **_: Any) -> Any:
-    """Give the model the error of a runtime tool, if no hook of the user's has handled it."""
+    """Give the model a runtime tool's error, if none of the user's hooks has handled it."""
     return error.response if isinstance(error, RuntimeFailure) else None
 
 
-def _shorten(callback_context: CallbackContext, llm_request: LlmRequest) -> None:
-    if (agent_run := AgentRun.of(callback_context)) is None:
+def _rewrite_request(callback_context: CallbackContext, llm_request: LlmRequest) -> None:
+    """Reduce the request's tools, add the instructions, and rewrite the history for the model."""
+    agent_run = AgentRun.of(callback_context)
+    if agent_run is None:
         return
     agent_run.begin_step()
-    config, held = llm_request.config, llm_request.tools_dict
-    lists: list[Any] = [t for t in config.tools or () if getattr(t, "function_declarations", None)]
-    declared = [each for tool in lists for each in tool.function_declarations]
-    # ADK cannot run one of ours that a callback has taken from `tools_dict`.
+    config, runnable = llm_request.config, llm_request.tools_dict
+    function_groups: list[Any] = [
+        t for t in config.tools or () if getattr(t, "function_declarations", None)
+    ]
+    declared = [each for tool in function_groups for each in tool.function_declarations]
+    # ADK cannot run a tool that a callback removed from `tools_dict`, so treat it as filtered out.
     definitions = {
-        d.name: d for d in declared if d.name in held or not agent_run.run.boundary.permits(d.name)
+        d.name: d
+        for d in declared
+        if d.name in runnable or not agent_run.run.boundary.permits(d.name)
     }
     calling = config.tool_config and config.tool_config.function_calling_config
     required = (calling and calling.allowed_function_names) or ()
@@ -80,52 +92,63 @@ def _shorten(callback_context: CallbackContext, llm_request: LlmRequest) -> None
         definitions, declaration, required, llm_request.model or ""
     )
     shown = agent_run.declare()
-    kept = [tool for tool in config.tools or () if not any(tool is each for each in lists)]
+    kept = [
+        tool for tool in config.tools or () if not any(tool is each for each in function_groups)
+    ]
     if shown:
-        first = lists[0] if lists else types.Tool()
+        first = function_groups[0] if function_groups else types.Tool()
         kept.insert(0, first.model_copy(update={"function_declarations": shown}))
     config.tools = kept
-    agent_run.others = {
-        n for n, t in held.items() if n not in agent_run.own and not isinstance(t, RuntimeTool)
+    agent_run.direct_names = {
+        n
+        for n, t in runnable.items()
+        if n not in agent_run.framework_tools and not isinstance(t, RuntimeTool)
     }
     llm_request.append_instructions([*filter(None, [agent_run.run.session.instructions])])
     contents = _with_calls(llm_request.contents, lambda *call: call)  # copies, to be edited
     _cut_long_results(contents, agent_run.run.boundary)
     llm_request.contents = _with_calls(contents, agent_run.run.boundary.as_sent)
-    for name in held.keys() & agent_run.own.keys():
-        held[name] = agent_run.in_reach(held[name])
+    for name in runnable.keys() & agent_run.framework_tools.keys():
+        runnable[name] = agent_run.wrap_if_needed(runnable[name])
 
 
-async def _judge(tool: Any, args: dict[str, Any], tool_context: ToolContext) -> Any:
+async def _check_call(tool: Any, args: dict[str, Any], tool_context: ToolContext) -> Any:
+    """Take a framework tool's confirmation and ask the guards. A returned value skips the tool."""
     agent_run = AgentRun.of(tool_context)
-    if agent_run is None or agent_run.own.get(tool.name) is not getattr(tool, "original", tool):
+    unwrapped = getattr(tool, "original", tool)
+    if agent_run is None or agent_run.framework_tools.get(tool.name) is not unwrapped:
         return None
     id = tool_context.function_call_id or ""
     refusal = agent_run.take_answer(tool.name, tool_context)
-    # A plain "confirm this call" has been answered too, but no question of the tool's own.
-    if id in agent_run.resumed and not await tool.check_require_confirmation(args, tool_context):
+    # The user's answer to a guard also covers ADK's plain `require_confirmation`. Otherwise hide
+    # the answer from the tool, which could mistake it for the answer to its own question.
+    is_resumed = id in agent_run.resumed_calls
+    if is_resumed and not await tool.check_require_confirmation(args, tool_context):
         tool_context.tool_confirmation = None
-    if refusal is None and type(tool) is not WrappedTool:  # that one asks the guards itself
+    if refusal is None and type(tool) is not WrappedTool:  # `WrappedTool` asks the guards itself
         refusal = await agent_run.run.calls.check(tool.name, args, id)
         if refusal is None:
-            agent_run.admitted.add(id)
+            agent_run.allowed_calls.add(id)
     return refusal and agent_run.respond(refusal, tool_context)
 
 
-class _First(BasePlugin):
+class _FirstPlugin(BasePlugin):
+    """The hooks that must run before any of the user's plugins and callbacks."""
+
     async def before_model_callback(self, *, llm_request: LlmRequest, **_: Any) -> None:
         """Show the other hooks a refused call under its tool's name, so that they can redact it."""
-        llm_request.contents = _with_calls(llm_request.contents, _as_guessed)
+        llm_request.contents = _with_calls(llm_request.contents, _as_attempted)
 
     async def after_model_callback(
         self, *, callback_context: CallbackContext, llm_response: LlmResponse
     ) -> None:
+        """Turn the reply's calls into real calls. In a partial reply, only unwrap `tool_call`."""
         calls = llm_response.get_function_calls()
-        agent_run = AgentRun.going_on(callback_context) if calls else None
+        agent_run = AgentRun.for_reply(callback_context) if calls else None
         if agent_run is None or llm_response.content is None:
             return
         run = agent_run.run
-        # A partial reply may share its parts with the final one, which is built from the model's.
+        # Edit a copy: ADK builds the final reply from parts that a partial reply may share.
         llm_response.content = llm_response.content.model_copy(deep=True)
         calls = llm_response.get_function_calls()
         for call in calls:
@@ -133,6 +156,8 @@ class _First(BasePlugin):
             if not llm_response.partial:
                 refusal = refusal_for(llm_response.finish_reason, is_last=call is calls[-1])
                 real = run.boundary.real_call(call.name or "", call.args, refusal)
+                # A refusal without "why" is a well-formed call of a tool that is not callable. Keep
+                # its arguments, so that `_as_attempted` can restore the call.
                 is_guess = real.name == TOOL_CALL and "why" not in real.arguments
                 call.name = real.name
                 call.args = (
@@ -143,26 +168,27 @@ class _First(BasePlugin):
 
     async def before_tool_callback(self, *, tool_context: ToolContext, **_: Any) -> None:
         if agent_run := AgentRun.of(tool_context):
-            agent_run.run.enter()  # each call has a task of its own
+            agent_run.run.enter()  # no need to undo it, as each call has its own task
             agent_run.end_if_cancelled()
 
     async def after_tool_callback(
         self, *, tool: BaseTool, tool_args: Any, tool_context: ToolContext, result: Any
     ) -> None:
+        """Report the result of a framework tool that ADK ran itself, unless the tool has paused."""
         agent_run, id = AgentRun.of(tool_context), tool_context.function_call_id or ""
         actions = tool_context.actions
-        if agent_run and id in agent_run.resumed and actions.requested_tool_confirmations:
+        if agent_run and id in agent_run.resumed_calls and actions.requested_tool_confirmations:
             # ADK cannot pause a call twice. It would end the run, and ask nobody.
             actions.requested_tool_confirmations, actions.skip_summarization = {}, None
-        if agent_run and id in agent_run.admitted:
-            agent_run.admitted.remove(id)
+        if agent_run and id in agent_run.allowed_calls:
+            agent_run.allowed_calls.remove(id)
             if not (actions.requested_tool_confirmations or actions.requested_auth_configs):
                 has_failed = isinstance(result, dict) and result.keys() == {"error"}
                 value = ToolResult.error("failed", str(result["error"])) if has_failed else result
                 agent_run.run.calls.report(tool.name, tool_args, id, value)
 
     async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
-        # A caller may stop reading here, and then no later callback comes.
+        # End the run now: a caller may stop reading events here, and then no later callback runs.
         if event.content and event.is_final_response() and not event.long_running_tool_ids:
             AgentRun.end(invocation_context, event.author)
 
@@ -173,7 +199,7 @@ class _First(BasePlugin):
 
 
 def _with_calls(contents: list[types.Content], convert: Convert) -> list[types.Content]:
-    """Return a history with each call converted, and each response renamed as its call."""
+    """Return a copy of a history with each call converted, and its response renamed to match."""
     names: dict[tuple[str | None, str | None], deque[str]] = {}
 
     def converted(part: types.Part) -> types.Part:
@@ -203,7 +229,7 @@ def _cut_long_results(contents: list[types.Content], boundary: Boundary) -> None
             part.function_response = answer.model_copy(update={"response": cut})
 
 
-def _as_guessed(name: str, arguments: Any) -> tuple[str, Any]:
+def _as_attempted(name: str, arguments: Any) -> tuple[str, Any]:
     """Turn a refusal back into the call that was refused."""
     is_guess = (
         name == TOOL_CALL and "arguments" in arguments and isinstance(arguments.get("name"), str)

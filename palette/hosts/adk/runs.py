@@ -1,4 +1,4 @@
-"""One ADK agent's run within one invocation, and the runtime's tools in it."""
+"""The state of one ADK agent's run, and the ADK tools that pass calls to the runtime."""
 
 import asyncio
 import base64
@@ -16,38 +16,43 @@ from palette.hosts import TOOL_CALL, Adapter, Native, Run, StandIn, declined, pa
 
 
 class AgentRun:
-    """ADK's callbacks are told only the context, so the open runs are found by that."""
+    """One ADK agent's `Run` within one invocation, with the state that the hooks share.
+
+    ADK passes its callbacks only a context, so the class keeps a registry of the open runs, keyed
+    by invocation and agent name.
+    """
 
     _open: ClassVar[dict[tuple[str, ...], dict[str, "AgentRun"]]] = {}
     _ended: ClassVar[WeakValueDictionary[tuple[str, ...], "AgentRun"]] = WeakValueDictionary()
-    """Those whose tools ADK still holds, as it does until the end of a reply."""
+    """The ended runs that `for_reply` may reopen. ADK's references to their tools keep them alive
+    until the reply is complete."""
 
     def __init__(self, adapter: Adapter, context: ReadonlyContext, tools: list[ToolSchema]) -> None:
         self._invocation, self._name = _key(context), context.agent_name
-        self.own: dict[str, BaseTool] = {}
-        self.others: set[str] = set()
-        self.held: list[str] | None = None
-        """The hidden tools that ADK holds in this step. None is all."""
-        self.admitted: set[str] = set()
-        """The ids of the calls of its own tools that the guards have let through."""
-        self.resumed: set[str] = set()
-        """The ids of the calls that go on with the answer to a question of ours."""
+        self.framework_tools: dict[str, BaseTool] = {}
+        self.direct_names: set[str] = set()
+        self.needed_hidden: list[str] | None = None
+        """The hidden tools that ADK is given in this step. None means all of them."""
+        self.allowed_calls: set[str] = set()
+        """The ids of the framework tool calls that the guards allowed, until they are reported."""
+        self.resumed_calls: set[str] = set()
+        """The ids of the calls that resumed with an answer to a guard's approval request."""
         self._stored: dict[str, Any] = {}
         record = context.state.get(f"palette:{self._name}")
         # An `AgentTool` copies the state into a new session, whose agent starts afresh.
-        is_ours = isinstance(record, dict) and record.get("session") == context.session.id
-        records = [record] if is_ours else []
+        is_same_session = isinstance(record, dict) and record.get("session") == context.session.id
+        records = [record] if is_same_session else []
         self.tools = tools
         self.declare: Callable[[], list[Any]] = list
-        """Shortens the latest request's tools."""
+        """Calls `Boundary.declare` with the latest request's tools."""
         self._runtime = adapter.palette.runtime
         own_events = [event for event in context.session.events if event.author == self._name]
         history = [
             (c.name or "", c.args) for event in own_events for c in event.get_function_calls()
         ]
         self._new_run = partial(Run, adapter, self._name, context=context, history=history)
-        self.needed = _unanswered(context.session.events)
-        """The tools of paused calls, which ADK must hold even if they are hidden."""
+        self.paused_tools = _unanswered(context.session.events)
+        """The tools of calls that may be paused. ADK needs them even if they are hidden."""
         self.start(records)
 
     @classmethod
@@ -55,18 +60,20 @@ class AgentRun:
         return cls._open.get(_key(context), {}).get(context.agent_name)
 
     @classmethod
-    def going_on(cls, context: ReadonlyContext) -> "AgentRun | None":
-        """Return the run for a reply. If earlier text looked like its end, open it again."""
+    def for_reply(cls, context: ReadonlyContext) -> "AgentRun | None":
+        """Return the run for a reply. If earlier text looked like the final answer, reopen it."""
         key = (*_key(context), context.agent_name)
-        if (agent_run := cls.of(context)) is None and (agent_run := cls._ended.pop(key, None)):
+        if agent_run := cls.of(context):
+            return agent_run
+        if agent_run := cls._ended.pop(key, None):
             agent_run.start([agent_run.run.record()])
-            agent_run.run.boundary.step(agent_run.others, agent_run.held)
+            agent_run.run.boundary.step(agent_run.direct_names, agent_run.needed_hidden)
             agent_run.declare()
         return agent_run
 
     @classmethod
     def end(cls, invocation: Any, name: str | None = None) -> None:
-        """End one agent's run in an invocation, or all."""
+        """End the run of the named agent in an invocation, or all of the invocation's runs."""
         cls._end(_key(invocation), name)
 
     def begin_step(self) -> None:
@@ -74,29 +81,31 @@ class AgentRun:
         self.end_if_cancelled()
 
     def end_if_cancelled(self) -> None:
-        """ADK tells no plugin when the task of an invocation is cancelled."""
+        """End the invocation's runs if the current task gets cancelled. ADK has no hook for it."""
         if task := asyncio.current_task():
             task.remove_done_callback(self._on_task_done)
             task.add_done_callback(self._on_task_done)
 
-    def in_reach(self, tool: Any) -> Any:
-        """Return one of the user's own tools, behind a stand-in if wrappers must see its calls."""
+    def wrap_if_needed(self, tool: Any) -> Any:
+        """Return a framework tool, as a `WrappedTool` if runtime wrappers must see its calls."""
         is_wrapped = self.run.agent.alive and self._runtime.is_wrapped(self.run.agent)
         return WrappedTool(tool, self) if is_wrapped and type(tool) is not WrappedTool else tool
 
     def take_answer(self, name: str, context: ToolContext) -> ToolResult | None:
-        """Take a confirmation that answers our question, and return the refusal if it declines."""
+        """Apply the user's answer to a guard's approval request. Return a refusal if declined."""
         answer, id = context.tool_confirmation, context.function_call_id or ""
         if answer and self.run.calls.approve(id):
-            self.resumed.add(id)
+            self.resumed_calls.add(id)
             if not answer.confirmed:
-                self.run.calls.report(name, {}, id, refusal := declined(name))
+                refusal = declined(name)
+                self.run.calls.report(name, {}, id, refusal)
                 return refusal
         return None
 
     def respond(self, result: ToolResult, context: ToolContext) -> dict[str, Any]:
-        """Return a result as a function's response, and pause if it is pending."""
-        # One dict for all calls of a step, so that ADK keeps the latest however it merges them.
+        """Store the record and return a result as a function response. Pause if it is pending."""
+        # All the calls of a step share one dict, so that the latest record wins in whichever order
+        # ADK merges their state changes.
         self._stored.clear()
         self._stored.update(self.run.record(), session=context.session.id)
         context.state[f"palette:{self._name}"] = self._stored
@@ -119,7 +128,7 @@ class AgentRun:
         runs = cls._open.get(invocation, {})
         for each in [each for each in runs if name in (each, None)]:
             agent_run = cls._ended[*invocation, each] = runs.pop(each)
-            agent_run.run.record()  # a closed run gives the last one that it made
+            agent_run.run.record()  # a closed run returns the last record that it made
             agent_run.run.close()
         if not runs:
             cls._open.pop(invocation, None)
@@ -134,7 +143,7 @@ class AgentRun:
 
 
 class RuntimeTool(BaseTool):
-    """One of the runtime's tools, as an ordinary ADK tool."""
+    """A runtime tool, as an ordinary ADK tool."""
 
     def __init__(self, agent_run: AgentRun, schema: ToolSchema) -> None:
         super().__init__(name=schema.name, description=schema.description)
@@ -158,7 +167,7 @@ class RuntimeTool(BaseTool):
 
 
 class RuntimeFailure(Exception):
-    """Tells ADK's error hooks that a runtime tool has failed. Our last one answers the model."""
+    """Reports a runtime tool's failure to ADK's error hooks. `_answer_failure` runs last."""
 
     def __init__(self, response: dict[str, Any]) -> None:
         super().__init__(response["error"])
@@ -166,18 +175,18 @@ class RuntimeFailure(Exception):
 
 
 class WrappedTool(StandIn):
-    """One of the user's own tools, whose calls go through the runtime's wrappers."""
+    """A proxy for a framework tool, which sends its calls through the runtime's wrappers."""
 
     def __init__(self, tool: BaseTool, agent_run: AgentRun) -> None:
         super().__init__(tool)
         self._agent_run = agent_run
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
-        def own_tool(given: Any) -> Any:
+        def run_framework_tool(given: Any) -> Any:
             return self.original.run_async(args=given, tool_context=tool_context)
 
         id = tool_context.function_call_id or ""
-        result = await self._agent_run.run.calls.run(self.name, args, id, own_tool)
+        result = await self._agent_run.run.calls.run(self.name, args, id, run_framework_tool)
         if isinstance(result, Native):
             return result.value
         return self._agent_run.respond(result, tool_context)
@@ -190,7 +199,7 @@ def declaration(schema: ToolSchema) -> types.FunctionDeclaration:
 
 
 def _unanswered(events: list[Any]) -> list[str]:
-    """Name the tools that were called since the user's last text, one of which may be paused."""
+    """Return the tools that were called since the user's last text. Any of them may be paused."""
     names = []
     for event in reversed(events):
         if event.author == "user" and not event.get_function_responses():
@@ -200,6 +209,6 @@ def _unanswered(events: list[Any]) -> list[str]:
 
 
 def _key(context: Any) -> tuple[str, ...]:
-    """A caller may choose an invocation's id, so that alone does not tell tenants apart."""
+    """Return an invocation's key. Callers may choose its id, so two tenants could use the same."""
     session = context.session
     return session.app_name, session.user_id, session.id, context.invocation_id

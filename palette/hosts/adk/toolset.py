@@ -1,4 +1,4 @@
-"""The toolset, which gives ADK the user's own tools as they are, and the runtime's beside them."""
+"""The toolset, which gives ADK the framework tools and the runtime tools at each step."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -17,18 +17,18 @@ logger = logging.getLogger("palette")
 
 
 class PaletteToolset(BaseToolset):
-    """Makes each ADK agent's part in an invocation an agent of the palette.
+    """Adds tool discovery to an ADK agent. Each of its runs becomes an agent of the palette.
 
     `call.context` is the invocation's `ReadonlyContext`, with its `user_id` and `state`.
 
     Args:
         palette: The palette.
         tools: Your own tools, functions and toolsets, to be hidden and searched.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
-            default, that is done for Claude only.
-        setup: Called with each run's agent before its first step, to restrict or equip it.
-        parent: The agent to put runs under, or a function that gives it for the context.
-        tenant: The tenant of each run, or a function that gives it for the context.
+        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
+            default, this is on for Claude only.
+        setup: Called with each run's agent before its first step, to add restrictions or tools.
+        parent: The parent of each run's agent, or a function that returns it for the context.
+        tenant: The tenant of each run, or a function that returns it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
 
     Raises:
@@ -48,9 +48,11 @@ class PaletteToolset(BaseToolset):
     ) -> None:
         super().__init__(disable_invocation_cache=True)
         self._adapter = Adapter(palette, fixed, setup, parent, programs, tenant=tenant)
-        own = [t if isinstance(t, BaseTool | BaseToolset) else FunctionTool(t) for t in tools]
-        self._tools = [each for each in own if isinstance(each, BaseTool)]
-        self._toolsets = [each for each in own if isinstance(each, BaseToolset)]
+        framework_tools = [
+            t if isinstance(t, BaseTool | BaseToolset) else FunctionTool(t) for t in tools
+        ]
+        self._tools = [each for each in framework_tools if isinstance(each, BaseTool)]
+        self._toolsets = [each for each in framework_tools if isinstance(each, BaseToolset)]
         self.get_auth_config()
 
     def get_auth_config(self) -> Any:
@@ -63,15 +65,17 @@ class PaletteToolset(BaseToolset):
         return configs[0] if configs else None
 
     async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
-        if (context := readonly_context) is None:
+        """Begin a step, starting the run if necessary, and return the tools that ADK needs."""
+        context = readonly_context
+        if context is None:
             return []  # outside a run there is no agent
-        own = [*self._tools]
+        framework_tools = [*self._tools]
         for toolset in self._toolsets:
             try:
-                own += await toolset.get_tools_with_prefix(context)
-            except Exception:  # or ADK would go on without any of our tools
+                framework_tools += await toolset.get_tools_with_prefix(context)
+            except Exception:  # if it propagated, ADK would continue without any of these tools
                 logger.exception("The toolset %s failed to load", type(toolset).__name__)
-        schemas = [*filter(None, map(_schema, own))]
+        schemas = [*filter(None, map(_schema, framework_tools))]
         invocation = context._invocation_context  # noqa: SLF001
         if invocation.live_request_queue:
             raise ValueError(
@@ -80,20 +84,29 @@ class PaletteToolset(BaseToolset):
             )
         attach(invocation)
         agent_run = AgentRun.of(context) or AgentRun(self._adapter, context, schemas)
-        agent_run.own, agent_run.tools = {tool.name: tool for tool in own}, schemas
-        agent_run.run.boundary.offer(schemas)
-        direct = getattr(invocation.agent, "tools", ())
-        agent_run.held = (
-            None if has_hooks(invocation) else [*agent_run.needed, *_forced(invocation)]
+        agent_run.framework_tools, agent_run.tools = (
+            {tool.name: tool for tool in framework_tools},
+            schemas,
         )
         boundary = agent_run.run.boundary
-        ours = boundary.step({*map(_name, direct), *agent_run.others}, agent_run.held)
-        if agent_run.held is not None:
-            own = [tool for tool in own if _is_held(tool, agent_run)]
-        return [*map(agent_run.in_reach, own), *(RuntimeTool(agent_run, each) for each in ours)]
+        boundary.offer(schemas)
+        if has_hooks(invocation):
+            agent_run.needed_hidden = None  # the user's hooks must see every tool
+        else:
+            agent_run.needed_hidden = [*agent_run.paused_tools, *_forced(invocation)]
+        direct = getattr(invocation.agent, "tools", ())
+        direct_names = {*map(_name, direct), *agent_run.direct_names}
+        runtime_schemas = boundary.step(direct_names, agent_run.needed_hidden)
+        if agent_run.needed_hidden is not None:
+            framework_tools = [
+                tool for tool in framework_tools if _is_given_to_adk(tool, agent_run)
+            ]
+        runtime_tools = [RuntimeTool(agent_run, schema) for schema in runtime_schemas]
+        return [*map(agent_run.wrap_if_needed, framework_tools), *runtime_tools]
 
     async def process_llm_request(self, *, tool_context: ToolContext, llm_request: Any) -> None:
-        if not AgentRun.of(tool_context):  # ADK has only logged why the run could not start
+        # If the run could not start, ADK only logged the error. Try again here, where it is raised.
+        if not AgentRun.of(tool_context):
             await self.get_tools(tool_context)
         for toolset in self._toolsets:
             await toolset.process_llm_request(tool_context=tool_context, llm_request=llm_request)
@@ -104,16 +117,19 @@ class PaletteToolset(BaseToolset):
 
 
 def _forced(invocation: Any) -> list[str]:
-    """Name the tools that the agent's config tells the model to call."""
+    """Return the tools that the agent's config tells the model to call."""
     config = invocation.agent.generate_content_config
     calling = config and config.tool_config and config.tool_config.function_calling_config
     return [*((calling and calling.allowed_function_names) or ())]
 
 
-def _is_held(tool: BaseTool, agent_run: AgentRun) -> bool:
-    """A tool that edits the request stays even while it is hidden, as it would without us."""
+def _is_given_to_adk(tool: BaseTool, agent_run: AgentRun) -> bool:
+    """Tell whether ADK needs a framework tool in this step.
+
+    A tool that edits the request is needed even while it is hidden, so that its edits still apply.
+    """
     edits_request = type(tool).process_llm_request is not BaseTool.process_llm_request
-    is_needed = tool.name in (agent_run.held or ())
+    is_needed = tool.name in (agent_run.needed_hidden or ())
     return edits_request or is_needed or agent_run.run.boundary.permits(tool.name)
 
 

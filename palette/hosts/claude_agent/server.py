@@ -1,7 +1,8 @@
-"""The server, and the hooks that tell it which agent makes each call.
+"""The MCP server, and the hooks that tell it which agent makes each call.
 
-The SDK has no boundary at which we could show Claude Code a real call, so this fails closed: what
-the options hold is applied under the real name, and a call that a file may concern is refused.
+The SDK offers no way to show Claude Code the real call behind `tool_call`, so this adapter fails
+closed. Rules and hooks in the options are applied under the real name. Those in settings files
+cannot be, so a call that one of them may concern is refused.
 """
 
 import os
@@ -41,14 +42,15 @@ from palette.hosts.claude_agent.options import (
     as_called,
     forbids,
     translated_hooks,
-    without_accidents,
+    without_tool_call_patterns,
 )
 
-_ALWAYS_LOAD = {"anthropic/alwaysLoad": True}  # or Claude Code hides ours behind its own search
+# Without this, Claude Code would hide the server's tools behind its own tool search.
+_ALWAYS_LOAD = {"anthropic/alwaysLoad": True}
 
 
 class _Admitted(NamedTuple):
-    """What our hook has learnt of a call, which the server itself is not told."""
+    """A call that the `PreToolUse` hook admitted. The MCP request does not say who made it."""
 
     run: Run
     name: str
@@ -62,15 +64,15 @@ class PaletteServer:
 
     Args:
         palette: The palette.
-        options: Your options. Their rules and hooks name our tools `mcp__<name>__<tool>`.
+        options: Your options. Their rules and hooks name the tools as `mcp__<name>__<tool>`.
         tools: Your own `@tool`s, to be hidden and searched.
         name: The name of the MCP server.
         context: What handlers and guards read as `call.context`.
         state: What `state()` returned, for a run that resumes the same session.
-        approvals: From the id of a deferred call to True, or to the reason for refusing it.
-        setup: Called with the run's agent and with each sub-agent's, to restrict or equip it.
-        parent: The agent to put the run under, or a function that gives it for the context.
-        tenant: The tenant of each run, or a function that gives it for the context.
+        approvals: Maps the id of a deferred call to True, or to the reason for refusing it.
+        setup: Called with the run's agent and with each sub-agent's, to add restrictions or tools.
+        parent: The parent of the run's agent, or a function that returns it for the context.
+        tenant: The tenant of each run, or a function that returns it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
 
     Attributes:
@@ -97,7 +99,7 @@ class PaletteServer:
         tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
-        self._given = given = options or ClaudeAgentOptions()
+        self._user_options = given = options or ClaudeAgentOptions()
         if not isinstance(given.mcp_servers, dict):
             raise ValueError("Give mcp_servers as a dict, so that the palette can join them.")
         if state is not None and not (isinstance(state, Mapping) and "version" in state):
@@ -111,13 +113,14 @@ class PaletteServer:
             given.settings,
             [Path(plugin["path"]) for plugin in given.plugins],
         )
-        self._own = create_sdk_mcp_server(name, tools=[*tools])["instance"]
+        self._framework_tool_server = create_sdk_mcp_server(name, tools=[*tools])["instance"]
         self._schemas = [
             ToolSchema(name=t.name, description=t.description, parameters=_build_input_schema(t))
             for t in tools
         ]
         self._state, self._approvals = state and {"revision": 0, **state}, dict(approvals or {})
         self._runs: dict[str | None, Run] = {}
+        """The runs by sub-agent id. The main agent's key is None."""
         self._admitted: dict[str | None, _Admitted] = {}
 
     def __enter__(self) -> Self:
@@ -138,7 +141,8 @@ class PaletteServer:
         return self._runs[None].record()
 
     def _configured(self, session: Session) -> ClaudeAgentOptions:
-        given: Any = self._given
+        """Return the user's options with the palette's server, hooks and instructions added."""
+        given: Any = self._user_options
         listed = [
             types.Tool(
                 name=s.name,
@@ -152,23 +156,28 @@ class PaletteServer:
         async def list_tools(*_: Any) -> types.ListToolsResult:
             return types.ListToolsResult(tools=listed)
 
-        server = Server(self._name, on_list_tools=list_tools, on_call_tool=self._call)
-        ours: Any = {"type": "sdk", "name": self._name, "instance": server}
-        hooks = translated_hooks(given, self._prefix, self._hidden_call)
-        for event, hook in (("PreToolUse", self._before), ("SubagentStop", self._sub_agent_ended)):
+        server = Server(self._name, on_list_tools=list_tools, on_call_tool=self._call_tool)
+        server_config: Any = {"type": "sdk", "name": self._name, "instance": server}
+        hooks = translated_hooks(given, self._prefix, self._unwrapped_call)
+        for event, hook in (
+            ("PreToolUse", self._pre_tool_use),
+            ("SubagentStop", self._sub_agent_ended),
+        ):
             hooks[event] = [*hooks.get(event, ()), HookMatcher(hooks=[hook])]  # type: ignore[list-item]
-        pair = [self._prefix + name for name in (TOOL_SEARCH, TOOL_CALL)]
+        discovery_tools = [self._prefix + name for name in (TOOL_SEARCH, TOOL_CALL)]
         agents = {
-            key: each if each.tools is None else replace(each, tools=[*each.tools, *pair])
+            key: each
+            if each.tools is None
+            else replace(each, tools=[*each.tools, *discovery_tools])
             for key, each in (given.agents or {}).items()
         }
         return replace(
-            self._given,
-            mcp_servers={**given.mcp_servers, self._name: ours},
-            system_prompt=_extended(given.system_prompt, session.instructions),
-            allowed_tools=without_accidents(given.allowed_tools, self._prefix),
+            self._user_options,
+            mcp_servers={**given.mcp_servers, self._name: server_config},
+            system_prompt=_with_instructions(given.system_prompt, session.instructions),
+            allowed_tools=without_tool_call_patterns(given.allowed_tools, self._prefix),
             hooks=hooks,
-            can_use_tool=given.can_use_tool and self._can_use,
+            can_use_tool=given.can_use_tool and self._can_use_tool,
             agents=agents or None,
         )
 
@@ -189,14 +198,14 @@ class PaletteServer:
         return self._runs[id]
 
     def _rule_name(self, name: str) -> str:
-        """What the user's rules call a tool. One of an MCP server keeps the name that it has."""
+        """Return a tool's name in the user's rules. An MCP server's tool keeps its own name."""
         return name if name.startswith("mcp__") else self._prefix + name
 
     def _is_denied(self, name: str, agent_type: str | None) -> bool:
         name = self._rule_name(name)
-        return forbids(self._given, name, agent_type) or self._files.denies(name)
+        return forbids(self._user_options, name, agent_type) or self._files.denies(name)
 
-    def _hidden_call(self, input: Any) -> tuple[str, Any] | None:
+    def _unwrapped_call(self, input: Any) -> tuple[str, Any] | None:
         """Return the real name and arguments of a call, unless Claude Code sees them itself."""
         if not (seen := input["tool_name"]).startswith(self._prefix):
             return None
@@ -209,8 +218,8 @@ class PaletteServer:
             run.close()
         return {}
 
-    async def _before(self, input: Any, id: str, _: Any) -> Any:
-        """Judge a call under its real name, and note whose it is. This is the `PreToolUse` hook."""
+    async def _pre_tool_use(self, input: Any, id: str, _: Any) -> Any:
+        """Decide on a call under its real name, and record which run it belongs to."""
         if not (seen := input["tool_name"]).startswith(self._prefix):
             return {}
         run = self._run(input)
@@ -219,7 +228,8 @@ class PaletteServer:
             seen.removeprefix(self._prefix), input["tool_input"]
         )
         decision, reason = await self._decide(run, name, arguments, id, input)
-        if decision != "deny":  # not earlier: if this hook fails, the call must not run
+        # Admit the call only after the decision, so that it cannot run if this hook raises.
+        if decision != "deny":
             self._admitted[id] = _Admitted(run, name, input)
         answer = {"permissionDecision": decision, "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **answer}} if decision else {}
@@ -227,11 +237,13 @@ class PaletteServer:
     async def _decide(
         self, run: Run, name: str, arguments: Any, id: str, input: Any
     ) -> tuple[str | None, str]:
+        """Return the permission decision and its reason. None leaves it to Claude Code."""
         if name == TOOL_CALL:
             refusal: Any = await run.calls.run(name, arguments, id)
             return "deny", refusal.text
         real, seen = self._rule_name(name), input["tool_name"]
-        if real != seen and (file := self._files.rule_on(real, seen, input.get("agent_type"))):
+        file = self._files.rule_on(real, seen, input.get("agent_type")) if real != seen else None
+        if file:
             return "deny", (
                 f"{file} has a rule or a hook that may concern {real}, and cannot see it behind "
                 "tool_call. The host must move it to the options, or name this tool in `keep`."
@@ -243,19 +255,19 @@ class PaletteServer:
         if answer is not None:
             return "deny", answer or "It was not approved."
         if pending := await run.calls.pending(name, arguments, id):
-            return "ask" if self._given.can_use_tool else "defer", pending.reason
-        return "allow" if name == TOOL_SEARCH or allows(self._given, real) else None, ""
+            return "ask" if self._user_options.can_use_tool else "defer", pending.reason
+        is_allowed = name == TOOL_SEARCH or allows(self._user_options, real)
+        return ("allow" if is_allowed else None), ""
 
-    async def _can_use(self, called: str, sent: Any, context: ToolPermissionContext) -> Any:
-        ask: Any = self._given.can_use_tool
-        if (admitted := self._admitted.get(context.tool_use_id)) is None:
+    async def _can_use_tool(self, called: str, sent: Any, context: ToolPermissionContext) -> Any:
+        """Ask the user's `can_use_tool` about the real call, and record an approval."""
+        ask: Any = self._user_options.can_use_tool
+        admitted = self._admitted.get(context.tool_use_id)
+        if admitted is None:
             return await ask(called, sent, context)
-        input, calls, id = (
-            {**admitted.input, "tool_input": sent},
-            admitted.run.calls,
-            str(context.tool_use_id),
-        )
-        real = self._hidden_call(input)
+        input = {**admitted.input, "tool_input": sent}
+        calls, id = admitted.run.calls, str(context.tool_use_id)
+        real = self._unwrapped_call(input)
         answer = await ask(*(real or (called, sent)), context)
         if not isinstance(answer, PermissionResultAllow):
             return answer
@@ -269,18 +281,22 @@ class PaletteServer:
         # A standing permission would be for `tool_call`, and so for every tool.
         return PermissionResultAllow(updated_input=as_called(input, edited) if is_edited else sent)
 
-    async def _call(self, _: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def _call_tool(self, _: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        """Handle an MCP call: run it, if the `PreToolUse` hook admitted it as the same tool."""
         id = str(dict(params.meta or {}).get("claudecode/toolUseId"))
         result: ToolResult | Native = ToolResult.error("denied", "No hook has admitted this call.")
         if admitted := self._admitted.pop(id, None):
             name, arguments, _ = admitted.run.boundary.real_call(params.name, params.arguments)
 
-            async def own_tool(given: Any) -> types.CallToolResult:
-                async with Client(self._own) as client:  # the SDK's own checks and conversions
+            async def run_framework_tool(given: Any) -> types.CallToolResult:
+                # Go through the SDK's server, so that its validation and conversions apply.
+                async with Client(self._framework_tool_server) as client:
                     return await client.call_tool(name, given)
 
             if name in (admitted.name, TOOL_CALL):
-                result = await admitted.run.calls.run(name, arguments, id, own_tool, _value)
+                result = await admitted.run.calls.run(
+                    name, arguments, id, run_framework_tool, _value
+                )
         if isinstance(result, Native):
             return types.CallToolResult(
                 content=result.value.content, is_error=result.value.is_error
@@ -289,7 +305,7 @@ class PaletteServer:
         return types.CallToolResult.model_validate({"content": content, "isError": result.is_error})
 
 
-def _extended(prompt: Any, instructions: str) -> Any:
+def _with_instructions(prompt: Any, instructions: str) -> Any:
     if not isinstance(prompt, dict):
         return "\n\n".join(filter(None, [prompt, instructions]))
     key = {"preset": "append", "custom": "prompt"}.get(prompt["type"])
@@ -297,7 +313,7 @@ def _extended(prompt: Any, instructions: str) -> Any:
         raise ValueError(
             "Give system_prompt as text or as a preset, so that the palette can add to it."
         )
-    return {**prompt, key: _extended(prompt.get(key), instructions)}
+    return {**prompt, key: _with_instructions(prompt.get(key), instructions)}
 
 
 def _value(result: types.CallToolResult) -> Any:

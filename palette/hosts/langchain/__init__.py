@@ -1,4 +1,21 @@
-"""The palette as LangChain agent middleware."""
+"""The palette as LangChain agent middleware.
+
+One step goes like this:
+
+1. `PaletteMiddleware.wrap_model_call` (in `middleware`) starts the run if there is none, adds the
+   runtime tools to the request, and replaces the model with a `BoundaryModel` proxy.
+2. After all other middleware, LangChain calls `BoundaryModel.bind_tools` (in `model`), which
+   reduces the tool list. The bound model rewrites the history (with `messages`), calls the real
+   model, and turns the reply's calls into real calls. `streaming` does that for streamed calls.
+3. `PaletteMiddleware.wrap_tool_call` gets each call. It passes a framework tool's call to `answer`
+   (in `tools`). For a runtime tool it supplies an `InRuntime` proxy, which calls `answer` after all
+   other middleware.
+4. `answer` calls `Calls.run`. For an approval it raises a LangGraph interrupt.
+
+The record is stored in the graph's state and in the messages' `response_metadata`. `graph_runs`
+closes the run when the graph ends. `order` detects middleware that is listed too early to see the
+runtime tools.
+"""
 
 from palette.hosts import needs
 

@@ -1,7 +1,7 @@
-"""Tells which run of a LangGraph graph is under way, and when it ends.
+"""Tracks which LangGraph run is in progress, and when it ends.
 
-Middleware hears only of a run that ends well. A callback handler hears of errors and cancellation
-too, so importing this adds one to every LangChain run in the process.
+Middleware is notified only when a run ends normally. A callback handler is also notified of errors
+and cancellation, so importing this module adds one to every LangChain run in the process.
 """
 
 from collections import Counter
@@ -21,9 +21,10 @@ class _Tracker(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.graph_of: dict[UUID | None, UUID] = {}
+        """Maps the run id of a node, or of anything inside a node, to its graph's run id."""
         self.open: Counter[UUID] = Counter()
         """How many runs have each id. A host may choose a graph run's id, and repeat it."""
-        self.endings: dict[UUID, list[Callable[[], object]]] = {}
+        self.end_callbacks: dict[UUID, list[Callable[[], object]]] = {}
 
     def on_chain_start(
         self,
@@ -35,7 +36,8 @@ class _Tracker(BaseCallbackHandler):
     ) -> None:
         self.open[run_id] += 1
         is_node = any(tag.startswith("graph:step:") for tag in tags or ())
-        if graph := parent_run_id if is_node else self.graph_of.get(parent_run_id):
+        graph = parent_run_id if is_node else self.graph_of.get(parent_run_id)
+        if graph:
             self.graph_of[run_id] = graph
 
     def on_chain_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
@@ -44,8 +46,8 @@ class _Tracker(BaseCallbackHandler):
             return
         del self.open[run_id]
         self.graph_of.pop(run_id, None)
-        for ending in self.endings.pop(run_id, ()):
-            ending()
+        for callback in self.end_callbacks.pop(run_id, ()):
+            callback()
 
     on_chain_error = on_chain_end
 
@@ -62,5 +64,5 @@ def current_graph_run() -> UUID:
     return _tracker.graph_of[node]
 
 
-def at_end(graph_run: UUID, ending: Callable[[], object]) -> None:
-    _tracker.endings.setdefault(graph_run, []).append(ending)
+def at_end(graph_run: UUID, callback: Callable[[], object]) -> None:
+    _tracker.end_callbacks.setdefault(graph_run, []).append(callback)

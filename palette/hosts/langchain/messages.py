@@ -38,6 +38,7 @@ def as_chunks(calls: Sequence[Any]) -> list[Any]:
 def history_as_sent(
     messages: Sequence[Any], boundary: Boundary, arguments_as_text: bool
 ) -> list[Any]:
+    """Return the history for the model: with its original calls, and with long results cut."""
     sent_names: dict[str | None, str] = {}
 
     def call_as_sent(call: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The middleware, which gives LangChain the tools of its run, and puts the boundary in place."""
+"""The middleware, which manages the runs, adds the runtime tools, and routes tool calls."""
 
 import threading
 from collections.abc import Awaitable, Callable, Sequence
@@ -40,20 +40,22 @@ from palette.hosts.langchain.tools import InRuntime, RuntimeTool, answer
 
 class _State(AgentState[Any]):
     palette: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
-    """The run's record. Here it outlives a summary that replaces the messages."""
+    """The run's record. This copy survives when a summary replaces the messages."""
 
 
 class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Makes each run of a LangChain agent an agent of the palette, with the run's `context`.
+    """Adds tool discovery to a LangChain agent. Each run becomes an agent of the palette.
+
+    `call.context` is the run's `context`.
 
     Args:
         palette: The palette.
-        tools: Your own, to be hidden and searched like the runtime's tools.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
-            default, that is done for Claude only.
-        setup: Called with each run's agent before its first step, to restrict or equip it.
-        parent: The agent to put runs under, or a function that gives it for a run's `context`.
-        tenant: The tenant of each run, or a function that gives it for the context.
+        tools: Your own tools or functions, to be hidden and searched like the runtime's tools.
+        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
+            default, this is on for Claude only.
+        setup: Called with each run's agent before its first step, to add restrictions or tools.
+        parent: The parent of each run's agent, or a function that returns it for a run's `context`.
+        tenant: The tenant of each run, or a function that returns it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
@@ -70,9 +72,12 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
-        own = [each if isinstance(each, BaseTool) else tool(each) for each in tools]
-        # A graph gets its tool node only if it has a tool from the start.
-        self._tools = [*own, _as_tool(ToolSchema(name=TOOL_CALL, description="", parameters={}))]
+        framework_tools = [each if isinstance(each, BaseTool) else tool(each) for each in tools]
+        # LangChain builds a tool node only if there is a tool from the start, so add `tool_call`.
+        self._tools = [
+            *framework_tools,
+            _as_tool(ToolSchema(name=TOOL_CALL, description="", parameters={})),
+        ]
         self._adapter = Adapter(
             palette,
             fixed,
@@ -83,61 +88,68 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             runs_unlisted=True,
             tenant=tenant,
         )
-        self._schemas = {each.name: _schema(each) for each in own}
-        self._unedited = {*map(id, own)}
-        self._held: dict[str, tuple[ToolSchema, BaseTool]] = {}
+        self._schemas = {each.name: _schema(each) for each in framework_tools}
+        self._original_tool_ids = {*map(id, framework_tools)}
+        self._runtime_tools: dict[str, tuple[ToolSchema, BaseTool]] = {}
         self._runs: dict[tuple[UUID, object], Run] = {}
         self._listed_before: list[str] = []
         self._lock = threading.RLock()
 
     @property
     def tools(self) -> list[BaseTool]:  # type: ignore[override]
-        """The hidden tools, which `create_agent` reads while it has the list of middleware."""
+        """The framework tools and `tool_call`.
+
+        `create_agent` reads this property, which is the only chance to see the middleware order.
+        """
         self._listed_before += wrapping_before(self)
         return self._tools
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        request = self._at_boundary(request)
+        request = self._with_boundary(request)
         return _with_record(handler(request), request.palette_run)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        request = self._at_boundary(request)
+        request = self._with_boundary(request)
         return _with_record(await handler(request), request.palette_run)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         run, request = self._route(request)
         with run.enter():
-            if not self._is_own(request.tool):
+            if not self._is_framework_tool(request.tool):
                 return _recorded(handler(request), run, request)
             thread = CallingThread()
 
-            def own_tool(given: Any) -> Awaitable[Any]:
-                return thread.call(lambda: handler(_with(request, given)))
+            def run_framework_tool(given: Any) -> Awaitable[Any]:
+                return thread.call(lambda: handler(_with_arguments(request, given)))
 
-            return _recorded(thread.run(answer(run, request.tool_call, own_tool)), run, request)
+            return _recorded(
+                thread.run(answer(run, request.tool_call, run_framework_tool)), run, request
+            )
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]
     ) -> Any:
         run, request = self._route(request)
         with run.enter():
-            if not self._is_own(request.tool):
+            if not self._is_framework_tool(request.tool):
                 return _recorded(await handler(request), run, request)
             answered = await answer(
-                run, request.tool_call, lambda given: handler(_with(request, given))
+                run, request.tool_call, lambda given: handler(_with_arguments(request, given))
             )
             return _recorded(answered, run, request)
 
-    def _is_own(self, tool: Any) -> bool:
+    def _is_framework_tool(self, tool: Any) -> bool:
         return tool is not None and type(tool) is not InRuntime and tool.name in self._schemas
 
     def _run(self, state: Any, graph: Any, tools: Sequence[Any]) -> Run:
         """Return the run that a node belongs to, given its state and its `runtime`."""
         graph_run = current_graph_run()
-        key = graph_run, graph.stream_writer  # an id may repeat, but each run has its own writer
-        with self._lock:  # a run resumed after an interrupt starts with its calls, side by side
+        # A graph run's id may repeat, but each run has its own stream writer.
+        key = graph_run, graph.stream_writer
+        # A run that resumes after an interrupt starts with its tool calls, which run concurrently.
+        with self._lock:
             if key not in self._runs:
                 messages = state["messages"]
                 self._runs[key] = Run(
@@ -157,22 +169,24 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             return self._runs[key]
 
     def _step(self, run: Run, tools: Sequence[Any]) -> list[Any]:
-        """Follow the tools that earlier middleware has left, and add the runtime's."""
-        theirs = [each for each in tools if name_of(each) != TOOL_CALL]
-        names = [*map(name_of, theirs)]
+        """Begin a step with the tools that earlier middleware left, and add the runtime tools."""
+        given_tools = [each for each in tools if name_of(each) != TOOL_CALL]
+        names = [*map(name_of, given_tools)]
         run.boundary.offer(
-            self._schemas[name] if id(each) in self._unedited else _schema(each)
-            for name, each in zip(names, theirs, strict=True)
+            self._schemas[name] if id(each) in self._original_tool_ids else _schema(each)
+            for name, each in zip(names, given_tools, strict=True)
             if name in self._schemas
         )
-        known, held = self._held, {}
+        # Reuse the previous step's LangChain tool if the schema is the same object.
+        known, current = self._runtime_tools, {}
         for schema in run.boundary.step(name for name in names if name not in self._schemas):
             is_known = schema.name in known and known[schema.name][0] is schema
-            held[schema.name] = known[schema.name] if is_known else (schema, _as_tool(schema))
-        self._held = held
-        return [*theirs, *(each for _, each in held.values())]
+            current[schema.name] = known[schema.name] if is_known else (schema, _as_tool(schema))
+        self._runtime_tools = current
+        return [*given_tools, *(each for _, each in current.values())]
 
-    def _at_boundary(self, request: ModelRequest[Any]) -> BoundaryRequest:
+    def _with_boundary(self, request: ModelRequest[Any]) -> BoundaryRequest:
+        """Return the request with the runtime tools added, and its model behind the proxy."""
         run = self._run(request.state, request.runtime, ())
         tools = self._step(run, request.tools)
         if self._listed_before:
@@ -181,8 +195,13 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         return BoundaryRequest(**fields)
 
     def _check_order(self, run: Run) -> None:
-        unseen = [name for name in self._held if name not in (TOOL_SEARCH, TOOL_CALL)]
-        if unseen := [name for name in unseen if run.boundary.permits(name)]:
+        """Raise if the run has runtime tools that earlier middleware cannot see."""
+        unseen = [
+            name
+            for name in self._runtime_tools
+            if name not in (TOOL_SEARCH, TOOL_CALL) and run.boundary.permits(name)
+        ]
+        if unseen:
             raise ValueError(
                 f"{self._listed_before[0]} is listed before PaletteMiddleware, so its rules would "
                 f"not see the runtime's tools, such as {unseen[0]!r}. List PaletteMiddleware "
@@ -190,22 +209,22 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             )
 
     def _route(self, request: ToolCallRequest) -> tuple[Run, ToolCallRequest]:
+        """Return a call's run, and its request with `InRuntime` proxies where they are needed."""
         run = self._run(request.state, request.runtime, request.runtime.tools)
         name, sent, chosen = request.tool_call["name"], request.tool_call["args"], request.tool
         if chosen is None and run.boundary.permits(name):
             chosen = _as_tool(run.boundary.schema(name))
-        # A later middleware may edit the call, and guards must judge what runs in the end.
+        # Later middleware may edit the call, so guards must check it again just before it runs.
         is_guarded = not run.agent.alive or self._adapter.palette.runtime.is_guarded(run.agent)
 
         def in_runtime(tool: Any) -> Any:
-            needs_judging = self._is_own(tool) and (is_guarded or tool.name != name)
-            return (
-                InRuntime(tool, run, sent) if type(tool) is RuntimeTool or needs_judging else tool
-            )
+            needs_check = self._is_framework_tool(tool) and (is_guarded or tool.name != name)
+            return InRuntime(tool, run, sent) if type(tool) is RuntimeTool or needs_check else tool
 
-        # A reviewer's edit may pick any of these.
+        # A reviewer's edit may redirect the call to any of these tools.
         tools: list[Any] = [
-            InRuntime(t, run, {}) if self._is_own(t) else t for t in request.runtime.tools
+            InRuntime(t, run, {}) if self._is_framework_tool(t) else t
+            for t in request.runtime.tools
         ]
         runtime = replace(request.runtime, tools=tools)
         return run, _Request(
@@ -215,7 +234,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
 
 @dataclass
 class _Request(ToolCallRequest):
-    """Keeps the runtime in place when a later middleware copies the tool, or picks another."""
+    """A request that reapplies `InRuntime` when later middleware copies or replaces the tool."""
 
     in_runtime: Callable[[Any], Any]
 
@@ -230,11 +249,11 @@ def _as_tool(schema: ToolSchema) -> BaseTool:
     return RuntimeTool(name=schema.name, description=schema.description, args_schema=parameters)
 
 
-def _schema(own: BaseTool) -> ToolSchema:
-    return ToolSchema(**{"description": "", **convert_to_openai_function(own)})
+def _schema(framework_tool: BaseTool) -> ToolSchema:
+    return ToolSchema(**{"description": "", **convert_to_openai_function(framework_tool)})
 
 
-def _with(request: ToolCallRequest, arguments: Any) -> ToolCallRequest:
+def _with_arguments(request: ToolCallRequest, arguments: Any) -> ToolCallRequest:
     return request.override(tool_call={**request.tool_call, "args": arguments})
 
 
@@ -247,6 +266,7 @@ def _with_record(response: Any, run: Run) -> Any:
 
 
 def _recorded(answered: Any, run: Run, request: ToolCallRequest) -> Any:
+    """Add the run's record to a tool message. Rename the message if it would end the run."""
     if isinstance(answered, ToolMessage):
         answered.response_metadata[RECORD] = run.record()
         if isinstance(request.tool, RuntimeTool) and _would_end_run(request):
@@ -255,13 +275,16 @@ def _recorded(answered: Any, run: Run, request: ToolCallRequest) -> Any:
 
 
 def _would_end_run(request: ToolCallRequest) -> bool:
-    """Tell whether a `return_direct` call beside this one would end the run on its result.
+    """Tell whether a `return_direct` call in the same turn would end the run on this result.
 
     The graph ends a run if every tool that it knows in a turn is `return_direct`. It does not know
-    the runtime's tools, but it does know `tool_call`.
+    the runtime tools, but it does know `tool_call`, so a result under that name keeps the run
+    going.
     """
     ends_run = {tool.name: tool.return_direct for tool in request.runtime.tools}
     if request.tool_call["name"] in (*ends_run, TOOL_SEARCH):
         return False
-    turn = next(filter(None, map(_calls_in, reversed(request.state["messages"]))), [])
-    return any(ends_run.get(call["name"]) for call in turn)
+    for message in reversed(request.state["messages"]):
+        if latest_calls := _calls_in(message):
+            return any(ends_run.get(call["name"]) for call in latest_calls)
+    return False

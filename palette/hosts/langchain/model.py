@@ -1,7 +1,8 @@
-"""The model's boundary: a stand-in for the request's model.
+"""A proxy for the request's model, which rewrites the request and the reply.
 
-Middleware that is listed after ours runs nearer to the model than ours does. Standing in for the
-model itself puts us nearest all the same, so each middleware sees every tool and the real calls.
+Middleware that is listed after `PaletteMiddleware` runs closer to the model, so rewriting in
+`wrap_model_call` would hide tools and real calls from it. A proxy for the model itself is always
+innermost, so every middleware sees all the tools and the real calls.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ _ARGUMENTS_AS_TEXT = {"type": "string", "description": "A JSON object, as its sc
 
 @dataclass(init=False)
 class BoundaryRequest(ModelRequest[Any]):
-    """Keeps the boundary in place when a later middleware copies the request with another model."""
+    """A request that reapplies `BoundaryModel` when later middleware replaces the model."""
 
     palette_run: Any = None
 
@@ -37,21 +38,27 @@ class BoundaryRequest(ModelRequest[Any]):
 
 
 class BoundaryModel(StandIn):
+    """A proxy for a chat model, which binds only the tools that the model should see."""
+
     def __init__(self, model: Any, run: Run) -> None:
         super().__init__(model)
         self._run = run
 
     def bind(self, **options: Any) -> Any:
-        return self.bind_tools([], **options)  # a filter has left no tool
+        return self.bind_tools([], **options)  # LangChain calls `bind` if a filter left no tool
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
-        model, maker = self.original, _name_of_model(self.original)
-        # A strict schema cannot hold an open object, and LangChain sends Gemini an empty one.
-        as_text = bool(options.get("strict")) or "ChatGoogle" in maker or "ChatVertex" in maker
+        model, model_name = self.original, _name_of_model(self.original)
+        # `tool_call` must take its arguments as JSON text where a free-form object is impossible:
+        # strict schemas forbid one, and LangChain converts it to an empty object for Gemini.
+        as_text = (
+            bool(options.get("strict")) or "ChatGoogle" in model_name or "ChatVertex" in model_name
+        )
+        # A tool without a name gets a key that no name can collide with.
         definitions = {name_of(tool) or f"\0{at}": tool for at, tool in enumerate(tools)}
         convert = partial(_definition, arguments_as_text=as_text)
         required = [name_of(options.get("tool_choice"))]
-        shown = self._run.boundary.declare(definitions, convert, required, maker)
+        shown = self._run.boundary.declare(definitions, convert, required, model_name)
         if not shown:
             options.pop("tool_choice", None)
         bound = model.bind_tools(shown, **options) if shown else model.bind(**options)
@@ -60,7 +67,7 @@ class BoundaryModel(StandIn):
 
 
 class _Bound(StandIn):
-    """The model with its tools, for one request."""
+    """A proxy for the model with its tools bound. It rewrites one request and its reply."""
 
     def __init__(self, bound: Any, run: Run, arguments_as_text: bool, ends_run: set[str]) -> None:
         super().__init__(bound)
@@ -68,20 +75,21 @@ class _Bound(StandIn):
 
     def invoke(self, messages: Any, *more: Any, **options: Any) -> Any:
         with showing_real_calls(self._run):
-            reply = self.original.invoke(self._request(messages), *more, **options)
-        return self._real(reply)
+            reply = self.original.invoke(self._rewrite_messages(messages), *more, **options)
+        return self._with_real_calls(reply)
 
     async def ainvoke(self, messages: Any, *more: Any, **options: Any) -> Any:
         with showing_real_calls(self._run):
-            reply = await self.original.ainvoke(self._request(messages), *more, **options)
-        return self._real(reply)
+            reply = await self.original.ainvoke(self._rewrite_messages(messages), *more, **options)
+        return self._with_real_calls(reply)
 
-    def _request(self, messages: Sequence[Any]) -> list[Any]:
+    def _rewrite_messages(self, messages: Sequence[Any]) -> list[Any]:
         history = history_as_sent(messages, self._run.boundary, self._arguments_as_text)
         return with_instructions(history, self._run.session.instructions)
 
-    def _real(self, reply: AIMessage) -> AIMessage:
-        reason = next(filter(None, map(reply.response_metadata.get, _FINISH_KEYS)), None)
+    def _with_real_calls(self, reply: AIMessage) -> AIMessage:
+        reasons = (reply.response_metadata.get(key) for key in _FINISH_KEYS)
+        reason = next((each for each in reasons if each), None)
         calls = []
         for call in reply.tool_calls:
             is_last = call is reply.tool_calls[-1] and not reply.invalid_tool_calls

@@ -1,4 +1,4 @@
-"""Finds middleware that is listed before ours, and so would not see the runtime's tools."""
+"""Finds middleware that precedes `PaletteMiddleware`, and so cannot see the runtime tools."""
 
 import inspect
 from typing import Any
@@ -9,17 +9,18 @@ from langchain.agents.middleware import AgentMiddleware
 _WRAPPING_HOOKS = ("wrap_model_call", "awrap_model_call", "wrap_tool_call", "awrap_tool_call")
 
 
-def wrapping_before(ours: AgentMiddleware[Any, Any, Any]) -> list[str]:
-    """Name the wrapping middleware ahead of `ours`, in a `create_agent` call that is under way.
+def wrapping_before(middleware: AgentMiddleware[Any, Any, Any]) -> list[str]:
+    """Return the names of the wrapping middleware ahead of `middleware` in `create_agent`'s list.
 
-    LangChain tells no middleware of the others, so this reads that call's argument from the stack.
+    LangChain does not tell a middleware about the others, so this reads the argument of the running
+    `create_agent` call from the stack.
     """
     frame = inspect.currentframe()
     while frame and frame.f_code is not inspect.unwrap(create_agent).__code__:
         frame = frame.f_back
     listed = [*frame.f_locals["middleware"]] if frame else []
-    place = next((at for at, each in enumerate(listed) if each is ours), 0)
-    return [each.name for each in listed[:place] if _wraps(each)]
+    position = next((at for at, each in enumerate(listed) if each is middleware), 0)
+    return [each.name for each in listed[:position] if _wraps(each)]
 
 
 def _wraps(middleware: object) -> bool:

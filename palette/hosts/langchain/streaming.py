@@ -1,7 +1,8 @@
 """Makes LangGraph's stream of messages show the real calls, in place of `tool_call`.
 
-LangGraph streams what the model's callbacks report, before we see the reply. So its callback
-handler gets a stand-in, which holds back a call of `tool_call` until the reply is whole.
+LangGraph streams what the model's callbacks report, before the adapter can rewrite the reply. So
+its callback handler is replaced by a proxy, which buffers a call of `tool_call` until the reply is
+complete, and then streams the real call.
 """
 
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ from palette.hosts.langchain.messages import as_chunks, with_calls
 
 @contextmanager
 def showing_real_calls(run: Run) -> Iterator[None]:
-    """Put the stand-in in the config that a request to the model inherits."""
+    """Put the proxy handler in the config that the request to the model inherits."""
     config = ensure_config()
     callbacks = config.get("callbacks")
     if isinstance(callbacks, BaseCallbackManager):
@@ -43,15 +44,16 @@ class _Handler(StandIn):
     def __init__(self, handler: Any, run: Run) -> None:
         super().__init__(handler)
         self._run = run
-        self._is_holding = False
+        self._is_buffering = False
         self._streamed_calls = 0
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **details: Any) -> Any:
         message = getattr(chunk, "message", None)
         pieces = getattr(message, "tool_call_chunks", ())
-        # From the first wrapped call on, all calls wait, so that they keep their order.
-        self._is_holding |= any(piece["name"] == TOOL_CALL for piece in pieces)
-        if message and pieces and self._is_holding:
+        # After the first `tool_call`, buffer all the later calls too, so that they keep their
+        # order.
+        self._is_buffering |= any(piece["name"] == TOOL_CALL for piece in pieces)
+        if message and pieces and self._is_buffering:
             text = AIMessageChunk(
                 content=message.text, id=message.id, usage_metadata=message.usage_metadata
             )
@@ -64,10 +66,10 @@ class _Handler(StandIn):
         generation = response.generations[0][0]
         reply = generation.message
         calls = [*map(self._unwrapped, reply.tool_calls)]
-        if self._is_holding:
-            held = as_chunks(calls)[self._streamed_calls :]
+        if self._is_buffering:
+            buffered = as_chunks(calls)[self._streamed_calls :]
             message = AIMessageChunk(
-                content="", id=reply.id, tool_call_chunks=held, chunk_position="last"
+                content="", id=reply.id, tool_call_chunks=buffered, chunk_position="last"
             )
             self.original.on_llm_new_token(
                 "", chunk=ChatGenerationChunk(message=message), **details

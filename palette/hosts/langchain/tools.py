@@ -1,4 +1,4 @@
-"""Takes a call of LangChain's through the runtime, and pauses it as LangChain's own review does."""
+"""Runs a LangChain tool call through the runtime, and interrupts the graph for an approval."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -20,18 +20,18 @@ from palette.hosts import (
     text_or_blocks,
 )
 
-OwnTool = Callable[[Any], Awaitable[Any]]
+RunTool = Callable[[Any], Awaitable[Any]]
 
 
 class RuntimeTool(BaseTool):
-    """One of the runtime's tools, as an ordinary LangChain tool. `InRuntime` runs it."""
+    """A runtime tool, as an ordinary LangChain tool. Only an `InRuntime` proxy can run it."""
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{self.name} runs only in an agent that has PaletteMiddleware.")
 
 
 class InRuntime(StandIn):
-    """A tool whose call goes through the runtime, after all middleware has had its say."""
+    """A proxy for a tool, which sends the call through the runtime after all middleware has run."""
 
     def __init__(self, tool: BaseTool, run: Run, sent: dict[str, Any]) -> None:
         super().__init__(tool)
@@ -40,32 +40,33 @@ class InRuntime(StandIn):
     def invoke(self, call: Any, config: Any = None) -> Any:
         thread = CallingThread()
 
-        def run_own(call: Any) -> Awaitable[Any]:
+        def run_original(call: Any) -> Awaitable[Any]:
             return thread.call(lambda: self.original.invoke(call, config))
 
-        return thread.run(self._answer(call, run_own))
+        return thread.run(self._answer(call, run_original))
 
     async def ainvoke(self, call: Any, config: Any = None) -> Any:
         return await self._answer(call, lambda call: self.original.ainvoke(call, config))
 
-    async def _answer(self, call: Any, run_own: OwnTool) -> Any:
+    async def _answer(self, call: Any, run_original: RunTool) -> Any:
         if isinstance(self.original, RuntimeTool):
             return await answer(self._palette_run, call)
-        # The graph adds such values as its state. They are for the tool alone, not for guards.
+        # The graph injects extra arguments, such as its state. The tool gets them, but guards
+        # don't.
         added = {k: v for k, v in call["args"].items() if self._sent.get(k, ...) is not v}
         injected = {key: value for key, value in added.items() if key not in self.original.args}
         arguments = {key: value for key, value in call["args"].items() if key not in injected}
         return await answer(
             self._palette_run,
             {**call, "args": arguments},
-            lambda given: run_own({**call, "args": given | injected}),
+            lambda given: run_original({**call, "args": given | injected}),
         )
 
 
-async def answer(run: Run, call: Any, own_tool: OwnTool | None = None) -> Any:
-    """Return the message for a call, or what the user's own tool has returned."""
+async def answer(run: Run, call: Any, run_framework_tool: RunTool | None = None) -> Any:
+    """Run a call, pausing for any approval. Return its message, or the framework tool's value."""
     name, id, arguments = call["name"], call["id"], call["args"]
-    result = await run.calls.run(name, arguments, id, own_tool, _value)
+    result = await run.calls.run(name, arguments, id, run_framework_tool, _value)
     while isinstance(result, ToolResult) and result.pending:
         shown = await _as_first_shown(result.pending)
         match _decision(shown):
@@ -76,14 +77,14 @@ async def answer(run: Run, call: Any, own_tool: OwnTool | None = None) -> Any:
             case other:
                 result = declined(name, other.get("message"))
                 break
-        result = await run.calls.run(name, arguments, id, own_tool, _value)
+        result = await run.calls.run(name, arguments, id, run_framework_tool, _value)
     if isinstance(result, Native):
         return result.value
     return ToolMessage(
         text_or_blocks(result, _block),
         tool_call_id=id,
-        # The graph ends a run on any result in the name of a `return_direct` tool.
-        name=TOOL_CALL if own_tool and result.is_error else name,
+        # Rename an error, as any result named after a `return_direct` tool would end the run.
+        name=TOOL_CALL if run_framework_tool and result.is_error else name,
         status="error" if result.is_error else "success",
     )
 
@@ -94,7 +95,10 @@ def _palette_approval(pending: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _as_first_shown(pending: Pending) -> Pending:
-    """A resumed node runs again from its start, but a task gives what it gave the first time."""
+    """Return the approval request that was shown before the interrupt.
+
+    A resumed node runs again from its start, but a LangGraph task replays its first result.
+    """
     stored: Any = _palette_approval(pending.model_dump())
     return Pending(**(await stored if asyncio.isfuture(stored) else stored.result()))
 

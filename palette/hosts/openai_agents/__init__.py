@@ -1,4 +1,19 @@
-"""The palette in the OpenAI Agents SDK: an agent class, and the runner that ends its runs."""
+"""The palette in the OpenAI Agents SDK: an agent class, and the runner that it needs.
+
+1. `PaletteRunner` (in `runner`) puts a `Runs` registry in a context variable, and wraps the models
+   in a `BoundaryModel` proxy. When the SDK returns or fails, it closes the runs.
+2. At each step, the SDK calls `PaletteAgent.get_all_tools` (in `agent`). It starts the run if there
+   is none, and builds a `Step` (in `step`) with the SDK's form of each tool.
+3. `BoundaryModel` (in `model`) reduces the tool list and rewrites the history. It turns the reply's
+   calls into real calls, and asks the guards whether any of them needs approval.
+4. The SDK runs each call. `Step._invoke` passes a runtime tool's call to `Calls.run`. For a
+   framework tool, an input guardrail from `Step._guarded` calls `Calls.check`, the SDK runs the
+   tool, and `Step.report` later finds the result in the history. If the run has wrappers, the call
+   goes to `Calls.run` instead.
+
+For an approval, the tool's `needs_approval` returns True, so the SDK interrupts the run. The record
+is stored in the `provider_data` of the reply's items.
+"""
 
 from palette.hosts import needs, require_names
 

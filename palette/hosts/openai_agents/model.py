@@ -1,4 +1,8 @@
-"""The model's boundary: a stand-in for whichever model serves a run."""
+"""A proxy for the SDK's models, which rewrites requests and replies.
+
+One model may serve many agents, so the proxy has no run of its own. It finds the run through the
+`OWNER` attribute that `PaletteAgent` sets on the `tool_call` tool in each request.
+"""
 
 import json
 from collections.abc import AsyncIterator
@@ -12,9 +16,9 @@ from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
 from palette.hosts.openai_agents.step import Step, namespace_of
 
 RECORDS, PENDING = "palette", "palette_pending"
-_OUR_KEYS = (RECORDS, PENDING, "palette_call")  # versions 0.2 and 0.3 stored the last
+_PALETTE_KEYS = (RECORDS, PENDING, "palette_call")  # versions 0.2 and 0.3 stored the last
 OWNER = "palette_run"
-"""The attribute of our `tool_call` by which a request tells whose it is."""
+"""The attribute of the `tool_call` tool that holds the request's `AgentRun`."""
 _PARAMETERS = (
     "system_instructions",
     "input",
@@ -28,14 +32,15 @@ _PARAMETERS = (
 
 @dataclass
 class AgentRun:
-    """One agent's part in a run of the SDK."""
+    """One agent's `Run` within a run of the SDK, which may involve several agents."""
 
     agent: Any
     run: Run
     stores_records: bool
     step: Step | None = None
     tool_choice: Any = None
-    """The pending `tool_choice`. The SDK clears it after any call, even a search, so we keep it."""
+    """The pending `tool_choice`. The SDK clears it after any call, even `tool_search`, so it is
+    kept here until a real tool is called."""
 
     @property
     def name(self) -> str:
@@ -43,12 +48,12 @@ class AgentRun:
 
 
 class BoundaryModel(StandIn):
-    """Passes a request on unchanged if it is not a `PaletteAgent`'s."""
+    """A proxy for a model. It passes a request on unchanged unless a `PaletteAgent` made it."""
 
     async def get_response(self, *positional: Any, **named: Any) -> ModelResponse:
         exchange = _Exchange(self.original, positional, named)
         response: ModelResponse = await exchange.send(self.original.get_response)
-        response.output = [await exchange.real(item) for item in response.output]
+        response.output = [await exchange.real_item(item) for item in response.output]
         return response
 
     async def stream_response(self, *positional: Any, **named: Any) -> AsyncIterator[Any]:
@@ -56,30 +61,31 @@ class BoundaryModel(StandIn):
         async with aclosing(exchange.send(self.original.stream_response)) as events:
             async for event in _with_whole_calls(events, exchange):
                 if event.type == "response.output_item.done":
-                    event.item = await exchange.real(event.item)
+                    event.item = await exchange.real_item(event.item)
                 elif event.type in ("response.completed", "response.incomplete"):
                     output = event.response.output or ()
-                    event.response.output = [await exchange.real(item) for item in output]
+                    event.response.output = [await exchange.real_item(item) for item in output]
                 yield event
 
     def _reports_dispatch(self, *, stream: bool) -> bool:
-        return False  # the SDK would wait for a report from this very object
+        return False  # otherwise the SDK would wait for a dispatch report from the proxy itself
 
 
 class _Provider(StandIn):
     def get_model(self, name: str | None) -> Any:
-        return at_boundary(self.original.get_model(name))
+        return with_model_proxy(self.original.get_model(name))
 
 
-def at_boundary(model: Any) -> Any:
+def with_model_proxy(model: Any) -> Any:
     is_bare = type(model) is not BoundaryModel and isinstance(model, Model)
     return BoundaryModel(model) if is_bare else model
 
 
 def with_boundary(config: RunConfig | dict[str, Any] | None) -> RunConfig:
+    """Return a run config whose model, and every model from its provider, is behind the proxy."""
     config = RunConfig(**config) if isinstance(config, dict) else config or RunConfig()
     provider: ModelProvider = _Provider(config.model_provider)  # type: ignore[assignment]
-    return replace(config, model=at_boundary(config.model), model_provider=provider)
+    return replace(config, model=with_model_proxy(config.model), model_provider=provider)
 
 
 class _Exchange:
@@ -87,21 +93,21 @@ class _Exchange:
 
     def __init__(self, model: Any, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
         self._model_name = str(getattr(model, "model", ""))
-        self._names = _PARAMETERS[: len(positional)]
-        self._request = dict(zip(self._names, positional, strict=True)) | named
+        self._positional_names = _PARAMETERS[: len(positional)]
+        self._request = dict(zip(self._positional_names, positional, strict=True)) | named
         owners = (getattr(tool, OWNER, None) for tool in self._request["tools"])
-        self._owner: AgentRun | None = next(filter(None, owners), None)
-        self._real: dict[tuple[str, str, str], Any] = {}
-        self._others: set[str] = set()
+        self._owner: AgentRun | None = next((owner for owner in owners if owner), None)
+        self._real_calls: dict[tuple[str, str, str], Any] = {}
+        self._direct_names: set[str] = set()
 
     def send(self, method: Any) -> Any:
         request = self._request
         if self._owner and self._owner.step:
-            self._shorten(self._owner, self._owner.step)
-        named = {key: value for key, value in request.items() if key not in self._names}
-        return method(*map(request.get, self._names), **named)
+            self._rewrite_request(self._owner, self._owner.step)
+        named = {key: value for key, value in request.items() if key not in self._positional_names}
+        return method(*map(request.get, self._positional_names), **named)
 
-    async def real(self, item: Any) -> Any:
+    async def real_item(self, item: Any) -> Any:
         """Return an item of the reply as the SDK is to see it, with the run's record."""
         owner = self._owner
         if not (owner and owner.step):
@@ -113,12 +119,12 @@ class _Exchange:
                 owner.tool_choice = None
             return item
         key = item.call_id, item.name, item.arguments
-        if key not in self._real:  # a stream has each call twice
-            self._real[key] = await self._real_call(owner, owner.step, item)
-        return self._real[key]
+        if key not in self._real_calls:  # a stream has each call twice
+            self._real_calls[key] = await self._real_call(owner, owner.step, item)
+        return self._real_calls[key]
 
     def unwrapped(self, call: Any) -> Any:
-        """Return the call that a whole call of `tool_call` means."""
+        """Return the real call inside a complete call of `tool_call`."""
         assert self._owner
         name, arguments = self._owner.run.session.resolve(call.name, call.arguments)
         text = arguments if isinstance(arguments, str) else json.dumps(arguments)
@@ -127,7 +133,8 @@ class _Exchange:
     def is_wrapped(self, item: Any) -> bool:
         return bool(self._owner) and item.type == "function_call" and item.name == TOOL_CALL
 
-    def _shorten(self, owner: AgentRun, step: Step) -> None:
+    def _rewrite_request(self, owner: AgentRun, step: Step) -> None:
+        """Reduce the request's tools, add the instructions, and rewrite the history."""
         request, settings = self._request, self._request["model_settings"]
         boundary = owner.run.boundary
         owner.tool_choice = settings.tool_choice or owner.tool_choice
@@ -140,14 +147,14 @@ class _Exchange:
         texts = request["system_instructions"], owner.run.session.instructions
         request["system_instructions"] = "\n\n".join(filter(None, texts)) or None
         request["input"] = _as_sent(history, step) or request["input"]
-        self._others = {t.name for key, t in tools.items() if key not in step.tools}
-        self._others |= {handoff.tool_name for handoff in request["handoffs"]}
+        self._direct_names = {t.name for key, t in tools.items() if key not in step.tools}
+        self._direct_names |= {handoff.tool_name for handoff in request["handoffs"]}
         if request["output_schema"]:
-            self._others.add("json_tool_call")  # how LiteLLM returns a structured output
+            self._direct_names.add("json_tool_call")  # how LiteLLM returns a structured output
 
     async def _real_call(self, owner: AgentRun, step: Step, call: Any) -> Any:
         name = step.name_of(call.namespace, call.name)
-        if name or call.name not in self._others:
+        if name or call.name not in self._direct_names:
             refusal = refusal_for(call.status)
             name, arguments, _ = owner.run.boundary.real_call(
                 name or call.name, call.arguments, refusal
@@ -164,19 +171,18 @@ class _Exchange:
 
 
 async def _with_whole_calls(events: AsyncIterator[Any], exchange: _Exchange) -> AsyncIterator[Any]:
-    """Hold back a call of `tool_call` until it is whole, and then stream the real call."""
-    held: dict[int, list[Any]] = {}
+    """Buffer a call of `tool_call` until it is complete, and then stream the real call."""
+    buffered: dict[int, list[Any]] = {}
     async for event in events:
         index = getattr(event, "output_index", -1)
         if event.type == "response.output_item.added" and exchange.is_wrapped(event.item):
-            held[index] = [event]
-        elif index in held and event.type != "response.output_item.done":
-            held[index].append(event)
+            buffered[index] = [event]
+        elif index in buffered and event.type != "response.output_item.done":
+            buffered[index].append(event)
         else:
-            for each in (
-                _as_real(held.pop(index), exchange.unwrapped(event.item)) if index in held else ()
-            ):
-                yield each
+            if index in buffered:
+                for each in _as_real(buffered.pop(index), exchange.unwrapped(event.item)):
+                    yield each
             yield event
 
 
@@ -197,17 +203,17 @@ def _as_real(events: list[Any], call: Any) -> list[Any]:
 
 
 def provider_data(item: Any) -> dict[str, Any]:
-    """The place in an item that is stored with the history, and that no provider is sent."""
+    """Return an item's `provider_data`, which is stored with the history but never sent."""
     return (item if isinstance(item, dict) else dict(item)).get("provider_data") or {}
 
 
-def _without_our_data(item: Any) -> Any:
+def _without_palette_data(item: Any) -> Any:
     data = provider_data(item)
-    if not isinstance(item, dict) or data.keys().isdisjoint(_OUR_KEYS):
+    if not isinstance(item, dict) or data.keys().isdisjoint(_PALETTE_KEYS):
         return item
-    theirs = {key: value for key, value in data.items() if key not in _OUR_KEYS}
+    other_data = {key: value for key, value in data.items() if key not in _PALETTE_KEYS}
     rest = {key: value for key, value in item.items() if key != "provider_data"}
-    return rest | ({"provider_data": theirs} if theirs else {})
+    return rest | ({"provider_data": other_data} if other_data else {})
 
 
 def _with_record(item: Any, owner: AgentRun) -> Any:
@@ -218,14 +224,15 @@ def _with_record(item: Any, owner: AgentRun) -> Any:
 
 
 def _as_sent(history: list[Any], step: Step) -> list[Any]:
+    """Return the history for the model: with its original calls, and with long results cut."""
     boundary, names = step.run.boundary, dict[str, str]()
 
     def as_sent(item: Any) -> Any:
         kind = item.get("type") if isinstance(item, dict) else None
         if kind == "function_call":
-            own_name = step.name_of(item.get("namespace"), item["name"])
-            names[item["call_id"]] = real = own_name or item["name"]
-            name, arguments = boundary.as_sent(real, item["arguments"])
+            runtime_name = step.name_of(item.get("namespace"), item["name"])
+            names[item["call_id"]] = real_name = runtime_name or item["name"]
+            name, arguments = boundary.as_sent(real_name, item["arguments"])
             if name != item["name"]:
                 item = {key: value for key, value in item.items() if key != "namespace"}
             return item | {"name": name, "arguments": arguments}
@@ -234,4 +241,4 @@ def _as_sent(history: list[Any], step: Step) -> list[Any]:
             return item | {"output": boundary.result_as_sent(names.get(id, ""), id, item["output"])}
         return item
 
-    return [as_sent(_without_our_data(item)) for item in history]
+    return [as_sent(_without_palette_data(item)) for item in history]

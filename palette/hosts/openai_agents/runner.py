@@ -1,4 +1,4 @@
-"""A runner that ends the palette's runs, as the SDK has no hook for a run that fails."""
+"""A runner that closes the palette's runs, because the SDK has no hook for a run that fails."""
 
 import asyncio
 from contextvars import ContextVar, copy_context
@@ -16,7 +16,7 @@ from palette.hosts.openai_agents.model import (
     with_boundary,
 )
 
-current: ContextVar["Runs"] = ContextVar("runs")
+current_runs: ContextVar["Runs"] = ContextVar("runs")
 
 
 class Runs:
@@ -27,19 +27,20 @@ class Runs:
         # A compacting session sends its items to OpenAI as they are, so they must hold no record.
         self._stores_records = not hasattr(options.get("session"), "run_compaction")
         self.open: dict[tuple[Any, Adapter], AgentRun] = {}
-        """By the SDK's context, which is new for an agent called as a tool, and by agent."""
+        """The open runs, by the SDK's context and the agent's adapter. An agent that is called as a
+        tool gets a new context."""
         self.context = copy_context()
-        self.context.run(current.set, self)
+        self.context.run(current_runs.set, self)
         paused = input.get_interruptions() if isinstance(input, RunState) else []
         self._paused = [each.raw_item for each in paused]
         for item in self._paused:
-            provider_data(item).pop(PENDING, None)  # it has been shown, and holds the arguments
+            provider_data(item).pop(PENDING, None)  # already shown; drop this copy of the arguments
         settings = self.options["run_config"].model_settings
         self.needed = [
             str(settings and settings.tool_choice),
             *(each.name or "" for each in paused),
         ]
-        """The tools that the SDK must hold, even if they are hidden."""
+        """The tools that the SDK needs even if they are hidden: forced or paused ones."""
 
     def run_of(
         self,
@@ -56,17 +57,22 @@ class Runs:
                     self.open.pop(key).run.close()
             return known
         items = [*context.turn_input, *self._paused]
-        stamps = [provider_data(item).get(RECORDS) for item in items]
-        # With another agent's record, the history is intact, and its calls are not this agent's.
-        history: list[Any] = [] if any(stamps) else [dict(item) for item in items]
-        # After a handoff, the new agent goes beside the one that handed over.
+        stored_records = [provider_data(item).get(RECORDS) for item in items]
+        # Recover unlocks from the calls only if the records were stripped. If only another agent
+        # has a record, the history is intact and the calls are that agent's.
+        history: list[Any] = [] if any(stored_records) else [dict(item) for item in items]
+        # After a handoff, the new agent is a sibling of the agent that handed off.
         earlier = [each.run for (key, _), each in self.open.items() if key is context]
         run = Run(
             adapter,
             agent.name,
             context=context.context,
             tools=tools,
-            records=[stamp.get(agent.name) for stamp in stamps if isinstance(stamp, dict)],
+            records=[
+                by_agent.get(agent.name)
+                for by_agent in stored_records
+                if isinstance(by_agent, dict)
+            ],
             history=[
                 (c["name"], c["arguments"]) for c in history if c.get("type") == "function_call"
             ],
@@ -76,14 +82,19 @@ class Runs:
         return self.open[context, adapter]
 
     def close(self, result: RunResult | RunResultStreaming | None) -> None:
-        """End the runs. A call that waits for approval takes the record of each along."""
+        """Close the runs, and store all their records with each call that waits for approval."""
         runs = [*self.open.values()]
-        stamp = {each.name: each.run.record() for each in runs}
-        for interruption in result.interruptions if result and stamp else ():
+        by_agent = {each.name: each.run.record() for each in runs}
+        for interruption in result.interruptions if result and by_agent else ():
             item: Any = interruption.raw_item
             if not isinstance(item, dict):
-                item.provider_data = {**provider_data(item), RECORDS: stamp, **_shown(item, runs)}
-        if result and not result.interruptions:  # the calls that ended it had no next request
+                item.provider_data = {
+                    **provider_data(item),
+                    RECORDS: by_agent,
+                    **_approval_request_data(item, runs),
+                }
+        # Calls are normally reported with the next request, but a run's final calls have none.
+        if result and not result.interruptions:
             for (context, _), each in self.open.items():
                 is_last = context is result.context_wrapper and each.agent is result.last_agent
                 if is_last and each.step:
@@ -92,8 +103,8 @@ class Runs:
             each.run.close()
 
 
-def _shown(call: Any, runs: list[AgentRun]) -> dict[str, Any]:
-    """Return what a guard has asked about a paused call, for the person who decides."""
+def _approval_request_data(call: Any, runs: list[AgentRun]) -> dict[str, Any]:
+    """Return a paused call's approval request as `provider_data`, for the user who decides."""
     for each in runs:
         pending = each.run.calls.asked.get(getattr(call, "call_id", ""))
         if pending and not pending.seal:

@@ -1,8 +1,8 @@
-"""The tools that the SDK holds in one step of one run.
+"""Builds the SDK's tools for one step of one run, and passes their calls to the runtime.
 
-The SDK's only hooks around a call are fields of the tool. So while a guard, a wrapper or an
-`is_enabled` function bears on a hidden tool, the SDK gets a copy with those fields extended.
-Otherwise it gets the tool itself.
+The SDK's only hooks around a call are fields of the tool. So if a guard, a wrapper or an
+`is_enabled` function applies to a framework tool, the SDK gets a copy of the tool with those fields
+extended. Otherwise it gets the tool itself.
 """
 
 import json
@@ -22,37 +22,44 @@ from palette import ImageContent, TextContent, ToolResult, ToolRuntime, ToolSche
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run, text_or_blocks
 
 _IS_DISCOVERY = "palette_discovery"
-_UNSEEN = "A standing approval does not answer that question."
+_STANDING_APPROVAL_NOTE = "A standing approval does not answer that question."
 
 
 class Step:
-    """Holds the runtime's tools and the agent's hidden ones, and has the guards judge them."""
+    """The runtime tools and framework tools of one step, as the SDK's `FunctionTool`s."""
 
-    def __init__(self, run: Run, runtime: ToolRuntime, own: dict[str, FunctionTool]) -> None:
-        self.run, self._own = run, own
+    def __init__(
+        self, run: Run, runtime: ToolRuntime, framework_tools: dict[str, FunctionTool]
+    ) -> None:
+        self.run, self._framework_tools = run, framework_tools
         self._is_wrapped = run.agent.alive and runtime.is_wrapped(run.agent)
         self.tools: dict[str, FunctionTool] = {}
-        self._was_paused_at = set(run.calls.asked)
-        self._pausing: set[str] = set()
+        self._asked_before_step = set(run.calls.asked)
+        self._paused_calls: set[str] = set()
 
-    def hold(self, others: set[str], needed: list[str] | None) -> list[FunctionTool]:
+    def build_tools(self, others: set[str], needed: list[str] | None) -> list[FunctionTool]:
         """Return the step's tools. The arguments are those of `Boundary.step`."""
         boundary, has_hooks = self.run.boundary, self.run.has_hooks
         if needed is not None:
-            needed = [*needed, *(name for name, tool in self._own.items() if tool.name in needed)]
+            needed = [
+                *needed,
+                *(name for name, tool in self._framework_tools.items() if tool.name in needed),
+            ]
         self.tools = {schema.name: self.convert(schema) for schema in boundary.step(others, needed)}
-        for name, tool in self._own.items():
+        for name, tool in self._framework_tools.items():
             # A paused call may be for a tool that has been forbidden since. It needs its refusal.
             is_permitted = boundary.permits(name)
             if name not in others and (is_permitted or needed is None or name in needed):
-                needs_judging = has_hooks or not is_permitted or callable(tool.is_enabled)
-                is_plain = not (needs_judging or tool.defer_loading)  # the SDK's search is unused
+                needs_check = has_hooks or not is_permitted or callable(tool.is_enabled)
+                # The copy also clears `defer_loading`, because the SDK's own search is not used.
+                is_plain = not (needs_check or tool.defer_loading)
                 self.tools[name] = tool if is_plain else self._guarded(name, tool)
         for pending in self.run.calls.asked.values():
-            self._pause_at_asked(pending.name)
+            self._pause_for_approvals(pending.name)
         return [*self.tools.values()]
 
     def convert(self, schema: ToolSchema) -> FunctionTool:
+        """Return a `FunctionTool` that passes its calls to the runtime."""
         invoke = partial(self._invoke, schema.name)
         is_strict = False  # that mode rejects many real schemas
         tool = FunctionTool(schema.name, schema.description, schema.parameters, invoke, is_strict)
@@ -61,9 +68,10 @@ class Step:
 
     def definitions(self, tools: list[Any]) -> dict[str, Any]:
         """Key a request's tools by the runtime's names for them."""
-        ours, named = {id(tool): name for name, tool in self.tools.items()}, {}
+        names_by_id = {id(tool): name for name, tool in self.tools.items()}
+        named = {}
         for at, tool in enumerate(tools):
-            name = ours.get(id(tool), tool.name)
+            name = names_by_id.get(id(tool), tool.name)
             if name != tool.name:
                 tool = self.convert(
                     ToolSchema(
@@ -74,75 +82,84 @@ class Step:
         return named
 
     def name_of(self, namespace: str | None, name: str) -> str | None:
-        """Return the runtime's name for the tool that the SDK knows by these."""
-        for ours in (f"mcp__{namespace}__{name}", name):
-            if ours in self.tools and namespace_of(self.tools[ours]) == namespace:
-                return ours
+        """Return the runtime's name for the tool with this SDK namespace and name, or None."""
+        for candidate in (f"mcp__{namespace}__{name}", name):
+            if candidate in self.tools and namespace_of(self.tools[candidate]) == namespace:
+                return candidate
         return None
 
     async def ask_guards(self, name: str, arguments: str, id: str) -> None:
-        """The SDK must know of a pause before a call starts."""
+        """Ask the guards early, because the SDK must know of a pause before a call starts."""
         if name in self.tools and await self.run.calls.pending(name, arguments, id):
-            self._pause_at_asked(name)
+            self._pause_for_approvals(name)
 
     def report(self, history: list[Any]) -> None:
-        """Tell the runtime of the hidden tools whose outputs end the history."""
+        """Report the framework tool calls whose outputs are at the end of the history."""
         items = [item for item in history if isinstance(item, dict)]
         last = takewhile(lambda item: item.get("type") == "function_call_output", reversed(items))
         outputs = {item["call_id"]: item["output"] for item in last}
         for call in (item for item in reversed(items) if item.get("type") == "function_call"):
             output = outputs.pop(call["call_id"], None)
             name = self.name_of(call.get("namespace"), call["name"])
-            if output is not None and name in self._own and not self._is_wrapped:
+            if output is not None and name in self._framework_tools and not self._is_wrapped:
                 self.run.calls.report(name, _decoded(call["arguments"]), call["call_id"], output)
 
     def _guarded(self, name: str, tool: FunctionTool) -> FunctionTool:
-        async def judge(data: agents.ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+        """Return a copy of a framework tool whose calls pass the runtime's guards and wrappers."""
+
+        async def check_call(data: agents.ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
             context = data.context
             if not await is_enabled(tool, context, data.agent):
                 raise agents.ModelBehaviorError(f"Tool {tool.name} is currently disabled.")
             id, arguments = context.tool_call_id, _decoded(context.tool_arguments)
             is_unanswered = context.is_tool_approved(context.qualified_tool_name, id) is None
-            if is_unanswered and id in self._pausing:  # the SDK comes here again after the pause
+            # The SDK may run guardrails before it pauses for approval. It runs them again
+            # afterwards.
+            if is_unanswered and id in self._paused_calls:
                 return ToolGuardrailFunctionOutput.allow()
             self._take_answer(context)
-            # With wrappers, `invoke` takes the call through the runtime, and so past the guards.
-            if not self._is_wrapped and (
-                refusal := await self.run.calls.check(name, arguments, id)
-            ):
-                return ToolGuardrailFunctionOutput.reject_content(_output(refusal))
+            # With wrappers, `invoke` takes the call through the runtime, which asks the guards.
+            if not self._is_wrapped:
+                refusal = await self.run.calls.check(name, arguments, id)
+                if refusal:
+                    return ToolGuardrailFunctionOutput.reject_content(_output(refusal))
             return ToolGuardrailFunctionOutput.allow()
 
         async def invoke(context: ToolContext[Any], text: str) -> Any:
             arguments = _decoded(text)
 
-            def own_tool(given: Any) -> Any:
+            def run_framework_tool(given: Any) -> Any:
                 return tool.on_invoke_tool(
                     context, text if given is arguments else json.dumps(given)
                 )
 
-            result = await self.run.calls.run(name, arguments, context.tool_call_id, own_tool)
+            result = await self.run.calls.run(
+                name, arguments, context.tool_call_id, run_framework_tool
+            )
             return result.value if isinstance(result, Native) else _output(result)
 
-        twin = object.__new__(type(tool))  # copy() would check the schema again
+        tool_copy = object.__new__(type(tool))  # copy() would check the schema again
         guardrails: list[Any] = [
             *(tool.tool_input_guardrails or ()),
-            agents.ToolInputGuardrail(judge),
+            agents.ToolInputGuardrail(check_call),
         ]
-        vars(twin).update(vars(tool), tool_input_guardrails=guardrails, defer_loading=False)
+        vars(tool_copy).update(vars(tool), tool_input_guardrails=guardrails, defer_loading=False)
         if self._is_wrapped:
-            twin.on_invoke_tool = invoke
-        return twin
+            tool_copy.on_invoke_tool = invoke
+        return tool_copy
 
-    def _pause_at_asked(self, name: str) -> None:
+    def _pause_for_approvals(self, name: str) -> None:
+        """Extend a tool's `needs_approval`, so that the SDK pauses at calls a guard asked about."""
         tool = self.tools.get(name)
-        if tool is None or tool is self._own.get(name):
+        if tool is None or tool is self._framework_tools.get(name):
             return
-        rule = self._own[name].needs_approval if name in self._own else False
+        rule = (
+            self._framework_tools[name].needs_approval if name in self._framework_tools else False
+        )
 
         async def needs_approval(context: Any, arguments: Any, id: str) -> bool:
             if id in self.run.calls.asked:
-                self._pausing.add(id)
+                self._paused_calls.add(id)
                 return True
             answer = rule(context, arguments, id) if callable(rule) else rule
             return bool(await answer if isawaitable(answer) else answer)
@@ -150,10 +167,12 @@ class Step:
         tool.needs_approval = needs_approval
 
     def _take_answer(self, context: ToolContext[Any]) -> None:
+        """Pass the SDK's approval of a call to the runtime, if the user answered this request."""
         id, is_approved = context.tool_call_id, context.is_tool_approved
-        # "Always approve" covers a call of any id, and so questions that nobody was shown.
+        # "Always approve" covers every call id, so it would also answer approval requests that
+        # nobody has seen. Detect it by asking about an id that no call has.
         has_standing_approval = is_approved(context.qualified_tool_name, f"any call but {id}")
-        is_answer = id in self._was_paused_at or not has_standing_approval
+        is_answer = id in self._asked_before_step or not has_standing_approval
         if is_answer and is_approved(context.qualified_tool_name, id):
             self.run.calls.approve(id)
 
@@ -164,19 +183,20 @@ class Step:
 
 
 def is_discovery(tool: Any) -> bool:
-    """Tell whether a tool is our `tool_search` or `tool_call`, and not the user's of that name."""
+    """Tell whether a tool is the palette's `tool_search` or `tool_call`, not a same-named tool."""
     return getattr(tool, _IS_DISCOVERY, False)
 
 
 def by_name(tools: Iterable[FunctionTool]) -> dict[str, FunctionTool]:
-    """Name each tool for the runtime. Namespaces that share a name count as servers."""
+    """Key tools by their runtime names. A name in two namespaces becomes `mcp__<space>__<name>`."""
     tools = [*tools]
     counts = Counter(tool.name for tool in tools)
-    return {
-        f"mcp__{namespace}__{tool.name}" if namespace and counts[tool.name] > 1 else tool.name: tool
-        for tool in tools
-        for namespace in [namespace_of(tool)]
-    }
+    named = {}
+    for tool in tools:
+        namespace = namespace_of(tool)
+        is_ambiguous = namespace and counts[tool.name] > 1
+        named[f"mcp__{namespace}__{tool.name}" if is_ambiguous else tool.name] = tool
+    return named
 
 
 async def is_enabled(tool: FunctionTool, context: Any, agent: Any) -> bool:
@@ -196,7 +216,9 @@ def _decoded(arguments: str) -> Any:
 
 
 def _output(result: ToolResult) -> Any:
-    return f"{result.text} {_UNSEEN}" if result.pending else text_or_blocks(result, _block)
+    if result.pending:
+        return f"{result.text} {_STANDING_APPROVAL_NOTE}"
+    return text_or_blocks(result, _block)
 
 
 def _block(part: TextContent | ImageContent) -> Any:

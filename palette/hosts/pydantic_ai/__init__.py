@@ -1,4 +1,19 @@
-"""The palette as a capability of Pydantic AI."""
+"""The palette as a capability of Pydantic AI.
+
+`PaletteCapability` (in `capability`) rewrites requests and replies. It gives each run a
+`RunToolset` (in `toolset`), which supplies the tools and runs their calls. One step goes like this:
+
+1. `RunToolset.get_tools` starts the run if there is none, and returns the framework tools and the
+   runtime tools.
+2. `PaletteCapability.prepare_model_request` reduces the tool list and rewrites the history. The
+   capability is innermost, so the other capabilities see all the tools and the real calls.
+3. `PaletteCapability.after_model_request` turns the reply's calls into real calls.
+4. Pydantic AI validates each call and applies the user's hooks. `RunToolset.call_tool` then passes
+   the call to `Calls.run`. For an approval it raises `ApprovalRequired`.
+
+The record is stored in the metadata of replies and tool results, and with each paused call. The run
+is closed when Pydantic AI exits the toolset.
+"""
 
 from palette.hosts import needs
 

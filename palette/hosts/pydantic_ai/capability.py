@@ -1,4 +1,4 @@
-"""The capability, which changes what goes to the model and what comes back."""
+"""The capability, which rewrites the requests to the model and the model's replies."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import nullcontext
@@ -26,16 +26,18 @@ from palette.hosts.pydantic_ai.toolset import (
 
 
 class PaletteCapability(AbstractCapability[Any]):
-    """Makes each run of a Pydantic AI agent an agent of the palette. Its `deps` are the context.
+    """Adds tool discovery to a Pydantic AI agent. Each run becomes an agent of the palette.
+
+    `call.context` is the run's `deps`.
 
     Args:
         palette: The palette.
-        toolsets: Your own, to be hidden and searched like the runtime's tools.
-        fixed: Never change the tool list, and reach what a search finds through `tool_call`. By
-            default, that is done for Claude only.
-        setup: Called with each run's agent before its first step, to restrict or equip it.
-        parent: The agent to put runs under, or a function that gives it for a run's `deps`.
-        tenant: The tenant of each run, or a function that gives it for the context.
+        toolsets: Your own toolsets, to be hidden and searched like the runtime's tools.
+        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
+            default, this is on for Claude only.
+        setup: Called with each run's agent before its first step, to add restrictions or tools.
+        parent: The parent of each run's agent, or a function that returns it for a run's `deps`.
+        tenant: The tenant of each run, or a function that returns it for the context.
         programs: Patterns of the runtime's tools that Code Mode programs may call.
     """
 
@@ -52,15 +54,15 @@ class PaletteCapability(AbstractCapability[Any]):
     ) -> None:
         pauses = ApprovalRequired, CallDeferred
         self._adapter = Adapter(palette, fixed, setup, parent, programs, pauses, tenant=tenant)
-        self._own = toolsets[0] if len(toolsets) == 1 else CombinedToolset([*toolsets])
+        self._user_toolset = toolsets[0] if len(toolsets) == 1 else CombinedToolset([*toolsets])
         self._toolset: RunToolset | None = None
         self._is_streamed = False
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
-        """Give each run a copy, as a run's id is the host's choice and may repeat."""
-        own = copy(self)
-        own._toolset = RunToolset(self._adapter, self._own)  # noqa: SLF001
-        return own
+        """Return a copy for one run. State cannot be keyed by run id, which a host may repeat."""
+        run_copy = copy(self)
+        run_copy._toolset = RunToolset(self._adapter, self._user_toolset)  # noqa: SLF001
+        return run_copy
 
     def get_toolset(self) -> AbstractToolset[Any] | None:
         return self._toolset
@@ -77,6 +79,7 @@ class PaletteCapability(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        """Reduce the request's tools, add the instructions, and rewrite the history."""
         if (run := self._run) is None:
             return request_context
         parameters = request_context.model_request_parameters
@@ -93,7 +96,8 @@ class PaletteCapability(AbstractCapability[Any]):
         required = choice if isinstance(choice, list) else getattr(choice, "function_tools", ())
         model = request_context.model.model_name
         shown = run.boundary.declare(definitions, definition, required, model)
-        guide = [InstructionPart(text) for text in [run.session.instructions] if text]
+        instructions = run.session.instructions
+        guide = [InstructionPart(instructions)] if instructions else []
         parameters = replace(
             parameters,
             function_tools=[each for each in shown if each not in outputs],
@@ -105,6 +109,7 @@ class PaletteCapability(AbstractCapability[Any]):
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
+        """Turn the reply's calls into real calls, and store the record with the reply."""
         if (run := self._run) is None:
             return response
         parts: list[Any] = [*response.parts]
@@ -124,23 +129,26 @@ class PaletteCapability(AbstractCapability[Any]):
     async def wrap_run_event_stream(
         self, ctx: RunContext[Any], *, stream: AsyncIterable[Any]
     ) -> AsyncIterator[Any]:
-        """Hold back a call of `tool_call` until it is whole, and then stream the real call."""
+        """Buffer a call of `tool_call` until it is complete, and then stream the real call."""
         self._is_streamed = True
-        held: dict[int, PartStartEvent] = {}
+        buffered: dict[int, PartStartEvent] = {}
         async for event in super().wrap_run_event_stream(ctx, stream=stream):
             if isinstance(event, PartStartEvent) and _is_wrapped(event.part):
-                held[event.index] = event
-            elif isinstance(event, PartEndEvent) and event.index in held and self._run:
+                buffered[event.index] = event
+            elif isinstance(event, PartEndEvent) and event.index in buffered and self._run:
                 part = _unwrapped(event.part, self._run)
-                yield replace(held.pop(event.index), part=part)
+                yield replace(buffered.pop(event.index), part=part)
                 yield replace(event, part=part)
-            elif not (isinstance(event, PartDeltaEvent) and event.index in held):
+            elif not (isinstance(event, PartDeltaEvent) and event.index in buffered):
                 yield event
 
     async def after_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: dict[str, Any]
     ) -> dict[str, Any]:
-        """In a stream, ask the guards early. A chat UI gets a call only once, before it runs."""
+        """In a streamed run, ask the guards early, and store the record with a pending call.
+
+        A chat UI receives each call only once, before the call runs.
+        """
         run, name, id = self._run, call.tool_name, call.tool_call_id
         if run is None or not self._is_streamed or not run.boundary.permits(name):
             return args
@@ -158,7 +166,7 @@ class PaletteCapability(AbstractCapability[Any]):
 
     @property
     def _run(self) -> Run | None:
-        """The run. There is none if `agent.override` has replaced our toolset."""
+        """The run, or None if `agent.override` has replaced this capability's toolset."""
         return self._toolset.run if self._toolset else None
 
 
@@ -172,6 +180,7 @@ def _unwrapped(part: Any, run: Run) -> Any:
 
 
 def _as_sent(messages: Sequence[Any], boundary: Boundary) -> list[Any]:
+    """Return the history for the model: with its original calls, and with long results cut."""
     sent_names: dict[tuple[str, str], str] = {}
 
     def as_sent(part: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The tools that Pydantic AI holds in one run, and the way of their calls into the runtime."""
+"""The toolset, which gives Pydantic AI one run's tools and passes their calls to the runtime."""
 
 import base64
 from collections.abc import Iterator
@@ -39,78 +39,92 @@ class RunToolset(AbstractToolset[Any]):
         run: The palette's run, from the first step on.
     """
 
-    def __init__(self, adapter: Adapter, own: AbstractToolset[Any]) -> None:
-        self._adapter, self._own = adapter, own
+    def __init__(self, adapter: Adapter, user_toolset: AbstractToolset[Any]) -> None:
+        self._adapter, self._user_toolset = adapter, user_toolset
         self.run: Run | None = None
-        self._own_tools: Tools = {}
-        self._held: Tools = {}
-        self._others: list[str] | None = None
-        self._is_listing_others = False
-        self._undo = AsyncExitStack()
+        self._framework_tools: Tools = {}
+        self._step_tools: Tools = {}
+        self._direct_names: list[str] | None = None
+        self._is_listing_direct_tools = False
+        self._exit_stack = AsyncExitStack()
 
     @property
     def id(self) -> str:
         return TOOLSET_ID
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
-        self._own = await self._own.for_run(ctx)
+        self._user_toolset = await self._user_toolset.for_run(ctx)
         return self
 
     async def for_run_step(self, ctx: RunContext[Any]) -> Self:
-        self._own = await self._own.for_run_step(ctx)
+        self._user_toolset = await self._user_toolset.for_run_step(ctx)
         return self
 
     async def __aenter__(self) -> Self:
-        await self._undo.enter_async_context(self._own)
+        await self._exit_stack.enter_async_context(self._user_toolset)
         return self
 
     async def __aexit__(self, *exc_info: Any) -> None:
-        await self._undo.aclose()
+        await self._exit_stack.aclose()
 
     async def get_instructions(self, ctx: RunContext[Any]) -> Any:
-        return await self._own.get_instructions(ctx)
+        return await self._user_toolset.get_instructions(ctx)
 
     async def get_tools(self, ctx: RunContext[Any]) -> Tools:
-        """Start the run at its first step, and follow the user's toolsets at each later one."""
-        if self._is_listing_others:
+        """Begin a step, starting the run if necessary, and return the step's tools."""
+        # `_find_direct_tools` lists all the agent's toolsets, which includes this one.
+        if self._is_listing_direct_tools:
             return {}
         if ctx.realtime:
             raise UserError(
                 "PaletteCapability cannot hide tools in a realtime session, which runs no model "
                 "hooks. Give that agent the few tools that it needs directly."
             )
-        own = self._own_tools = await self._own.get_tools(ctx)
-        schemas = [_schema(name, tool.tool_def) for name, tool in own.items()]
+        tools = self._framework_tools = await self._user_toolset.get_tools(ctx)
+        schemas = [_schema(name, tool.tool_def) for name, tool in tools.items()]
         run = self.run = self.run or self._start(ctx, schemas)
         run.boundary.offer(schemas)
-        await self._find_others(ctx)
+        await self._find_direct_tools(ctx)
         paused = [call.tool_name for call in _last_reply(ctx).tool_calls]
-        ours = run.boundary.step(self._others or (), None if _has_hooks(ctx) else paused)
-        self._held = {n: self._in_reach(run, t) for n, t in own.items() if run.boundary.permits(n)}
-        self._held |= {schema.name: self._as_tool(schema, ctx) for schema in ours}
-        return self._held
+        needed = None if _has_hooks(ctx) else paused
+        runtime_schemas = run.boundary.step(self._direct_names or (), needed)
+        self._step_tools = {
+            name: self._prepared(run, tool)
+            for name, tool in tools.items()
+            if run.boundary.permits(name)
+        }
+        self._step_tools |= {schema.name: self._as_tool(schema, ctx) for schema in runtime_schemas}
+        return self._step_tools
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        """Run a call through the runtime. Raise `ApprovalRequired` if a guard asks for approval."""
         assert self.run
-        calls, id, own = self.run.calls, ctx.tool_call_id or "", self._own_tools.get(name)
+        calls, id, framework_tool = (
+            self.run.calls,
+            ctx.tool_call_id or "",
+            self._framework_tools.get(name),
+        )
         arguments = as_json(tool_args, tool.tool_def, _call_of(ctx))
-        # The approval of a guard's question answers none that the tool itself has yet to ask.
+        # An approval for a guard must not count as the answer to a question that the tool has yet
+        # to ask. It does cover a tool that always requires approval (kind "unapproved").
         if ctx.tool_call_approved and calls.approve(id) and tool.tool_def.kind != "unapproved":
             ctx = replace(ctx, tool_call_approved=False)
 
-        async def run_own(given: Any) -> Any:
-            if own is None or own.tool_def.kind == "external":
+        async def run_framework_tool(given: Any) -> Any:
+            if framework_tool is None or framework_tool.tool_def.kind == "external":
                 raise CallDeferred
             values = tool_args
             if given is not arguments:
-                validate = own.args_validator.validate_json
+                validate = framework_tool.args_validator.validate_json
                 values = validate(to_json(given), context=ctx.validation_context)
-            return await self._own.call_tool(name, values, ctx, own)
+            return await self._user_toolset.call_tool(name, values, ctx, framework_tool)
 
         try:
-            result = await calls.run(name, arguments, id, run_own if own else None, _value)
+            result = await calls.run(
+                name, arguments, id, run_framework_tool if framework_tool else None, _value
+            )
             if not isinstance(result, Native) and result.pending:
                 shown = result.pending.model_dump(include={"name", "arguments", "reason"})
                 raise ApprovalRequired(shown)
@@ -125,6 +139,7 @@ class RunToolset(AbstractToolset[Any]):
         return ToolReturn(text_or_blocks(result, _block), metadata={RECORD: self.run.record()})
 
     def _start(self, ctx: RunContext[Any], tools: list[ToolSchema]) -> Run:
+        """Start the run from the records and calls in the message history."""
         carriers = [each for message in ctx.messages for each in (message, *message.parts)]
         stores = [
             getattr(c, key, None) for c in carriers for key in ("metadata", "provider_details")
@@ -137,23 +152,23 @@ class RunToolset(AbstractToolset[Any]):
             records=[each.get(RECORD) for each in stores if isinstance(each, dict)],
             history=[(c.tool_name, c.args) for c in carriers if isinstance(c, ToolCallPart)],
         )
-        self._undo.callback(run.close)
+        self._exit_stack.callback(run.close)
         return run
 
-    async def _find_others(self, ctx: RunContext[Any]) -> None:
-        """Learn the names of the agent's other tools, which would clash with the same in ours."""
+    async def _find_direct_tools(self, ctx: RunContext[Any]) -> None:
+        """Find the names of the directly attached tools, which this toolset must not repeat."""
         manager = ctx.tool_manager
-        if manager and self._others is None:
-            self._is_listing_others = True
+        if manager and self._direct_names is None:
+            self._is_listing_direct_tools = True
             try:
-                self._others = [*await manager.toolset.get_tools(manager.ctx or ctx)]
+                self._direct_names = [*await manager.toolset.get_tools(manager.ctx or ctx)]
             finally:
-                self._is_listing_others = False
+                self._is_listing_direct_tools = False
         elif manager and manager.tools:
-            self._others = [name for name in manager.tools if name not in self._held]
+            self._direct_names = [name for name in manager.tools if name not in self._step_tools]
 
-    def _in_reach(self, run: Run, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
-        """Return the user's tool, changed only if it would get past our search or our guards."""
+    def _prepared(self, run: Run, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+        """Return a framework tool, changed only if it would bypass `tool_search` or the guards."""
         changes: dict[str, Any] = {"defer_loading": False} if tool.tool_def.defer_loading else {}
         if tool.tool_def.kind == "external" and self._adapter.palette.runtime.is_guarded(run.agent):
             changes["kind"] = "function"  # `call_tool` defers it, after the guards
@@ -178,15 +193,19 @@ def definition(schema: ToolSchema) -> ToolDefinition:
 
 
 def store_with_call(call: ToolCallPart, run: Run) -> None:
-    """Put the record in the one place that survives a trip through a chat UI."""
+    """Store the record in `provider_details`, the only field that a chat UI sends back."""
     call.provider_details = {**(call.provider_details or {}), RECORD: run.record()}
 
 
 def as_json(values: dict[str, Any], tool: ToolDefinition, call: ToolCallPart | None) -> Any:
-    """Return validated arguments in the shape of the schema, which unwraps a sole model."""
+    """Return validated arguments as JSON, in the shape of the tool's schema.
+
+    If a tool's only parameter is a model or a dataclass, the schema has its fields at the top
+    level.
+    """
     plain = json_view(values)
     lazy = [name for name, value in values.items() if isinstance(value, Iterator)]
-    if lazy and call:  # reading these would drain them, so guards get the model's own items
+    if lazy and call:  # reading an iterator would drain it, so guards get what the model sent
         plain |= {name: items for name, items in call.args_as_dict().items() if name in lazy}
     if len(values) == 1:
         [(name, value)] = values.items()

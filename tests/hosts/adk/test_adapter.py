@@ -43,7 +43,7 @@ async def test_an_agent_tool_is_a_child_that_starts_afresh_each_time(load, paren
     assert ["bash" in step.tools for step in inner.steps] == [False, True, False]
 
 
-async def test_a_yes_to_a_guard_answers_no_question_of_the_tool(runtime, load):
+async def test_approval_for_a_guard_answers_no_question_of_the_tool(runtime, load):
     def pay(tool_context) -> str:
         """Pay."""
         answers.append(tool_context.tool_confirmation)
@@ -81,7 +81,7 @@ def test_toolsets_with_different_sign_ins_are_refused_with_the_fix(load):
 
 
 @pytest.mark.parametrize("route", ["direct", "tool_call"])
-async def test_text_before_a_call_does_not_end_the_guards_watch(runtime, load, route):
+async def test_guards_still_check_a_call_that_follows_text(runtime, load, route):
     class Talking(ScriptedLlm):
         async def generate_content_async(self, llm_request, stream=False):
             async for response in super().generate_content_async(llm_request, stream):

@@ -130,7 +130,7 @@ async def test_an_agent_files_list_holds_for_that_agent(start, field):
     ]
 
 
-async def test_an_ask_defers_and_only_its_yes_runs_the_call(runtime, start):
+async def test_an_approval_request_defers_and_only_its_approval_runs_the_call(runtime, start):
     runtime.guard(lambda call: Ask("Sure?"))
     server = start(allowed_tools=["mcp__palette"])
     assert await decision(server, "bash") == ("defer", "Sure?")

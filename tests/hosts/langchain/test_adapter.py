@@ -164,7 +164,9 @@ def test_guards_see_a_reviewers_edit(runtime, bench):
         (Command(resume="yes"), []),
     ],
 )
-def test_an_ask_is_answered_as_human_approval_is(runtime, bench, answer, ran):
+def test_a_guards_request_is_answered_like_human_in_the_loop_middleware(
+    runtime, bench, answer, ran
+):
     runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
     graph = bench.graph(search("pay"), bench.call("pay", cents=5))
     [pause] = graph.invoke(GO, THREAD)["__interrupt__"]

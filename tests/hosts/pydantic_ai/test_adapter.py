@@ -75,7 +75,7 @@ async def test_an_outer_rule_sees_validated_arguments_with_their_defaults(bench)
     assert bench.ran == [1]
 
 
-async def test_an_inline_yes_to_all_but_the_real_tool_does_not_run_it(bench):
+async def test_inline_approval_of_all_but_the_real_tool_does_not_run_it(bench):
     async def handle(ctx, requests):
         others = [call for call in requests.approvals if call.tool_name != "pay"]
         return DeferredToolResults(approvals={call.tool_call_id: True for call in others})
@@ -195,7 +195,7 @@ async def test_guards_judge_an_external_tool_and_a_sole_models_fields(runtime, l
     assert all("too much" in step.result for step in model.steps[1:])
 
 
-async def test_a_name_that_providers_reject_is_respelt(runtime, bench):
+async def test_a_name_that_providers_reject_is_encoded(runtime, bench):
     runtime.register(tool("crm.find"))
     bench.palette.reload({"keep": ["crm.find"]})
     await bench.agent(lambda step: (step.tools[0], {})).run("Go.")
