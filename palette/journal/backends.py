@@ -19,6 +19,7 @@ from palette.extras import needs
 _CONNECT_SECONDS = 2
 _FIRST_ANSWER_SECONDS = 5
 _WRITERS_LOCK = 0x70616C65
+"""The key of the PostgreSQL advisory lock that serialises writers: "pale" in ASCII."""
 _ADVICE = "A journal is a file's path, or a URL such as postgresql://user:password@host/name."
 _IS_LIBPQ_STRING = re.compile(
     r"\s*(host(addr)?|port|dbname|user|password|service|sslmode)\s*="
@@ -28,7 +29,7 @@ _ASYNCPG_ONLY = ("async_fallback", "prepared_statement_cache_size", "statement_c
 
 
 class Sqlite:
-    """A file that only its owner can read."""
+    """An SQLite file that only its owner can read."""
 
     def __init__(self, path: Path) -> None:
         if path.is_dir():
@@ -48,7 +49,8 @@ class Sqlite:
     def _connect(self) -> sqlite3.Connection:
         # A UNC path's server must not be read as the URI's authority.
         uri = re.sub("^file://(?!/)", "file:////", self.path.as_uri())
-        # With `rw`, a file that has been deleted does not come back with loose permissions.
+        # `mode=rw` never creates the file, so a deleted file is not recreated with loose
+        # permissions.
         connection = sqlite3.connect(
             f"{uri}?mode=rw", _CONNECT_SECONDS, uri=True, isolation_level=None
         )
@@ -57,7 +59,11 @@ class Sqlite:
 
 
 class Postgres:
-    """A server, or PgBouncer in front of one. No setting or statement outlives a transaction."""
+    """A PostgreSQL server, reached directly or through PgBouncer.
+
+    PgBouncer may give each transaction a different server connection, so no setting or prepared
+    statement outlives a transaction.
+    """
 
     path = None
 
@@ -77,11 +83,11 @@ class Postgres:
 
     @contextmanager
     def transaction(self, seconds: float, writes: bool) -> Iterator[Connection]:
-        """Fail soon if the connection has gone silent, and after `seconds` in any case."""
+        """Run a transaction that fails soon on a dead connection, and after `seconds` at most."""
         try:
             self._set_deadline(_FIRST_ANSWER_SECONDS)
             with self._engine.begin() as connection:
-                # The server must free the lock too, if it is this worker that has gone silent.
+                # If this worker stops responding, the server must release the writers' lock.
                 timeout = f"idle_in_transaction_session_timeout = '{seconds:.0f}s'"
                 connection.exec_driver_sql(f"SET LOCAL {timeout}")
                 self._set_deadline(seconds)
@@ -107,14 +113,17 @@ class Postgres:
             self._deadline.start()
 
     def _hang_up(self) -> None:
-        """Wake the driver, which has no timeout of its own for an answer."""
-        # If the connection has closed meanwhile, nothing waits for it.
+        """Shut the socket down to unblock the driver, which has no read timeout."""
+        # This fails if the connection has already closed, but then nothing is blocked on it.
         with suppress(Exception), socket.socket(fileno=socket.dup(self._driver.fileno())) as copy:
             copy.shutdown(socket.SHUT_RDWR)
 
 
 def backend_for(where: "str | os.PathLike[str] | sql.URL") -> Sqlite | Postgres:
-    """Raises ValueError for a place that cannot hold a journal. No message repeats a password."""
+    """Return the backend for a path or URL. No error message contains a password.
+
+    Raises ValueError if a journal cannot be stored there.
+    """
     if not isinstance(where, sql.URL):
         text = os.fspath(where)
         if _IS_LIBPQ_STRING(text):

@@ -1,4 +1,4 @@
-"""The conversations that are under way on this worker."""
+"""Tracks the conversations that are in progress on this worker process."""
 
 import hashlib
 import json
@@ -17,8 +17,8 @@ class LiveConversation:
     """What this worker has seen of a conversation.
 
     Attributes:
-        shared_id: The id by which every worker knows it, if the host has given it one.
-        local_id: Its id otherwise.
+        shared_id: The id that all workers use for the conversation, if the host supplied one.
+        local_id: A random id, used when there is no `shared_id`.
     """
 
     tenant: str
@@ -33,13 +33,17 @@ class LiveConversation:
 
 
 class Conversations:
-    """The latest conversations, by the host's id for each or else by agent. Use it under a lock."""
+    """An LRU cache of conversations, keyed by the host's conversation id, or else by agent.
+
+    It is not thread-safe, so the caller must hold a lock.
+    """
 
     def __init__(self, was_forgotten: Callable[[str, float], bool]) -> None:
         self._was_forgotten = was_forgotten
         self._live: dict[Hashable, LiveConversation] = {}
 
     def of(self, agent: Agent, tenant: str, id: Hashable, now: float) -> LiveConversation:
+        """Return the agent's conversation, or a new one if its tenant changed or was forgotten."""
         key = agent if id is None else (tenant, id)
         found = self._live.pop(key, None)
         if not found or found.tenant != tenant or self._was_forgotten(tenant, found.started_at):
@@ -54,7 +58,7 @@ class Conversations:
 
 
 def _shared_id(tenant: str, id: Hashable) -> str | None:
-    """Hash an id that means the same in every process. An arbitrary object does not."""
+    """Return a hash of the id, or None if the id is an object that only this process knows."""
     parts = id if isinstance(id, tuple) else (id,)
     if not all(isinstance(part, str | int | UUID) for part in parts):
         return None

@@ -1,8 +1,9 @@
 """Decides which of a conversation's queries led to a call.
 
-A tool's first call is credited to the query that loaded or listed it. If no query did, the model
-found the tool by name after a fruitless query, and that query gets the credit. So do the fruitless
-queries just before, as they were probably earlier attempts to find the same tool.
+A tool's first call is credited to the query that loaded or listed the tool. If no query did, the
+model found the tool by name after a fruitless query (one that has led to no call), and that query
+gets the credit. The fruitless queries just before the credited one get credit too, as they were
+probably earlier attempts to find the same tool.
 """
 
 from collections import deque
@@ -23,12 +24,20 @@ class Credit(NamedTuple):
     queries: Sequence[Search]
 
     def votes(self) -> list[Vote]:
+        """Return one vote for each query. A call that awaits approval gives no votes."""
         call = self.call
+        if call.is_pending:
+            return []
         return [
-            Vote(call.at, call.tenant, call.conversation, each.query, call.tool, is_direct)
-            for each in self.queries
-            for is_direct in [offers(each, call.tool)]
-            if not call.is_pending
+            Vote(
+                call.at,
+                call.tenant,
+                call.conversation,
+                search.query,
+                call.tool,
+                is_direct=offers(search, call.tool),
+            )
+            for search in self.queries
         ]
 
 
@@ -41,7 +50,7 @@ class Conversation:
         self._fruitful: set[Search] = set()
 
     def add_search(self, search: Search) -> None:
-        self.called -= set(search.loaded)  # the model has looked for them anew
+        self.called -= set(search.loaded)  # a tool that is loaded again can earn credit again
         self._searches.append(search)
         self._fruitful.intersection_update(self._searches)
 
@@ -64,19 +73,22 @@ class Conversation:
         return [finder, *attempts[:_MAX_EARLIER_ATTEMPTS]]
 
     def _finder(self, call: Call, newest_first: list[Search]) -> Search | None:
+        """Return the query that found the called tool, or None if no query deserves credit."""
         queries = [each for each in newest_first if each.is_query]
         loader = next((each for each in queries if call.tool in each.loaded), None)
-        if loader or call.is_baseline:  # a baseline tool is called whatever was searched for
+        # A baseline tool is visible without a search, so its call says nothing about other queries.
+        if loader or call.is_baseline:
             return loader
         if lister := next((each for each in queries if offers(each, call.tool)), None):
             return lister
+        # Take the last query before the tool was loaded by name, or else the last query of all.
         by_name = next((at for at, each in enumerate(newest_first) if call.tool in each.loaded), 0)
         before = next((each for each in newest_first[by_name:] if each.is_query), None)
         return None if before in self._fruitful else before
 
 
 def replay(events: Iterable[Search | Call]) -> Iterator[Credit]:
-    """Give the credits of one conversation, whose events may come from several workers."""
+    """Yield the credits of one conversation, whose events may come from several workers."""
     conversation = Conversation()
     for event in sorted(events, key=lambda event: event.at):
         if isinstance(event, Search):
@@ -86,4 +98,5 @@ def replay(events: Iterable[Search | Call]) -> Iterator[Credit]:
 
 
 def offers(search: Search, tool: str) -> bool:
+    """Return whether the search's result loaded or listed the tool."""
     return tool in search.loaded or tool in search.listed

@@ -1,4 +1,4 @@
-"""Opens a journal's database: checks what it is, and makes or migrates its tables."""
+"""Opens a journal's database: checks that it is a journal, and creates or migrates its tables."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,15 +15,15 @@ from palette.journal.tables import VERSION, about, metadata
 Where = str | PathLike[str] | sql.URL
 
 LONG_SECONDS = 300
-"""The deadline of a transaction that may go through every row."""
+"""The timeout of a transaction that may scan every row."""
 _USUAL_SECONDS = 10
 
 
 class Database:
-    """Its methods raise SQLAlchemy's errors and OSError while the database cannot be used.
+    """A journal's database. While it is unavailable, methods raise SQLAlchemyError or OSError.
 
     Attributes:
-        name: For messages. It holds no password.
+        name: Identifies the database in messages. It contains no password.
     """
 
     def __init__(self, where: Where) -> None:
@@ -31,17 +31,17 @@ class Database:
         self.name, self._path = self._backend.name, self._backend.path
 
     def prepare(self) -> None:
-        """Bring the tables to this version. Raises ValueError for what is no journal."""
+        """Create or migrate the tables. Raises ValueError if the database is not a journal."""
         if self._path and not self._path.exists():
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.touch(mode=0o600)
-        with self._recognising(), self.transaction(writes=False) as connection:
+        with self._rejecting_other_files(), self.transaction(writes=False) as connection:
             if self._version(connection) == VERSION:
                 return
         if self._path:
             self._path.chmod(0o600)
         with self.transaction(writes=True, seconds=LONG_SECONDS) as connection:
-            version = self._version(connection)  # another worker may have come first
+            version = self._version(connection)  # another worker may have prepared it meanwhile
             if version is None:
                 metadata.create_all(connection)
                 connection.execute(about.insert().values(version=VERSION, revision=0))
@@ -51,16 +51,16 @@ class Database:
     def transaction(
         self, writes: bool, seconds: float = _USUAL_SECONDS
     ) -> AbstractContextManager[Connection]:
-        """Begin a transaction. Those that write take turns, across all workers."""
+        """Begin a transaction. Write transactions are serialised across all workers."""
         return self._backend.transaction(seconds, writes)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """Open an existing journal of any version, or raise ValueError. Nothing is changed."""
+        """Open an existing journal of any version without changing it, or raise ValueError."""
         if self._path and not self._path.exists():
             raise ValueError(f"{self.name}: there is no such journal. Check the path.")
         try:
-            with self._recognising(), self.transaction(False, LONG_SECONDS) as connection:
+            with self._rejecting_other_files(), self.transaction(False, LONG_SECONDS) as connection:
                 if self._version(connection) is None:
                     raise ValueError(f"{self.name}: no search has been recorded there.")
                 yield connection
@@ -73,24 +73,26 @@ class Database:
         self._backend.close()
 
     @contextmanager
-    def _recognising(self) -> Iterator[None]:
+    def _rejecting_other_files(self) -> Iterator[None]:
+        """Turn SQLite's "file is not a database" error into a ValueError that says what to do."""
         try:
             yield
         except DatabaseError as error:
             if getattr(error.orig, "sqlite_errorname", None) != "SQLITE_NOTADB":
                 raise
-            raise self._no_journal() from None
+            raise self._not_a_journal() from None
 
     def _version(self, connection: Connection) -> int | None:
-        """Return the journal's version, or None if its tables are yet to be made."""
+        """Return the journal's schema version, or None if its tables do not exist yet."""
         tables = sql.inspect(connection).get_table_names()
         if about.name not in tables:
+            # a PostgreSQL database may be shared, but a file may not
             if tables and self._path:
-                raise self._no_journal()
+                raise self._not_a_journal()
             return None
         version: int | None = connection.scalar(sql.select(about.c.version))
         if version is None:
-            raise self._no_journal()
+            raise self._not_a_journal()
         if version > VERSION:
             raise ValueError(
                 f"{self.name} is a journal of version {version}, and this release of palette "
@@ -98,13 +100,13 @@ class Database:
             )
         return version
 
-    def _no_journal(self) -> ValueError:
+    def _not_a_journal(self) -> ValueError:
         return ValueError(
-            f"{self.name} is no journal, or a damaged one, so it was left as it is. Name another "
-            "place, or move this one away to start anew."
+            f"{self.name} is not a journal, or is damaged, so it was left unchanged. Give another "
+            "path or URL, or move this one away to start a new journal."
         )
 
 
 def cause_of(error: BaseException) -> str:
-    """Return the driver's own first line, without the statement and its values."""
+    """Return the first line of the driver's error, without the SQL statement and its values."""
     return str(getattr(error, "orig", error)).partition("\n")[0]

@@ -1,4 +1,4 @@
-"""What the journal hears of, and the votes that it learns from."""
+"""The events that the journal records, and the votes that it learns from."""
 
 import re
 from dataclasses import dataclass
@@ -15,9 +15,9 @@ class Search:
 
     Attributes:
         is_query: False for a load by name and for a preview. Only a query can get credit.
-        loaded: The tools that it loaded, or would have if they had not been loaded already.
-        listed: The other tools that its result named.
-        number: Its place in its conversation, which is given when it is written.
+        loaded: The tools that the search loaded, including any that were already loaded.
+        listed: The other tools that the search's result named.
+        number: The search's position in its conversation, assigned when its row is written.
     """
 
     at: float
@@ -33,7 +33,7 @@ class Search:
 
 @dataclass(frozen=True)
 class Call:
-    """One call that succeeded, or that waits for approval."""
+    """One call that succeeded, or that awaits approval."""
 
     at: float
     tenant: str
@@ -56,7 +56,7 @@ Event = Search | Call | Catalog
 
 
 class Vote(NamedTuple):
-    """That a conversation's query led to a tool."""
+    """Evidence that a query led to a call of a tool in one conversation."""
 
     at: float
     tenant: str

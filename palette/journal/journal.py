@@ -1,7 +1,8 @@
-"""The plugin. It hears of searches and calls by signals, and answers through `Palette.boost`.
+"""The `Journal` plugin, which observes searches and calls, and boosts tools in later searches.
 
-The `Recorder` turns signals into events. They wait in the `Replica`, which the `Writer`'s thread
-keeps in step with the database. Writing a call gives votes, and votes make up the `Lessons`.
+The `Recorder` turns the palette's signals into events. The `Replica` queues those events in memory,
+and the `Writer`'s thread synchronises the replica with the database. Writing a call produces votes,
+and votes update the `Lessons`. The lessons affect the ranking through `Palette.boost`.
 """
 
 import os
@@ -17,7 +18,7 @@ from palette.journal.writer import Writer
 
 
 class _Worker(NamedTuple):
-    """The parts that each process needs for itself."""
+    """The parts of a journal that cannot be shared between processes."""
 
     writer: Writer
     recorder: Recorder
@@ -32,16 +33,17 @@ class Journal:
         palette: The palette.
         where: A file's path for SQLite, or a PostgreSQL URL for many workers. The URL may be the
             application's own SQLAlchemy URL, whatever its driver.
-        learn: Whether past queries lift the tools that they led to.
-        tenant: Gives an agent's tenant, in place of `Agent.tenant`. A search teaches only agents
-            of the same tenant.
-        keep_days: How long a search is kept.
-        conversation: Gives the id of an agent's conversation, if a conversation has an agent for
-            each request. A call is then credited to an earlier agent's search. If the id is text,
-            a number, a UUID or a tuple of those, that search may have been on another worker.
+        learn: Whether to boost the tools that similar past queries led to.
+        tenant: A function that returns an agent's tenant, in place of `Agent.tenant`. What is
+            learnt from a search affects only agents of the same tenant.
+        keep_days: How many days a search is kept.
+        conversation: A function that returns the id of an agent's conversation, for hosts that
+            create an agent for each request. A call can then be credited to an earlier agent's
+            search. If the id is a string, an integer, a UUID or a tuple of those, that search may
+            also have run on another worker process.
 
     Raises:
-        ValueError: `where` is no journal, or one of a later release.
+        ValueError: `where` is not a journal, or was written by a later release.
     """
 
     def __init__(
@@ -72,23 +74,23 @@ class Journal:
     def forget(self, tenant: object) -> int:
         """Delete a tenant's rows, and what every worker has learnt from them.
 
-        Other workers follow within about two seconds, and never write its earlier queries back.
+        Other workers follow within about two seconds, and never write back the tenant's queries.
 
         Args:
-            tenant: The tenant's name, or the tenant's agent. An agent without `tenant=` stands
-                for all the agents below it, and so does its id.
+            tenant: The tenant's name, or the tenant's agent. An agent that was created without
+                `tenant=` covers all its descendants, and so does that agent's id.
 
         Returns:
             The number of deleted rows.
 
         Raises:
             OSError: The database cannot be reached.
-            ValueError: The agent only inherits its tenant.
+            ValueError: The agent inherits its tenant from an ancestor.
         """
         return self._worker.writer.forget(self._tenants.names(tenant))
 
     def close(self) -> None:
-        """Stop recording and learning, and write what is left."""
+        """Stop recording and learning, and write the events that are still queued."""
         self._undo.close()
 
     def __enter__(self) -> Self:
@@ -99,10 +101,10 @@ class Journal:
 
     @property
     def _worker(self) -> _Worker:
-        """This process's parts. A forked child has no writing thread, and so starts its own."""
+        """This process's worker. A fork does not copy threads, so a child starts its own."""
         if (pid := os.getpid()) not in self._workers:
             started = self._start_worker()
-            if self._workers.setdefault(pid, started) is not started:  # another thread came first
+            if self._workers.setdefault(pid, started) is not started:  # another thread won the race
                 started.writer.close()
         return self._workers[pid]
 
@@ -118,7 +120,7 @@ class Journal:
     def _boosts(self, agent: Agent, query: str) -> dict[str, float]:
         try:
             return self._worker.writer.replica.boosts(self._tenants.key(agent), query)
-        except Exception:  # `_on_search` meets the same error, which is then logged
+        except Exception:  # `_on_search` will raise the same error, and it is logged there
             return {}
 
     def _on_search(self, _: Palette, agent: Agent, result: SearchResult) -> None:

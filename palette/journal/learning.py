@@ -1,8 +1,8 @@
-"""A worker's copy of the stored lessons.
+"""A worker's in-memory copy of the stored lessons.
 
-The database has a bounded number of slots, each with one lesson, and `Lessons` mirrors them. A
-local change is a draft on top of that mirror, so a worker learns at once, even while the database
-is away. `sync` discards the draft. What is learnt therefore always comes back to what is stored.
+The database has a bounded number of slots, each with one lesson, and `Lessons` mirrors them. Local
+changes form a draft on top of that mirror, so a worker learns immediately, even while the database
+is unreachable. `sync` discards the draft, so every worker converges on the stored state.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,13 +14,13 @@ from palette.journal.tenant_lessons import TenantLessons
 MAX_QUERIES = 12_000
 """The number of slots, for all tenants together."""
 _CONVERSATION_SHARE = 0.1
-"""How much of the room that a tenant has one conversation may fill with unconfirmed lessons."""
+"""The share of a tenant's available slots that one conversation's unconfirmed lessons may fill."""
 
 Slots = Mapping[int, Lesson | None]
 
 
 class Lessons:
-    """What all tenants have learnt. Use it under one lock."""
+    """The lessons of all tenants. It is not thread-safe, so the caller must hold a lock."""
 
     def __init__(self) -> None:
         self._slots: dict[int, Lesson] = {}
@@ -28,42 +28,49 @@ class Lessons:
         self._slot_count = 0
         self._emptied: set[int] = set()
         self._before_draft: dict[int, Lesson | None] = {}
+        """The earlier content of each slot that the draft has changed."""
 
     def boosts(self, tenant: str, query: str) -> dict[str, float]:
-        own = self._tenants.get(tenant)
-        return own.boosts(stems_of(query)) if own else {}
+        tenant_lessons = self._tenants.get(tenant)
+        return tenant_lessons.boosts(stems_of(query)) if tenant_lessons else {}
 
     def sync(self, stored: Slots) -> None:
-        """Discard the draft, and take in the slots that have changed in the database."""
+        """Discard the draft, and apply the slots that have changed in the database."""
         for slot, lesson in {**self._before_draft, **stored}.items():
             self._put(slot, lesson)
         self._before_draft = {}
 
     def draft(self) -> Slots:
-        """Return the slots that have changed here since `sync`."""
+        """Return the slots that have changed locally since the last `sync`."""
         return {slot: self._slots.get(slot) for slot in self._before_draft}
 
     def learn(self, vote: Vote) -> None:
         if not (stems := stems_of(vote.query)):
             return
-        own = self._tenants.get(vote.tenant) or TenantLessons()
-        if (slot := own.slot_of.get(stems)) is not None:
+        tenant_lessons = self._tenants.get(vote.tenant) or TenantLessons()
+        if (slot := tenant_lessons.slot_of.get(stems)) is not None:
             lesson = self._slots[slot]
         else:
-            slot = self._slot_for_new_lesson(own, vote.conversation)
+            slot = self._slot_for_new_lesson(tenant_lessons, vote.conversation)
             lesson = Lesson(vote.tenant, vote.query, stems)
         self._change(slot, lesson.with_vote(vote))
 
     def revise(self, revised: Callable[[Lesson], Lesson | None]) -> None:
-        """Replace each lesson by what a function makes of it. None empties its slot."""
+        """Replace each lesson with `revised(lesson)`. A result of None empties the slot."""
         for slot, lesson in [*self._slots.items()]:
             if (new := revised(lesson)) is not lesson:
                 self._change(slot, new)
 
-    def _slot_for_new_lesson(self, own: TenantLessons, conversation: str) -> int:
+    def _slot_for_new_lesson(self, tenant_lessons: TenantLessons, conversation: str) -> int:
+        """Choose a slot for a new lesson, evicting another lesson if necessary.
+
+        A conversation that has used up its share replaces its own oldest unconfirmed lesson, so
+        that it cannot flush out what other conversations taught. Otherwise, if all slots are full,
+        the tenant with the most lessons loses its oldest.
+        """
         free = max(0, MAX_QUERIES - len(self._slots))
-        unconfirmed = own.taught_only_by(conversation)
-        if len(unconfirmed) >= max(1, _CONVERSATION_SHARE * (len(own) + free)):
+        unconfirmed = tenant_lessons.taught_only_by(conversation)
+        if len(unconfirmed) >= max(1, _CONVERSATION_SHARE * (len(tenant_lessons) + free)):
             return min(unconfirmed, key=lambda slot: self._slots[slot].at)
         if not free:
             return max(self._tenants.values(), key=len).oldest()

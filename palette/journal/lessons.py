@@ -1,4 +1,8 @@
-"""A lesson is what one tenant has learnt about one query: the tools that it lately led to."""
+"""A lesson is what one tenant has learnt about one query: the tools that it recently led to.
+
+Each conversation's votes for a query are merged into one ballot, and a lesson keeps only the latest
+few ballots. One conversation therefore cannot dominate, and outdated answers fade away.
+"""
 
 import json
 from dataclasses import dataclass, replace
@@ -17,7 +21,7 @@ Stems = frozenset[str]
 
 
 class Ballot(NamedTuple):
-    """All that one conversation says about a query. Saying it again adds nothing."""
+    """One conversation's votes for one query, as a weight per tool. Repeated votes add nothing."""
 
     at: float
     conversation: str
@@ -26,11 +30,14 @@ class Ballot(NamedTuple):
 
 @dataclass(frozen=True)
 class Lesson:
-    """Queries with the same words share a lesson, so that a frequent one cannot drown the rest.
+    """The recent ballots for one query.
+
+    Queries with the same word stems share a lesson, so that a frequent query cannot crowd out the
+    others.
 
     Attributes:
         query: The latest wording.
-        ballots: Those of the latest conversations, oldest first.
+        ballots: The ballots of the latest conversations, oldest first.
     """
 
     tenant: str
@@ -52,37 +59,40 @@ class Lesson:
 
     @property
     def sole_voter(self) -> str | None:
-        """The conversation that taught it, if no other has confirmed it."""
+        """The conversation that taught this lesson, or None if another has confirmed it."""
         return self.ballots[0].conversation if len(self.ballots) == 1 else None
 
     def with_vote(self, vote: Vote) -> Self:
+        """Return a copy with the vote merged into its conversation's ballot, which becomes last."""
         others = [each for each in self.ballots if each.conversation != vote.conversation]
-        own = next((each.weights for each in self.ballots if each not in others), {})
-        weight = max(own.get(vote.tool, 0), 1 if vote.is_direct else _INDIRECT_WEIGHT)
-        weights = dict([*(own | {vote.tool: weight}).items()][-_MAX_TOOLS_IN_BALLOT:])
+        earlier = next((each.weights for each in self.ballots if each not in others), {})
+        weight = max(earlier.get(vote.tool, 0), 1 if vote.is_direct else _INDIRECT_WEIGHT)
+        merged = earlier | {vote.tool: weight}
+        weights = dict(list(merged.items())[-_MAX_TOOLS_IN_BALLOT:])
         ballots = [*others, Ballot(vote.at, vote.conversation, weights)][-_KEPT_BALLOTS:]
-        return replace(self, query=vote.query, ballots=(*ballots,))
+        return replace(self, query=vote.query, ballots=tuple(ballots))
 
     def since(self, cutoff: float) -> Self | None:
-        """Return the lesson without its older ballots, or None if it has no others."""
+        """Return the lesson without the ballots from before `cutoff`, or None if none remain."""
         if all(each.at >= cutoff for each in self.ballots):
             return self
         ballots = [each for each in self.ballots if each.at >= cutoff]
         return replace(self, ballots=(*ballots,)) if ballots else None
 
     def shares(self) -> dict[str, float]:
-        """Return each tool's weight, where the most frequent tool has 1."""
+        """Return each tool's total weight, scaled so that the top tool has 1."""
         totals: dict[str, float] = {}
         for ballot in self.ballots:
             for tool, weight in ballot.weights.items():
                 totals[tool] = totals.get(tool, 0) + weight
         most = max(totals.values())
-        # One indirect vote beside a direct one is mostly the answer to the agent's next query.
+        # Ignore a single indirect vote next to a direct one. Such a tool is usually the answer to
+        # the agent's next query, not to this one.
         return {tool: total / most for tool, total in totals.items() if total >= min(most, 1)}
 
 
 @lru_cache(maxsize=1024)
 def stems_of(query: str) -> Stems:
-    # A number in a query is mostly an argument's value.
+    # A number in a query is usually an argument's value, which says nothing about the tool.
     stems = [word.stem for word in words(query) if not word.stem.isdigit()]
     return frozenset([*dict.fromkeys(stems)][:_MAX_WORDS])

@@ -1,7 +1,7 @@
-"""Brings a journal of version 1, which release 0.3 wrote, to version 2.
+"""Migrates a journal from schema version 1, which release 0.3 wrote, to version 2.
 
-Version 1 had no table of lessons, and learnt from the calls at each start. Its rows stay as they
-are.
+Version 1 had no table of lessons, and relearnt from the recorded calls at each start. The migration
+builds that table once, and leaves the existing rows unchanged.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from palette.journal.rows import write_lessons
 from palette.journal.tables import about, calls, metadata, searches
 
 _VOTES_PER_QUERY = 20
-"""Enough for a query's five latest conversations."""
+"""Enough votes to fill the ballots of a query's five latest conversations."""
 
 
 def migrate_from_version_1(connection: Connection) -> None:

@@ -16,7 +16,7 @@ _CATALOG_SECONDS = 60
 
 
 class Recorder:
-    """Gives each event its tenant, its conversation and its time, and passes it to the replica."""
+    """Adds the tenant, conversation and time to each event, and passes it to the replica."""
 
     def __init__(
         self,
@@ -73,7 +73,8 @@ class Recorder:
             name, is_baseline = storable(call.name), status == "baseline"
             event = Call(now, tenant, conversation.id, name, is_baseline, is_pending)
             credit = conversation.events.add_call(event)
-            # A call that looks repeated here may follow a new search on another worker.
+            # Keep a repeated call of a shared conversation: another worker may have loaded the tool
+            # again, and then the call earns credit.
             if credit or conversation.shared_id:
                 self._replica.add(event, credit.votes() if credit else ())
 
@@ -82,12 +83,15 @@ class Recorder:
             self._conversations.end(agent)
 
     def _now(self) -> float:
-        """Return a time that is later than the last one, as times give events their order."""
+        """Return a strictly increasing time, because events are ordered by their times."""
         self._last_at = max(time.time(), self._last_at + 1e-6)
         return self._last_at
 
     def _note_catalogs(self, agent: Agent, tenant: str) -> None:
-        """A report can name the tools that no search has found only if it knows them all."""
+        """Record which tools exist, at most once a minute for each tenant.
+
+        A report needs the full list to name the tools that no search has found.
+        """
         if time.monotonic() - self._catalogued_at > _CATALOG_SECONDS:
             self._catalogued, self._catalogued_at = set(), time.monotonic()
         if tenant in self._catalogued:

@@ -1,4 +1,4 @@
-"""Writes a batch of events, and works out their credit from the stored rows.
+"""Writes a batch of events, and computes their credit from the stored rows.
 
 A conversation's search and its call may happen on different workers, and reach the database in
 either order. So whichever worker writes an event replays that conversation's latest rows.
@@ -25,22 +25,26 @@ def record(connection: Connection, events: Sequence[Event]) -> list[Vote]:
     for event in events:
         if not isinstance(event, Catalog):
             new[event.conversation].append(event)
-    stored: dict[str, set[Search | Call]] = defaultdict(set)  # a call may have several rows
+    # A set, as one call may have several rows.
+    stored: dict[str, set[Search | Call]] = defaultdict(set)
     for search in rows.read_latest(connection, Search, new.keys(), KEPT_SEARCHES):
         stored[search.conversation].add(search)
     for call in rows.read_latest(connection, Call, new.keys(), _KEPT_CALL_ROWS):
         stored[call.conversation].add(call)
 
     credits: list[Credit] = []
-    for id, own in new.items():
-        # A batch is written again if its commit seemed to fail, but that commit may have held.
+    for id, unwritten in new.items():
+        # A batch is retried if its commit seemed to fail, but that commit may have succeeded. Skip
+        # the events that are already stored.
         stored_times = {(type(each), each.at) for each in stored[id]}
-        own[:] = [each for each in own if (type(each), each.at) not in stored_times]
-        _number(own, after=stored[id])
-        credits += _new_credits(own, stored[id])
+        unwritten[:] = [each for each in unwritten if (type(each), each.at) not in stored_times]
+        _number(unwritten, after=stored[id])
+        credits += _new_credits(unwritten, stored[id])
     credits.sort(key=lambda credit: credit.call.at)
 
-    search_rows = [vars(each) for own in new.values() for each in own if isinstance(each, Search)]
+    search_rows = [
+        vars(each) for unwritten in new.values() for each in unwritten if isinstance(each, Search)
+    ]
     rows.insert(connection, searches, search_rows)
     rows.insert(connection, calls, [row for credit in credits for row in _call_rows(credit)])
     _replace_catalogs(connection, [each for each in events if isinstance(each, Catalog)])
@@ -48,12 +52,17 @@ def record(connection: Connection, events: Sequence[Event]) -> list[Vote]:
 
 
 def _number(new: Sequence[Search | Call], after: set[Search | Call]) -> None:
+    """Number a conversation's new searches, continuing from its stored searches."""
     last = max((each.number for each in after if isinstance(each, Search)), default=0)
     for number, search in enumerate((each for each in new if isinstance(each, Search)), last + 1):
         search.number = number
 
 
 def _new_credits(new: Sequence[Search | Call], stored: set[Search | Call]) -> Iterator[Credit]:
+    """Yield the credits that are not stored yet.
+
+    A stored call can gain credit too, if another worker's search is written after the call.
+    """
     for call, queries in replay([*stored, *new]):
         if call not in stored:
             yield Credit(call, queries)

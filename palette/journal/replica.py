@@ -1,7 +1,10 @@
-"""One worker's side of a journal: its events that wait, and its copy of the lessons.
+"""One worker's in-memory state: its unwritten events, and its copy of the lessons.
 
-`add` and `boosts` touch only memory, so no search or call waits for the database. `exchange`
-writes what waits and reads what has changed. `Writer` calls it each second.
+`add` and `boosts` touch only memory, so no search or call waits for the database. `Writer` calls
+`exchange` once a second, which writes the queued events and reads what has changed.
+
+Each write increments the database's revision and stamps the changed rows with it, so a worker
+catches up by reading the rows that are newer than the last revision it saw.
 """
 
 import hashlib
@@ -22,14 +25,18 @@ from palette.journal.recording import record
 from palette.journal.tables import tombstones
 
 MAX_WAITING = 100_000
-"""While the database is away, events beyond this many are lost, oldest first."""
+"""The queue's limit. If it fills while the database is unreachable, the oldest events are lost."""
 _BATCH_SIZE = 5_000
 
 Revise = Callable[[Lesson], Lesson | None]
 
 
 class Replica:
-    """`add`, `boosts` and `was_forgotten` are safe on any thread. Call the others in turn."""
+    """The queue of events and the lessons of one worker.
+
+    `add`, `boosts` and `was_forgotten` are thread-safe. Calls of the other methods must not
+    overlap.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -39,9 +46,9 @@ class Replica:
         self._forgotten_at: dict[str, float] = {}
         self._waiting: deque[Event] = deque(maxlen=MAX_WAITING)
         self._batch: list[Event] = []
-        """The events that are being written. They stay until that has succeeded."""
+        """The events that are being written. They are kept until the write succeeds."""
         self._early_votes: deque[Vote] = deque(maxlen=_BATCH_SIZE)
-        """Votes that count here already, though their calls are not written yet."""
+        """Votes that already count on this worker, although their calls are not written yet."""
 
     @property
     def has_waiting(self) -> bool:
@@ -59,12 +66,17 @@ class Replica:
             return self._lessons.boosts(tenant, query)
 
     def was_forgotten(self, tenant: str, since: float) -> bool:
+        """Return whether any name in the tenant key was forgotten at or after the time `since`."""
         names = json.loads(tenant) if self._forgotten_at and tenant.startswith("[") else ()
         return any(self._forgotten_at.get(_hash(name), 0) >= since for name in names)
 
     def exchange(self) -> None:
-        """Write all that waits, and then read what any worker has changed."""
-        for _ in range(1 + len(self._waiting) // _BATCH_SIZE + bool(self._batch)):
+        """Write all queued events, and then read what any worker has changed."""
+        # Count the batches first, so that a steady stream of new events cannot postpone the read.
+        batches = 1 + len(self._waiting) // _BATCH_SIZE
+        if self._batch:  # left over from a failed write
+            batches += 1
+        for _ in range(batches):
             if self.has_waiting:
                 self._write_batch()
         self.read()
@@ -75,30 +87,31 @@ class Replica:
                 self._catch_up(connection)
 
     def expire(self, cutoff: float) -> bool:
-        """Delete what is older than a time. Return whether more remains to be deleted."""
+        """Delete rows and ballots older than `cutoff`. Return whether more such rows remain."""
         with self._database.transaction(writes=True) as connection:
             self._store_lessons(connection, revise=lambda lesson: lesson.since(cutoff))
             return rows.delete_expired(connection, cutoff)
 
     def forget(self, names: Collection[str]) -> int:
-        """Delete the rows and lessons of the tenants with these names, and count the rows."""
+        """Delete the rows and lessons of the named tenants. Return the number of deleted rows."""
 
-        def unless_theirs(lesson: Lesson) -> Lesson | None:
+        def unless_forgotten(lesson: Lesson) -> Lesson | None:
             return None if rows.belongs_to(lesson.tenant, names) else lesson
 
         self.exchange()
         with self._database.transaction(writes=True, seconds=LONG_SECONDS) as connection:
-            revision = self._store_lessons(connection, revise=unless_theirs)
+            revision = self._store_lessons(connection, revise=unless_forgotten)
             deleted = rows.delete_tenant(connection, names)
-            stones = [{"name_hash": _hash(name), "at": time.time()} for name in names]
-            connection.execute(tombstones.insert().values(revision=revision), stones)
+            markers = [{"name_hash": _hash(name), "at": time.time()} for name in names]
+            connection.execute(tombstones.insert().values(revision=revision), markers)
         self.read()
         return deleted
 
     def _write_batch(self) -> None:
         with self._lock:
-            count = 0 if self._batch else min(_BATCH_SIZE, len(self._waiting))
-            self._batch += [self._waiting.popleft() for _ in range(count)]
+            if not self._batch:  # otherwise, retry the batch whose write failed
+                count = min(_BATCH_SIZE, len(self._waiting))
+                self._batch += [self._waiting.popleft() for _ in range(count)]
         last_at = max(event.at for event in self._batch)
         with self._database.transaction(writes=True) as connection:
             self._forgotten_at |= rows.read_tombstones(connection, self._revision)
@@ -116,7 +129,11 @@ class Replica:
         revise: Revise | None = None,
         written_up_to: float = 0,
     ) -> int:
-        """Change the stored lessons, and return the new revision. `read` brings them back."""
+        """Apply `votes` and `revise` to the stored lessons, and return the new revision.
+
+        In memory the changes remain a draft, as the transaction may still fail. The next `read`
+        loads them from the database.
+        """
         stored = self._read_changes(connection)
         with self._lock:
             self._lessons.sync(stored)
@@ -145,6 +162,7 @@ class Replica:
         return stored
 
     def _draft_early_votes(self, after: float = 0) -> None:
+        """Reapply the votes of unwritten calls, which `Lessons.sync` has discarded."""
         for vote in self._early_votes:
             if vote.at > after and not self.was_forgotten(vote.tenant, vote.at):
                 self._lessons.learn(vote)

@@ -1,4 +1,4 @@
-"""What a journal says about the catalogue, for an operator."""
+"""Summarises a journal for an operator: which searches failed, and which tools go unused."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,20 +13,22 @@ from palette.journal.rows import belongs_to
 from palette.journal.tables import GLOBAL, calls, catalogs, searches
 
 _BASELINE_SHARE = 0.5
-"""A tool that this share of conversations searches for and calls is cheaper in the baseline."""
+"""A tool that this share of conversations loads and calls would be cheaper in the baseline."""
 _MIN_CONVERSATIONS = 3
 _CALL_COLUMNS = ("tenant", "conversation", "tool", "number", "query", "is_direct")
-"""Those that every version of the journal has."""
+"""The columns that every version of the journal has."""
 
 
 def report(
     where: Where, tools: set[str] | None = None, tenant: str | None = None, since: float = 0
 ) -> dict[str, Any]:
-    """Sum up a journal. It gives no saving, as a journal does not know the size of any request.
+    """Return a journal's statistics.
+
+    They include no estimate of savings, as a journal does not record the size of requests.
 
     Args:
         where: The journal's file or URL.
-        tools: The names of today's tools. By default, those that the journal has seen.
+        tools: The names of the current tools. By default, the tools that the journal has seen.
         tenant: Count only the rows of the tenant with this name.
         since: Count only the rows from this Unix time on.
 
@@ -57,7 +59,7 @@ def report(
 
 
 def labelled_queries(where: Where) -> dict[str, list[str]]:
-    """Return each query that led to a call, with the tools. Raises ValueError as `report` does."""
+    """Map each query that led to a call to the called tools. Raises ValueError as `report` does."""
     pairs = sql.select(calls.c.query, calls.c.tool).where(calls.c.query.is_not(None)).distinct()
     labelled: dict[str, list[str]] = {}
     with Database(where).reading() as connection:
@@ -68,13 +70,13 @@ def labelled_queries(where: Where) -> dict[str, list[str]]:
 
 @dataclass
 class _Tally:
-    """Counts of the rows. Add the calls before the searches.
+    """Accumulates the statistics row by row. Add all calls before any search.
 
     Attributes:
         fruitful: The conversation and number of each query whose result led to a call.
-        called_instead: For a query whose result lacked the tool that was then called, that tool.
-        called: Each conversation with each tool that it called.
-        loaded: Each conversation with each tool that it loaded.
+        called_instead: The tool that was called after a query whose result did not name it.
+        called: A (conversation, tool) pair for each tool that a conversation called.
+        loaded: A (conversation, tool) pair for each tool that a conversation loaded.
         found: The tools that some result has named.
     """
 

@@ -67,7 +67,10 @@ def read_latest(
 
 
 def insert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Insert rows. One that the database rejects, as for its encoding, costs only itself."""
+    """Insert rows, dropping only those that the database rejects, for example for their encoding.
+
+    A rejected batch is bisected until the bad rows are isolated.
+    """
     if not rows:
         return
     try:
@@ -85,14 +88,15 @@ def insert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any
 
 
 def delete_expired(connection: Connection, cutoff: float) -> bool:
-    """Delete some rows from before a time, few enough to be quick. Return whether more remain."""
-    limits = []
+    """Delete a limited batch of rows older than `cutoff`. Return whether more remain."""
+    has_more = False
     for table in (searches, calls, catalogs, tombstones):
         expired = sql.select(table.c.at).where(table.c.at < cutoff).order_by(table.c.at)
-        limits.append(limit := connection.scalar(expired.offset(_EXPIRED_AT_ONCE).limit(1)))
-        condition = table.c.at < cutoff if limit is None else table.c.at <= limit
+        batch_end = connection.scalar(expired.offset(_EXPIRED_AT_ONCE).limit(1))
+        condition = table.c.at < cutoff if batch_end is None else table.c.at <= batch_end
         connection.execute(table.delete().where(condition))
-    return any(limit is not None for limit in limits)
+        has_more |= batch_end is not None
+    return has_more
 
 
 def delete_tenant(connection: Connection, names: Collection[str]) -> int:
@@ -100,7 +104,7 @@ def delete_tenant(connection: Connection, names: Collection[str]) -> int:
     deleted = 0
     for table in (searches, calls, catalogs):
         keys = [key for key in tenant_keys(connection, table) if belongs_to(key, names)]
-        for start in range(0, len(keys), 10_000):  # a statement's parameters are limited
+        for start in range(0, len(keys), 10_000):  # a statement can have only so many parameters
             matching = table.c.tenant.in_(keys[start : start + 10_000])
             deleted += connection.execute(table.delete().where(matching)).rowcount
     return deleted
@@ -111,4 +115,5 @@ def tenant_keys(connection: Connection, table: Table) -> list[str]:
 
 
 def belongs_to(key: str, names: Collection[str]) -> bool:
+    """Return whether a tenant key contains any of the names."""
     return key != GLOBAL and any(name in names for name in json.loads(key))

@@ -1,6 +1,6 @@
-"""The journal's tables. They hold no arguments and no results.
+"""The journal's tables. They store no tool arguments and no tool results.
 
-A row's `tenant` is a tenant key: a JSON list of names, which is empty for agents of no tenant.
+A row's `tenant` is a tenant key: a JSON list of names, which is empty if there is no tenant.
 """
 
 import sqlalchemy as sql
@@ -14,7 +14,7 @@ about = Table(
     "palette_journal",
     metadata,
     Column("version", Integer, nullable=False),
-    # Each writing transaction raises it, and stamps the lessons and tombstones that it changes.
+    # Each write transaction increments this, and stamps the lessons and tombstones that it changes.
     Column("revision", BigInteger, nullable=False),
 )
 searches = Table(
@@ -31,8 +31,9 @@ searches = Table(
     Column("bytes", Integer, nullable=False),
     Index("ix_palette_searches_conversation", "conversation"),
 )
-# A tool's first call in a conversation has a row for each query that gets credit, or one for none.
-# A call that waits for approval has the `number` of its query but not the text: it teaches nothing.
+# A tool's first call in a conversation has one row for each credited query, or a single row if no
+# query gets credit. A call that awaits approval stores its query's `number` but not the text, so
+# that nothing is learnt from it.
 calls = Table(
     "palette_calls",
     metadata,
@@ -66,7 +67,8 @@ tombstones = Table(
     Column("at", Double, nullable=False),
     Column("revision", BigInteger, nullable=False, index=True),
 )
-# The bytes of each tool that a tenant's searches had to choose from. Global tools stand only once.
+# The size in bytes of each tool that a tenant's searches could find. Global tools are stored once,
+# under `GLOBAL`.
 catalogs = Table(
     "palette_catalogs",
     metadata,
@@ -75,4 +77,4 @@ catalogs = Table(
     Column("sizes", JSON, nullable=False),
 )
 GLOBAL = "global"
-"""The `tenant` of the global tools' catalog. No tenant has this key, as it is no JSON list."""
+"""The `tenant` of the global tools' row. It is not a JSON list, so no tenant key can equal it."""

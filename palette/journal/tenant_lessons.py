@@ -1,8 +1,9 @@
 """One tenant's lessons, and the boosts that they give to a new query.
 
-The lessons nearest to the query, by the cosine of their words, each support their tools with that
-similarity. The result depends only on which lesson is in which slot, and never on the order in
-which they arrived, so every worker ranks alike.
+This is a nearest-neighbour search. An inverted index finds the lessons that share the most words
+with the query, and each of them supports its tools according to the cosine similarity of the words,
+weighted by rarity. The result depends only on which lesson is in which slot, never on the order in
+which lessons arrived, so all workers rank alike.
 """
 
 import math
@@ -14,19 +15,19 @@ import numpy as np
 from palette.journal.lessons import Lesson, Stems
 
 _READ_PER_WORD = 128
-"""A common word leads to only this many lessons. The others are found by their rarer words."""
+"""The most lessons to read for one word. Any others can still be found by their rarer words."""
 _NEIGHBOURS = 8
 _MAX_BOOSTS = 3
 _UNRELATED = 0.05
 _SAME_QUERY = 0.8
-"""From this similarity on, a lesson may decide the first place."""
+"""A lesson at least this similar to the query may put its tool in first place."""
 _MAX_GUESS = 0.99
-"""The most that any other boost gets. It leaves the ranker's first place alone."""
+"""The largest boost from a less similar lesson. It cannot displace the ranker's top result."""
 _STRENGTH = 2.5
 
 
 class TenantLessons:
-    """An index of lessons by their words, their age and their only voter."""
+    """An index of lessons by word stem, by age, and by sole voter."""
 
     def __init__(self) -> None:
         self.slot_of: dict[Stems, int] = {}
@@ -62,6 +63,7 @@ class TenantLessons:
                 del self._by_sole_voter[voter]
 
     def oldest(self) -> int:
+        """Return the slot of the oldest lesson."""
         return self._by_age[0][1]
 
     def taught_only_by(self, conversation: str) -> set[int]:
@@ -74,7 +76,7 @@ class TenantLessons:
         nearest: dict[str, float] = {}
         for slot in sorted(self._neighbours(stems, weights)):
             lesson = self._lessons[slot]
-            # `fsum` is exact, so the order of a set does not show in the result.
+            # `fsum` is exact, so the result does not depend on a set's iteration order.
             shared = math.fsum([weights[stem] for stem in lesson.stems & stems])
             others = math.fsum([self._weight(stem) for stem in lesson.stems - stems])
             similarity = shared / math.sqrt(length * (shared + others))
@@ -86,7 +88,7 @@ class TenantLessons:
         return {tool: _boost(support[tool], nearest[tool]) for tool in best}
 
     def _weight(self, stem: str) -> float:
-        """The square of a word's rarity. The margins keep it mild while there are few lessons."""
+        """Return a word's squared IDF, smoothed so that it stays moderate with few lessons."""
         return math.log((len(self) + 20) / (len(self._slots_by_stem.get(stem, ())) + 1)) ** 2
 
     def _neighbours(self, stems: Stems, weights: dict[str, float]) -> set[int]:

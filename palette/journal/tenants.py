@@ -1,4 +1,4 @@
-"""Which tenant's key an agent's rows get, and which names stand for a tenant in `forget`."""
+"""Maps an agent to the tenant key of its rows, and a tenant to the names that `forget` deletes."""
 
 import json
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from palette import Agent, ToolRuntime
 
 
 class Tenants:
-    """Reads `Agent.tenant_key`, unless the journal's own `tenant=` function gives a name."""
+    """Uses the journal's `tenant=` function if that returns a name, and else `Agent.tenant_key`."""
 
     def __init__(self, runtime: ToolRuntime, given: Callable[[Agent], object] | None) -> None:
         self._runtime, self._given = runtime, given
@@ -19,12 +19,13 @@ class Tenants:
             return _as_key(name)
         if agent.tenant_key:
             return _as_key(*reversed(agent.tenant_key))
-        # A root that shares tools with its descendants stands for a tenant, and searches as one.
+        # Without a declared tenant, an agent whose scope shares tools with its descendants counts
+        # as their tenant. That agent's own searches get the same key.
         scopes = self._runtime.resolver(agent).scopes
         return _as_key(*(scope.owner.id for scope in scopes if scope.owner and scope.inherited))
 
     def names(self, tenant: object) -> set[str]:
-        """Return the names by which rows of a tenant, or from below its agent, are stored."""
+        """Return the names that identify a tenant's rows, or those of an agent's subtree."""
         if not isinstance(tenant, Agent):
             return {str(tenant)}
         if tenant.parent and tenant.parent.tenant is not None:
@@ -35,7 +36,7 @@ class Tenants:
         below = [each for each in self._runtime.agents if tenant in each.lineage()]
         own_name = tenant.id if tenant.tenant is None else tenant.tenant
         names = {own_name, *(each.tenant for each in below if each.tenant is not None)}
-        with suppress(Exception):  # the function may be written for the agents of requests only
+        with suppress(Exception):  # the host's function may work only for per-request agents
             names.update(filter(None, [self._given_name(tenant)]))
         return names
 

@@ -18,10 +18,10 @@ _EXPIRY_SECONDS = 3600
 
 
 class Writer:
-    """Keeps a replica in step with the database, and outlasts the database's failures.
+    """Keeps a replica in sync with the database, and keeps retrying while the database fails.
 
     Raises:
-        ValueError: `where` is no journal.
+        ValueError: `where` is not a journal.
     """
 
     def __init__(self, where: Where, keep_days: float) -> None:
@@ -55,7 +55,7 @@ class Writer:
         self._database.close()
 
     def _try_round(self, tolerated: tuple[type[Exception], ...]) -> bool:
-        """Return whether it succeeded. A run of failures is logged once."""
+        """Synchronise once, and return whether that succeeded. A series of failures logs once."""
         had_waiting = self.replica.has_waiting
         try:
             with self._lock:
@@ -67,14 +67,14 @@ class Writer:
                 logger.warning(text, self._database.name, cause_of(error))
             self._has_warned = True
             return False
-        if had_waiting:  # a read proves nothing, as a full database can still be read
+        if had_waiting:  # only a write shows recovery, as a full database can still be read
             self._has_warned = False
         return True
 
     def _round(self) -> None:
         if not self._is_prepared:
             self._prepare()
-            self.replica.read()  # before any write, so that a read-only journal teaches
+            self.replica.read()  # before any write, so that a read-only journal's lessons load
         self.replica.exchange()
         if time.time() > self._next_expiry:
             has_more = self.replica.expire(time.time() - self._keep_seconds)

@@ -34,7 +34,7 @@ def test_every_ranker_learns_live_and_after_a_restart(load, where, ranker):
         assert ask(palette, "make a thumbnail") == before
 
 
-def test_a_guess_leaves_the_best_match_first_however_often_it_was_made(load, tmp_path):
+def test_a_lesson_from_a_dissimilar_query_never_displaces_the_best_match(load, tmp_path):
     with Journal(palette := load(), tmp_path / "db"):
         for _ in range(50):
             teach(palette, "email a small thumbnail", "resize")
@@ -115,7 +115,7 @@ def test_one_conversation_cannot_flush_what_others_taught(load, agent, tmp_path,
         assert ask(palette, "thumbnail") == ["resize"]
 
 
-def test_a_load_by_name_teaches_no_query_that_had_its_answer(load, agent, tmp_path):
+def test_a_load_by_name_credits_no_query_that_already_led_to_a_call(load, agent, tmp_path):
     with Journal(palette := load(), tmp_path / "db"):
         palette.search(agent, "zebra")
         palette.search(agent, "scale thumbnail")
@@ -125,7 +125,7 @@ def test_a_load_by_name_teaches_no_query_that_had_its_answer(load, agent, tmp_pa
         assert ask(palette, "thumbnail") == ask(palette, "zebra") == ["resize"]
 
 
-def test_credit_stops_at_an_earlier_query_that_had_its_answer(load, agent, tmp_path):
+def test_credit_stops_at_an_earlier_query_that_already_led_to_a_call(load, agent, tmp_path):
     with Journal(palette := load(), tmp_path / "db"):
         palette.search(agent, "shell zebra")
         palette.search(agent, "deliver email")

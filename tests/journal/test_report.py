@@ -69,7 +69,9 @@ def test_a_call_that_waits_for_approval_counts_but_teaches_nothing(runtime, load
         (["--since", "lately"], "error: --since cannot read 'lately'"),
     ],
 )
-def test_it_leads_with_the_share_for_a_tenant_and_a_time(load, tmp_path, options, first_line):
+def test_the_report_starts_with_the_success_rate_and_filters_by_tenant_and_time(
+    load, tmp_path, options, first_line
+):
     with Journal(palette := load(), tmp_path / "db"):
         teach(palette, "scale image", "resize", tenant="acme")
         teach(palette, "thumbnail", "resize", tenant="globex")

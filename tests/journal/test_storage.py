@@ -18,7 +18,7 @@ from tests.helpers import ROOT, cli, tool, wait_until
 from tests.journal.helpers import ask, new_palette, teach
 
 
-def test_old_rows_go(load, where):
+def test_expired_rows_are_deleted(load, where):
     with Journal(palette := load(), where):
         teach(palette, "thumbnail", "resize")
     with Journal(palette, where, keep_days=1e-9):
@@ -38,8 +38,8 @@ def test_the_file_is_private_and_holds_no_arguments_or_results(runtime, load, ag
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        (None, "no journal"),
-        ("CREATE TABLE orders (id)", "no journal"),
+        (None, "not a journal"),
+        ("CREATE TABLE orders (id)", "not a journal"),
         ("CREATE TABLE palette_journal AS SELECT 99 AS version", "version 99.*Upgrade"),
     ],
 )
@@ -66,7 +66,7 @@ def test_a_locked_database_is_logged_once_and_loses_nothing(load, tmp_path, capl
 
 
 @pytest.mark.external
-def test_a_server_that_is_away_fails_nothing_and_shows_no_password(load, postgres, caplog):
+def test_an_unreachable_database_fails_no_search_and_shows_no_password(load, postgres, caplog):
     where, palette = postgres.new_database(), load()
     postgres.control("stop")
     with Journal(palette, where):
@@ -150,7 +150,7 @@ def test_workers_record_and_learn_through_pgbouncer(pgbouncer, caplog):
 
 @pytest.mark.external
 @pytest.mark.parametrize(("driver", "query"), [("asyncpg", "?ssl=disable"), ("psycopg2", "")])
-def test_it_takes_the_applications_own_url(load, postgres, driver, query):
+def test_the_applications_sqlalchemy_url_is_accepted(load, postgres, driver, query):
     where = postgres.new_database()
     own = sqlalchemy.make_url(where.replace("postgresql", f"postgresql+{driver}") + query)
     with Journal(palette := load(), own):
@@ -160,7 +160,9 @@ def test_it_takes_the_applications_own_url(load, postgres, driver, query):
 
 @pytest.mark.external
 @pytest.mark.parametrize(("encoding", "queries"), [("LATIN1", 3), ("SQL_ASCII", 4)])
-def test_a_row_that_is_rejected_costs_only_itself(runtime, load, postgres, encoding, queries):
+def test_a_rejected_row_is_dropped_and_the_others_are_written(
+    runtime, load, postgres, encoding, queries
+):
     where, long_name = postgres.new_database(encoding), random.Random(0).randbytes(4000).hex()
     with Journal(palette := load(), where):
         teach(palette, "thumbnail", "resize")

@@ -39,7 +39,7 @@ def test_workers_share_what_they_learn_and_what_they_forget(runtime, load, where
         wait_until(lambda: ask(palette, "terminal", acme) == [])
 
 
-def test_a_tenant_teaches_only_its_own_and_can_be_forgotten(runtime, load, where):
+def test_a_tenant_teaches_only_its_own_agents_and_can_be_forgotten(runtime, load, where):
     palette, acme, other = load(), tenant(runtime, "acme"), tenant(runtime, "other")
     with Journal(palette, where):
         teach(palette, "thumbnail", "resize", acme)
