@@ -17,7 +17,7 @@ from palette.clients.mentions import (
     list_at,
     mentions_at,
     mentions_in,
-    plain,
+    provider_safe,
     table_at,
     value_at,
 )
@@ -31,11 +31,11 @@ _SWITCHES = ("disabledMcpServers", "disabledMcpjsonServers")
 
 
 def spellings(server: str, tool: str) -> list[str]:
-    return [f"mcp__{plain(server)}__{plain(tool)}", f"mcp__{plain(server)}"]
+    return [f"mcp__{provider_safe(server)}__{provider_safe(tool)}", f"mcp__{provider_safe(server)}"]
 
 
 def rule_files(place: Place, sources: Collection[str] = _SOURCES) -> list[Path]:
-    """The settings, and the files of agents, skills, commands and plugins, which hold rules too."""
+    """Return the settings files, and the agent, skill, command and plugin files that hold rules."""
     managed, folders = _managed_folder(place), _folders(place, sources)
     settings = _settings_files(place, sources)
     return [
@@ -50,14 +50,14 @@ def rule_files(place: Place, sources: Collection[str] = _SOURCES) -> list[Path]:
 
 
 def shared_files(place: Place) -> Iterator[Path]:
-    """Its hooks and agents, which Cursor and VS Code take over."""
+    """Yield Claude Code's hook and agent files that Cursor and VS Code also read."""
     folders = [folder / ".claude" for folder in (place.home, *place.projects)]
     for pattern in ("settings.json", "settings.local.json", "agents/*.md"):
         yield from files_in(folders, pattern)
 
 
 def rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
-    if file.name == ".claude.json":  # the rest of it is history, and other projects
+    if file.name == ".claude.json":  # the rest of this file is history and other projects
         for scope in (document, _project_state(document, place)):
             for key in _SWITCHES:
                 yield from mentions_at(file, scope, key, kind="denial")
@@ -116,10 +116,13 @@ def _state_file(place: Place) -> Path:
 
 
 def _project_key(document: Any, place: Place) -> str | None:
-    """It files a project under its repository's root."""
+    """Return this project's key in `.claude.json`, which is normally the repository's root."""
+    projects = table_at(document, "projects")
     root = [folder for folder in place.projects[-1:] if (folder / ".git").exists()]
-    keys = (place.key_in(table_at(document, "projects"), each) for each in (*root, place.folder))
-    return next(filter(None, keys), None)
+    for folder in (*root, place.folder):
+        if key := place.key_in(projects, folder):
+            return key
+    return None
 
 
 def _project_state(document: Any, place: Place) -> Any:
@@ -132,7 +135,11 @@ def _project_tables(file: Path, document: Any, place: Place) -> list[Table]:
 
 
 def _known_projects(place: Place) -> set[str]:
-    """A headless run is in no list of projects, but its transcript starts with its folder."""
+    """Return the folders in which Claude Code has run.
+
+    `.claude.json` does not list headless runs, so this also reads the `cwd` at the start of one
+    transcript for each project.
+    """
     folders = set(table_at(place.read(_state_file(place)), "projects"))
     for project in files_in([_user_folder(place)], "projects/*"):
         for transcript in islice(project.glob("*.jsonl"), 1):
@@ -169,6 +176,7 @@ CLIENT = Client(
     approves=_approves,
     inherited=".*",
     variable="${NAME:-}",
-    entry=plain_entry(type="stdio", alwaysLoad=True),  # or its own search would hide ours
+    # `alwaysLoad` keeps Claude Code's own tool search from hiding the gateway's tools.
+    entry=plain_entry(type="stdio", alwaysLoad=True),
     has_tool_search=True,
 )

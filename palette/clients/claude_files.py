@@ -1,4 +1,8 @@
-"""What Claude Code's files say about a call that the Claude Agent SDK's adapter hides from it."""
+"""Finds the rules in Claude Code's files that the Claude Agent SDK's adapter could bypass.
+
+The adapter can run a tool under another name than its real one. Claude Code then cannot apply a
+rule that matches the real name, so the adapter checks here first.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -12,14 +16,14 @@ from palette.runtime import split_name
 
 
 class ClaudeFiles:
-    """Claude Code's settings and agent files, as far as they may concern a call that it cannot see.
+    """The restrictions in Claude Code's settings, agent, skill, command and plugin files.
 
     Args:
-        folder: Where Claude Code starts.
-        env: Its environment.
-        sources: Which of `user`, `project` and `local` it reads. None means all.
-        settings: One more file of settings, or its JSON text.
-        plugins: The folders of plugins that it is given.
+        folder: The folder in which Claude Code starts.
+        env: Claude Code's environment variables.
+        sources: Which of the `user`, `project` and `local` settings it reads. None means all.
+        settings: The path or JSON text of an additional settings file.
+        plugins: The folders of additional plugins.
     """
 
     def __init__(
@@ -46,38 +50,47 @@ class ClaudeFiles:
         }
 
     def rule_on(self, real: str, seen: str, agent_type: str | None = None) -> Path | None:
-        """Return a file that may treat a call differently, were it to see the real name.
+        """Return a file whose rules might treat the call differently under the tool's real name.
 
         Args:
             real: The tool's name, as `mcp__<server>__<tool>`.
             seen: The name that Claude Code sees in its place.
             agent_type: The sub-agent that makes the call, if any.
         """
-        reals, seens = _with_server(real), _with_server(seen)
-        lists: dict[Path, bool] = {}
+        real_names, seen_names = _with_server(real), _with_server(seen)
+        is_listed_in: dict[Path, bool] = {}
         for rule in self._rules_of(agent_type):
-            if rule.file in self._agents and rule.keys == ("tools",):  # all else is forbidden
-                lists[rule.file] = lists.get(rule.file, False) or rule.may_mean(reals)
-            elif rule.may_mean(reals) and (rule.kind == "hook" or not rule.may_mean(seens)):
-                return rule.file
-        return next((file for file, is_listed in lists.items() if not is_listed), None)
+            # An agent's `tools` is an allow-list, which forbids every tool that it does not name.
+            if rule.file in self._agents and rule.keys == ("tools",):
+                is_listed_in[rule.file] = is_listed_in.get(rule.file) or rule.may_mean(real_names)
+            elif rule.may_mean(real_names):
+                is_still_enforced = rule.kind != "hook" and rule.may_mean(seen_names)
+                if not is_still_enforced:
+                    return rule.file
+        return next((file for file, is_listed in is_listed_in.items() if not is_listed), None)
 
     def denies(self, real: str) -> bool:
-        """Tell whether a `deny` rule may mean the tool, so that no search should name it."""
+        """Return whether a `deny` rule may match the tool, so that searches must omit it."""
         denials = (rule for rule in self._rules if rule.keys == ("permissions", "deny"))
         return any(rule.may_mean(_with_server(real)) for rule in denials)
 
     def _rules_of(self, agent_type: str | None) -> Iterator[Mention]:
+        """Yield the rules that apply to all agents, and those in this agent's own file."""
         name = (agent_type or "").rpartition(":")[2]  # a plugin's agent has a prefix
         return (rule for rule in self._rules if self._agents.get(rule.file, name) == name)
 
 
 def _is_agent(file: Path, place: Place) -> bool:
-    """A plugin's manifest may put an agent in any folder. Only agents have a list of `tools`."""
+    """Return whether a file defines an agent.
+
+    A plugin's manifest may put an agent in any folder, so a `tools` list also counts: only agents
+    have one.
+    """
     has_tools = value_at(place.read(file), "tools") is not None
     return file.suffix == ".md" and ("agents" in file.parts or has_tools)
 
 
 def _with_server(name: str) -> list[str]:
+    """Return the names by which a rule can match a tool or its whole server."""
     server, tool = split_name(name)
     return spellings(server or "", tool)

@@ -1,4 +1,4 @@
-"""Which of Claude Code's plugins are installed and switched on, and the files that they bring."""
+"""Finds Claude Code's installed and enabled plugins, and their files that can hold rules."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -41,7 +41,7 @@ def active_plugin_files(
 
 
 def _installed(place: Place, root: Path) -> Iterator[tuple[str, Path]]:
-    """Yield the id and folder of each plugin. The cache also keeps those that were uninstalled."""
+    """Yield the id and folder of each installed plugin, skipping uninstalled ones in the cache."""
     register = value_at(place.read(root / "installed_plugins.json"), "plugins")
     for id, installs in table_at(register).items():
         for install in installs if isinstance(installs, list) else [installs]:
@@ -54,7 +54,11 @@ def _installed(place: Place, root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _marketplace_files(place: Place, root: Path, id: str, folder: Path) -> Iterator[Path]:
-    """A marketplace's entry is a second manifest. One in a local folder is read in place."""
+    """Yield the files that a plugin's marketplace entry adds.
+
+    That entry acts as a second manifest, so it is registered as a virtual file. If its `source` is
+    a local folder, Claude Code reads the plugin there, so that folder's files count too.
+    """
     name, _, market = id.rpartition("@")
     location = value_at(place.read(root / "known_marketplaces.json"), market, "installLocation")
     home = Path(str(location)) if location else root / "marketplaces" / market

@@ -1,4 +1,4 @@
-"""The facts by which one MCP client differs from another."""
+"""Defines `Client`, which describes the ways in which one MCP client differs from another."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from palette.clients.place import Place
 
 
 class Table(NamedTuple):
-    """One table of servers in a config."""
+    """The location of one mapping of server names to entries: a config file, and the keys in it."""
 
     file: Path
     keys: tuple[str, ...]
     project: Path | None
-    """Where its servers apply. None for the user's own, which apply everywhere."""
+    """The project in which these servers apply. None for user-level servers, which apply in all."""
 
 
 def _none(*_: Any) -> list[Any]:
@@ -25,11 +25,11 @@ def _none(*_: Any) -> list[Any]:
 
 @dataclass(frozen=True)
 class Client:
-    """The defaults are those of a client that has no rules outside a server's entry."""
+    """One MCP client. The defaults describe a client with no rules outside a server's entry."""
 
     name: str
     owns: Callable[[Path, Any], bool] = lambda path, document: False
-    """Whether a config that the user names is this client's."""
+    """Returns whether a config that the user names belongs to this client."""
 
     # Where its servers are
 
@@ -37,58 +37,58 @@ class Client:
     project_configs: Sequence[str] = ()
     user_configs: Callable[[Place], list[Path]] = _none
     project_tables: Callable[[Path, Any, Place], list[Table]] = _none
-    """The tables for one project that stand in the user's own config."""
+    """Returns the tables for the current project that are stored in the user-level config."""
 
     # Where its rules are
 
     spellings: Callable[[str, str], list[str]] = _none
-    """The names by which a rule can mean one tool of a server, or all of them."""
+    """Returns the names by which a rule can refer to a server's tool, or to the whole server."""
     rule_files: Callable[[Place], Iterable[Path]] = _none
-    """Beside its configs."""
+    """Returns the files other than its configs that can hold rules."""
     rules_in: Callable[[Path, Any, Place], Iterable[Mention]] = _none
-    """The rules and grants in one file, apart from those in its servers' entries."""
+    """Returns the rules and grants in one file, except those inside server entries."""
     defines_servers: Callable[[Path], bool] = lambda file: file.suffix != ".md"
-    """Whether the client takes servers from one of those files."""
+    """Returns whether the client loads servers from a given config or rule file."""
     unreadable_rules: str = "on a command line or in a web console"
-    """Where else it keeps rules, which no file shows."""
+    """Where the user can set rules that are in no readable file. It completes a warning."""
     server_lists: Callable[[Path, Any], list[list[Any]]] = _none
-    """A file's lists of the only servers that may run."""
+    """Returns a file's allow-lists of servers."""
     known_projects: Callable[[Place], Iterable[str]] = _none
-    """The folders in which the user has worked with it."""
+    """Returns the folders in which the user has run this client."""
     distrust: Callable[[Place, Table], list[Path]] = _none
-    """The files in which the user has said not to trust the folder that a table needs."""
+    """Returns the files that mark the folder as untrusted, so that a table's servers cannot run."""
     approves: Callable[[Place, str], bool] = lambda place, server: True
-    """Whether the user has let it start this server of a project's config."""
+    """Returns whether the user has approved this server from a project's config."""
 
     # How it runs a server
 
     is_editor: bool = False
-    """An editor has a workspace. The others start a server in the folder that they start in."""
+    """An editor has a workspace. Other clients start a server in their own working directory."""
     inherited: str = "(?!)"
-    """A pattern of the variables that its servers get, beside the most basic ones."""
+    """A regex for the environment variables that its servers inherit, beyond the basic ones."""
     timeout_unit: float | None = None
-    """Of `timeout`, in seconds, if it is known."""
+    """The unit of an entry's `timeout`, in seconds, if it is known."""
     redirect_uri: str = "http://127.0.0.1:{port}/callback"
-    """Where a sign-in comes back, which an OAuth client that was registered for it must match."""
+    """Its OAuth redirect URI. A pre-registered OAuth client works only with this URI."""
     callback_port: int = 0
-    """The port in that address, if the entry names none. With 0, any free port is used."""
+    """The port in `redirect_uri` if the entry names none. With 0, any free port is used."""
 
     # The gateway's entry
 
     variable: str | None = None
-    """How its config refers to the variable NAME."""
+    """Its config's syntax for the environment variable NAME."""
     entry: Callable[[list[str], dict[str, str], list[str]], dict[str, Any]] | None = None
-    """Makes an entry of a command, its `env`, and the variables that it needs."""
+    """Builds an entry from a command line, an `env`, and the names of variables to pass on."""
     stub: Callable[[Mapping[str, Any]], dict[str, Any] | None] = lambda entry: None
-    """What must stay behind of a server of the user's that moves."""
+    """Returns the placeholder entry that must stay in the config when a user-level server moves."""
     overlays: Callable[[Place, str], dict[Path, Any]] = lambda place, server: {}
-    """The projects' entries that the client would merge into that server's, outermost first."""
+    """Returns the project entries that the client merges into a server's entry, outermost first."""
     setting_line: str = ""
-    """A line of TOML that its config needs at the top, unless it has that key already."""
+    """A TOML line to add at the top of its config, unless the config already has that key."""
     has_tool_search: bool = False
 
     def configs(self, place: Place) -> dict[Path, Path | None]:
-        """Map each config that it may read to the project that it is for, the nearest first."""
+        """Map each config that the client may read to its project, the nearest config first."""
         users = self.user_configs(place)
         found: dict[Path, Path | None] = {
             folder / name: folder
@@ -99,7 +99,7 @@ class Client:
         return found | dict.fromkeys(users)
 
     def project_of(self, file: Path, place: Place) -> Path | None:
-        """Return the folder that a config is for, if it is in a project's place for one."""
+        """Return the project folder that a config belongs to, or None if it has none."""
         if file in self.user_configs(place):
             return None
         ends = (Path(name).parts for name in sorted(self.project_configs, key=len, reverse=True))

@@ -1,4 +1,4 @@
-"""Codex. It merges the tables of a server from all its configs, key by key."""
+"""Codex. It merges a server's entries from all of its configs, key by key."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,17 +9,17 @@ from palette.clients.documents import files_in
 from palette.clients.hooks import hook_rules
 from palette.clients.mentions import (
     list_at,
-    plain,
+    provider_safe,
     table_at,
     value_at,
 )
 from palette.clients.place import Place
 from palette.clients.plugins import plugin_files
 
-# Not `required`, with which a gateway that fails would stop Codex from starting.
+# The entry omits `required`, as a failing gateway would then stop Codex from starting.
 _entry = plain_entry(omit_tools_from=["deferred"], startup_timeout_sec=30, tool_timeout_sec=600)
 _WAIT_FOR_GATEWAY = "mcp_optional_startup_grace_ms = 15000 # palette setup: wait for the gateway"
-"""By default Codex waits one second for a server, and then asks the model without its tools."""
+"""By default Codex waits one second for a server, and then calls the model without its tools."""
 
 
 def _home(place: Place) -> Path:
@@ -27,7 +27,10 @@ def _home(place: Place) -> Path:
 
 
 def _spellings(server: str, tool: str) -> list[str]:
-    names = [f"mcp__{plain(server)}__{plain(tool)}", f"mcp__{plain(server)}"]
+    names = [
+        f"mcp__{provider_safe(server)}__{provider_safe(tool)}",
+        f"mcp__{provider_safe(server)}",
+    ]
     return [*names, *(name.replace("-", "_") for name in names)]
 
 
@@ -53,7 +56,11 @@ def _rule_files(place: Place) -> Iterator[Path]:
 
 
 def _overlays(place: Place, server: str) -> dict[Path, Any]:
-    """The stub's `enabled = false` would switch these off, so the gateway serves them."""
+    """Return the project entries that Codex merges into a user-level server's entry.
+
+    Once the server has moved, its stub's `enabled = false` also disables these entries, so the
+    gateway applies them instead.
+    """
     folders = reversed(place.projects) if _trust(place) == "trusted" else ()
     configs = {folder / ".codex" / "config.toml": None for folder in folders}
     configs.pop(_home(place) / "config.toml", None)
@@ -77,7 +84,11 @@ def _distrust(place: Place, table: Table) -> list[Path]:
 
 
 def _stub(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """A project may limit this server, and a table without a command stops Codex from starting."""
+    """Return a disabled entry that keeps the server's `command` or `url`.
+
+    A project's config may hold a partial entry that limits this server. Codex refuses to start if
+    the merged entry has no command, so the user-level entry cannot simply be removed.
+    """
     return {**{key: entry[key] for key in ("command", "url") if key in entry}, "enabled": False}
 
 

@@ -54,7 +54,11 @@ def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
 
 
 def _entry(command: list[str], env: dict[str, str], names: list[str]) -> dict[str, Any]:
-    """It starts the user's servers in the home folder, from which no project's rule is seen."""
+    """Build the gateway's entry, and pass the workspace in an environment variable.
+
+    Cursor starts user-level servers in the home folder, where the gateway would find no project's
+    rules.
+    """
     return plain_entry()(command, env | {WORKSPACE: "${workspaceFolder}"}, names)
 
 

@@ -1,7 +1,8 @@
-"""Reads a client's own files as tolerantly as the client does.
+"""Reads a client's files as tolerantly as the client does.
 
-A damaged skill or a stray file must not stop the gateway, so nothing here raises. What cannot be
-parsed is returned as `Unparsed`, and any tool that its text names still counts as restricted.
+A damaged skill or a stray file must not stop the gateway, so nothing here raises. A file that
+cannot be parsed is returned as `Unparsed`, and any tool that its text names still counts as
+restricted.
 """
 
 import json
@@ -29,7 +30,7 @@ _PARSE_ERRORS = (ValueError, RecursionError, yaml.YAMLError)
 
 
 class Unparsed(NamedTuple):
-    """A file that is not in its format. `text` is None if it is too large to read."""
+    """A file that could not be parsed. `text` is None if the file is too large to read."""
 
     text: str | None
 
@@ -81,7 +82,7 @@ def parse_tolerantly(text: str, suffix: str) -> Any:
 
 
 def files_in(folders: Iterable[Path], pattern: str) -> Iterator[Path]:
-    """Like `Path.glob` in each folder, but `**` follows symbolic links, as the clients do."""
+    """Yield `Path.glob`'s matches in each folder, but let `**` follow symlinks, as clients do."""
     start, is_recursive, name = pattern.partition("**/")
     for folder in folders:
         if not is_recursive:
@@ -102,7 +103,7 @@ def _walk(folder: Path, seen: set[str], depth: int = 0) -> Iterator[Path]:
 
 @lru_cache(maxsize=256)
 def _field_value(text: str) -> Any:
-    """Clients accept a header that is not quite YAML, so a field that is not stays text."""
+    """Parse a front matter field. Clients accept invalid YAML, so that is returned as text."""
     if not _IS_PLAIN_LINE(text):
         with suppress(*_PARSE_ERRORS, TypeError, KeyError):
             source = f"value:{text}"

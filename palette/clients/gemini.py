@@ -13,7 +13,7 @@ from palette.clients.mentions import (
     list_at,
     mentions_at,
     mentions_in,
-    plain,
+    provider_safe,
     table_at,
     value_at,
 )
@@ -41,7 +41,7 @@ def _owns(path: Path, document: Any) -> bool:
 
 def _spellings(server: str, tool: str) -> list[str]:
     names = [f"mcp_{server}_{tool}", f"{server}__{tool}"]
-    return [*names, *map(plain, names)]
+    return [*names, *map(provider_safe, names)]
 
 
 def _rule_files(place: Place) -> Iterator[Path]:
@@ -77,7 +77,7 @@ def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
     for policy in list_at(document, "rule"):
         yield from _policy(file, policy)
     for keys, kind in _TOOL_LISTS.items():
-        for name in map(str, list_at(document, *keys)):  # it may lack its server
+        for name in map(str, list_at(document, *keys)):  # the name may omit its server
             yield from mentions_in(file, [name, f"mcp_*_{name}"], *keys, kind=kind)
     yield from mentions_at(file, document, "mcp", "excluded", kind="denial")
     yield from mentions_at(file, document, "excludeMCPServers", kind="denial")
@@ -94,7 +94,8 @@ def _policy(file: Path, policy: Any) -> Iterator[Mention]:
     names = [*map(str, list_at(policy, "toolName") or ["*"])]
     if server:
         names = [name if name.startswith("mcp_") else f"mcp_{server}_{name}" for name in names]
-    # A condition on a call's arguments or annotations would come out otherwise for `tool_call`.
+    # A condition on arguments or annotations gives a different answer for `tool_call`, so such a
+    # policy needs the real call, as a hook does.
     has_condition = not table_at(policy).keys().isdisjoint(("argsPattern", "toolAnnotations"))
     kind: Kind = "denial" if decision == "deny" else "rule"
     if decision == "allow":
@@ -114,13 +115,16 @@ def _trust_file(place: Place) -> Path:
 
 
 def _trust(place: Place) -> Any:
+    """Return the trust level of the nearest folder that has one, or None."""
     levels = table_at(place.read(_trust_file(place)))
-    keys = (place.key_in(levels, folder) for folder in (place.folder, *place.folder.parents))
-    return levels.get(next(filter(None, keys), ""))
+    for folder in (place.folder, *place.folder.parents):
+        if key := place.key_in(levels, folder):
+            return levels[key]
+    return levels.get("")
 
 
 def _distrust(place: Place, table: Table) -> list[Path]:
-    """It starts no server there, not even the user's."""
+    """Return the trust file if it distrusts the folder. Not even user-level servers then start."""
     return [_trust_file(place)] if _trust(place) == "DO_NOT_TRUST" else []
 
 

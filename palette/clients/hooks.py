@@ -1,4 +1,4 @@
-"""Hooks, which most clients write as Claude Code does: by event, each with a matcher."""
+"""Finds the rules in hooks. Most clients use Claude Code's format: by event, with a matcher."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ _MATCH_A_SERVER = {"elicitation", "elicitationresult"}
 
 
 def hook_rules(file: Path, document: Any) -> Iterator[Mention]:
-    """Yield what a document's hooks say about tools and servers."""
+    """Yield the mentions of tools and servers in a document's hooks."""
     hooks = value_at(document, "hooks")
     for table in hooks if isinstance(hooks, list) else [hooks]:  # a manifest may list several
         events = value_at(table, "hooks") or table
@@ -31,10 +31,11 @@ def hook_rules(file: Path, document: Any) -> Iterator[Mention]:
 
 def _rules_of(file: Path, event: str, hook: Any) -> Iterator[Mention]:
     keys, handlers = ("hooks", event), list_at(hook, "hooks") or [hook]
-    for handler in handlers:  # it calls a server's tool, and would not find one that has moved
+    # A handler that calls a server's tool would not find that server after a move.
+    for handler in handlers:
         yield from mentions_in(file, value_at(handler, "server"), *keys, "hooks", "server")
     if all(value_at(handler, "async") is True for handler in handlers):
-        return  # nothing waits for it, so it decides nothing
+        return  # the client does not wait for an async hook, so it cannot block a call
     matcher = Mention(file, (*keys, "matcher"), str(value_at(hook, "matcher") or "*"))
     if event.lower() in _BEFORE_CALL:
         fingerprint = hashlib.sha256(ascii(handlers).encode()).hexdigest()[:12]
@@ -43,5 +44,6 @@ def _rules_of(file: Path, event: str, hook: Any) -> Iterator[Mention]:
         yield matcher
     elif event.lower() in _MATCH_A_SERVER:
         yield replace(matcher, keys=(*keys, "server", "matcher"))
-    if event.lower() in _BEFORE_CALL | _AFTER_CALL:  # its command or condition may name a tool
+    # The hook's command or condition may name a tool.
+    if event.lower() in _BEFORE_CALL | _AFTER_CALL:
         yield from mentions_in(file, without(hook, "matcher"), *keys)

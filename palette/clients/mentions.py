@@ -1,4 +1,4 @@
-"""A mention is a string in one of a client's rules that may be about a tool.
+"""A mention is a string in one of a client's rules that may refer to a tool or server.
 
 The gateway never works out what a rule decides, because any part of a client's logic that it missed
 would let a blocked tool run. It only asks whether a rule may concern a tool, and reads each string
@@ -27,8 +27,11 @@ _ARGUMENTS = re.compile(r"(?<=\w)(?<!Mcp)\([^)]*\)")
 _PROSE = {"description", "statusMessage", "prompt", "$schema"}
 
 Kind = Literal["rule", "denial", "hook", "grant"]
-"""A `denial` blocks tools, a `hook` judges each call before it runs, and a `grant` spares the user
-an approval. Any other restriction is a `rule`."""
+"""The effect of the rule that a mention is in.
+
+A `denial` blocks tools, a `hook` inspects each call before it runs, and a `grant` lets tools run
+without approval. Any other restriction is a `rule`.
+"""
 
 
 @dataclass(frozen=True)
@@ -47,21 +50,23 @@ class Mention:
 
     @property
     def id(self) -> str:
-        """What a waiver stores."""
+        """The identifier that a waiver stores. Changing its form invalidates existing waivers."""
         id = f"{self.file}: {'.'.join(self.keys)}: {self.text}"
         return f"{id} #{self.fingerprint}" if self.fingerprint else id
 
     def is_among(self, waived: Collection[str]) -> bool:
-        # A waiver that was stored in version 2 has no fingerprint.
+        """Return whether this mention's id is among the waived ids."""
+        # A waiver from version 2 of the moved-servers file has no fingerprint.
         return self.id in waived or self.id.removesuffix(f" #{self.fingerprint}") in waived
 
     def __str__(self) -> str:
-        """Say where it stands. The text is left out if it could hold a secret."""
+        """Return the file, the keys and the text. The text is omitted if it could hold a secret."""
         place = f"{self.file}, at {'.'.join(self.keys)}" if self.keys else str(self.file)
         is_safe = len(self.text) <= _MAX_SHOWN_CHARS and not _MAY_HOLD_SECRET(self.text)
         return f"{place}: {self.text}" if is_safe and self.text else place
 
     def may_mean(self, names: Collection[str]) -> bool:
+        """Return whether the text matches any of the names as a word, a glob or a regex."""
         if not self.literals.isdisjoint(map(str.lower, names)):
             return True
         if self._glob and any(map(self._glob.match, names)):
@@ -71,14 +76,17 @@ class Mention:
                 regex.search(self.text, name, timeout=_MATCH_SECONDS) for name in names
             )
         except (regex.error, TimeoutError):
-            return self._is_matcher  # the client's own engine may read it
+            return self._is_matcher  # the client's regex engine may accept this matcher
 
     def begins_with(self, prefixes: tuple[str, ...]) -> bool:
         return any(word.startswith(prefixes) for word in self._words)
 
     @cached_property
     def is_about_servers(self) -> bool:
-        """Only then does a server's bare name count, which may be as common a word as `git`."""
+        """Whether the keys suggest a list of servers.
+
+        Only then does a server's bare name count as a match, as it may be a common word like `git`.
+        """
         return any("mcp" in key.lower() or "server" in key.lower() for key in self.keys)
 
     @property
@@ -96,7 +104,11 @@ class Mention:
 
     @cached_property
     def _words(self) -> list[str]:
-        """A list may be one string, and a command may name a tool. `Bash(*x*)` is about Bash."""
+        """The whole text, and each word in it.
+
+        Words count because one string may hold a list of tools, or a command that names a tool.
+        Outside hooks, arguments are dropped: `Bash(*x*)` is only about Bash.
+        """
         text = self.text if "hooks" in self.keys else _ARGUMENTS.sub("", self.text)
         words = [word for word in _WORDS(text) if any(map(str.isalnum, word))]
         return [*dict.fromkeys([self.text[:_MAX_PATTERN_CHARS], *words])]
@@ -112,7 +124,7 @@ class Mention:
 
 
 class MentionIndex:
-    """Finds the mentions of a tool among thousands, which a gateway does for each of its tools."""
+    """An index of mentions. A gateway looks up each of its tools among thousands of them."""
 
     def __init__(self, mentions: list[Mention]) -> None:
         self.all = mentions
@@ -134,7 +146,7 @@ class MentionIndex:
 
 
 def mentions_in(file: Path, value: Any, *keys: str, kind: Kind = "rule") -> Iterator[Mention]:
-    """Yield every key and every string in a value that stands at `keys`."""
+    """Yield a mention for every key and string in `value`, which is located at `keys`."""
     if isinstance(value, str):
         yield Mention(file, keys, value, kind)
     elif isinstance(value, list):
@@ -152,10 +164,14 @@ def mentions_at(file: Path, document: Any, *keys: str, kind: Kind = "rule") -> I
 
 
 def mentions_in_text(file: Path, text: str | None) -> list[Mention]:
-    """Return those of a file that cannot be parsed. One that is too large may concern any tool."""
+    """Return the mentions in a file that cannot be parsed.
+
+    `text` is None for a file that is too large to read, which may concern any tool.
+    """
     if text is None:
         return [Mention(file, ("too large to read",), "*", "hook")]
-    words = dict.fromkeys(_WORDS(text.replace("\0", "")))  # UTF-16 reads as ASCII between zeros
+    # Dropping NULs makes UTF-16 text readable.
+    words = dict.fromkeys(_WORDS(text.replace("\0", "")))
     return [Mention(file, ("unreadable",), word) for word in words if re.search("[_:/]", word)]
 
 
@@ -172,15 +188,19 @@ def value_at(document: Any, *keys: str) -> Any:
 
 
 def table_at(document: Any, *keys: str) -> Mapping[str, Any]:
-    return found if isinstance(found := value_at(document, *keys), Mapping) else {}
+    """Return the mapping at `keys`, or an empty one if there is none."""
+    found = value_at(document, *keys)
+    return found if isinstance(found, Mapping) else {}
 
 
 def list_at(document: Any, *keys: str) -> list[Any]:
     """Return the list at `keys`. A single string counts as a list of one."""
     found = value_at(document, *keys)
-    return found if isinstance(found, list) else [found] if isinstance(found, str) else []
+    if isinstance(found, str):
+        return [found]
+    return found if isinstance(found, list) else []
 
 
-def plain(name: str) -> str:
-    """Spell a server's or tool's name as most clients do for the model, and so in their rules."""
+def provider_safe(name: str) -> str:
+    """Return a server's or tool's provider-safe name, which most clients also use in rules."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)

@@ -12,7 +12,7 @@ from palette.clients.mentions import (
     list_at,
     mentions_at,
     mentions_in,
-    plain,
+    provider_safe,
     table_at,
     value_at,
 )
@@ -57,9 +57,10 @@ def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
         yield Mention(file, ("plugin",), "*", "hook")
     for key in ("tools", "permission"):
         table = value_at(document, key)
-        for name, action in ({"*": table} if isinstance(table, str) else table_at(table)).items():
+        by_name = {"*": table} if isinstance(table, str) else table_at(table)
+        for name, action in by_name.items():
             actions = [*action.values()] if isinstance(action, dict) else [action]
-            # What an agent's file grants may be all that this agent has.
+            # In an agent's file, even a grant restricts: it may list the agent's only tools.
             if file.suffix == ".md":
                 yield Mention(file, (key,), name)
             elif not all(each in (True, "allow") for each in actions):
@@ -87,7 +88,7 @@ CLIENT = Client(
     key="mcp",
     project_configs=[*_NAMES, *(f".opencode/{name}" for name in _NAMES)],
     user_configs=_user_configs,
-    spellings=lambda server, tool: [f"{plain(server)}_{plain(tool)}"],
+    spellings=lambda server, tool: [f"{provider_safe(server)}_{provider_safe(tool)}"],
     rule_files=_rule_files,
     rules_in=_rules_in,
     unreadable_rules="in a plugin from npm",

@@ -1,4 +1,4 @@
-"""The clients of which there is little to know."""
+"""The clients that need only a short description: Claude Desktop, Cline, Continue and goose."""
 
 import sys
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from palette.clients.place import Place
 
 
 def _claude_desktop_configs(place: Place) -> list[Path]:
-    """On Windows, the packaged app reads its own copy of the folder, if it has one."""
+    """Return the config's path. On Windows, the packaged app's private copy wins if it exists."""
     local = filter(None, [place.path_in("LOCALAPPDATA")])
     folders = [*files_in(local, "Packages/Claude_*/LocalCache/Roaming"), place.applications]
     files = [folder / "Claude" / "claude_desktop_config.json" for folder in folders]

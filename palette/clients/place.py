@@ -1,4 +1,4 @@
-"""Where a client is started, and the files that it finds from there."""
+"""The folder and environment in which a client starts, which decide the files that it reads."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ WORKSPACE = "PALETTE_WORKSPACE"
 
 @dataclass
 class Place:
-    """A starting folder and an environment. Each file is read only once."""
+    """A client's working directory and environment, with a cache of the files read from there."""
 
     folder: Path = field(default_factory=Path.cwd)
     env: Mapping[str, str] = field(default_factory=lambda: os.environ)
@@ -28,7 +28,10 @@ class Place:
 
     @property
     def projects(self) -> list[Path]:
-        """The starting folder, and its parents up to the repository's root, or else below home."""
+        """The starting folder and its parents, nearest first.
+
+        The list ends at the repository's root. Outside a repository, it ends below the home folder.
+        """
         line = [self.folder, *self.folder.parents]
         roots = [at for at, folder in enumerate(line) if (folder / ".git").exists()]
         if roots:
@@ -48,11 +51,12 @@ class Place:
         return self.home / "Library" / "Application Support" if is_mac else self.xdg_config
 
     def key_in(self, table: Iterable[str], folder: Path) -> str | None:
-        """Find a folder among a table's keys. On Windows their slashes and case vary."""
+        """Return the table's key for a folder. On Windows, keys vary in slashes and case."""
         wanted = os.path.normcase(folder)
         return next((key for key in table if os.path.normcase(key) == wanted), None)
 
     def path_in(self, variable: str) -> Path | None:
+        """Return the path in an environment variable, or None if that is unset or empty."""
         return Path(self.env[variable]) if self.env.get(variable) else None
 
     def system_folder(self, linux: str, macos: str, windows: str) -> Path:
@@ -64,7 +68,10 @@ class Place:
         return [Path(each) for each in self.env.get(variable, "").split(os.pathsep) if each]
 
     def named(self, path: object, beside: Path | None = None) -> list[Path]:
-        """Return what a path in a setting may mean: from home, from a folder, or in a project."""
+        """Return the paths that a setting's path may refer to.
+
+        A relative path is resolved against `beside`, or else against each project folder.
+        """
         text = str(path).removeprefix("file://").replace("${workspaceFolder}/", "")
         if text.startswith("~/"):
             return [self.home / text[2:]]
@@ -78,7 +85,7 @@ class Place:
         return self.documents[file]
 
     def variable_as_file(self, variable: str) -> Path:
-        """Return the name `$VARIABLE`, under which `read` gives the variable's JSON."""
+        """Register a variable's JSON as the virtual file `$VARIABLE`, and return that path."""
         file = Path(f"${variable}")
         self.documents[file] = parse_tolerantly(self.env.get(variable, ""), ".json")
         return file

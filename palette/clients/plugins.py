@@ -1,4 +1,4 @@
-"""The files of a plugin that can hold rules. The clients lay their plugins out alike."""
+"""Finds the files of a plugin that can hold rules. All clients use a similar plugin layout."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -38,6 +38,7 @@ def plugin_files(place: Place, plugins: Iterable[Path]) -> Iterator[Path]:
 
 
 def files_named_by(place: Place, manifest: Any, plugin: Path) -> Iterator[Path]:
+    """Yield the hook, agent, command and skill files that a plugin's manifest points to."""
     for key, patterns in _IN_A_NAMED_FOLDER.items():
         for name in list_at(manifest, key):
             if isinstance(name, str):

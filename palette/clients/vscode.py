@@ -12,7 +12,7 @@ from palette.clients.mentions import (
     Mention,
     list_at,
     mentions_in,
-    plain,
+    provider_safe,
     table_at,
 )
 from palette.clients.place import Place
@@ -31,11 +31,15 @@ def _user(place: Place) -> Path:
 
 
 def _spellings(server: str, tool: str) -> list[str]:
-    return [f"{server}/{tool}", f"mcp_{plain(server)}_{tool}", f"mcp__{plain(server)}__{tool}"]
+    return [
+        f"{server}/{tool}",
+        f"mcp_{provider_safe(server)}_{tool}",
+        f"mcp__{provider_safe(server)}__{tool}",
+    ]
 
 
 def _user_folders(place: Place) -> list[Path]:
-    """Those of each edition and profile, and of a remote window. Any may be the one in use."""
+    """Return the settings folders of all editions, profiles and remotes. Any may be in use."""
     editions = [
         *files_in([place.applications], "Code*/User"),
         *files_in([place.applications], "VSCodium/User"),
@@ -77,19 +81,20 @@ def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
         yield from mentions_in(file, [*table_at(document, "mcpServers")], "mcpServers")
     sets = table_at(document).values() if file.name.endswith(".toolsets.jsonc") else [document]
     for name in (str(name) for each in sets for name in list_at(each, "tools")):
-        yield from mentions_in(file, name, "tools", "servers")  # it may be a whole server
+        yield from mentions_in(file, name, "tools", "servers")  # the name may be a whole server
         yield Mention(file, ("tools",), f"*/{name}")  # or a tool without its server
     for name in table_at(document, "chat.tools.eligibleForAutoApproval"):
         yield Mention(file, ("eligibleForAutoApproval",), name if "/" in name else f"*/{name}")
 
 
-def _is_users(path: Path) -> bool:
+def _is_user_config(path: Path) -> bool:
+    """Return whether a path is inside one of VS Code's user settings folders."""
     return "User" in path.parts[-4:-1] and any("code" in part.lower() for part in path.parts[-6:-2])
 
 
 CLIENT = Client(
     "vscode",
-    owns=lambda path, document: path.parent.name == ".vscode" or _is_users(path),
+    owns=lambda path, document: path.parent.name == ".vscode" or _is_user_config(path),
     key="servers",
     project_configs=[".vscode/mcp.json"],
     user_configs=lambda place: [_user(place) / "mcp.json"],

@@ -1,4 +1,4 @@
-"""Zed. Its config can be read, but not set up."""
+"""Zed. The gateway can read its config, but `palette setup` cannot edit it."""
 
 import sys
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def _rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
         for tool, is_on in table_at(profile, "context_servers", server, "tools").items():
             if not is_on:
                 yield Mention(file, ("profiles", name), f"mcp:{server}:{tool}")
-    # Of the built-in profiles, only `write` has the tools that it does not list.
+    # Of the built-in profiles, only `write` enables tools that it does not list.
     has_all = profile.get("enable_all_context_servers", name == "write")
     if not has_all or value_at(agent, "tool_permissions", "default") == "deny":
         yield Mention(file, ("agent",), "*", "denial")
