@@ -3,5 +3,5 @@
 The public names, `serve` and `asgi_app`, are in `palette.mcp`.
 """
 
-# `palette.mcp` imports this package for those names, so it must start to load first.
+# `palette.mcp` imports this package for those names. Importing it first resolves the cycle.
 import palette.mcp  # noqa: F401

@@ -1,4 +1,4 @@
-"""A client's call of a tool: which may run, who approves it, and how its result is worded."""
+"""Handles a client's tool call: checks that it may run, gets approval, and builds the result."""
 
 import asyncio
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _MAX_NAMES_CHARS = 1500
 _MAX_INSTRUCTIONS_CHARS = 4000
 _SIGN_IN_SECONDS = 3
 _START_SECONDS = 60
-# With full access, Codex accepts a form that has no field by itself.
+# The form needs a field, because Codex in full-access mode accepts an empty form automatically.
 _APPROVAL = {
     "type": "object",
     "properties": {"approve": {"type": "boolean", "title": "Run it"}},
@@ -61,7 +61,7 @@ class Calls:
             call = session.resolve_call(Call(None, via, sent))
             if call.name == TOOL_SEARCH or not session.tool_of(call):
                 await self._renew(call.name)
-                call = session.resolve_call(call.sent)  # a server may have brought the tool
+                call = session.resolve_call(call.sent)  # a server may have added the tool
             name, tool = call.name, self._runtime.get(call.name, agent)
             withheld = None if tool else self._why_withheld(name)
             may_write = name != TOOL_CALL and not is_read_only(tool)
@@ -80,11 +80,8 @@ class Calls:
                 if via != TOOL_CALL:
                     raise MCPError(types.INVALID_PARAMS, text)
                 return ToolResult.error("unknown_tool", text)
-            if (
-                isinstance(result, LinksNeeded)
-                and "url" in request.elicitation_modes
-                and not request.is_modern
-            ):
+            can_open_links = "url" in request.elicitation_modes and not request.is_modern
+            if isinstance(result, LinksNeeded) and can_open_links:
                 raise MCPError(result.original.code, result.original.message, result.original.data)
             if isinstance(result, SearchReply):
                 return ToolResult(
@@ -94,7 +91,7 @@ class Calls:
 
     @contextmanager
     def _agent(self) -> Iterator[Agent]:
-        """Yield the agent for one call. Under a fixed list it is new, so calls share nothing."""
+        """Yield the agent for one call. With a fixed list each call gets a new, isolated agent."""
         if self._growing_list:
             yield self._growing_list.agent
         else:
@@ -104,12 +101,14 @@ class Calls:
                 yield agent
 
     async def _call(self, request: Request, session: Session, call: ResolvedCall) -> ToolResult:
+        """Run the call, forward its progress, and ask the user if it needs approval."""
         loop = asyncio.get_running_loop()
         reports: set[Future[None]] = set()
 
         def on_progress(done: float, total: float | None, message: str | None) -> None:
             report = request.context.session.report_progress(done, total, message)
-            reports.add(sending := asyncio.run_coroutine_threadsafe(report, loop))
+            sending = asyncio.run_coroutine_threadsafe(report, loop)
+            reports.add(sending)
             sending.add_done_callback(reports.discard)
 
         result = await session.run(call, on_progress=on_progress)
@@ -121,7 +120,7 @@ class Calls:
         return result
 
     async def _renew(self, name: str) -> None:
-        """Look again at the servers that may have this name by now, or a sign-in."""
+        """Refresh the servers that may have gained the tool `name`, or that need a sign-in."""
         upstreams = self._servers.upstreams.values()
         is_known = name in self._servers.withheld
         meant = [u for u in upstreams if name.startswith(f"mcp__{u.name}__") and not is_known]
@@ -173,7 +172,7 @@ class Calls:
 
 
 async def _refusal(request: Request, pending: Pending) -> str | None:
-    """Ask the client's user, and return why the call is not approved, if it is not."""
+    """Ask the client's user for approval. Return the reason if it is refused, or else None."""
     if "form" not in request.elicitation_modes:
         return "This client cannot ask its user."
     message = f"{pending.reason}\n\nRun {pending.name} with {to_json(pending.arguments).decode()}?"

@@ -1,4 +1,4 @@
-"""The palette as an MCP server: the handlers of its requests, and its notifications."""
+"""The palette as an MCP server: its request handlers and its notifications."""
 
 import asyncio
 import logging
@@ -43,7 +43,7 @@ _CHANGES: dict[str, tuple[Any, Any]] = {
 
 @dataclass
 class Options:
-    """The arguments of `serve` and `asgi_app`. Over HTTP, the gateway `is_shared`."""
+    """The arguments of `serve` and `asgi_app`. `is_shared` is True over HTTP, with many clients."""
 
     mcp_config: McpConfig | None = None
     config: PaletteConfig | None = None
@@ -66,7 +66,10 @@ class _Server(Server[Any]):
 
 
 class Gateway:
-    """Holds the SDK's `server`, which works inside `running()`. It is its servers' `Listener`."""
+    """Builds the MCP SDK's `server`, which can handle requests only inside `running()`.
+
+    The gateway is also the `Listener` of its upstream servers.
+    """
 
     def __init__(self, runtime: ToolRuntime, options: Options) -> None:
         self._runtime, self._options, self.is_shared = runtime, options, options.is_shared
@@ -78,7 +81,7 @@ class Gateway:
         self.server = _Server(
             "palette",
             version=__version__,
-            get_tool_input_schema=lambda *_: None,  # or each call over HTTP would list the tools
+            get_tool_input_schema=lambda *_: None,  # otherwise each call over HTTP lists the tools
             on_list_tools=self._list_tools,
             on_call_tool=self._with_questions(self._call_tool),
             on_list_prompts=partial(self._list, "prompts"),
@@ -99,16 +102,15 @@ class Gateway:
     async def running(self) -> AsyncIterator[None]:
         options, runtime = self._options, self._runtime
         config = options.config or PaletteConfig()
-        # `tool_call` needs no search, and a server that is late or down must not stop the others.
-        keep = [*config.keep, *config.always_visible]
-        ours: dict[str, Any] = {
-            "enforce": False,
+        overrides: dict[str, Any] = {
+            "enforce": False,  # `tool_call` needs no search first
+            # A tool whose server is late or down must not stop the gateway, so these become `keep`.
             "always_visible": [],
-            "keep": keep,
-            "max_result_chars": None,
+            "keep": [*config.keep, *config.always_visible],
+            "max_result_chars": None,  # each client truncates long results in its own way
+            "max_catalog_bytes": min(config.max_catalog_bytes, MAX_CATALOG_BYTES),
         }
-        ours["max_catalog_bytes"] = min(config.max_catalog_bytes, MAX_CATALOG_BYTES)
-        lenient = config.model_copy(update=ours)  # a client cuts long results in its own way
+        lenient = config.model_copy(update=overrides)
         with (
             Palette(runtime, lenient) as palette,
             runtime.agents.create("gateway") as agent,
@@ -132,7 +134,7 @@ class Gateway:
                     self._requests.close()
 
     async def notify(self, server: str, notification: Any) -> None:
-        """Pass what a server says outside any request on to the clients that it concerns."""
+        """Forward a server's notification that belongs to no request to the clients it concerns."""
         if isinstance(notification, types.ResourceUpdatedNotification):
             uri = self._relay.subscribed_as(server, notification.params.uri)
             await self._bus.publish(subscriptions.ResourceUpdated(uri))
@@ -142,7 +144,8 @@ class Gateway:
         elif isinstance(notification, types.ElicitCompleteNotification):
             id = notification.params.elicitation_id
             await self._tell(notification, lambda peer: peer.is_alone or id in peer.elicitations)
-        elif peer := self._peers.get(None):  # a log that belongs to no request is for a sole client
+        # A log message outside any request goes only to a sole client.
+        elif peer := self._peers.get(None):
             with suppress(Exception):
                 await peer.log(peer.session, notification.params)
 
@@ -155,8 +158,9 @@ class Gateway:
         self._tool_list.meta_of = self._relay.tool_meta
         self._calls = Calls(palette, servers, self._tool_list, self._growing_list)
         names = ", ".join(servers.names)[:_MAX_NAMES_CHARS]
+        of_servers = f", of {names}," if names else ""
         self.server.instructions = (
-            f"More tools{f', of {names},' if names else ''} are behind {TOOL_SEARCH}. "
+            f"More tools{of_servers} are behind {TOOL_SEARCH}. "
             "Search before you say that something cannot be done."
         )
 
@@ -166,17 +170,12 @@ class Gateway:
             logger.warning("always_visible names tools that no server has: %s.", ", ".join(missing))
 
     async def _peer(self, context: Context) -> Peer:
-        """Wait for the start to finish, and return what we know of the request's client."""
+        """Wait until the gateway has started, and return the state of the request's client."""
         await asyncio.shield(self._started)
-        # With nothing to serve it lists nothing, so a gateway within a gateway stays out of sight.
-        if self._tool_list.is_empty and (
-            self._servers.names
-            or self._servers.withheld
-            or not all(tool.exempt for tool in self._runtime.tools())
-        ):
-            self._tool_list.late_servers = [
-                n for n, u in self._servers.upstreams.items() if u.problem
-            ]
+        # With nothing to serve, the list stays empty. A gateway inside a gateway then adds no tool.
+        if self._tool_list.is_empty and self._has_something_to_serve():
+            upstreams = self._servers.upstreams
+            self._tool_list.late_servers = [name for name in upstreams if upstreams[name].problem]
             self._tool_list.update()
             self._tool_list.fetch()  # a client may call before it lists
         id = context.request.headers.get("mcp-session-id") if context.request else None
@@ -184,12 +183,18 @@ class Gateway:
             return Peer(context.session, is_alone=False)
         known = self._peers.pop(id, None)
         self._peers[id] = known or Peer(context.session, not self.is_shared)
-        if len(self._peers) > _MAX_PEERS:  # no handler hears of a session's end
+        # The SDK does not report a session's end, so drop the oldest.
+        if len(self._peers) > _MAX_PEERS:
             del self._peers[next(iter(self._peers))]
         return self._peers[id]
 
+    def _has_something_to_serve(self) -> bool:
+        if self._servers.names or self._servers.withheld:
+            return True
+        return not all(tool.exempt for tool in self._runtime.tools())
+
     def _with_questions(self, do: Callable[[Request, Any], Awaitable[Any]]) -> Any:
-        """Make a handler of `do`, during which a server or a guard may ask the client something."""
+        """Wrap `do` as a handler during which a server or a guard may ask the client for input."""
 
         async def handler(context: Context, params: Any) -> Any:
             peer = await self._peer(context)
@@ -249,7 +254,7 @@ class Gateway:
         (await self._peer(context)).roots = None
 
     def offer_changed(self) -> None:
-        """Tell the clients if the prompts or resources differ from those that they listed."""
+        """Notify the clients if the prompts or resources have changed since they were listed."""
         for kind, shown in [*self._shown.items()]:
             if getattr(self._relay, kind)() != shown:
                 del self._shown[kind]
@@ -265,34 +270,37 @@ class Gateway:
         await self._tell(notification(), lambda peer: True)
 
     async def _tell(self, notification: Any, is_for: Callable[[Peer], bool]) -> None:
-        """Notify the clients of the older protocol. Those of the newer one listen on the bus."""
+        """Notify the older protocol's clients. The newer protocol's clients listen on the bus."""
         for peer in [*filter(is_for, self._peers.values())]:
             if peer.session.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-                with suppress(Exception):  # it may have left
+                with suppress(Exception):  # the client may have disconnected
                     await peer.session.send_notification(notification)
 
 
 def _entries(config: McpConfig | None) -> dict[str, Entry | Withheld | str]:
-    """Read the servers. A gateway that `setup` installed must not take its client down."""
+    """Read the servers' entries.
+
+    If `setup` wrote the config, an error in it is not raised, as that could stop the client.
+    """
     try:
         return read_servers(config) if config else {}
     except ValueError as error:
         if not is_in_servers_folder(config):
             raise
-        return {"all": str(error)}  # it is logged, and each search says that they are down
+        return {"all": str(error)}  # logged, and each search reports the servers as down
 
 
 def _journal(palette: Palette, where: str | PathLike[str] | None) -> AbstractContextManager[Any]:
     if where is None:
         return nullcontext()
-    from palette.journal import Journal  # only now, as SQLAlchemy takes a while to import
+    from palette.journal import Journal  # imported late, as SQLAlchemy is slow to import
 
     def client(agent: Agent) -> Hashable:
-        """Each call has an agent of its own, and so the client is the conversation."""
+        """Return the conversation's id. Each call has a new agent, so the id is the client."""
         request = caller.get()
         return (this_gateway, request.client) if request else None
 
-    this_gateway = object()  # other gateways share the journal, and may have a client of that id
+    this_gateway = object()  # gateways that share a journal may have clients with equal ids
     try:
         return Journal(palette, where, conversation=client)
     except ValueError as error:

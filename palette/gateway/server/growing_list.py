@@ -1,4 +1,4 @@
-"""Under `--grow`, each unlock joins the client's list."""
+"""Under `--grow`, adds each unlocked tool to the client's list of tools."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -33,9 +33,11 @@ class GrowingList:
         self._client_is_current.set()
 
     async def is_listed(self, tool: Tool) -> bool:
-        """Whether the client can call the tool by name, where its own rule for that tool applies.
+        """Add the tool to the list, and return whether the client can now call it by name.
 
-        A call without a search lists the tool first. Otherwise that would be a way round the rule.
+        If so, the caller refuses to run it through `tool_call`, which would bypass the client's own
+        rule for that tool. The tool is listed first, so that skipping the search is no bypass
+        either.
         """
         self._palette.unlock(self.agent, [tool.name])
         await self._announce()
@@ -44,7 +46,7 @@ class GrowingList:
         )
 
     def schemas(self, tools: Sequence[Tool]) -> list[str]:
-        """Return the definitions as text, as a client may send its model the old list again."""
+        """Return the definitions as text, as a client may still send the model its old list."""
         lines = [
             t.declaration().model_dump_json()
             for t in tools
@@ -59,7 +61,7 @@ class GrowingList:
         return result
 
     async def _announce(self) -> None:
-        """Tell of a change, and wait, so that the model's next request has the new list."""
+        """Announce a change and wait briefly, so that the model's next request has the list."""
         if self._tool_list.update():
             was_current, self._announced = self._client_is_current.is_set(), True
             self._client_is_current.clear()

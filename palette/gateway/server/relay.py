@@ -1,4 +1,8 @@
-"""Passes on what servers offer beside tools: prompts, resources and completions."""
+"""Forwards what servers offer besides tools: prompts, resources and completions.
+
+A prompt is renamed to `<server>__<prompt>`. A resource keeps its URI, so that links to it work. If
+that URI would lead to another server, it is qualified as `palette://<server>/<uri>`.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator
 from copy import deepcopy
@@ -19,7 +23,7 @@ _QUALIFIED = "palette://"
 
 
 class Relay:
-    """Renames a prompt to `<server>__<prompt>`. A resource keeps its URI, so that links work."""
+    """Routes each request for a prompt or resource to the server that owns it."""
 
     def __init__(self, servers: Servers) -> None:
         self._upstreams = servers.upstreams
@@ -27,13 +31,17 @@ class Relay:
         self._subscribed: dict[tuple[str, str], str] = {}
 
     def route_links(self, server: str, content: list[Any]) -> None:
-        """Make a server's links lead back to it. It need not list them, and another server may."""
+        """Make the resource links in a result lead back to the server that returned them.
+
+        That server need not list those resources, and another server may list the same URIs.
+        """
         for block in content:
-            if uri := getattr(link := getattr(block, "resource", block), "uri", None):
+            link = getattr(block, "resource", block)
+            if uri := getattr(link, "uri", None):
                 link.uri = self._routed(server, uri)
 
     def tool_meta(self, tool: Tool) -> dict[str, Any]:
-        """Return the `_meta` that a tool's server lists, with a widget's URI that leads there."""
+        """Return a tool's `_meta` from its server, with any widget URI routed to that server."""
         if (upstream := self._upstreams.get(tool.group or "")) is None:
             return {}
         name = tool.name.removeprefix(f"mcp__{upstream.name}__")
@@ -63,7 +71,7 @@ class Relay:
         for name, upstream in self._upstreams.items():
             for each in upstream.offer.resources:
                 uri = each.uri
-                if uri in listed:  # an earlier server has the same
+                if uri in listed:  # an earlier server lists the same URI
                     uri = _qualified(name, uri)
                 listed[uri] = each.model_copy(update={"uri": uri})
         return types.ListResourcesResult(resources=[*listed.values()])
@@ -97,7 +105,7 @@ class Relay:
         self._subscribed[upstream.name, own] = uri
 
     def unsubscribe(self, uri: str) -> None:
-        """Let the server stop when it is idle."""
+        """Forget the subscription, so that its server can be stopped when it is idle."""
         for server, own in [key for key, known in self._subscribed.items() if known == uri]:
             self._upstreams[server].subscribed.discard(own)
 
@@ -132,7 +140,7 @@ class Relay:
     async def _at_owner(
         self, uri: str, send: Callable[[Connection, str], Awaitable[Any]]
     ) -> tuple[Upstream, str, Any]:
-        """Return the server that has answered, its own URI, and the answer."""
+        """Try each possible owner of a resource. Return the server, its URI and its answer."""
         owners = self._owners(uri)
         server, _, inner = uri.removeprefix(_QUALIFIED).partition("/")
         if uri.startswith(_QUALIFIED) and unquote(server) in self._upstreams:
@@ -140,17 +148,14 @@ class Relay:
         failure = MCPError(types.INVALID_PARAMS, "No server has this resource.", {"uri": uri})
         for upstream in owners:
             try:
-                return (
-                    upstream,
-                    uri,
-                    await _send(upstream, lambda connection: send(connection, uri)),
-                )
+                answer = await _send(upstream, lambda connection: send(connection, uri))
+                return upstream, uri, answer
             except MCPError as error:
                 failure = error
         raise failure
 
     def _owners(self, uri: str) -> Iterator[Upstream]:
-        """The servers that list it, have linked to it, or have a template for it."""
+        """Yield the servers that list the URI, have linked to it, or have a template for it."""
         upstreams = self._upstreams.values()
         names = [u.name for u in upstreams if any(each.uri == uri for each in u.offer.resources)]
         names += filter(None, [self._links.get(uri)])

@@ -1,7 +1,8 @@
-"""One request of a client, during which we may have to ask that client something.
+"""Runs a client's request, during which the gateway may have to ask that client for input.
 
-In the older protocol we send it a request of our own. In the newer one we answer that input is
-required, and the work waits here until the client repeats its request with that input.
+In the older protocol, the gateway sends the client a request of its own. In the newer protocol, the
+gateway answers that input is required. The request's task then stays suspended here until the
+client repeats the request with that input.
 """
 
 import asyncio
@@ -34,15 +35,16 @@ _RESULTS: dict[str, Any] = {
 
 @dataclass(eq=False)
 class Peer:
-    """What we know of one client. Over HTTP in the newer protocol, each request is a new one."""
+    """The state of one client. Over HTTP in the newer protocol, each request gets a new `Peer`."""
 
     session: Any
     is_alone: bool
+    """Whether this is the gateway's only client, as on stdio."""
     log_level: str = "debug"
     roots: list[Any] | None = None
     subscribed: set[str] = field(default_factory=set)
     elicitations: deque[str] = field(default_factory=lambda: deque(maxlen=100))
-    """The ids of the links that it was asked to open."""
+    """The ids of the URL elicitations that were sent to this client."""
 
     async def log(self, session: Any, message: Any, request_id: Any = None) -> None:
         if _LEVELS.index(message.level) >= _LEVELS.index(self.log_level):
@@ -50,7 +52,7 @@ class Peer:
 
 
 class Request:
-    """The `Caller` that our servers see."""
+    """One request from a client. It is the `Caller` that the upstream servers see."""
 
     def __init__(self, context: Context, peer: Peer) -> None:
         self.context, self._peer = context, peer
@@ -76,7 +78,7 @@ class Request:
         )
 
     async def roots(self) -> list[Any] | None:
-        # Many clients share each server, so none may set its roots.
+        # Over HTTP many clients share each server, so no client may set a server's roots.
         if self._peer.is_alone and self._offers.roots is not None and self._peer.roots is None:
             try:
                 self._peer.roots = (await self.ask(types.ListRootsRequest())).roots
@@ -101,6 +103,7 @@ class _Work:
     request: Request
     task: asyncio.Task[Any]
     subject: str
+    """The request's method and parameters. A request that resumes the work must have the same."""
     question: Any = None
     answer: asyncio.Future[Any] | None = None
     expiry: asyncio.TimerHandle | None = None
@@ -115,7 +118,7 @@ class Requests:
     async def handle(
         self, context: Context, params: Any, peer: Peer, do: Callable[[Request], Awaitable[Any]]
     ) -> Any:
-        """Return the result of `do`, or the question that it waits on."""
+        """Return the result of `do`, or an `InputRequiredResult` if it awaits client input."""
 
         async def run() -> Any:
             caller.set(request)
@@ -151,7 +154,8 @@ class Requests:
     def _suspend(self, work: _Work) -> str:
         if len(self._waiting) >= MAX_WAITING:
             self._drop(next(iter(self._waiting)))
-        self._waiting[token := token_urlsafe(24)] = work
+        token = token_urlsafe(24)
+        self._waiting[token] = work
         work.expiry = asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._drop, token)
         return token
 

@@ -29,12 +29,13 @@ logger = logging.getLogger("palette")
 TOOL_READ = "tool_read"
 
 _LISTING = Fixed(limit=math.inf)
-_MAX_NAME_CHARS = 64 - len("mcp__palette__")  # a client adds that, and providers take 64
+_MAX_NAME_CHARS = 64 - len("mcp__palette__")  # clients add this prefix, and providers allow 64
 MAX_CATALOG_BYTES = 1600
-"""Claude Code cuts a description at 2,000 characters. That of `tool_search` holds the catalog."""
+"""Claude Code cuts descriptions at 2,000 characters, and `tool_search`'s holds the catalog."""
 _MAX_LATE_SERVERS_CHARS = 200
-_ALWAYS_LOAD = {"anthropic/alwaysLoad": True}  # or Claude Code hides ours behind its own search
-# These hand a schema to a provider, which would reject a combinator at its root.
+# Otherwise Claude Code hides the gateway's tools behind its own tool search.
+_ALWAYS_LOAD = {"anthropic/alwaysLoad": True}
+# These clients pass a schema on to a provider that rejects `allOf`, `anyOf` or `oneOf` at its root.
 _NEEDS_PLAIN_ROOTS = re.compile(
     "claude|codex|gemini|opencode|cursor|visual studio|deepseek|dsh", re.I
 ).search
@@ -50,7 +51,7 @@ _ONLY_READS = types.ToolAnnotations(
 
 @dataclass(frozen=True)
 class _Fetched(Fixed):
-    """The list as the client last fetched it, whatever the agent of a call sees by now."""
+    """The list as the client last fetched it, whatever a call's agent can see by now."""
 
     listed: Listed = field(default_factory=dict)
 
@@ -60,6 +61,8 @@ class _Fetched(Fixed):
 
 @dataclass(frozen=True)
 class _Without(Restriction):
+    """A restriction that forbids tools by their exact names."""
+
     names: frozenset[str]
 
     def access(self, name: str) -> Access:
@@ -76,16 +79,16 @@ class _Item(NamedTuple):
 
 
 class ToolList:
-    """The listed tools. Each stays as it was first listed, for the client's prompt cache."""
+    """The listed tools. Each keeps its position and form, to preserve the client's prompt cache."""
 
     def __init__(self, palette: Palette, agent: Agent) -> None:
         self._palette, self._agent = palette, agent
         self._items: dict[str, _Item] = {}
         self._fetched = _Fetched()
         self.late_servers: list[str] = []
-        """The catalog names these too, though their tools are not known yet."""
+        """Servers whose tools are not known yet. The catalog names them anyway."""
         self.meta_of: Callable[[Tool], dict[str, Any]] = lambda tool: {}
-        """Gives a tool's own `_meta`, once the servers have been started."""
+        """Returns a tool's `_meta`. It is set once the servers have been started."""
         unusable = {tool.name for tool in palette.runtime.tools() if not _is_usable(tool)}
         # Not `deny=`, which would also match a server's tool of the same short name.
         self._unusable = _Without(frozenset(unusable))
@@ -96,12 +99,12 @@ class ToolList:
         return not self._items
 
     def deny_unusable(self, agent: Agent) -> None:
-        """Forbid an agent the host's own tools whose schemas no call could satisfy."""
+        """Forbid an agent to use the host's tools whose schemas no call could satisfy."""
         if self._unusable.names:
             self._palette.runtime.restrict(agent, self._unusable)
 
     def update(self) -> bool:
-        """List what the agent sees, and tell whether that is a change."""
+        """Rebuild the list from the tools that the agent sees. Return whether it has changed."""
         with self._palette.runtime.batch():
             schemas = Session(self._palette, self._agent, listing=_LISTING).schemas()
             tools = {wire_name(t.name): t for t in self._palette.runtime.requested(self._agent)}
@@ -125,10 +128,10 @@ class ToolList:
         self._fetched.listed.update({name: item.schema for name, item in self._items.items()})
         if _NEEDS_PLAIN_ROOTS(client):
             return [item.entry for item in self._items.values()]
-        return [*map(_with_own_root, self._items.values())]
+        return [*map(_with_original_root, self._items.values())]
 
     def session(self, agent: Agent) -> Session:
-        """Return a session that words its results for the list that the client has."""
+        """Return a session whose results refer to the list that the client last fetched."""
         return Session(self._palette, agent, listing=self._fetched)
 
     def has(self, tool: Tool) -> bool:
@@ -141,7 +144,7 @@ class ToolList:
         return _shortened(wire_name(tool.name))
 
     def short_name(self, tool: Tool) -> str | None:
-        """The name in the client's list, if it had to be cut."""
+        """Return the tool's name in the client's list if it had to be shortened, or else None."""
         is_cut = len(wire_name(tool.name)) > _MAX_NAME_CHARS
         return self.listed_name(tool) if is_cut and self.client_has(tool) else None
 
@@ -149,7 +152,7 @@ class ToolList:
         return next((n for n, item in self._items.items() if item.entry.name == listed), listed)
 
     def _entry(self, schema: ToolSchema, tool: Tool | None) -> types.Tool:
-        # Every client shows the model a description, but not every one a server's instructions.
+        # All clients show the model a tool's description, but not all show a server's instructions.
         guide = tool.instructions(self._agent) if tool and tool.instructions else ""
         description = "\n\n".join(filter(None, [schema.description, guide]))
         if schema.name == TOOL_SEARCH and self.late_servers:
@@ -176,7 +179,8 @@ def _shortened(name: str) -> str:
     return f"{name[:14]}_{name[-26:]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _with_own_root(item: _Item) -> types.Tool:
+def _with_original_root(item: _Item) -> types.Tool:
+    """Return the entry with the root `allOf`, `anyOf` or `oneOf` of the tool's schema restored."""
     if item.tool and item.tool.parameters.keys() & {"allOf", "anyOf", "oneOf"}:
         return item.entry.model_copy(
             update={"input_schema": {**modernized(item.tool.parameters), "type": "object"}}

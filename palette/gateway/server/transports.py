@@ -44,14 +44,14 @@ async def serve(
         mcp_config: An MCP client's config file, or its content.
         config: The palette's settings.
         grow: Add each unlock to the list of tools, which otherwise is fixed.
-        wait: For how many seconds the first requests are held for servers that are starting.
+        wait: How many seconds the first requests wait for servers that are still starting.
         lazy: List each server from a cache, and start it at its first call.
         idle: With `lazy`, a server is stopped after this many seconds without a call.
         auth: As in `connect`.
         journal: Where to keep a `Journal`, from which the search learns.
 
     Raises:
-        ValueError: The config file is bad as a whole.
+        ValueError: The config file as a whole is invalid.
     """
     options = Options(
         mcp_config, config, wait, idle if lazy else None, grow, auth=auth or {}, journal=journal
@@ -77,11 +77,13 @@ def asgi_app(
     auth: Mapping[str, Auth] | None = None,
     journal: str | PathLike[str] | None = None,
 ) -> Starlette:
-    """The gateway over Streamable HTTP, at `/mcp`. The other arguments are those of `serve`.
+    """Return an app that serves the gateway over Streamable HTTP, at `/mcp`.
+
+    The arguments that are not listed here are the same as for `serve`.
 
     Args:
         token: The bearer token that every request needs. Without one, only loopback is served.
-        origins: The `Origin`s to accept beside those of loopback, such as `https://example.com`.
+        origins: The `Origin`s to accept besides loopback, such as `https://example.com`.
 
     Returns:
         An ASGI app, whose lifespan runs the servers. If you mount it, enter
@@ -97,7 +99,7 @@ def asgi_app(
         journal=journal,
     )
     gateway = Gateway(runtime, options)
-    # `_AccessCheck` checks the host and the origin, and knows of the token.
+    # `_AccessCheck` replaces the SDK's host and origin checks, as it also considers the token.
     unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
     app = gateway.server.streamable_http_app(
         transport_security=unchecked, max_request_body_size=MAX_BODY_BYTES
@@ -138,12 +140,11 @@ class _AccessCheck:
             return PlainTextResponse("This Origin is not allowed.", 403)
         if self._token:
             scheme, _, given = headers.get("authorization", "").partition(" ")
-            if scheme.lower() == "bearer" and hmac.compare_digest(
-                given.encode(), self._token.encode()
-            ):
+            is_bearer = scheme.lower() == "bearer"
+            if is_bearer and hmac.compare_digest(given.encode(), self._token.encode()):
                 return None
             return PlainTextResponse("Send the bearer token.", 401, {"WWW-Authenticate": "Bearer"})
-        # A web page can point a name of its own at loopback, so the name is checked too.
+        # Check the Host header too: DNS rebinding lets a web page point its own name at loopback.
         peer = (scope.get("client") or ["localhost"])[0]
         if is_loopback(peer) and is_loopback(_host(f"//{headers.get('host', '')}")):
             return None

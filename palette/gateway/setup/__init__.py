@@ -1,8 +1,12 @@
 """Moves a client's servers behind the gateway, and back.
 
-`read_plans` gives an empty `Plan` for each table of servers. `survey` says what each of its servers
-would gain and lose, so that the user can choose. `plan_move` or `plan_undo` then fills the plan in,
-and nothing is written until `Plan.apply`.
+To move a server is to take its entry out of the client's config, and store it in a moved-servers
+file (see `palette.mcp.moved`) that the gateway reads.
+
+`read_plans` returns an empty `Plan` for each table of servers. `survey` reports what each server
+would gain and lose, so that the user can choose. `plan_move` or `plan_undo` then fills in the plan,
+using `entry` for the gateway's entry and `editing` for the config's text. Nothing is written until
+`Plan.apply`.
 """
 
 from palette.gateway.setup.moving import plan_move, plan_undo

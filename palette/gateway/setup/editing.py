@@ -1,4 +1,8 @@
-"""Takes servers out of a config's text and puts others in. All else stays, comments included."""
+"""Adds and removes servers in a JSON or TOML config, preserving its other text and its comments.
+
+The edits work on the text. As a safeguard, the result is parsed and compared with the intended
+data.
+"""
 
 import json
 import re
@@ -20,7 +24,9 @@ _TOML_COMMENT = re.compile(
 
 
 def edited(file: Path, text: str, keys: Sequence[str], changes: Mapping[str, Any]) -> str:
-    """Return a config's text with other entries in the table at `keys`. None removes one.
+    """Return a config's text with `changes` applied to the table at `keys`.
+
+    `changes` maps a server's name to its new entry, or to None to remove the server.
 
     Raises:
         ValueError: The new text would not parse to exactly the intended data.
@@ -34,20 +40,25 @@ def edited(file: Path, text: str, keys: Sequence[str], changes: Mapping[str, Any
     for name in changes:
         table.pop(name, None)
     table.update(add)
-    edit, mark = _edit_toml if _is_toml(file) else _edit_json, "\ufeff" * text.startswith("\ufeff")
+    edit = _edit_toml if _is_toml(file) else _edit_json
+    bom = "\ufeff" if text.startswith("\ufeff") else ""
     with suppress(ValueError):
-        new_text = edit(text.removeprefix(mark), keys, changes, add)
+        new_text = edit(text.removeprefix(bom), keys, changes, add)
         if _parse(file, new_text) == expected:
-            return mark + new_text
+            return bom + new_text
     raise ValueError(f"{file}: cannot edit it safely. Give each server a table of its own.")
 
 
 def holds_all_of(file: Path, text: str, other: str, same_data: bool = False) -> bool:
-    """Tell whether a text has every comment and value of another, and perhaps no further value."""
+    """Return whether `text` has every comment and value that `other` has.
+
+    With `same_data`, `text` must also have no further values.
+    """
     find = _toml_comments if _is_toml(file) else comments_in
-    own, others = (Counter(map(str.strip, find(each))) for each in (text, other))
-    data = _parse(file, text), _parse(file, other)
-    return others <= own and (data[0] == data[1] if same_data else _contains(*data))
+    comments, other_comments = (Counter(map(str.strip, find(each))) for each in (text, other))
+    data, other_data = _parse(file, text), _parse(file, other)
+    has_values = data == other_data if same_data else _contains(data, other_data)
+    return other_comments <= comments and has_values
 
 
 def with_setting(text: str, line: str) -> str:
@@ -85,7 +96,7 @@ def _toml_comments(text: str) -> list[str]:
 def _edit_json(
     text: str, keys: Sequence[str], remove: Collection[str], add: Mapping[str, Any]
 ) -> str:
-    """`keys` lead to the object that holds the servers."""
+    """Remove and add members of the JSON object at `keys`, creating the object if necessary."""
     plain = without_comments(text)
     opening = plain.index("{")
     for depth, key in enumerate(keys):
@@ -103,8 +114,8 @@ def _edit_json(
     step = indent.removeprefix(margin) or "  "
 
     # Each member keeps its text and the comments around it. Only the commas are written anew.
-    pieces: list[tuple[str, bool]] = []
-    beside: dict[int, str] = {}
+    pieces: list[tuple[str, bool]] = []  # each text, and whether it is a member or a comment
+    beside: dict[int, str] = {}  # end-of-line comments, by the index of their member
 
     def keep_comments(between: str, follows_member: bool) -> None:
         comments = [comment.rstrip("\r") for comment in comments_in(between)]
@@ -115,7 +126,8 @@ def _edit_json(
     position, was_kept = opening + 1, False
     for name, start, _, end in members:
         keep_comments(text[position:start], was_kept)
-        if was_kept := name not in remove:
+        was_kept = name not in remove
+        if was_kept:
             pieces.append((text[start:end], True))
         else:
             keep_comments(text[start:end], False)
@@ -125,26 +137,28 @@ def _edit_json(
         member = f"{json.dumps(name)}: {json.dumps(entry, indent=step, ensure_ascii=False)}"
         pieces.append((member.replace("\n", newline + indent), True))
     last = max((at for at, (_, is_member) in enumerate(pieces) if is_member), default=0)
-    lines = [
-        indent + each + "," * (is_member and at < last) + beside.get(at, "")
-        for at, (each, is_member) in enumerate(pieces)
-    ]
+    lines = []
+    for at, (piece, is_member) in enumerate(pieces):
+        comma = "," if is_member and at < last else ""
+        lines.append(indent + piece + comma + beside.get(at, ""))
     return text[: opening + 1] + newline.join(["", *lines, margin]) + text[closing:]
 
 
 def _edit_toml(
     text: str, keys: Sequence[str], remove: Collection[str], add: Mapping[str, Any]
 ) -> str:
+    """Drop the removed servers' statements, keep their comments, and append the new tables."""
     kept, table = [], list[str]()
     newline = "\r\n" if "\r\n" in text else "\n"
     for statement, path in _statements(text):
         is_header = statement.lstrip().startswith("[")
         table = path if is_header else table
         full = path if is_header else [*table, *path]
-        if not (path and any(full[: len(keys) + 1] == [*keys, name] for name in remove)):
-            kept.append(statement)
-        else:
+        is_removed = path and any(full[: len(keys) + 1] == [*keys, name] for name in remove)
+        if is_removed:
             kept += [comment + newline for comment in _toml_comments(statement)]
+        else:
+            kept.append(statement)
     tables = [
         newline.join([f"[{'.'.join(map(_key, [*keys, name]))}]", *_pairs(entry)])
         for name, entry in add.items()
@@ -153,28 +167,30 @@ def _edit_toml(
 
 
 def _members(plain: str, opening: int) -> Iterator[tuple[str, int, int, int]]:
-    """Of each member of an object: its name, and where it starts, its value starts, and it ends."""
+    """Yield each member of a JSON object as its name, start, value's start, and end."""
 
     def skip(position: int) -> int:
-        return found.end() if (found := _SPACE(plain, position)) else position
+        found = _SPACE(plain, position)
+        return found.end() if found else position
 
     start = skip(opening + 1)
     while plain[start] != "}":
         name, end = json.JSONDecoder().raw_decode(plain, start)
-        _, end = json.JSONDecoder().raw_decode(plain, value := skip(end))
+        value = skip(end)
+        _, end = json.JSONDecoder().raw_decode(plain, value)
         yield name, start, value, end
         start = skip(end)
 
 
 def _statements(text: str) -> Iterator[tuple[str, list[str]]]:
-    """Each comment, header or pair, which may span lines, with the keys that it starts with."""
+    """Yield each TOML comment, header or key-value pair, with the key path that it starts with."""
     statement = ""
     for line in text.split("\n"):
         statement += f"{line}\n"
         try:
             node: Any = tomllib.loads(statement)
         except tomllib.TOMLDecodeError:
-            continue  # its value goes on
+            continue  # the value continues on the next line
         path = []
         while isinstance(node, dict) and len(node) == 1:
             [(key, node)] = node.items()

@@ -11,13 +11,13 @@ from typing import Any
 from palette.clients import Client
 from palette.folders import journal_file
 
-# -P: the client starts us in the user's project, whose files must not shadow our imports.
+# The client starts the gateway in the user's project. -P keeps its files from shadowing imports.
 _START = ["-P", "-m", "palette"]
-# These say where the tokens, the cache, the client's rules and perhaps this very package are.
+# These variables locate the tokens, the cache, the client's rules and possibly palette itself.
 _PASSED_ON = ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "CODEX_HOME", "PYTHONPATH")
 
 
-def words_of(entry: Any) -> list[str]:
+def command_line_of(entry: Any) -> list[str]:
     """Return an entry's program and arguments."""
     match entry:
         case {"command": [*words]}:
@@ -30,13 +30,14 @@ def words_of(entry: Any) -> list[str]:
 def gateway_entry(
     client: Client, old: Any, servers: Path, variables: list[str], journal: bool | None
 ) -> dict[str, Any]:
-    """Return the entry, with the user's changes to an `old` one.
+    """Return the gateway's entry, keeping any changes that the user made to the `old` entry.
 
-    `journal` switches that on or off. With None it stays as it is.
+    `journal` switches the journal on or off. None leaves it as it is.
     """
-    words = words_of(old)
-    if words[1:4] == _START:  # the Python of an earlier run may no longer have palette
+    words = command_line_of(old)
+    if words[1:4] == _START:  # the interpreter that an earlier run used may no longer have palette
         words = [sys.executable, *words[1:]]
+    # Keep a custom command only if its program exists or is given by a variable.
     elif not (words and ("{" in words[0] or shutil.which(words[0]))):
         words = [sys.executable, *_START, "serve", "--lazy", "--mcp-config", str(servers)]
     if journal is False and "--journal" in words:
@@ -57,5 +58,5 @@ def gateway_entry(
 
 def journal_of(entry: Any) -> str | None:
     """Return where an entry keeps its journal, without the credentials of a URL."""
-    where = next((b for a, b in pairwise(words_of(entry)) if a == "--journal"), None)
+    where = next((b for a, b in pairwise(command_line_of(entry)) if a == "--journal"), None)
     return where and re.sub(r"(?<=://).*@|\?.*", "", where)

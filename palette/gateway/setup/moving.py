@@ -1,4 +1,4 @@
-"""Fills a plan in with the servers that move or go back, before any file is touched."""
+"""Fills in a plan with the servers to move or to move back. No file is written here."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -19,20 +19,20 @@ def plan_move(
     waived_files: Collection[Path] = (),
     journal: bool | None = None,
 ) -> None:
-    """Plan to move the named servers. The caller has checked that nothing speaks against that.
+    """Plan to move the named servers. The caller must have checked that they may move.
 
     Args:
         plan: An empty plan.
-        candidates: What `survey` says of its servers.
-        names: The servers to move. For one that has moved already, this adds the waivers.
-        waived_files: The files whose rules need not hold for those servers.
-        journal: Switches the journal on or off. With None, a new gateway has one.
+        candidates: The result of `survey` for this plan.
+        names: The servers to move. A server that has already moved only gets the new waivers.
+        waived_files: The files whose rules the user waives for these servers.
+        journal: Switches the journal on or off. With None, it is on for a new gateway.
     """
     origin = plan.moved.palette
     if journal is None and (origin.version == 1 or not plan.has_gateway):
         journal = True
     old_entry = plan.present.get(plan.name, {})
-    if origin.version < 3:  # `required` let a failing gateway stop its client
+    if origin.version < 3:  # older entries had `required`, so a failing gateway stopped its client
         old_entry = without(old_entry, "required")
     origin.version = 3
     _keep_edits_to_stubs(plan)
@@ -46,7 +46,7 @@ def plan_move(
 
 
 def plan_undo(plan: Plan, names: Collection[str] = ()) -> None:
-    """Plan to give the named servers back, or all. Raises ValueError if that would lose one."""
+    """Plan to move the named servers back, or all. Raises ValueError if an entry would be lost."""
     _keep_edits_to_stubs(plan)
     plan.given_back = [name for name in plan.moved.servers if name in names or not names]
     for name in plan.given_back:
@@ -61,12 +61,17 @@ def plan_undo(plan: Plan, names: Collection[str] = ()) -> None:
 
 
 def _keep_edits_to_stubs(plan: Plan) -> None:
+    """Copy the user's edits of a stub into the moved server's entry."""
     for name in [*filter(plan.is_stub, plan.present)]:
         plan.moved.servers[name] |= without(plan.present[name], "enabled")
 
 
 def _start_afresh(plan: Plan) -> None:
-    """A config without a gateway may have been put back, so it alone says which servers exist."""
+    """Discard the moved servers and waivers that an earlier run left behind.
+
+    A config without a gateway may have been restored from a copy, so only that config decides which
+    servers exist.
+    """
     if gone := [name for name in plan.moved.servers if name not in plan.present]:
         kept = f"{plan.servers_file}.old"
         plan.warnings.append(f"The config no longer has {', '.join(gone)}. That is kept in {kept}.")
@@ -76,6 +81,7 @@ def _start_afresh(plan: Plan) -> None:
 
 
 def _take(plan: Plan, server: Candidate, waived_files: Collection[Path]) -> None:
+    """Record the waivers for a server, and add it to the moved servers."""
     name, waived = server.name, plan.moved.palette.waived
     remaining = server.rules_outside(waived_files)
     if ids := [rule.id for rule in server.rules if rule not in remaining]:
@@ -89,7 +95,7 @@ def _take(plan: Plan, server: Candidate, waived_files: Collection[Path]) -> None
 
 
 def _edit(plan: Plan, gateway: dict[str, Any]) -> None:
-    """Work out the config's new text."""
+    """Compute the config's new text."""
     servers, present = plan.moved.servers, plan.present
     is_stubbed = not plan.table.project
     gone = [name for name in servers if name in plan.taken or plan.has_moved(name)]
@@ -101,11 +107,15 @@ def _edit(plan: Plan, gateway: dict[str, Any]) -> None:
     if changes := {name: entry for name, entry in wanted.items() if present.get(name) != entry}:
         plan.new_text = edited(plan.file, plan.old_text, plan.table.keys, changes)
     if line := plan.client.setting_line:
-        plan.new_text = (with_setting if servers else without_setting)(plan.new_text, line)
+        change_setting = with_setting if servers else without_setting
+        plan.new_text = change_setting(plan.new_text, line)
 
 
 def _compare_with_backup(plan: Plan) -> None:
-    """The backup is exact, but must not take back what the user has changed since."""
+    """Restore the backup's exact text, unless that would undo the user's later changes.
+
+    The backup is kept if it has a value or comment that the restored config lacks.
+    """
     with reading(plan.backup):
         original = plan.backup.read_bytes().decode()
         if holds_all_of(plan.file, original, plan.new_text, same_data=True):

@@ -1,4 +1,9 @@
-"""One table of a client's servers, what an earlier run made of it, and how a change is written."""
+"""A planned change to one table of a client's servers, and how to write it safely.
+
+A change touches two files: the client's config and the moved-servers file. So that a crash loses no
+server, the moved-servers file first gets both its old and its new servers. Then the config is
+written, and only then does the moved-servers file get its final content.
+"""
 
 import subprocess
 from contextlib import suppress
@@ -10,16 +15,16 @@ from typing import Any
 from palette.clients import Client, Place, Table
 from palette.clients.mentions import table_at
 from palette.files import make_folder, reading, remove_leftovers, write_text
-from palette.gateway.setup.entry import words_of
+from palette.gateway.setup.entry import command_line_of
 from palette.mcp.moved import Moved, servers_folder
 
 
 @dataclass
 class Plan:
-    """What to do to one config.
+    """The changes to make to one config.
 
-    The moved servers and the backup may hold secrets, so they are the user's alone, and are kept
-    outside any project.
+    The moved servers and the backup may hold secrets, so only the user can read their files, which
+    are kept outside any project.
     """
 
     client: Client
@@ -28,17 +33,19 @@ class Plan:
     old_text: str
     servers_file: Path
     moved: Moved
-    """What the servers' file is to hold."""
+    """The new content of `servers_file`."""
     new_text: str = ""
     taken: list[str] = field(default_factory=list)
+    """The servers that this plan moves behind the gateway."""
     given_back: list[str] = field(default_factory=list)
+    """The servers that this plan moves back to the client's config."""
     entry: dict[str, Any] | None = None
-    """The gateway's, or None if it is to go."""
+    """The gateway's entry, or None if it is to be removed."""
     warnings: list[str] = field(default_factory=list)
     starts_afresh: bool = False
-    """Whether the files of an earlier run, which the config no longer uses, are to be set aside."""
+    """Whether to set aside the files of an earlier run, which the config no longer uses."""
     keeps_backup: bool = False
-    """Whether the backup holds something that the config lacks after the last server is back."""
+    """Whether to keep the backup after a full undo, as it has something that the config lacks."""
 
     @property
     def file(self) -> Path:
@@ -46,6 +53,7 @@ class Plan:
 
     @property
     def name(self) -> str:
+        """The name of the gateway's entry."""
         return self.moved.palette.name
 
     @property
@@ -55,7 +63,7 @@ class Plan:
 
     @property
     def has_gateway(self) -> bool:
-        return str(self.servers_file) in words_of(self.present.get(self.name))
+        return str(self.servers_file) in command_line_of(self.present.get(self.name))
 
     @property
     def backup(self) -> Path:
@@ -79,7 +87,7 @@ class Plan:
         return name in self.moved.servers and (name not in self.present or self.is_stub(name))
 
     def is_stub(self, name: str) -> bool:
-        """Tell whether an entry is what a move has left behind, even if it was edited since."""
+        """Return whether an entry is the placeholder left by a move, even if edited since."""
         stored, entry = self.moved.servers.get(name), self.present.get(name)
         stub = stored and not self.table.project and self.client.stub(stored)
         if not (stub and isinstance(entry, dict)) or "args" in entry or entry == stored:
@@ -87,8 +95,9 @@ class Plan:
         return all(entry.get(key) == stub[key] for key in stub.keys() - {"enabled"})
 
     def is_tracked(self) -> bool:
-        """Tell whether git tracks the config. A repository's own settings run nothing in this."""
+        """Return whether git tracks the config."""
         file = self.file.resolve()
+        # Disable fsmonitor, through which an untrusted repository's settings could run a program.
         command = [
             "git",
             "-c",
@@ -103,24 +112,24 @@ class Plan:
         return False
 
     def apply(self) -> None:
-        """Write the files. At any moment each server is in one of them, or in both.
+        """Write the files, in an order that keeps each server in at least one of them.
 
         Raises:
-            ValueError: A file cannot be written. All are then as they were.
+            ValueError: A file cannot be written. The earlier writes are then rolled back.
             ChangedMeanwhile: The client has saved its config since it was read.
         """
         make_folder(servers_folder())
-        ours = self.servers_file, self.backup
-        for file in (self.file, *ours):
+        stored_files = self.servers_file, self.backup
+        for file in (self.file, *stored_files):
             remove_leftovers(file)
         with reading(servers_folder()):
-            before = {file: file.read_bytes().decode() for file in ours if file.exists()}
+            before = {file: file.read_bytes().decode() for file in stored_files if file.exists()}
         try:
             self._write_before_the_config(before)
             if self.new_text != self.old_text:
                 write_text(self.file, self.new_text, replacing=self.old_text)
         except ValueError:
-            for file in ours:
+            for file in stored_files:
                 if file in before:
                     write_text(file, before[file])
                 else:
@@ -134,9 +143,11 @@ class Plan:
                 self.backup.unlink(missing_ok=True)
 
     def _write_before_the_config(self, before: dict[Path, str]) -> None:
-        for file, text in before.items() if self.starts_afresh else ():
-            names = (file.with_name(f"{file.name}.old{number or ''}") for number in count())
-            write_text(next(name for name in names if not name.exists()), text, mode=0o600)
+        """Write the backup, and a moved-servers file with both the old and the new servers."""
+        if self.starts_afresh:
+            for file, text in before.items():
+                names = (file.with_name(f"{file.name}.old{number or ''}") for number in count())
+                write_text(next(name for name in names if not name.exists()), text, mode=0o600)
         if self.starts_afresh or self.backup not in before:
             write_text(self.backup, self.old_text, mode=0o600)
         is_in_use = self.servers_file in before and not self.starts_afresh

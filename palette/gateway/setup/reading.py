@@ -1,4 +1,4 @@
-"""Finds a client's tables of servers, and what an earlier run of `setup` made of each."""
+"""Finds a client's tables of servers, and the servers that `setup` has already moved from each."""
 
 import hashlib
 from itertools import count
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from palette.clients import CLIENTS, Client, Place, Table
 from palette.files import read_document, reading
-from palette.gateway.setup.entry import words_of
+from palette.gateway.setup.entry import command_line_of
 from palette.gateway.setup.plan import Plan
 from palette.mcp.moved import Moved, Origin, all_moved, servers_folder
 
@@ -35,7 +35,7 @@ def read_again(plan: Plan) -> Plan:
 
 
 def plans_to_undo(name: str, file: Path | None) -> list[Plan]:
-    """Return the plans with moved servers: for this folder, and for any file that --file named."""
+    """Return the plans that have moved servers: for this folder, and for files named by --file."""
     client, place = _client(name), Place()
     origins = [moved.palette for _, moved in all_moved() if moved.palette.client == name]
     named = [each.file for each in origins if not client.project_of(each.file, place)]
@@ -51,7 +51,7 @@ def plans_to_undo(name: str, file: Path | None) -> list[Plan]:
 def _client(name: str) -> Client:
     known = [each.name for each in CLIENTS.values() if each.entry]
     if name not in known:
-        raise ValueError(f"{name!r} is no known client. Use one of: {', '.join(sorted(known))}.")
+        raise ValueError(f"{name!r} is not a known client. Use one of: {', '.join(sorted(known))}.")
     return CLIENTS[name]
 
 
@@ -59,7 +59,7 @@ def _plans_in(client: Client, file: Path, project: Path | None) -> list[Plan]:
     place = Place()
     if project and project not in place.projects:
         place = Place(project)
-    with reading(file):  # first, so that a save after it is noticed
+    with reading(file):  # read the text first, so that `apply` notices any later save
         text = file.read_bytes().decode()
     place.documents[file] = read_document(file)
     return [_plan(client, place, table, text) for table in client.tables(file, project, place)]
@@ -72,7 +72,7 @@ def _plan(client: Client, place: Place, table: Table, text: str) -> Plan:
     )
     file = servers_folder() / f"{client.name}-{key}.json"
     plan = Plan(client, place, table, text, file, Moved(palette=origin, servers={}), new_text=text)
-    words = [word for entry in plan.present.values() for word in words_of(entry)]
+    words = [word for entry in plan.present.values() for word in command_line_of(entry)]
     for other, moved in all_moved():  # the project may have been renamed since
         was = moved.palette.file
         if str(other) in words and (not was.exists() or was.samefile(table.file)):
@@ -81,9 +81,11 @@ def _plan(client: Client, place: Place, table: Table, text: str) -> Plan:
         earlier = Moved.read(plan.servers_file)
         plan.moved.servers, origin.name = earlier.servers, earlier.palette.name
         origin.version, origin.waived = earlier.palette.version, earlier.palette.waived
-    # The user may have renamed the entry, which must never move behind itself.
-    ours = (n for n, entry in plan.present.items() if str(plan.servers_file) in words_of(entry))
-    origin.name = next(ours, origin.name)
+    # The user may have renamed the gateway's entry. Find it, so that it is never moved itself.
+    gateways = (
+        n for n, entry in plan.present.items() if str(plan.servers_file) in command_line_of(entry)
+    )
+    origin.name = next(gateways, origin.name)
     if plan.has_gateway and not plan.servers_file.exists():
         where = f"{plan.backup} has the config as it was" if plan.backup.exists() else "Remove it"
         raise ValueError(
@@ -93,7 +95,7 @@ def _plan(client: Client, place: Place, table: Table, text: str) -> Plan:
 
 
 def _free_name(client: Client, table: Table) -> str:
-    """Pick the entry's name. A project's entry would hide the user's if both had the same."""
+    """Pick an unused name for the gateway's entry, so that a project's cannot hide the user's."""
     origins = [moved.palette for _, moved in all_moved() if moved.palette.client == client.name]
     taken = {each.name for each in origins if _overlap(each.project, table.project)}
     names = (f"palette-{number}" if number > 1 else "palette" for number in count(1))
@@ -101,4 +103,5 @@ def _free_name(client: Client, table: Table) -> str:
 
 
 def _overlap(one: Path | None, other: Path | None) -> bool:
+    """Return whether two projects' servers can be active together. None means all projects."""
     return not (one and other) or one.is_relative_to(other) or other.is_relative_to(one)

@@ -1,4 +1,4 @@
-"""What each of a table's servers would gain and lose behind the gateway."""
+"""Works out what each server in a table would gain and lose behind the gateway."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -18,15 +18,15 @@ from palette.mcp.moved import rules_for
 
 @dataclass
 class Candidate:
-    """One server.
+    """One server that might move behind the gateway.
 
     Attributes:
-        fields: Its entry, as the config has it.
-        entry: That entry as the gateway reads it, if it can.
-        obstacle: Why it cannot move, whatever the user waives.
+        fields: The server's entry, as written in the config.
+        entry: The parsed entry, or None if it is invalid or disabled.
+        obstacle: Why the server cannot move, even with waivers.
         rules: The client's rules that may concern it, and that the user has not waived.
-        grants: What lets its tools run without approval today, and would end.
-        is_approved: False if it came with a project, and the client has yet to ask the user.
+        grants: The grants that let its tools run without approval, and that a move would end.
+        is_approved: False if it comes from a project's config and the user has not approved it.
         is_blocked: Whether a rule may keep the client from starting it at all.
     """
 
@@ -47,13 +47,17 @@ class Candidate:
 
 
 def _files_of(rule: Mention) -> list[Path]:
-    """A plugin's entry in a marketplace is named as if it were a file inside that file."""
+    """Return the paths by which the user can waive a rule.
+
+    A plugin's marketplace entry has a virtual path inside the marketplace's file, so that file
+    counts too.
+    """
     file = rule.file.resolve()
     return [file, file.parent] if file.parent.is_file() else [file]
 
 
 def survey(plan: Plan, tools: Mapping[str, Collection[str]] = {}) -> dict[str, Candidate]:
-    """Look at each server, without starting any.
+    """Return a `Candidate` for each server, without starting any.
 
     Args:
         plan: An empty plan.
@@ -89,17 +93,22 @@ def survey(plan: Plan, tools: Mapping[str, Collection[str]] = {}) -> dict[str, C
 
 
 def _other_projects(plan: Plan, waived: Mapping[str, list[str]]) -> Iterator[Source]:
-    """A server of the user's applies in every project, and would be withheld where a rule is."""
+    """Yield a `Source` for each other project that the client knows.
+
+    A user-level server applies in every project, and would be withheld in any project that has a
+    rule for it.
+    """
     folders = [] if plan.table.project else plan.client.known_projects(plan.place)
     for folder in map(Path, sorted(folders)):
         if folder != plan.place.folder and os.path.isdir(folder):
-            place = replace(plan.place, folder=folder)  # it shares the files that have been read
+            place = replace(plan.place, folder=folder)  # the copy shares the cache of parsed files
             rules = rules_for(plan.client, place, plan.table, plan.name, waived)
             if not rules.distrust:
                 yield Source(plan.client, place, plan.table, rules, was_set_up=True)
 
 
 def _general_obstacle(plan: Plan, source: Source) -> str | None:
+    """Return the reason why no server of this table can move, if there is one."""
     if source.rules.distrust:
         return f"{source.rules.distrust[0].file} says not to trust this folder"
     if source.rules.against_gateway:
@@ -110,7 +119,7 @@ def _general_obstacle(plan: Plan, source: Source) -> str | None:
 
 
 def _read_entry(source: Source, name: str, fields: Any) -> tuple[Entry | None, str | None]:
-    """Return the entry, and why the gateway could not run it as its client does."""
+    """Return the parsed entry, and any reason why the gateway cannot run it as the client does."""
     try:
         entry = source.read_entry(name, fields)
     except ValidationError as error:
