@@ -17,7 +17,7 @@ from palette.clients import CLIENTS, Client, Place, Rules, Table, client_of
 from palette.clients.mentions import table_at, value_at
 from palette.clients.place import WORKSPACE
 from palette.files import problems, read_document, reading
-from palette.mcp.entry import CHAIN, Entry, Setting
+from palette.mcp.entry import CHAIN, ClientSettings, Entry
 from palette.mcp.in_process import inner_server
 from palette.mcp.moved import Moved, is_moved, rules_for
 from palette.mcp.variables import Variables
@@ -34,23 +34,24 @@ _GOOSE_TRANSPORTS = ("stdio", "sse", "streamable_http")  # its other extensions 
 
 
 class Withheld(NamedTuple):
-    """A server that is not started, as a rule in this file may concern all its tools."""
+    """A server that is not started, because a rule in `file` may concern all its tools."""
 
     file: Path
 
 
 @dataclass
 class Source:
-    """The client whose servers these are, and its rules."""
+    """Where a table of servers comes from: its client, and that client's rules."""
 
     client: Client
     place: Place
     table: Table
     rules: Rules
     was_set_up: bool
+    """Whether these servers run behind a gateway that `palette setup` installed."""
 
     def with_overlays(self, name: str, fields: Any) -> tuple[Any, list[Path]]:
-        """Merge the projects' entries into that of a moved server, and return their files too."""
+        """Merge the projects' entries into a moved server's. Also return those entries' files."""
         is_users_moved_server = self.was_set_up and self.table.project is None
         overlays = self.client.overlays(self.place, name) if is_users_moved_server else {}
         merged = reduce(_merged, overlays.values(), fields)
@@ -65,10 +66,10 @@ class Source:
             return None
         workspace = self.table.project or self.place.folder
         # A client starts the gateway where it would have started the server.
-        is_as_started = self.was_set_up and not (self.client.is_editor and self.table.project)
-        folder = Path.cwd() if is_as_started else workspace
+        has_workspace = self.client.is_editor and self.table.project
+        folder = Path.cwd() if self.was_set_up and not has_workspace else workspace
         variables = Variables(workspace, folder, self.client.name, self.was_set_up)
-        setting = Setting(
+        client_settings = ClientSettings(
             timeout_unit=self.client.timeout_unit,
             inherited=self.client.inherited if self.was_set_up else "(?!)",
             redirect_uri=self.client.redirect_uri,
@@ -78,14 +79,14 @@ class Source:
                 (r.file for r in self.rules.on_tool(name, fields, tool)), None
             ),
         )
-        return Entry.read(fields, variables, setting)
+        return Entry.read(fields, variables, client_settings)
 
 
 def read_servers(config: McpConfig) -> dict[str, Entry | Withheld | str]:
-    """Return each enabled server's entry, or why it is not to start.
+    """Return each enabled server's `Entry`, or `Withheld`, or the reason why its entry is invalid.
 
     Raises:
-        ValueError: The file is bad as a whole.
+        ValueError: The config as a whole is invalid.
     """
     path = None if isinstance(config, Mapping) else Path(os.path.expanduser(config))
     document: Any = read_document(path) if path else config
@@ -119,16 +120,17 @@ def read_servers(config: McpConfig) -> dict[str, Entry | Withheld | str]:
 
 
 def place_of(project: Path | None) -> Place:
-    """Return where the client has started, as far as that bears on the servers of `project`."""
+    """Return the folder in which the client started, or `project` if it started outside that."""
     workspace = Path(os.environ.get(WORKSPACE, ""))
     folder = workspace if workspace.is_absolute() else Path.cwd()
     return Place(folder if project is None or folder.is_relative_to(project) else project)
 
 
 def _of_setup(document: Any) -> Source:
+    """Return the source of the servers in a file that `palette setup` wrote."""
     moved = Moved.model_validate(document)
     origin = moved.palette
-    # The client's rules stayed in its own files, where the user goes on editing them.
+    # The client's rules stay in the client's files, where the user keeps editing them.
     if not origin.file.is_file():
         raise ValueError(
             f"the rules for its servers are in {origin.file}, which is gone. "
@@ -148,6 +150,7 @@ def _of_setup(document: Any) -> Source:
 
 
 def _of_client(document: Any, path: Path | None) -> Source:
+    """Return the source of the servers in a client's own config."""
     file = path.absolute() if path else Path("the MCP config")
     client = client_of(file, document)
     place = place_of(project := client.project_of(file, Place()))
@@ -157,6 +160,7 @@ def _of_client(document: Any, path: Path | None) -> Source:
 
 
 def _entries(document: Any) -> dict[str, Any]:
+    """Return the raw entries by server name, from a config in any known client's format."""
     found: list[Any]
     match document:
         case {"projects": {}} if "mcp_servers" not in document:  # ~/.claude.json
@@ -215,7 +219,7 @@ def _is_entry(fields: Any) -> bool:
 
 
 def _serves(entry: Entry, path: Path) -> bool:
-    """Tell whether the entry starts a gateway on `path`. `CHAIN` catches less obvious loops."""
+    """Return whether the entry starts a gateway on `path`. `CHAIN` catches less obvious loops."""
     words = [part for argument in entry.args for part in argument.split("=", 1)]
     files = [words[at + 1] for at, word in enumerate(words[:-1]) if word == "--mcp-config"]
     return "serve" in words and any(

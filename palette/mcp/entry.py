@@ -1,4 +1,4 @@
-"""One server's entry in a config, in any client's spelling, with its variables filled in."""
+"""Parses one server's entry, in any client's format, and fills in its variables."""
 
 import io
 import os
@@ -25,19 +25,20 @@ from palette.mcp.redaction import Secrets
 from palette.mcp.variables import Variables
 
 CHAIN = "PALETTE_MCP_CHAIN"
-"""Tells a server's process which configs the gateways above it have open."""
+"""The variable that lists the configs of a process's ancestor gateways, to detect loops."""
 DEFAULT_CALL_SECONDS = 600
 
 _HEADER_VALUE = re.compile(r"[ -~]*")
 _TYPES = {"local": "stdio", "remote": ""}
-# These limit nothing. Any other key that we do not know is reported.
+# These keys restrict nothing, so they can be ignored. Any other unknown key is reported.
 _HARMLESS = """
     description name source icon gallery version dev settings note comment $comment alwaysLoad
     required startup_timeout_sec startup_timeout_ms omit_tools_from supports_parallel_tool_calls
     trust alwaysAllow autoApprove watchPaths isActive bundled display_name connectionTimeout
     tools default_tools_approval_mode
 """
-_SAY_NOTHING: tuple[tuple[str, Any], ...] = (
+# Keys with values that mean the same as omitting the key.
+_NO_OP_VALUES: tuple[tuple[str, Any], ...] = (
     ("timeout", 0),
     ("oauth", False),
     ("available_tools", []),
@@ -52,25 +53,25 @@ def _aliased(*names: str, default: Any) -> Any:
 
 def _only_a_server(server: Any) -> Any:
     if not inner_server(server):
-        raise ValueError("it is no MCP server")
+        raise ValueError("it is not an MCP server")
     return server
 
 
-class Setting(NamedTuple):
-    """What an entry's client and config say about it."""
+class ClientSettings(NamedTuple):
+    """The settings that an entry gets from its client and from the config that it is in."""
 
     timeout_unit: float | None
     inherited: str
-    """A pattern of the variables that the server gets from us, as its client would have given."""
+    """A regex for the environment variables that the client would have passed to the server."""
     redirect_uri: str
     callback_port: int
     is_for_project: bool
     rule_on: Callable[[str], Path | None]
-    """Gives the file with a rule that may concern a tool."""
+    """Returns the file with a rule that may concern a tool, if there is one."""
 
 
 class OAuthClient(BaseModel):
-    """For a server that takes only clients that were registered beforehand."""
+    """A pre-registered OAuth client, for a server without dynamic client registration."""
 
     model_config = ConfigDict(hide_input_in_errors=True, extra="allow")
 
@@ -113,18 +114,18 @@ class Entry(BaseModel):
     oauth: OAuthClient = OAuthClient()
     tool_timeout_sec: PositiveFloat | None = None
     timeout: PositiveFloat | None = None
-    # The reader has left out what is switched off, so another value here is a mistake.
+    # Disabled entries are skipped before validation, so a non-boolean value here is a mistake.
     enabled: bool = Field(default=True, strict=True)
     disabled: bool = Field(default=False, strict=True)
 
     _secrets: Secrets
-    _setting: Setting
+    _client_settings: ClientSettings
     _variables: Variables
     _may_be_sse: bool
 
     @classmethod
-    def read(cls, fields: Any, variables: Variables, setting: Setting) -> Self:
-        """Read an entry in any client's spelling. Raises ValidationError."""
+    def read(cls, fields: Any, variables: Variables, client_settings: ClientSettings) -> Self:
+        """Parse an entry in any client's format. Raises ValidationError."""
         if inner_server(fields):
             fields = {"palette_server": fields}
         if isinstance(fields, dict):
@@ -134,24 +135,26 @@ class Entry(BaseModel):
                     fields |= {"command": program, "args": arguments}
                 case {"path": program, **more}:  # Zed's older form
                     fields |= {**{k: v for k, v in more.items() if v}, "command": program}
-            if isinstance(fields.get("tools"), list) and "*" not in (only := fields.pop("tools")):
-                fields["enabled_tools"] = only  # GitHub Copilot
+            if isinstance(fields.get("tools"), list):  # GitHub Copilot
+                allowed = fields.pop("tools")
+                if "*" not in allowed:
+                    fields["enabled_tools"] = allowed
             if isinstance(names := fields.get("env_vars"), list):  # Codex also takes tables
                 fields["env_vars"] = [n.get("name") if isinstance(n, dict) else n for n in names]
-            if isinstance(
-                headers := value_at(fields, "requestOptions", "headers"), dict
-            ):  # Continue
+            headers = value_at(fields, "requestOptions", "headers")
+            if isinstance(headers, dict):  # Continue
                 fields["headers"] = headers
                 fields["requestOptions"] = without(fields["requestOptions"], "headers")
-            for key, nothing in _SAY_NOTHING:
-                if fields.get(key) == nothing:
+            for key, no_op in _NO_OP_VALUES:
+                if fields.get(key) == no_op:
                     del fields[key]
             if isinstance(fields.get("timeout"), dict):
+                # This form is not supported. The new name gets it reported as an unknown key.
                 fields["timeout by phase"] = fields.pop("timeout")
-        return cls.model_validate(fields, context=(variables, setting))
+        return cls.model_validate(fields, context=(variables, client_settings))
 
-    def model_post_init(self, context: tuple[Variables, Setting]) -> None:
-        self._variables, self._setting = variables, setting = context
+    def model_post_init(self, context: tuple[Variables, ClientSettings]) -> None:
+        self._variables, self._client_settings = variables, client_settings = context
         self._fill(variables)
         self._check()
         values = [
@@ -163,7 +166,7 @@ class Entry(BaseModel):
         ]
         self._secrets = Secrets([*values, *self.command.split()[1:], *variables.used])
         self.tool_timeout_sec = self.tool_timeout_sec or _seconds(
-            self.timeout, setting.timeout_unit
+            self.timeout, client_settings.timeout_unit
         )
 
     @property
@@ -181,13 +184,13 @@ class Entry(BaseModel):
 
     @property
     def redirect_uri(self) -> str:
-        """Where a sign-in with the entry's registered OAuth client comes back."""
-        port = self.oauth.callback_port or self._setting.callback_port
-        return self.oauth.redirect_uri or self._setting.redirect_uri.format(port=port)
+        """The OAuth redirect URI for the entry's pre-registered client."""
+        port = self.oauth.callback_port or self._client_settings.callback_port
+        return self.oauth.redirect_uri or self._client_settings.redirect_uri.format(port=port)
 
     @property
-    def setting(self) -> Setting:
-        return self._setting
+    def client_settings(self) -> ClientSettings:
+        return self._client_settings
 
     @property
     def variable_names(self) -> list[str]:
@@ -199,12 +202,12 @@ class Entry(BaseModel):
 
     @property
     def unknown_keys(self) -> list[str]:
-        """What the config asks of this server that we do not apply."""
+        """The keys of the entry that palette does not apply."""
         keys = [key for key in self.model_extra or () if key not in _HARMLESS_KEYS]
         return [*keys, *(f"oauth.{key}" for key in self.oauth.model_extra or ())]
 
     def offers(self, tool: str) -> bool:
-        """Tell whether the entry's own lists let this tool of the server run."""
+        """Return whether the entry's lists of enabled and disabled tools allow this tool."""
         if self.enabled_tools is None:
             return tool not in self.disabled_tools
         # Gemini CLI lets an entry of `includeTools` have arguments, as in `name(...)`.
@@ -224,11 +227,11 @@ class Entry(BaseModel):
         self.command, self.url = os.path.expanduser(fill(self.command)), fill(self.url).strip()
         self.args = [*map(fill, self.args)]
         self.cwd = variables.folder / os.path.expanduser(fill(str(self.cwd)))
-        self.env = {
-            **(_read_env(variables.project / fill(self.env_file)) if self.env_file else {}),
-            **{name: value for name in self.env_vars if (value := variables.get(name)) is not None},
-            **{name: fill(value, is_setting=True) for name, value in self.env.items()},
-        }
+        env = _read_env(variables.project / fill(self.env_file)) if self.env_file else {}
+        for name in self.env_vars:
+            if (value := variables.get(name)) is not None:
+                env[name] = value
+        self.env = env | {name: fill(value, is_setting=True) for name, value in self.env.items()}
         headers = {name: fill(value, is_setting=True) for name, value in self.headers.items()}
         headers |= {name: variables.require(each) for name, each in self.env_http_headers.items()}
         if self.bearer_token_env_var:
@@ -259,10 +262,11 @@ class Entry(BaseModel):
 
 
 def _seconds(timeout: float | None, unit: float | None) -> float:
-    """`timeout` is in seconds for some clients, and in milliseconds for others."""
+    """Convert `timeout` to seconds. If the client's unit is unknown, guess it from the value."""
     if timeout is None:
         return DEFAULT_CALL_SECONDS
-    return timeout * (unit or (1 if timeout < 1000 else 0.001))
+    guessed_unit = 1 if timeout < 1000 else 0.001
+    return timeout * (unit or guessed_unit)
 
 
 def _read_env(path: Path) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A server object in this process, of the MCP SDK or of FastMCP."""
+"""Runs a server object of the MCP SDK or of FastMCP in this process."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
@@ -22,12 +22,12 @@ async def run_in_process(server: Any) -> AsyncIterator[tuple[Any, Any]]:
     """Run a server within its lifespan, and yield a client's streams."""
     inner: Any = inner_server(server)
     async with (
-        getattr(server, "_lifespan_manager", nullcontext)(),  # FastMCP's is apart
-        create_client_server_memory_streams() as (ours, theirs),
+        getattr(server, "_lifespan_manager", nullcontext)(),  # FastMCP has a separate lifespan
+        create_client_server_memory_streams() as (client_streams, server_streams),
         anyio.create_task_group() as tasks,
     ):
-        tasks.start_soon(inner.run, *theirs, inner.create_initialization_options())
+        tasks.start_soon(inner.run, *server_streams, inner.create_initialization_options())
         try:
-            yield ours
+            yield client_streams
         finally:
             tasks.cancel_scope.cancel()

@@ -1,4 +1,4 @@
-"""The files in which `palette setup` keeps the servers that it has moved."""
+"""The moved-servers files, which hold the entries that `palette setup` took out of a config."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping
@@ -21,9 +21,9 @@ class Origin(BaseModel):
     client: str
     file: Path
     project: Path | None = None
-    """Where they apply. None for the user's own, which apply everywhere."""
+    """The project in which the servers apply. None for user-level servers, which apply in all."""
     name: str = "palette"
-    """Of the gateway's entry."""
+    """The name of the gateway's entry in the client's config."""
     waived: dict[str, list[str]] = {}
     """For each server, the ids of the rules that the user has waived."""
 
@@ -36,6 +36,8 @@ class Origin(BaseModel):
 
 
 class Moved(BaseModel):
+    """The content of one moved-servers file."""
+
     palette: Origin
     servers: dict[str, Any]
 
@@ -61,7 +63,7 @@ def servers_folder() -> Path:
 
 
 def all_moved() -> Iterator[tuple[Path, Moved]]:
-    """A file that cannot be read is an error only for its own gateway."""
+    """Yield each readable moved-servers file. A damaged one must break only its own gateway."""
     for file in sorted(servers_folder().glob("*.json")):
         with suppress(ValueError):
             yield file, Moved.read(file)
@@ -75,7 +77,7 @@ def moved_here() -> list[tuple[Path, Moved]]:
 
 
 def is_in_servers_folder(config: object) -> bool:
-    """Tell whether `setup` has written a path, though perhaps on another machine."""
+    """Return whether a path looks like a moved-servers file, possibly from another machine."""
     is_path = isinstance(config, str | PathLike)
     return is_path and Path(str(config)).parent.parts[-2:] == servers_folder().parts[-2:]
 
@@ -88,11 +90,16 @@ def rules_for(
     waived: Mapping[str, list[str]],
     added_again: Collection[str] = (),
 ) -> Rules:
-    others = {
-        file: moved.servers
-        for file, moved in all_moved()
-        for origin in [moved.palette]
-        if origin.client == client.name and origin.project in (None, *place.projects)
-        if (origin.file, origin.project) != (table.file, table.project) and origin.file.exists()
-    }
+    """Return the rules for a gateway's table, counting the servers of other gateways that apply.
+
+    `added_again` names the moved servers that the user has since defined again in the client's
+    config.
+    """
+    others = {}
+    for file, moved in all_moved():
+        origin = moved.palette
+        applies_here = origin.client == client.name and origin.project in (None, *place.projects)
+        is_this_table = (origin.file, origin.project) == (table.file, table.project)
+        if applies_here and not is_this_table and origin.file.exists():
+            others[file] = moved.servers
     return Rules(client, place, table, gateway, {**others, table.file: added_again}, waived)

@@ -23,8 +23,8 @@ class Secrets(logging.Filter):
     def __init__(self, values: Iterable[str]) -> None:
         super().__init__()
         parts = {part for value in values if not _is_public(value) for part in _parts(value)}
-        spellings = {*parts, *map(unquote, parts), *(quote(p, errors="replace") for p in parts)}
-        long_enough = [each for each in spellings if len(each) >= _MIN_CHARS]
+        encodings = {*parts, *map(unquote, parts), *(quote(p, errors="replace") for p in parts)}
+        long_enough = [each for each in encodings if len(each) >= _MIN_CHARS]
         self._texts = sorted(long_enough, key=lambda each: (-len(each), each))
 
     def hide(self, text: str) -> str:
@@ -33,20 +33,20 @@ class Secrets(logging.Filter):
         return text
 
     def hide_but_keep_sites(self, text: str) -> str:
-        """Like `hide`, but a link keeps its site, so that a user can still open a sign-in link."""
+        """Redact like `hide`, but keep each link's host, so that a sign-in link still works."""
         pieces = _SITE_OF_LINK.split(text)
         pieces[::2] = map(self.hide, pieces[::2])
         return "".join(pieces)
 
     def to_placeholders(self, text: str) -> str:
         """Return JSON text with a numbered placeholder for each secret."""
-        spelt = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._texts]
-        pattern = "|".join(map(re.escape, spelt)) or "(?!)"
-        return re.sub(pattern, lambda found: f"\ue000{spelt.index(found[0])}\ue000", text)
+        escaped = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._texts]
+        pattern = "|".join(map(re.escape, escaped)) or "(?!)"
+        return re.sub(pattern, lambda found: f"\ue000{escaped.index(found[0])}\ue000", text)
 
     def from_placeholders(self, text: str) -> str:
-        spelt = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._texts]
-        return re.sub(r"\ue000(\d+)\ue000", lambda found: spelt[int(found[1])], text)
+        escaped = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in self._texts]
+        return re.sub(r"\ue000(\d+)\ue000", lambda found: escaped[int(found[1])], text)
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name == "mcp.client.stdio" and "parse" in str(record.msg):
@@ -68,11 +68,11 @@ class Secrets(logging.Filter):
 
 
 def _is_public(value: str) -> bool:
-    """Errors would be of no use without the paths, flags and packages that they are about."""
+    """Return whether a value is a path, flag or package name, which errors need to be useful."""
     is_path = os.path.isabs(value) and os.path.isdir(os.path.dirname(value).rstrip(os.sep))
     return is_path or os.path.exists(value) or bool(_FLAG_OR_PACKAGE.fullmatch(value))
 
 
 def _parts(value: str) -> list[str]:
-    """A server may print only a part, such as the token of a header or a URL's password."""
+    """Return a value and its parts, as a server may print only a header's token or a password."""
     return [value, value.partition("=")[2], *_SEPARATORS.split(_KEYS.sub(" ", value))]

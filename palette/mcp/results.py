@@ -1,4 +1,4 @@
-"""Results, from MCP's form to the runtime's and back."""
+"""Converts tool results between MCP's form and the runtime's."""
 
 import re
 from collections.abc import Iterator
@@ -12,10 +12,10 @@ from pydantic_core import from_json, to_json
 from palette.runtime import ErrorCode, ImageContent, TextContent, ToolResult, without_data
 
 WRAPPED = "palette/structuredContent"
-"""Carries a list past the SDK, which takes only an object from an older server."""
+"""The key that wraps non-object structured content, which the SDK rejects from an older server."""
 
 _MAX_VALUES_IN_PROSE = 100
-"""More would take too long to look for, and are rare."""
+"""The most values to look for in a result's text. More would be slow, and are rare."""
 _WORDS = re.compile(r"-?\w+(?:\.\d+)?").findall
 
 
@@ -55,7 +55,7 @@ def _base64_of(block: types.ContentBlock) -> str | None:
 
 
 def _is_in_text(value: Any, texts: list[str]) -> bool:
-    """Tell whether the text already has every string and number of the structured content."""
+    """Return whether the text already has every string and number of the structured content."""
     in_json: set[Any] = set()
     for text in texts:
         with suppress(ValueError):
@@ -91,14 +91,14 @@ def to_mcp(result: ToolResult, objects_only: bool) -> types.CallToolResult:
     extra: dict[str, Any] = {} if structured is None else {"structured_content": structured}
     if meta := end_to_end(original.meta):
         extra["_meta"] = meta
-    # Many clients show the model nothing but `content`, so that gets what `from_mcp` has added.
+    # Many clients show the model only `content`, so include the text that `from_mcp` added.
     added = [part for part in result.content[len(original.content) :] if part.type == "text"]
     blocks = [*original.content, *(types.TextContent(text=part.text) for part in added)]
     return types.CallToolResult(content=blocks, is_error=original.is_error, **extra)
 
 
 def end_to_end(meta: Any) -> Any:
-    """Return a `_meta` without the keys that concern only one connection."""
+    """Return a `_meta` without its hop-by-hop keys, which concern only one connection."""
     hop = ("io.modelcontextprotocol/", "progressToken", "progress_token")
     return {key: value for key, value in (meta or {}).items() if not key.startswith(hop)} or None
 

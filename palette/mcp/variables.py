@@ -1,4 +1,4 @@
-"""Fills in the variables of a server's entry, in each client's spelling."""
+"""Fills in the variables of a server's entry, in each client's syntax."""
 
 import os
 import re
@@ -17,12 +17,13 @@ _VARIABLE = re.compile(f"{_BRACED}|{_OPENCODE}|{_BARE}")
 
 
 class Variables:
-    """Remembers the names that it looked up, and the values that it filled in."""
+    """Fills in one entry's variables, and records the names and values that it used."""
 
     def __init__(self, project: Path, folder: Path, client: str, was_set_up: bool) -> None:
         self.project, self.folder, self.client = project, folder, client
         self.needs_workspace = False
-        # Claude Code leaves `$NAME` as it is, and a server that moves must get what it got.
+        # Claude Code does not expand `$NAME`, and a moved server must get the same values as
+        # before.
         self._fills_bare = not (was_set_up and client == "claude-code")
         self.names: list[str] = []
         self.used: list[str] = []
@@ -35,8 +36,12 @@ class Variables:
         }
 
     def fill(self, text: str, is_setting: bool = False) -> str:
-        """`is_setting` marks the value of a variable or header, in which `$NAME` counts too."""
-        if self.client == "codex":  # it leaves `${...}` to the server's shell
+        """Expand the variables in a text.
+
+        `is_setting` marks the value of an environment variable or header, where `$NAME` is expanded
+        too.
+        """
+        if self.client == "codex":  # Codex leaves `${...}` to the server's shell
             return text
         text = _CONTINUE_SECRET.sub(r"${\1}", text)
         return _VARIABLE.sub(lambda found: self._replace(found, is_setting), text)
@@ -54,13 +59,15 @@ class Variables:
 
     def _replace(self, found: re.Match[str], is_setting: bool) -> str:
         if found["bare"]:
-            # In a password or a shell's script, a dollar sign is not ours to fill in.
+            # A dollar sign inside a password or a shell script is not a variable to expand.
             starts_word = not found.string[: found.start()][-1:].strip()
-            is_ours = self.client == "gemini" or (is_setting and starts_word and self._fills_bare)
-            # Nor is its name noted: `setup` would show it, and have the client set it to nothing.
+            is_gemini = self.client == "gemini"
+            may_expand = is_gemini or (is_setting and starts_word and self._fills_bare)
+            # Do not record a name that is probably part of such a password: `setup` would print it,
+            # and make the client set it to an empty value.
             name = found["bare"]
-            is_meant = name in os.environ or (self.client == "gemini" and name.isupper())
-            value = self.get(name) if is_ours and is_meant else None
+            is_variable = name in os.environ or (is_gemini and name.isupper())
+            value = self.get(name) if may_expand and is_variable else None
             return found[0] if value is None else value
         if found["file"]:
             with reading(path := self.project / os.path.expanduser(found["file"])):

@@ -69,7 +69,7 @@ async def test_tool_read_runs_only_what_is_marked_read_only():
 
 
 @ERAS
-async def test_an_ask_becomes_an_elicitation(mode):
+async def test_an_approval_request_becomes_an_elicitation(mode):
     questions = []
 
     async def elicit(context, params):
@@ -82,7 +82,7 @@ async def test_an_ask_becomes_an_elicitation(mode):
     assert len(questions) == 2 and "Money leaves." in questions[0]
 
 
-async def test_an_ask_is_a_denial_where_the_client_cannot_ask():
+async def test_an_approval_request_is_denied_if_the_client_cannot_ask():
     async with host() as client:
         denied = await call(client, "pay", amount=5)
         assert denied.is_error and "cannot ask" in denied.content[0].text

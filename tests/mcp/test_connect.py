@@ -80,13 +80,13 @@ async def test_an_old_server_may_change_its_list_too(runtime):
 
 
 @pytest.mark.parametrize("fault", ["noisy", "cursor", "touchy"])
-async def test_a_servers_bad_habit_does_no_harm(runtime, fault):
+async def test_a_misbehaving_server_still_works(runtime, fault):
     async with servers(runtime, old=rough(fault)) as connected:
         assert len(sees(runtime)) == 4 and not connected.problems
         assert (await runtime.execute("mcp__old__whoami")).text.isdigit()
 
 
-async def test_a_bad_schema_or_a_taken_name_costs_only_its_tool(runtime, caplog):
+async def test_a_bad_schema_or_a_taken_name_drops_only_that_tool(runtime, caplog):
     runtime.register(tool("mcp__old__fail"))
     async with servers(runtime, old=rough("bad-schemas")):
         names = {t.short_name for t in runtime.tools()}
@@ -97,7 +97,7 @@ async def test_a_bad_schema_or_a_taken_name_costs_only_its_tool(runtime, caplog)
     assert "another tool has that name" in caplog.text
 
 
-async def test_a_server_that_fails_costs_only_itself_and_says_why(runtime, caplog):
+async def test_a_failing_server_is_reported_and_the_others_keep_working(runtime, caplog):
     entries = {
         "missing": {"command": "no-such-program"},
         "joined": {"command": "npx -y --token=hunter2"},
@@ -140,7 +140,7 @@ async def test_a_crash_fails_its_call_once_and_unlocks_survive_the_restart(runti
     assert journal(tmp_path) == ["crashed"]
 
 
-async def test_a_server_killed_while_idle_is_restarted_unasked(runtime, caplog):
+async def test_a_server_killed_while_idle_is_restarted_without_a_call(runtime, caplog):
     async with servers(runtime, old=rough()) as connected:
         psutil.Process(int((await runtime.execute("mcp__old__whoami")).text)).kill()
         await until(lambda: "being restarted" in caplog.text and not connected.problems)
@@ -162,7 +162,7 @@ async def test_an_http_server_gets_the_headers_and_may_go_and_return(runtime, tm
             assert (await runtime.execute("mcp__shop__whoami")).text == "Bearer abc"
 
 
-async def test_no_process_outlives_the_block_and_its_error_comes_out_plain(runtime):
+async def test_no_process_outlives_the_block_and_its_error_is_not_wrapped(runtime):
     with pytest.raises(KeyError):
         async with servers(runtime, a=rough("stubborn"), b=rough("parent")):
             family = psutil.Process().children(recursive=True)
@@ -197,7 +197,7 @@ async def test_a_crash_is_noticed_though_the_servers_child_holds_its_pipes(runti
         assert "was lost" in (await runtime.execute("mcp__old__crash")).text
 
 
-async def test_a_call_that_a_restarted_server_refused_unread_is_sent_again(runtime, tmp_path):
+async def test_a_call_in_a_session_that_the_server_has_forgotten_is_sent_again(runtime, tmp_path):
     port = free_port()
     with ExitStack() as running:
         url = running.enter_context(http_shop(tmp_path, port, OLD_ERA="1"))
@@ -212,7 +212,7 @@ async def test_a_path_in_an_error_is_no_secret(runtime, tmp_path):
         assert str(tmp_path / "notes.txt") in (await runtime.execute("mcp__old__fail")).text
 
 
-async def test_a_scopes_server_is_its_own_and_ends_with_it(runtime, agent):
+async def test_a_scoped_server_is_private_and_stops_with_its_agent(runtime, agent):
     async with connect(runtime, {"servers": {"old": rough()}}, scope=agent) as servers:
         assert not (await agent.execute("mcp__old__whoami")).is_error
         assert runtime.get("mcp__old__whoami") is None

@@ -420,7 +420,7 @@ async def test_structured_content_may_be_a_list(runtime):
         assert (await say(runtime, content=[], structuredContent=[1, 2])).value == [1, 2]
 
 
-async def test_a_line_without_an_end_costs_only_its_call(runtime, monkeypatch):
+async def test_an_endless_line_fails_only_its_call(runtime, monkeypatch):
     monkeypatch.setattr("palette.mcp.client.decoding.MAX_LINE_BYTES", 200_000)
     async with connect(runtime, parrot()):
         assert "was lost" in (await say(runtime, content=text("x" * 10**6))).text

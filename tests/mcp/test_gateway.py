@@ -94,7 +94,9 @@ async def test_a_wrong_call_comes_back_with_what_to_do(config):
         assert result.is_error and text in result.content[0].text
 
 
-async def test_the_baseline_is_listed_in_legal_spelling_and_a_gap_in_it_is_logged(config, tmp_path):
+async def test_the_baseline_is_listed_by_provider_safe_names_and_a_missing_tool_is_logged(
+    config, tmp_path
+):
     baseline = {"alwaysVisible": ["mcp__shop__stock_level", "typo"], "keep": ["*marks"]}
     (settings := tmp_path / "palette.json").write_text(json.dumps(baseline))
     async with gateway(config, "--config", settings) as client:
@@ -156,7 +158,7 @@ print("counting")
     assert "counting" in result.content[0].text and "42" in result.content[0].text
 
 
-async def test_a_guard_sees_the_real_tool_and_prints_miss_the_wire(config):
+async def test_a_guard_sees_the_real_tool_and_prints_do_not_corrupt_stdout(config):
     host = f"""
 import asyncio, palette, palette.mcp
 runtime = palette.ToolRuntime()
@@ -174,7 +176,7 @@ asyncio.run(palette.mcp.serve(runtime, {str(config)!r}))"""
 
 
 @pytest.mark.parametrize("disguised", [False, True])
-async def test_the_gateway_in_its_own_config_is_not_started_without_end(tmp_path, disguised):
+async def test_the_gateway_in_its_own_config_is_not_started_recursively(tmp_path, disguised):
     itself = serve_entry("--mcp-config", tmp_path / "mcp.json")
     if disguised:
         itself = {

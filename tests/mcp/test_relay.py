@@ -106,7 +106,9 @@ async def test_clients_over_http_get_only_their_own_questions(url, server, modes
 
 @pytest.mark.parametrize("server", SERVERS)
 @pytest.mark.parametrize("mode", MODES)
-async def test_a_client_that_cannot_be_asked_has_its_question_put_to_nobody(url, server, mode):
+async def test_a_question_for_a_client_that_cannot_answer_goes_to_no_other_client(
+    url, server, mode
+):
     answer = answering("ann", asked := [])
     async with (
         Client(url, mode=mode, elicitation_callback=answer) as ann,

@@ -128,7 +128,7 @@ def test_a_server_that_cursors_command_line_has_switched_off_is_found():
 
 
 @pytest.mark.parametrize(("more", "is_listed"), [([], True), ([{"serverCommand": ["x"]}], False)])
-def test_an_allow_list_that_also_goes_by_commands_lists_no_server(more, is_listed):
+def test_an_allow_list_with_command_entries_allows_no_server(more, is_listed):
     write(".claude/settings.json", {"allowedMcpServers": [{"serverName": "db"}, *more]})
     assert is_restricted("claude-code") != is_listed
 
@@ -160,7 +160,7 @@ def test_the_files_of_other_systems_are_found(client, platform, file, tmp_path, 
         (".gemini/settings.json", {"redirectUri": "http://localhost:7/x"}, "http://localhost:7/x"),
     ],
 )
-def test_a_sign_in_comes_back_where_the_client_registered_it(file, oauth, address):
+def test_a_sign_in_uses_the_clients_redirect_uri(file, oauth, address):
     entry = {"url": "http://127.0.0.1:1/mcp", "oauth": {"clientId": "id", **oauth}}
     path = write(file, {"mcp" if "opencode" in file else "mcpServers": {"chat": entry}})
     assert read_servers(path)["chat"].redirect_uri == address

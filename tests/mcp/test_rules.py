@@ -103,7 +103,7 @@ def below(monkeypatch):
 
 
 @pytest.mark.parametrize(("client", "file", "rule"), RULES)
-def test_a_rule_is_never_lost(client, file, rule, setup, move, below):
+def test_a_client_rule_is_never_bypassed(client, file, rule, setup, move, below):
     servers = start(client, "old", "clock")
     move(client, servers=["old", "clock"])
     path = write(file, rule)
@@ -116,7 +116,7 @@ def test_a_rule_is_never_lost(client, file, rule, setup, move, below):
 
 
 @pytest.mark.parametrize(("client", "file", "rule"), [*BLOCK_THE_GATEWAY, *HOOKS_ON_EVERY_TOOL])
-def test_what_would_judge_or_block_the_gateway_keeps_every_server(client, file, rule, move):
+def test_no_server_moves_if_a_hook_or_denial_covers_the_gateway(client, file, rule, move):
     servers, path = start(client, "old"), write(file, rule)
     assert str(path) in move(client, code=1) and [*servers()] == ["old"]
 
@@ -145,7 +145,7 @@ def test_a_server_that_no_rule_holds_back_moves(client, file, rule, move):
     assert offered(servers()["palette"]) == ALL
 
 
-def test_a_pattern_keeps_only_a_server_that_has_such_a_tool(move):
+def test_a_pattern_blocks_the_move_only_of_a_server_with_a_matching_tool(move):
     path = write("~/.claude.json", {"mcpServers": {"old": rough(), "new": rough("bad-schemas")}})
     write(".claude/settings.json", {"permissions": {"ask": ["mcp__*__bare"]}})
     assert "- old\n+ palette" in move("claude-code", servers=["old", "new"], code=1)

@@ -188,7 +188,7 @@ def test_a_renamed_entry_stays_the_gateway_and_a_lost_python_is_replaced(move):
     assert read(path)["mcpServers"] == {"tools": entry} and [*behind(entry)] == ["old"]
 
 
-def test_a_link_stays_a_link_and_the_indentation_is_the_files(move):
+def test_a_config_keeps_its_symlink_and_its_indentation(move):
     real = write("~/dotfiles/mcp.json", json.dumps({"mcpServers": {"old": rough()}}, indent=4))
     Path(".mcp.json").symlink_to(real)
     move("claude-code")
@@ -217,7 +217,7 @@ def test_a_deny_rule_holds_though_it_is_written_later_and_elsewhere(client, name
     assert offered(read(path)[CONFIGS[client][1]]["palette"]) == {"whoami", "change", "fail"}
 
 
-def test_a_deny_rule_spells_names_as_the_client_does(move):
+def test_a_deny_rule_matches_the_clients_provider_safe_names(move):
     path = write(".mcp.json", {"mcpServers": {"my.old": rough("bad-schemas")}})
     denied = ["mcp__my_old__crash", "mcp__my_old__a_name_with_marks"]
     move("claude-code", servers=["my.old"])
@@ -358,7 +358,7 @@ def test_status_shows_tools_what_is_withheld_and_why_a_server_is_down(command):
     assert f"mcp__old__crash is withheld: {rule}" in shown
 
 
-def test_an_edit_to_what_stays_behind_in_codex_loses_nothing(setup, move):
+def test_an_edit_to_a_codex_stub_is_kept(setup, move):
     old = read(path := config_of("codex"))["mcp_servers"]["old"]
     move("codex")
     write(path, path.read_text().replace("enabled = false\n", "enabled = true\nrequired = true\n"))

@@ -81,7 +81,9 @@ async def test_the_model_is_told_the_command_and_that_command_opens_the_server(
     assert "secret" not in (config.parent / "stderr").read_text()
 
 
-async def test_tokens_are_private_refreshed_unasked_and_gone_after_logout(config, grants, caplog):
+async def test_tokens_are_private_refreshed_automatically_and_gone_after_logout(
+    config, grants, caplog
+):
     caplog.set_level(logging.DEBUG)
     await run("login", "vault", "--mcp-config", config)
     (file,) = stored(config)
@@ -148,7 +150,7 @@ async def test_a_stored_sign_in_does_not_stand_in_for_a_configured_token(config,
         assert "refused the credentials" in servers.problems["vault"]
 
 
-async def test_login_works_after_the_server_has_forgotten_our_registration(config, vault):
+async def test_login_works_after_the_server_has_forgotten_the_registration(config, vault):
     for _ in range(2):
         assert "Signed in" in await run("login", "vault", "--mcp-config", config)
         urlopen(vault[0]["url"].replace("/mcp", "/forget")).close()
@@ -164,7 +166,7 @@ async def test_an_entry_can_give_a_client_id(config, vault, grants):
     assert grants() == ["given", "authorized", "refreshed"]
 
 
-async def test_a_damaged_store_costs_only_the_sign_ins_and_login_mends_it(config):
+async def test_a_damaged_store_loses_only_the_sign_ins_and_login_repairs_it(config):
     await run("login", "vault", "--mcp-config", config)
     stored(config)[0].write_bytes(b"SQLite format 3\0" + b"\x10" * 3000)
     async with connect(ToolRuntime(), config) as servers:

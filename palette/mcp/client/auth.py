@@ -1,4 +1,4 @@
-"""Signing in to remote servers. The SDK's OAuth client does the protocol, and keeps the tokens."""
+"""Signs in to remote servers. The MCP SDK's OAuth client runs the protocol and stores tokens."""
 
 import hashlib
 import inspect
@@ -68,7 +68,7 @@ async def stored_sign_in(entry: Entry) -> UserAuth | None:
 
 
 def note_missing_scopes(error: AuthorizationRequiredError) -> None:
-    """Store the further scopes that a server has asked for, so that the next login gets them."""
+    """Store the extra scopes that a server asked for, so that the next login requests them."""
     auth, challenge = error.auth, error.challenge
     if auth and auth.user_id == _USER and challenge and challenge.insufficient_scope:
         scopes = dict.fromkeys([*_missing_scopes(auth), *challenge.scopes])
@@ -95,7 +95,8 @@ async def login(config: McpConfig, name: str) -> None:
         params = {"error": "insufficient_scope", "scope": " ".join(scopes)}
         challenge = Challenge(server_url=auth.server_url, params=params)
     try:
-        _scopes_file(auth).unlink(missing_ok=True)  # or a scope that is refused would bar any login
+        # Otherwise a refused scope would block every later login.
+        _scopes_file(auth).unlink(missing_ok=True)
         await authorize_in_browser(auth, challenge)
     except PreRegistrationRequiredError:
         raise ValueError(
@@ -134,13 +135,13 @@ def _remote(config: McpConfig, name: str) -> Entry:
 
 
 def _store() -> FileOAuthStore:
-    # A key beside the tokens would protect nothing, so the file's mode does.
+    # A key stored next to the tokens would protect nothing, so rely on the file's permissions.
     return FileOAuthStore(_folder(), encryption_key=None)
 
 
 def _user_auth(entry: Entry) -> UserAuth:
-    # A server that has forgotten our registration tells only the browser, and we would wait in
-    # vain. With other parameters each time, every login registers anew.
+    # If a server has forgotten palette's registration, it reports that only in the browser, and the
+    # login would hang. Unique parameters force a new registration at each login.
     fresh = {"software_version": f"{__version__}+{token_hex(4)}"}
     app, given = OAuthApp("palette", store=_store(), registration_params=fresh), entry.oauth
     plain = app.auth(entry.url, user_id=_USER)
@@ -170,7 +171,7 @@ def _set_damaged_store_aside() -> None:
         try:
             with closing(sqlite3.connect(file)) as connection:
                 is_whole = connection.execute("PRAGMA quick_check").fetchone() == ("ok",)
-        except sqlite3.OperationalError:  # it is only busy
+        except sqlite3.OperationalError:  # the store is locked, not damaged
             continue
         except sqlite3.DatabaseError:
             is_whole = False

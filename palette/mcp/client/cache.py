@@ -1,4 +1,4 @@
-"""Keeps what each server last offered, so that it need not run until it is called."""
+"""Caches each server's `Offer` on disk, so that the server need not start until it is called."""
 
 import hashlib
 import logging
@@ -18,10 +18,10 @@ MAX_AGE_SECONDS = 24 * 3600
 
 
 class OfferCache:
-    """One server's file. If it cannot be read or written, the server is simply started."""
+    """One server's cache file. If it cannot be read or written, the server is simply started."""
 
     def __init__(self, entry: Entry) -> None:
-        # Without the tools' filters, as the cache holds the whole offer.
+        # The key omits the entry's tool filters, as the cache holds the unfiltered offer.
         settings = entry.model_dump(include={"type", "command", "args", "env", "url", "headers"})
         settings["cwd"] = entry.cwd if _depends_on_folder(entry) else None
         settings["env"].pop(CHAIN, None)
@@ -51,7 +51,10 @@ class OfferCache:
 
 
 def _depends_on_folder(entry: Entry) -> bool:
-    """A server of the user's is the same in every folder, unless its command names a file there."""
+    """Return whether the cache key must include the working directory.
+
+    A user-level server is the same in every folder, unless its command names a file there.
+    """
     relative = [word for word in (entry.command, *entry.args) if word and not os.path.isabs(word)]
     names_a_file = any(os.path.exists(entry.cwd / word) for word in relative)
-    return entry.setting.is_for_project or entry.cwd != Path.cwd() or names_a_file
+    return entry.client_settings.is_for_project or entry.cwd != Path.cwd() or names_a_file

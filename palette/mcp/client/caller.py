@@ -1,4 +1,4 @@
-"""Whose request a server is working on, so that its questions and logs go to the right client."""
+"""Tracks which request a server is working on, to route its questions and logs to that client."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Hashable, Iterator
@@ -17,35 +17,36 @@ class Caller(Protocol):
     meta: Any
 
     async def ask(self, request: Any) -> Any:
-        """Put a server's request for input, roots or sampling to the client."""
+        """Forward a server's request for input, roots or sampling to the client."""
 
     async def roots(self) -> list[Any] | None:
-        """The client's roots, if they may be given to a server for good."""
+        """Return the client's roots, or None if they must not be set on a server."""
 
     async def log(self, message: Any) -> None: ...
 
 
 class Listener(Protocol):
-    """The gateway, as its servers see it."""
+    """The interface through which upstream servers notify the gateway."""
 
     is_shared: bool
-    """Whether it has many clients."""
+    """Whether the gateway serves several clients."""
 
     async def notify(self, server: str, notification: Any) -> None:
-        """Pass on what a server says outside any request."""
+        """Forward a server's notification that belongs to no request."""
 
     def offer_changed(self) -> None:
-        """Note that a server has listed its tools, prompts and resources anew."""
+        """Note that a server has listed its tools, prompts and resources again."""
 
 
 caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 
 class Callers:
-    """The requests under way at one server.
+    """The requests in progress at one server.
 
-    In the older protocol, a server's question does not say which request it belongs to. So clients
-    that can be asked take turns there, and a question that could be another's goes to nobody.
+    In the older protocol, a server's question does not say which request it belongs to. Clients
+    that can answer questions therefore use such a server one at a time. If it is still unclear
+    which client a question is for, no client is asked.
     """
 
     def __init__(self) -> None:
@@ -58,7 +59,7 @@ class Callers:
         if who is None:
             yield
             return
-        while take_turns and who.can_elicit and self._is_anothers_turn(who):
+        while take_turns and who.can_elicit and self._is_another_clients_turn(who):
             await self._one_left.wait()
         self._active.append(who)
         try:
@@ -70,7 +71,10 @@ class Callers:
 
     @contextmanager
     def away(self, who: Caller) -> Iterator[None]:
-        """Mark `who` as absent: while its question is open, a newer server does no work for it."""
+        """Exclude `who` from `current` while its question is open.
+
+        A server of the newer protocol does no work for that request meanwhile.
+        """
         self._away.append(who)
         try:
             yield
@@ -84,5 +88,5 @@ class Callers:
         present = [each for each in self._active if each not in self._away]
         return present[-1] if len({each.client for each in present}) == 1 else None
 
-    def _is_anothers_turn(self, who: Caller) -> bool:
+    def _is_another_clients_turn(self, who: Caller) -> bool:
         return any(each.can_elicit and each.client != who.client for each in self._active)

@@ -25,9 +25,10 @@ MAX_START_SECONDS = 300
 
 _PATIENCE_SECONDS = 8
 _RELISTEN_SECONDS = 1
-_BURST_SECONDS = 0.05  # servers announce each of many changes
-_ROOTS_SECONDS = 0.15  # no message tells when a server has taken in new roots
-_READINGS = 3
+_BURST_SECONDS = 0.05  # servers send one notification per change, so wait for the rest
+_ROOTS_SECONDS = 0.15  # no message confirms that a server has applied new roots
+_MAX_LIST_ATTEMPTS = 3
+"""How often to read a list that keeps changing while it is being read."""
 _CHANGES = (
     types.ToolListChangedNotification,
     types.PromptListChangedNotification,
@@ -40,7 +41,7 @@ warnings.filterwarnings("ignore", category=MCPDeprecationWarning, module=r"palet
 
 
 class Connection:
-    """Keeps a server's listing current.
+    """One session with a server, which keeps the server's listing up to date.
 
     With a `listener`, it also reads prompts and resources, and passes on the server's questions.
     """
@@ -54,7 +55,7 @@ class Connection:
         roots: list[Any],
     ) -> None:
         self.era: Literal["old", "new"] | None = None
-        """Known once the server has answered."""
+        """The protocol that the server speaks, or None until it has answered."""
         self.healthy = False
         """Whether the server answered its last listing, and nothing has gone wrong since."""
         self.callers = Callers()
@@ -65,7 +66,8 @@ class Connection:
         callbacks: dict[str, Any] = {}
         if listener:
             callbacks = {"elicitation_callback": self._elicit, "log_level": "debug"}
-            callbacks |= {} if listener.is_shared else {"list_roots_callback": self._list_roots}
+            if not listener.is_shared:
+                callbacks["list_roots_callback"] = self._list_roots
         self.client = Client(
             transport.open(self._repair, self.mark_stale),
             mode=mode,
@@ -76,13 +78,13 @@ class Connection:
         )
 
     async def run(self, on_offer: Callable[[Offer], None], subscribed: set[str]) -> NoReturn:
-        """Connect, and pass each new listing to `on_offer`. It raises when the server is lost."""
+        """Connect, and pass each new listing to `on_offer`. Raises when the connection is lost."""
         with anyio.fail_after(MAX_START_SECONDS) as start:
             async with self.client as client, anyio.create_task_group() as self._tasks:
                 self.era = "new" if client.protocol_version in MODERN_PROTOCOL_VERSIONS else "old"
                 if self.era == "new" and (changes := self._announced_changes()):
                     self._tasks.start_soon(self._listen, changes)
-                for uri in [*subscribed]:  # those of an earlier connection
+                for uri in [*subscribed]:  # restore the subscriptions of an earlier connection
                     with suppress(MCPError):
                         await self.subscribe(uri)
                 while True:
@@ -108,16 +110,16 @@ class Connection:
 
     @property
     def http_error(self) -> str:
-        """The status of the last request if that failed, which the SDK's error does not tell."""
+        """The HTTP status of the last request if it failed. The SDK's error omits the status."""
         return self._transport.http_error
 
     def mark_stale(self) -> None:
-        """Have the server listed again, which tells whether it is still there."""
+        """Schedule a new listing, which also shows whether the server is still alive."""
         self.healthy = False
         self._stale.set()
 
     def check_alive(self) -> None:
-        """End the connection unless the server soon answers. A call has timed out."""
+        """End the connection unless the server answers soon. Call this after a call timed out."""
 
         async def check() -> None:
             with anyio.move_on_after(_PATIENCE_SECONDS) as waiting, suppress(MCPError):
@@ -125,14 +127,14 @@ class Connection:
             if waiting.cancelled_caught:
                 raise TimeoutError("it has stopped answering")
 
-        with suppress(RuntimeError):  # it has ended already
+        with suppress(RuntimeError):  # the connection has already ended
             self._tasks.start_soon(check)
 
     async def renew_sign_in(self) -> None:
         await self._transport.renew_auth()
 
     async def give_roots(self, roots: list[Any]) -> None:
-        """Set the roots. An older server is told of a change, and given time to read it."""
+        """Set the roots. Notify an older server of a change, and give it time to read them."""
         has_changed, self._roots = roots != self._roots, roots
         if has_changed and self._roots_read_at:
             self._roots_read.clear()
@@ -151,8 +153,8 @@ class Connection:
             self._subscribed.add(uri)
 
     async def _list(self) -> Offer:
-        # A change between two pages can drop a tool that never left, so that list is read again.
-        for _ in range(_READINGS if self.healthy else 1):
+        # A change between two pages can make the listing skip a tool, so the list is read again.
+        for _ in range(_MAX_LIST_ATTEMPTS if self.healthy else 1):
             self._stale.clear()
             offer = await read_offer(self.client, self._warn, whole=bool(self._listener))
             if not self._stale.is_set():
@@ -170,13 +172,13 @@ class Connection:
         while True:
             try:
                 async with self.client.listen(**wanted) as changes:
-                    self._stale.set()  # nothing is replayed
+                    self._stale.set()  # changes from before the subscription are not replayed
                     async for _ in changes:
                         pass  # `_on_message` gets them too
             except (SubscriptionLost, *LOST):
-                self._stale.set()  # the listing tells a dropped stream from a lost server
+                self._stale.set()  # the next listing shows whether the server itself was lost
             except MCPError as error:
-                self._warn(f"it will not tell of changes: {error}")
+                self._warn(f"it will not report changes to its lists or resources: {error}")
                 return
             await asyncio.sleep(_RELISTEN_SECONDS)
 

@@ -1,6 +1,6 @@
-"""Repairs the text that a server sends, where the SDK would refuse a whole message.
+"""Repairs text from a server that would make the MCP SDK reject a whole message.
 
-Above all that is half an emoji: JavaScript that cuts a text can leave half of a surrogate pair.
+The usual cause is half an emoji: JavaScript that truncates a string can leave a lone surrogate.
 """
 
 import codecs
@@ -18,7 +18,7 @@ from pydantic import ValidationError
 
 MAX_LINE_BYTES = 128 * 2**20
 ENCODING = "palette_json"
-"""UTF-8 with that repair. On stdio, an encoding is the SDK's only hook before its parser."""
+"""UTF-8 that replaces lone surrogates. On stdio, a codec is the SDK's only hook before parsing."""
 
 _HIGH, _LOW = r"\\ud[89ab][0-9a-f]{2}", r"\\ud[c-f][0-9a-f]{2}"
 _STARTED = r"\\(?:u[0-9a-f]{0,3})?"
@@ -34,22 +34,22 @@ class _Decoder(codecs.IncrementalDecoder):
     def __init__(self, errors: str = "replace") -> None:
         super().__init__(errors)
         self._utf_8 = utf_8.IncrementalDecoder("replace")
-        self._held = ""
+        self._partial_escape = ""
         """An escape at the end of the last chunk, which the next one may complete."""
 
     def decode(self, input: Any, final: bool = False) -> str:
-        text, self._held = self._held + self._utf_8.decode(input, final), ""
+        text, self._partial_escape = self._partial_escape + self._utf_8.decode(input, final), ""
         return text if final else _ESCAPE.sub(self._repair, text)
 
     def _repair(self, escape: re.Match[str]) -> str:
         if escape["unfinished"]:
-            self._held = escape[0]
+            self._partial_escape = escape[0]
             return ""
         return "\ufffd" if escape["half"] else escape[0]
 
 
 class _LineDecoder(_Decoder):
-    """Ends the connection at a line that is too long, which the SDK would hold without limit."""
+    """Ends the connection if a line is too long, as the SDK would buffer it without limit."""
 
     _line_bytes = 0
 
@@ -82,7 +82,7 @@ class _RepairedBody(httpx2.AsyncByteStream):
 
 
 async def repair_response(response: httpx2.Response) -> None:
-    """Make the same repair in the body of a response. This is an event hook for httpx."""
+    """Replace lone surrogates in a response's body. This is an event hook for httpx."""
     original = httpx2.Response(
         response.status_code,
         headers=response.headers,
@@ -90,17 +90,18 @@ async def repair_response(response: httpx2.Response) -> None:
         request=response.request,
     )
     response.stream = _RepairedBody(original)
-    response.headers.pop("content-encoding", None)  # the original undoes any compression
+    response.headers.pop("content-encoding", None)  # `original` decompresses the body
 
 
 def recover(error: ValidationError) -> SessionMessage | None:
-    """Return the message in a line that the SDK has rejected, or None if it holds none.
+    """Return the message in a line that the SDK rejected, or None if the line holds none.
 
-    A response that is beyond repair becomes an error, so that its call does not wait in vain.
+    A response that cannot be repaired becomes an error response, so that its call does not hang.
     """
     message = error.errors()[0]["input"]
     if isinstance(message, str) and '"jsonrpc"' in message:
-        with suppress(ValueError, RecursionError):  # it may follow other output, or hold a raw tab
+        # The JSON may follow other output, or contain a raw tab.
+        with suppress(ValueError, RecursionError):
             message = json.JSONDecoder(strict=False).raw_decode(message, message.index('{"'))[0]
     match message:
         case {"jsonrpc": _, "id": int(id) | str(id)} if "method" not in message:

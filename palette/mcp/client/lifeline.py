@@ -1,7 +1,8 @@
-"""A script that stands between us and a server, so that none of the server's processes is left.
+"""A wrapper script that runs a server, and ensures that none of its processes outlives palette.
 
-It leads their process group, and kills the group when the server ends, or when we do, even by
-SIGKILL. The command comes in the environment, so that no list of processes shows it twice.
+The script leads the server's process group. It kills that group when the server exits or when
+palette's process does, even by SIGKILL. The command is passed in the environment, so that a process
+listing does not show it twice.
 """
 
 import json
@@ -37,15 +38,18 @@ def main(owner: int) -> None:
     except OSError as error:
         program, *more = command[0].split() or [""]
         if more:
-            sys.exit("Its `command` is no program. If it holds arguments, they belong in `args`")
+            sys.exit(
+                "Its `command` is not a program. If it includes arguments, they belong in `args`"
+            )
         sys.exit(f"Cannot run {program!r}: {error.strerror}. Install it, or give its full path")
-    os.closerange(0, 2)  # the pipes are the server's
+    os.closerange(0, 2)  # only the server may keep stdin and stdout open
     signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
     os.waitpid(server, 0)
     os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    if os.getpgrp() != os.getpid():  # the SDK sees to this; the group must never be our owner's
+    # The SDK normally starts a new group; killing palette's own group must be impossible.
+    if os.getpgrp() != os.getpid():
         os.setsid()
     main(int(sys.argv[1]))

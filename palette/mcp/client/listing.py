@@ -1,4 +1,4 @@
-"""Reads a server's lists. A bad entry is left out, and the others are kept."""
+"""Reads a server's lists of tools, prompts and resources. Invalid entries are skipped."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,7 +21,7 @@ _ESSENTIAL = ("name", "description", "inputSchema")
 
 
 class Offer(BaseModel):
-    """All that a server lists. The cache stores it."""
+    """Everything that a server lists. `OfferCache` stores it on disk."""
 
     version: Literal[1] = 1
     tools: list[types.Tool] = []
@@ -72,7 +72,7 @@ async def read_offer(client: Client, warn: Callable[[str], None], whole: bool) -
 
 
 def repair_page(page: dict[str, Any], version: str, warn: Callable[[str], None]) -> None:
-    """Repair or drop the invalid tools in a page, as the SDK would refuse all of it for one."""
+    """Repair or drop a page's invalid tools, as the SDK rejects the whole page for one of them."""
     kept = []
     for entry in page["tools"]:
         if not isinstance(entry, dict):

@@ -1,4 +1,4 @@
-"""The servers of one config, side by side."""
+"""Starts all the servers of one config concurrently, and stops them together."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ import httpx2
 
 from palette.mcp.client.auth import Auth, as_httpx_auth, login_command, stored_sign_in
 from palette.mcp.client.caller import Listener
-from palette.mcp.client.tools import ServerTools, ruled_by
+from palette.mcp.client.tools import ServerTools, withheld_because_of
 from palette.mcp.client.upstream import STARTING, Settings, Upstream
 from palette.mcp.config import McpConfig, Withheld, read_servers
 from palette.mcp.entry import Entry
@@ -22,10 +22,12 @@ logger = logging.getLogger("palette")
 
 
 class Servers:
-    """What `connect` yields."""
+    """The state of the connected servers. `connect` yields it."""
 
-    def __init__(self, servers: Mapping[str, Upstream | str], ruled: Mapping[str, Path]) -> None:
-        self._servers, self._ruled = servers, ruled
+    def __init__(
+        self, servers: Mapping[str, Upstream | str], rule_files: Mapping[str, Path]
+    ) -> None:
+        self._servers, self._rule_files = servers, rule_files
         self.upstreams = {n: each for n, each in servers.items() if isinstance(each, Upstream)}
 
     @property
@@ -35,14 +37,14 @@ class Servers:
 
     @property
     def problems(self) -> dict[str, str]:
-        """Why each server that cannot be called just now cannot."""
+        """The reason, by server name, for each server that cannot be called at present."""
         reasons = {n: s if isinstance(s, str) else s.problem for n, s in self._servers.items()}
         return {name: reason for name, reason in reasons.items() if reason}
 
     @property
     def withheld(self) -> dict[str, str]:
-        """Why each server, or each tool by its full name, is not offered."""
-        reasons = {name: ruled_by(file) for name, file in self._ruled.items()}
+        """The reason for each withheld server, and for each withheld tool by its full name."""
+        reasons = {name: withheld_because_of(file) for name, file in self._rule_files.items()}
         for upstream in self.upstreams.values():
             reasons |= upstream.withheld
         return reasons
@@ -51,7 +53,7 @@ class Servers:
         """Wait at most this long for the servers that are starting, and log any that still are."""
         with anyio.move_on_after(seconds):
             for upstream in self.upstreams.values():
-                while not upstream.settled.is_set():  # an old cache settles it only for a moment
+                while not upstream.settled.is_set():  # a stale cache sets `settled` only briefly
                     await upstream.settled.wait()
         for name, reason in self.problems.items():
             if reason == STARTING:
@@ -68,24 +70,24 @@ def connect(
 ) -> AbstractAsyncContextManager[Servers]:
     """Register the servers' tools as `mcp__<server>__<tool>`, for the length of an `async with`.
 
-    A server that fails is logged, and tried again.
+    A server that fails is logged and retried.
 
     Args:
         runtime: The runtime.
-        mcp_config: An MCP client's config file, or its content. There an entry may also be a server
-            object of the MCP SDK or of FastMCP, which runs in this process.
+        mcp_config: An MCP client's config file, or its content. In the content, an entry may also
+            be a server object of the MCP SDK or of FastMCP, which runs in this process.
         wait: How many seconds to wait for the servers. Slower ones join later.
         scope: The agent whose scope gets the tools. The servers stop when it is disposed.
-        auth: For a remote server, by its name: an `httpx2.Auth`, or a function, sync or async, that
-            gives the headers for each request. Without `scope`, what `palette login` has stored
-            is used for the others.
+        auth: Credentials for remote servers, by server name: an `httpx2.Auth`, or a sync or async
+            function that returns the headers for each request. Without `scope`, the other servers
+            use the sign-ins that `palette login` has stored.
 
     Returns:
         A context manager that yields an object with `names`, `problems`, `withheld` and
         `wait(seconds)`.
 
     Raises:
-        ValueError: On entering, if the file is bad as a whole, or `auth` names no server of it.
+        ValueError: On entering, if the whole config is invalid, or `auth` names an unknown server.
     """
     return open_servers(runtime, mcp_config, wait=wait, scope=scope, auth=auth)
 
@@ -103,13 +105,15 @@ async def open_servers(
     renew_cache: bool = False,
     entries: Mapping[str, Entry | Withheld | str] | None = None,
 ) -> AsyncIterator[Servers]:
-    """Do what `connect` does.
+    """Implement `connect`, with extra options for the gateway and the command line.
 
-    The gateway also passes a `listener`, and `idle_seconds` if it is lazy. A caller that has read
-    the config already passes its `entries`.
+    The gateway passes a `listener`, and `idle_seconds` if it is lazy. A caller that has already
+    read the config passes its `entries`.
     """
     owner = None if scope is None else runtime.agents.require(scope)
-    entries, auth = read_servers(mcp_config) if entries is None else entries, auth or {}
+    if entries is None:
+        entries = read_servers(mcp_config)
+    auth = auth or {}
     if unknown := [name for name in auth if name not in entries]:
         raise ValueError(f"auth names {unknown[0]!r}, but the servers are: {', '.join(entries)}.")
 
@@ -122,7 +126,8 @@ async def open_servers(
     async def auth_for(name: str, entry: Entry) -> httpx2.Auth | None:
         if name in auth:
             return as_httpx_auth(auth[name])
-        return None if owner else await stored_sign_in(entry)  # a tenant is not this user
+        # A tenant must never get the local user's sign-in.
+        return None if owner else await stored_sign_in(entry)
 
     def offered(tools: ServerTools, upstream: Upstream) -> None:
         tools.update(upstream)
@@ -138,7 +143,9 @@ async def open_servers(
     with ExitStack() as undo:
         for name, entry in entries.items():
             if isinstance(entry, Withheld):
-                logger.warning("MCP server %r is withheld: %s.", name, ruled_by(entry.file))
+                logger.warning(
+                    "MCP server %r is withheld: %s.", name, withheld_because_of(entry.file)
+                )
                 continue
             if isinstance(entry, str):
                 started[name] = entry

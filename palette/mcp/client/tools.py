@@ -1,4 +1,4 @@
-"""A server's tools as tools of the runtime."""
+"""Registers a server's tools in the runtime, and forwards their calls to the server."""
 
 import asyncio
 import time
@@ -30,7 +30,8 @@ def is_read_only(tool: Tool | None) -> bool:
     return bool(tool and tool.annotations and tool.annotations.get("readOnlyHint") is True)
 
 
-def ruled_by(file: Path) -> str:
+def withheld_because_of(file: Path) -> str:
+    """Return the reason for withholding a server or tool that a rule in `file` may concern."""
     return f"{file} may have a rule for it, which only its client can apply"
 
 
@@ -61,8 +62,8 @@ class ServerTools:
             upstream.warn(f"left out {name!r}: another tool has that name")
 
     def _reason_to_withhold(self, listed: types.Tool) -> str | None:
-        if file := self._upstream.entry.setting.rule_on(listed.name):
-            return ruled_by(file)
+        if file := self._upstream.entry.client_settings.rule_on(listed.name):
+            return withheld_because_of(file)
         if value_at(listed.meta, "anthropic/requiresUserInteraction"):
             return "it needs a person at each call"
         visibility = value_at(listed.meta, "ui", "visibility")
@@ -100,7 +101,7 @@ class ServerTools:
             call.progress(progress, total, message)
 
         async def send(connection: Connection) -> ToolResult:
-            # The server may have just started, and no longer say what the cache did.
+            # The server may have just started, and its annotations may differ from the cached ones.
             request = caller.get()
             if request and request.read_only and not is_read_only(self.source.tools.get(call.name)):
                 return ToolResult.error("denied", f"{call.name!r} is no longer read-only.")
@@ -111,11 +112,12 @@ class ServerTools:
                     name, call.arguments, progress_callback=on_progress, meta=meta
                 )
             except asyncio.CancelledError:
-                if time.monotonic() >= deadline:  # and so no user has cancelled it
+                if time.monotonic() >= deadline:  # a timeout, not a cancellation by the user
                     connection.check_alive()
                 raise
             return from_mcp(result, self._upstream.name)
 
+        # Slightly before the runtime's timeout, to tell that timeout from other cancellations.
         deadline = time.monotonic() + 0.9 * (self._upstream.entry.tool_timeout_sec or 0)
         try:
             return await self._upstream.request(send)

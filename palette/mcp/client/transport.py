@@ -30,14 +30,14 @@ MAX_EVENT_BYTES = 256 * 2**20
 _MAX_LINE_CHARS = 10_000
 _STDERR_WAIT_SECONDS = 1
 _STRAY_LINES_LOGGED = 3
-# A server behind a company's proxy needs these, beside the few that the SDK passes on.
+# A server behind a corporate proxy needs these variables, besides the few that the SDK passes on.
 _INHERITED = (
     "SSL_CERT_(FILE|DIR)|NODE_EXTRA_CA_CERTS|(REQUESTS|CURL)_CA_BUNDLE|(HTTPS?|ALL|NO)_PROXY"
 )
 
 
 class Transport:
-    """Wraps the SDK's transport, to learn what that does not tell: that it has ended, and why."""
+    """Wraps the SDK's transport, which does not report that it has ended or why."""
 
     def __init__(
         self, name: str, entry: Entry, kind: str, auth: Callable[[], Awaitable[httpx2.Auth | None]]
@@ -115,7 +115,7 @@ class Transport:
             self._http.auth, self._was_ever_unauthorized = auth, False
 
     def hide(self, data: Any) -> Any:
-        """JSON data without the entry's secrets."""
+        """Return JSON data with the entry's secrets redacted."""
         if isinstance(data, dict):
             return {key: self.hide(value) for key, value in data.items()}
         if isinstance(data, list):
@@ -132,7 +132,8 @@ class Transport:
 
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" or self._kind == "sse":
-            # After a 401 the SDK tries the older handshake, to which a newer server says 400.
+            # After a 401 the SDK tries the older handshake, and a newer server answers that with
+            # 400. That 400 must not mask the 401.
             if response.status_code != 400:
                 self.was_unauthorized = response.status_code == 401
                 self._was_ever_unauthorized |= self.was_unauthorized
@@ -140,12 +141,14 @@ class Transport:
 
     @asynccontextmanager
     async def _stderr(self) -> AsyncIterator[TextIO]:
-        """The server's stderr, which goes to the log."""
-        ours, theirs = os.pipe()
-        reader = threading.Thread(target=self._log, args=[ours], name="palette-stderr", daemon=True)
+        """Yield a file for the server's stderr. A thread copies its lines to the log."""
+        read_end, write_end = os.pipe()
+        reader = threading.Thread(
+            target=self._log, args=[read_end], name="palette-stderr", daemon=True
+        )
         reader.start()
         try:
-            with open(theirs, "w") as errlog:
+            with open(write_end, "w") as errlog:
                 yield errlog
         finally:
             with anyio.CancelScope(shield=True):
@@ -160,7 +163,7 @@ class Transport:
 
 
 def _process(entry: Entry) -> StdioServerParameters:
-    pattern = re.compile(f"{entry.setting.inherited}|{_INHERITED}", re.IGNORECASE)
+    pattern = re.compile(f"{entry.client_settings.inherited}|{_INHERITED}", re.IGNORECASE)
     inherited = {name: value for name, value in os.environ.items() if pattern.fullmatch(name)}
     inherited.pop("PALETTE_TOKEN", None)
     command, args, env = entry.command, entry.args, inherited | entry.env

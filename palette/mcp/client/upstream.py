@@ -39,7 +39,7 @@ STARTING = "it is still starting"
 ADVICE = "Try again later. The user can run `palette status` to see why."
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 60.0
-_STEADY_SECONDS = 30  # a server that ran this long is not in a loop of crashes
+_STEADY_SECONDS = 30  # a server that ran this long is not in a crash loop
 _RESTART_WAIT_SECONDS = 10
 
 
@@ -47,7 +47,7 @@ class State(Enum):
     STARTING = auto()
     RUNNING = auto()
     IDLE = auto()
-    """Its offer is known, and a request would start it."""
+    """The server is stopped, but its offer is known. A request would start it."""
     DOWN = auto()
     NEEDS_SIGN_IN = auto()
 
@@ -63,17 +63,18 @@ class Settings:
     entry: Entry
     auth: Callable[[], Awaitable[httpx2.Auth | None]]
     sign_in: str
-    """What to do if the server wants a sign-in."""
+    """The advice to show if the server requires a sign-in."""
     listener: Listener | None = None
     idle_seconds: float | None = None
-    """If set, it is listed from the cache, started when called, and stopped when idle this long."""
+    """If set, list from the cache, start on demand, and stop the server when idle this long."""
     renew_cache: bool = False
 
 
 class Upstream:
-    """Starts one server, and restarts it when it is lost.
+    """Starts one server, and restarts it when the connection is lost.
 
-    Its tools stay registered while it is down, so that a restart changes no request.
+    Its tools stay registered while it is down, so that a restart does not change the model's
+    requests.
     """
 
     def __init__(
@@ -83,12 +84,12 @@ class Upstream:
         self.state = State.STARTING
         self.problem: str | None = STARTING
         self.withheld: dict[str, str] = {}
-        """Why each tool that is not offered is not."""
+        """The reason for each withheld tool, by the tool's full name."""
         self.subscribed: set[str] = set()
         self.stderr: list[str] = []
-        """The last lines from before it failed."""
+        """The server's last lines of stderr before it failed."""
         self.settled = asyncio.Event()
-        """Set unless an attempt to reach it is under way."""
+        """Set whenever no connection attempt is in progress."""
         self._settings, self._on_offer = settings, on_offer
         is_cached = (settings.idle_seconds or settings.renew_cache) and not self.entry.server
         self._cache = OfferCache(self.entry) if is_cached else None
@@ -97,14 +98,15 @@ class Upstream:
         self._wanted = asyncio.Event()
         self._open_requests, self._idle_since = 0, 0.0
         self._warned: set[str] = set()
-        self._scope = anyio.CancelScope()  # the SDK shields its clean-up only from this kind
+        # The SDK shields its clean-up from anyio's cancellation only.
+        self._scope = anyio.CancelScope()
         self.task = asyncio.create_task(self._supervise(), name=f"palette-mcp-{name}")
 
     def stop(self) -> None:
         self._scope.cancel()
 
     def try_again(self) -> None:
-        """Cut the pause after a failure short, as the user may have signed in since."""
+        """Retry now if the server needs a sign-in, as the user may have signed in meanwhile."""
         if self.state is State.NEEDS_SIGN_IN and self.settled.is_set():
             self._wake()
 
@@ -114,7 +116,7 @@ class Upstream:
             self._wake()
 
     async def request(self, send: Callable[[Connection], Awaitable[T]], tries: int = 2) -> T:
-        """Start the server if need be, and return what `send` gives for its connection.
+        """Start the server if necessary, and return the result of `send(connection)`.
 
         Raises:
             Unavailable: The server did not answer.
@@ -133,13 +135,13 @@ class Upstream:
             raise Unavailable(f"The server {self.name!r}: {self._settings.sign_in}") from None
         except LOST as error:
             connection.mark_stale()
-            # A request in a session that the server has forgotten never ran, so it can go again.
+            # A request in a session that the server has forgotten never ran, so a retry is safe.
             if isinstance(error, SessionNotFoundError) and tries > 1:
                 return await self.request(send, tries - 1)
             text = "was lost during the call, which may have taken effect. It was not repeated."
             raise Unavailable(f"The server {self.name!r} {text}") from None
         except MCPError as error:
-            if connection.was_unauthorized:  # the SDK's error does not tell the status
+            if connection.was_unauthorized:  # the SDK's error omits the HTTP status
                 raise Unavailable(f"The server {self.name!r}: {self._settings.sign_in}") from None
             if status := connection.http_error:
                 raise MCPError(error.code, f"{error} ({status})", error.data) from None
@@ -148,7 +150,7 @@ class Upstream:
             self._open_requests, self._idle_since = self._open_requests - 1, time.monotonic()
 
     def describe(self, error: BaseException) -> str:
-        """Word an error without the entry's secrets."""
+        """Return an error's message with the entry's secrets redacted."""
         error = _first(error)
         text = problems(error) if isinstance(error, ValidationError) else str(error)
         if isinstance(error, MCPError) and error.data:
@@ -158,18 +160,20 @@ class Upstream:
         return hide(text or type(error).__name__)[:MAX_CAUSE_CHARS]
 
     def warn(self, text: str) -> None:
-        if text not in self._warned and len(self._warned) < 1000:  # a retry would say it again
+        # Each retry would repeat the warning.
+        if text not in self._warned and len(self._warned) < 1000:
             self._warned.add(text)
             logger.warning("MCP server %r: %s.", self.name, text.rstrip("."))
 
     async def _ready(self) -> Connection:
+        """Wait for a healthy connection, starting the server if necessary. Raises Unavailable."""
         if (who := caller.get()) and (roots := await who.roots()) is not None:
             self._roots = roots
         patience = None if self.state is State.IDLE else _RESTART_WAIT_SECONDS
         if self.state in (State.IDLE, State.NEEDS_SIGN_IN):
             self._wake()
         elif self.problem is None and not (self._connection and self._connection.healthy):
-            self.settled.clear()  # it has only just been lost
+            self.settled.clear()  # the connection was just lost, so wait for the restart
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 await self.settled.wait()
@@ -183,7 +187,7 @@ class Upstream:
         self._wanted.set()
 
     async def _supervise(self) -> None:
-        """Connect again and again until `stop`, with longer pauses after each failure."""
+        """Reconnect until `stop` is called, with exponential backoff after failures."""
         pause = _FIRST_PAUSE
         with self.entry.secrets.hidden_from_library_logs(), self._scope:
             self._list_from_cache()
@@ -197,10 +201,8 @@ class Upstream:
                     continue
                 was_running = self.state is State.RUNNING
                 needs_sign_in = reason == self._settings.sign_in
-                self.state, self.problem = (
-                    State.NEEDS_SIGN_IN if needs_sign_in else State.DOWN,
-                    reason,
-                )
+                self.state = State.NEEDS_SIGN_IN if needs_sign_in else State.DOWN
+                self.problem = reason
                 if was_running:
                     self._warned.clear()
                     self.warn(f"it was lost, and is being restarted: {reason}")
@@ -218,7 +220,7 @@ class Upstream:
         self.settled.set()
 
     def _list_from_cache(self) -> None:
-        """An old or empty offer serves only until the server has started."""
+        """Use the cached offer. If it is stale or empty, also start the server to refresh it."""
         if self._cache and not self._settings.renew_cache and (offer := self._cache.read()):
             self._take(offer)
             self.state = State.IDLE
@@ -247,7 +249,7 @@ class Upstream:
         return bool(self._open_requests or self.subscribed or self.state is not State.RUNNING)
 
     async def _connect(self) -> str:
-        """Try each transport and protocol that the server may speak, and return why it ended."""
+        """Try each transport and protocol that the server may speak. Return why it ended."""
         # Some older servers exit at the newer protocol's first message, and some ignore it.
         was_old = self._connection is not None and self._connection.era == "old"
         modes = ["legacy", "auto"] if was_old else ["auto", "legacy"]
@@ -267,12 +269,11 @@ class Upstream:
                     note_missing_scopes(cause)
                 if transport.was_unauthorized or isinstance(cause, AuthorizationRequiredError):
                     return self._settings.sign_in
-                reasons.append(
-                    ": ".join(filter(None, [self.describe(error), transport.failure_hint]))
-                )
+                parts = [self.describe(error), transport.failure_hint]
+                reasons.append(": ".join(part for part in parts if part))
             if self._connection.era:
                 break
-        # If a remote server answered neither way, the fallback's error would only mislead.
+        # If a remote server answered neither transport, the SSE fallback's error would mislead.
         has_answered = self._connection is not None and self._connection.era is not None
         return reasons[-1] if self.entry.type == "stdio" or has_answered else reasons[0]
 
@@ -289,6 +290,7 @@ class Upstream:
 
 
 def _first(error: BaseException) -> BaseException:
+    """Return the first leaf of an exception group, or the error itself."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
