@@ -1,4 +1,9 @@
-"""Parses arguments and prints."""
+"""The `palette` command line.
+
+`app` declares the commands and their options, and most commands have a module of their own.
+`sources` turns `--tools` and `--mcp-config` into a runtime, and `output` has the shared helpers for
+printing.
+"""
 
 from palette.cli.app import main
 

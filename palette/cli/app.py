@@ -1,4 +1,4 @@
-"""The commands and their options. Those that need an extra import it when they run."""
+"""The commands and their options. A command that needs an extra imports it only when it runs."""
 
 import io
 import logging
@@ -13,10 +13,10 @@ import typer
 
 from palette import Palette, ToolRuntime
 from palette.cli.conversation import Assumptions
-from palette.cli.demo import built_in_demo, catalogue_demo
+from palette.cli.demo import built_in_demo, user_tools_demo
 from palette.cli.evaluation import evaluate, print_evaluation
 from palette.cli.hints import write_hints
-from palette.cli.inspection import inspect_catalogue, print_inspection
+from palette.cli.inspection import inspect_tools, print_inspection
 from palette.cli.output import LogToStderr, err, one_line, out, plain, print_json
 from palette.cli.shell import Shell
 from palette.cli.sources import is_module, open_runtime, read_config
@@ -34,7 +34,8 @@ app = typer.Typer(
 
 
 def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text))  # an MCP client starts us without a shell
+    # An MCP client starts palette without a shell to expand `~`.
+    return Path(os.path.expanduser(text))
 
 
 Tools = Annotated[
@@ -98,8 +99,8 @@ def demo(
     if not tools and not mcp_config:
         built_in_demo(settings, json)
         return
-    with _catalogue(tools, mcp_config) as runtime:
-        catalogue_demo(runtime, settings, json)
+    with _runtime_with_tools(tools, mcp_config) as runtime:
+        user_tools_demo(runtime, settings, json)
 
 
 @app.command()
@@ -117,14 +118,15 @@ def search(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Rank a catalogue, as tool_search does for a new agent."""
+    """Rank the tools for a query, as tool_search does for a new agent."""
     settings = read_config(config, hints)
     if why:
-        with _catalogue(tools, mcp_config) as runtime:
+        with _runtime_with_tools(tools, mcp_config) as runtime:
             reasons = explain_rank(runtime, settings, " ".join(query), why)
-        (print_json if json else print_reasons)(reasons)
+        show = print_json if json else print_reasons
+        show(reasons)
         return
-    with _catalogue(tools, mcp_config) as runtime, Palette(runtime, settings) as palette:
+    with _runtime_with_tools(tools, mcp_config) as runtime, Palette(runtime, settings) as palette:
         result = palette.search(runtime.agents.create("search"), " ".join(query))
     if json:
         print_json(result.model_dump(by_alias=True))
@@ -158,10 +160,11 @@ def inspect(
 ) -> None:
     """Compare a conversation with and without the palette, and show what a provider rejects."""
     settings = read_config(config)
-    with _catalogue(tools, mcp_config) as runtime:
-        catalogue = runtime.tools()
-    report = inspect_catalogue(catalogue, settings, Assumptions(prompt_bytes, tasks, cached_price))
-    (print_json if json else print_inspection)(report)
+    with _runtime_with_tools(tools, mcp_config) as runtime:
+        all_tools = runtime.tools()
+    report = inspect_tools(all_tools, settings, Assumptions(prompt_bytes, tasks, cached_price))
+    show = print_json if json else print_inspection
+    show(report)
 
 
 @app.command(name="eval")
@@ -182,9 +185,10 @@ def eval_(
 ) -> None:
     """Measure hit rates and bytes on labelled queries or a journal's, and list the misses."""
     settings = read_config(config, hints)
-    with _catalogue(tools, mcp_config) as runtime:
+    with _runtime_with_tools(tools, mcp_config) as runtime:
         report = evaluate(runtime, settings, queries)
-    (print_json if json else print_evaluation)(report)
+    show = print_json if json else print_evaluation
+    show(report)
     if fail_under is not None and round(100 * report["hit@8"], 6) < fail_under:
         raise ValueError(f"hit@8 is {report['hit@8']:.1%}, which is under {fail_under:g}%.")
 
@@ -207,7 +211,7 @@ def report(
 
     names = None
     if tools:
-        with _catalogue(tools, None) as runtime:
+        with _runtime_with_tools(tools, None) as runtime:
             names = {tool.name for tool in runtime.tools() if not tool.exempt}
     print_report(where, names, tenant, since, json)
 
@@ -229,7 +233,7 @@ def hints_(
     """Have your own model write search phrases for each new or changed tool."""
     if out.suffix.lower() != ".json":
         raise ValueError(f"{out}: hints are written as JSON. Name the file *.json.")
-    with _catalogue(tools, mcp_config) as runtime:
+    with _runtime_with_tools(tools, mcp_config) as runtime:
         listed = runtime.tools()
     write_hints(listed, command, out, timeout)
 
@@ -284,7 +288,8 @@ def serve(
         raise ValueError("Over HTTP all clients share one list, so it cannot --grow. Drop one.")
     from palette.cli import gateway
 
-    logging.getLogger("palette").setLevel(logging.INFO)  # a client keeps stderr as our log
+    # A client saves stderr as the gateway's log.
+    logging.getLogger("palette").setLevel(logging.INFO)
     with ExitStack() as stack:
         runtime = stack.enter_context(open_runtime(tools or [], None))
         if code:
@@ -360,7 +365,7 @@ def logout(server: str, mcp_config: McpConfig = None) -> None:
 
 
 @contextmanager
-def _catalogue(tools: list[Path] | None, mcp_config: Path | None) -> Iterator[ToolRuntime]:
+def _runtime_with_tools(tools: list[Path] | None, mcp_config: Path | None) -> Iterator[ToolRuntime]:
     _require_source(tools, mcp_config)
     with open_runtime(tools or [], mcp_config) as runtime:
         if not runtime.tools():

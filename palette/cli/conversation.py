@@ -1,6 +1,6 @@
-"""Plays a made-up conversation through a `Session`, to learn what its requests would cost.
+"""Simulates a conversation through a `Session`, to estimate what its requests would cost.
 
-Only the searches really run. The user's own tools are never called.
+Only the searches really run. The user's tools are never called.
 """
 
 import json
@@ -24,18 +24,22 @@ class Usage(NamedTuple):
     requests: int
     bytes: int
     cost: float
-    """In units of one byte that is not cached."""
+    """The cost with prompt caching, where an uncached byte costs 1."""
 
 
 class _Conversation:
-    """Counts requests. Each is its tools, its system prompt and its messages, in that order."""
+    """Adds up the size and cost of a conversation's requests.
+
+    A request consists of the tools, the system prompt and the messages, in that order. The prefix
+    that it shares with the previous request counts as cached.
+    """
 
     def __init__(self, session: Session, assumptions: Assumptions) -> None:
         self._session, self._cached_price = session, assumptions.cached_price
         has_search = any(schema.name == TOOL_SEARCH for schema in session.schemas())
         self.catalog = session.instructions if has_search else ""
         self._history = [_encoded("x" * assumptions.prompt_bytes + self.catalog)]
-        self._previous = self._request()  # earlier conversations have put this start in the cache
+        self._previous = self._request()  # assume that earlier conversations cached this prefix
         self.usage = Usage(0, 0, 0)
 
     def add(self, role: str, content: Any) -> None:
@@ -84,7 +88,7 @@ async def play(
 
 
 def query_for(tool: Tool) -> str:
-    """Return a query in the words of a tool's group and name."""
+    """Return a query made of the words in a tool's group and name."""
     return f"{tool.group or ''} {tool.short_name}".replace("_", " ").replace("-", " ").strip()
 
 

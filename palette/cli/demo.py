@@ -39,7 +39,7 @@ def built_in_demo(config: PaletteConfig, as_json: bool) -> None:
         _Show(Palette(runtime, config), as_json).play(script)
 
 
-def catalogue_demo(runtime: ToolRuntime, config: PaletteConfig, as_json: bool) -> None:
+def user_tools_demo(runtime: ToolRuntime, config: PaletteConfig, as_json: bool) -> None:
     palette = Palette(runtime, config)
     with palette, runtime.agents.create("probe") as probe:
         hidden = palette.hidden(probe)
@@ -90,7 +90,8 @@ class _Show:
         result = self._runtime.execute_sync(script.tool, script.arguments, agent)
         if result.error_code in ("denied", "invalid_arguments"):
             return f"{agent.id}: {_NOT_RUN}"
-        return f"{agent.id}: {f'[{result.error_code}] ' if result.is_error else ''}{result.text}"
+        code = f"[{result.error_code}] " if result.is_error else ""
+        return f"{agent.id}: {code}{result.text}"
 
     def _step(self, event: str, *notes: str) -> None:
         if self._as_json:

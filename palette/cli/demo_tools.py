@@ -1,4 +1,4 @@
-"""The demo's own tools. They really run, inside one folder."""
+"""The built-in demo's tools. They really run, confined to one folder."""
 
 import base64
 import csv

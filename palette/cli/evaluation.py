@@ -24,7 +24,7 @@ _REMEDIES = [
 
 
 def read_journal(where: str, runtime: ToolRuntime) -> list[Labelled]:
-    """Return the queries that led to one of today's tools."""
+    """Return the journal's queries that led to a tool that still exists."""
     from palette.journal.report import labelled_queries
 
     queries = [
@@ -45,7 +45,10 @@ def _is_journal(where: str) -> bool:
 
 
 def evaluate(runtime: ToolRuntime, config: PaletteConfig, where: str) -> dict[str, Any]:
-    """Preview each query with every tool hidden: for the ranking, and as `config` would load."""
+    """Measure how well the search answers the queries in `where`, with every tool hidden.
+
+    Each query is previewed twice: for its top results, and for what `config` would load.
+    """
     queries = read_journal(where, runtime) if _is_journal(where) else read_queries(Path(where))
     kept = {"ranker", "hints", "max_results", "max_load_bytes", "max_catalog_bytes"}
     longest = max(len(each.query) for each in queries)
@@ -98,7 +101,7 @@ def evaluate(runtime: ToolRuntime, config: PaletteConfig, where: str) -> dict[st
 
 
 def search_bytes(runtime: ToolRuntime, result: SearchResult) -> int:
-    """The definitions that a search loads, and its notes with the related tools."""
+    """Return the size of the definitions that a search loads, plus its notes on related tools."""
     tools = filter(None, map(runtime.get, _names(result.matches)))
     return sum(map(declared_size, tools)) + len("\n".join(result.notes()).encode())
 

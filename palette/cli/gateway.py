@@ -18,7 +18,7 @@ from palette.mcp.moved import all_moved, moved_here
 def serve_stdio(
     runtime: ToolRuntime, mcp_config: Path | None, config: PaletteConfig, **options: Any
 ) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the reader of stdin cannot be cancelled
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the thread that reads stdin cannot be cancelled
     asyncio.run(mcp.serve(runtime, mcp_config, config, **options))
 
 
@@ -29,7 +29,7 @@ def serve_http(
     config: PaletteConfig,
     **options: Any,
 ) -> None:
-    import uvicorn  # here, to keep it out of the start on stdio
+    import uvicorn  # imported late, so that serving on stdio starts faster
 
     host, _, port = address.rpartition(":")
     host, token = host.strip("[]"), os.environ.get("PALETTE_TOKEN")
@@ -40,7 +40,7 @@ def serve_http(
             f"Anyone could call your tools on {host}. Set PALETTE_TOKEN, or use 127.0.0.1."
         )
     if mcp_config:
-        read_servers(mcp_config)  # a bad file is one message here, and a traceback in a lifespan
+        read_servers(mcp_config)  # fail here with one message, not in the lifespan with a traceback
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, int(port)), family=family)

@@ -1,4 +1,8 @@
-"""`palette hints`: has the user's own model write the phrases that find each tool."""
+"""`palette hints`: asks the user's own model to write search phrases for each tool.
+
+Tools are sent in batches, and each answer is saved at once, so an interrupted run loses nothing. A
+digest of each tool is stored next to the hints, so a later run asks only about changed tools.
+"""
 
 import hashlib
 import json
@@ -18,7 +22,7 @@ _BATCH = 20
 _PHRASES = 5
 _PHRASE_CHARS = 200
 _DESCRIPTION_CHARS = 1500
-_FAILURES_IN_A_ROW = 7  # halving one batch down to a single tool takes five
+_FAILURES_IN_A_ROW = 7  # halving a batch down to one bad tool takes five failures
 _MAX_DIGESTS_BYTES = 50_000_000
 
 _PROMPT = """\
@@ -32,7 +36,7 @@ Answer with one JSON object and nothing else, from each tool's exact name to a l
 
 
 class _Digests(BaseModel):
-    """Kept beside the hints: what each tool was like when its phrases were written."""
+    """A hash of each tool as it was when its phrases were written, stored next to the hints."""
 
     version: Literal[1] = 1
     tools: dict[str, str] = {}
@@ -40,21 +44,22 @@ class _Digests(BaseModel):
 
 def write_hints(tools: list[Tool], command: str, out: Path, seconds: float) -> None:
     """Ask about the new and changed tools, and save after each answer. Raises ValueError."""
-    hints, beside = read_hints(out) if out.exists() else {}, out.with_name(f"{out.name}.digests")
+    hints = read_hints(out) if out.exists() else {}
+    digests_file = out.with_name(f"{out.name}.digests")
     digests = _Digests()
-    if beside.exists():
-        with reading(beside):
-            digests = _Digests.model_validate_json(read_text(beside, _MAX_DIGESTS_BYTES))
+    if digests_file.exists():
+        with reading(digests_file):
+            digests = _Digests.model_validate_json(read_text(digests_file, _MAX_DIGESTS_BYTES))
 
     def save() -> None:
         write_text(out, json.dumps(hints, indent=1, ensure_ascii=False) + "\n")
-        write_text(beside, digests.model_dump_json())
+        write_text(digests_file, digests.model_dump_json())
 
     for tool in tools:
-        if tool.name in hints:  # phrases that someone wrote stay, until their tool changes
+        if tool.name in hints:  # keep existing phrases until their tool changes
             digests.tools.setdefault(tool.name, _digest(tool))
     wanted = [t for t in tools if t.name not in hints or digests.tools[t.name] != _digest(t)]
-    save()  # before anything is paid for
+    save()  # fail on an unwritable file before paying for any answer
     batches = [wanted[start : start + _BATCH] for start in range(0, len(wanted), _BATCH)]
     done, failures, problem = 0, 0, ""
     while batches and failures < _FAILURES_IN_A_ROW:
@@ -70,7 +75,7 @@ def write_hints(tools: list[Tool], command: str, out: Path, seconds: float) -> N
             save()
             done += len(answered)
             err.print(f"Wrote hints for {done:,} of {len(wanted):,} tools.")
-        if len(batch) > 1:  # in halves, so that a tool that derails the model costs only itself
+        if len(batch) > 1:  # retry in halves, to isolate a tool that derails the model
             left = [tool for tool in batch if tool.name not in answered]
             batches[:0] = filter(None, [left[: len(left) // 2], left[len(left) // 2 :]])
     if done < len(wanted):
@@ -84,7 +89,7 @@ def write_hints(tools: list[Tool], command: str, out: Path, seconds: float) -> N
 def _ask(command: str, tools: list[Tool], seconds: float) -> dict[str, list[str]]:
     prompt = _PROMPT + json.dumps([*map(_facts, tools)], indent=1, ensure_ascii=False)
     try:
-        # The command is the user's own line of shell. Tools' text goes to its stdin alone.
+        # The command is the user's own. Untrusted tool text goes only to its stdin, not the shell.
         run = subprocess.run(
             command,
             shell=True,
@@ -101,9 +106,9 @@ def _ask(command: str, tools: list[Tool], seconds: float) -> dict[str, list[str]
     for answer in _objects(run.stdout.decode(errors="replace")):
         for tool in tools:
             given = answer.get(tool.name)
-            texts = (
-                [each for each in given if isinstance(each, str)] if isinstance(given, list) else []
-            )
+            if not isinstance(given, list):
+                continue
+            texts = [each for each in given if isinstance(each, str)]
             if phrases := [one_line(each, _PHRASE_CHARS) for each in texts if each.strip()]:
                 answered[tool.name] = phrases[:_PHRASES]
     if not answered:
@@ -112,7 +117,7 @@ def _ask(command: str, tools: list[Tool], seconds: float) -> dict[str, list[str]
 
 
 def _objects(text: str) -> list[dict[str, Any]]:
-    """The JSON objects in a text, around which models put fences and remarks."""
+    """Return the JSON objects in a text, ignoring the code fences and remarks that models add."""
     found = []
     for start in re.finditer(r'\{\s*"', text):
         with suppress(ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""`palette inspect`: whether a palette pays for a catalogue, and what is wrong with its tools."""
+"""`palette inspect`: whether a palette saves money on a set of tools, and what providers reject."""
 
 import asyncio
 import math
@@ -12,12 +12,13 @@ from palette.session import Adaptation, Fixed, Growing, Listing, Session
 _WITHOUT = "without the palette"
 
 
-def inspect_catalogue(
-    catalogue: list[Tool], config: PaletteConfig, assumptions: Assumptions
+def inspect_tools(
+    all_tools: list[Tool], config: PaletteConfig, assumptions: Assumptions
 ) -> dict[str, Any]:
-    tools = [tool for tool in catalogue if not tool.exempt]
+    tools = [tool for tool in all_tools if not tool.exempt]
     groups: dict[str, list[ToolSchema]] = {}
-    runtime = ToolRuntime()  # a new one, as the user's guards may refuse an agent without a user
+    # A new runtime, as the user's guards may reject an agent that has no user.
+    runtime = ToolRuntime()
     for tool in tools:
         groups.setdefault(tool.group or "other", []).append(tool.declaration())
         runtime.register(tool)
@@ -71,6 +72,7 @@ def print_inspection(report: dict[str, Any]) -> None:
 def _compare(
     runtime: ToolRuntime, config: PaletteConfig, tools: list[Tool], assumptions: Assumptions
 ) -> dict[str, Usage]:
+    # Pick one tool for each task, evenly spaced through the list.
     spread = [(2 * task + 1) / (2 * assumptions.tasks) for task in range(assumptions.tasks)]
     needed = [tools[int(share * len(tools))] for share in spread]
 
@@ -80,7 +82,8 @@ def _compare(
             return asyncio.run(play(palette, session, needed, assumptions))
 
     names = {tool.name for tool in tools}
-    with runtime.filter_requests(lambda _, name: name in names):  # so without `tool_search`
+    # This filter removes `tool_search`.
+    with runtime.filter_requests(lambda _, name: name in names):
         without = usage(PaletteConfig(keep=["*"]), Fixed(limit=math.inf))
     return {
         _WITHOUT: without,

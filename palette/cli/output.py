@@ -1,4 +1,4 @@
-"""Printing. Others' text is shown as text: never as markup, never as terminal commands."""
+"""Helpers for printing. Untrusted text is never interpreted as markup or terminal commands."""
 
 import json
 import logging
@@ -18,6 +18,7 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def plain(text: object, style: str = "") -> Text:
+    """Return text to print, with its control characters escaped."""
     return Text(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
 
 
@@ -31,7 +32,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column holds text, and the others numbers."""
+    """Print a table whose first column is left-aligned text, and whose others are right-aligned."""
     table = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
         table.add_column(heading, justify="right" if index else "left", overflow="fold")
@@ -47,7 +48,7 @@ class LogToStderr(logging.Handler):
 
 
 def declared_bytes(schemas: Iterable[ToolSchema]) -> int:
-    """Their size as compact JSON."""
+    """Return the schemas' total size as compact JSON."""
     return sum(len(schema.model_dump_json().encode()) for schema in schemas)
 
 
@@ -57,7 +58,7 @@ def request_bytes(palette: Palette, agent: Agent) -> int:
 
 
 def print_tree(palette: Palette, most_names: int | None = None) -> None:
-    """Each agent with the size of its next request, and its unlocks."""
+    """Print the agent tree, with the size of each agent's next request and its unlocked tools."""
     with palette.runtime.batch():
         rows = [*_branches([*palette.runtime.agents])]
         if not rows:
@@ -65,9 +66,8 @@ def print_tree(palette: Palette, most_names: int | None = None) -> None:
         width = max((len(branch + agent.id) for branch, agent in rows), default=0)
         for branch, agent in rows:
             count = len(palette.runtime.schemas(agent))
-            size = (
-                f"{count:>4} tool{'s' if count != 1 else ' '} {request_bytes(palette, agent):>8,} B"
-            )
+            noun = "tool " if count == 1 else "tools"
+            size = f"{count:>4} {noun} {request_bytes(palette, agent):>8,} B"
             names = palette.unlocked(agent)
             shown = [f"+{name}" for name in names[:most_names]]
             more = [f"and {len(names) - len(shown)} more"] if len(names) > len(shown) else []

@@ -1,4 +1,4 @@
-"""Reads labelled queries as people keep them: in CSV, a JSON list or JSON Lines."""
+"""Reads labelled queries from CSV, a JSON list or JSON Lines."""
 
 import csv
 import io
@@ -13,7 +13,7 @@ from palette.runtime import normalized
 
 MAX_QUERIES_BYTES = 50_000_000
 
-# If a file has several of these, the earliest here counts.
+# Accepted column names. If a file has several, the first in these lists is used.
 _QUERY_COLUMNS = "query question prompt utterance request input message text task"
 _TOOL_COLUMNS = (
     "relevant relevant_tools expected_tool expected_tools correct_tool target_tool tool tools "
@@ -28,14 +28,14 @@ Row = dict[str, Any]
 
 class Labelled(NamedTuple):
     place: str
-    """Where it stands in its file, such as `line 3`."""
+    """The query's location in its file, such as `line 3`."""
     query: str
     relevant: list[str]
-    """Alternatives: any one is a hit. Empty if the query has no right answer."""
+    """The correct tools, any one of which is a hit. Empty if the query has no right answer."""
 
 
 def read_queries(path: Path) -> list[Labelled]:
-    """Return the queries of a file. Raises ValueError, with the place of a mistake."""
+    """Return the queries of a file. Raises ValueError with the location of any mistake."""
     with reading(path):
         text = read_text(path, MAX_QUERIES_BYTES)
         is_json = text.lstrip().startswith(("[", "{", "//", "/*"))
@@ -61,7 +61,7 @@ def _json_rows(text: str) -> Iterator[tuple[str, Any]]:
 
 
 def _table_rows(text: str) -> Iterator[tuple[str, Row]]:
-    """Yield the rows below the header, which may itself stand below a title."""
+    """Yield the rows below the header. Lines above the header, such as a title, are skipped."""
     for delimiter in _DELIMITERS:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -87,9 +87,12 @@ def _is_header(cells: list[str]) -> bool:
 
 
 def _column(keys: list[str], usual_names: str) -> str | None:
-    by_spelling = {normalized(key): key for key in keys}
-    found = (by_spelling.get(normalized(name)) for name in usual_names.split())
-    return next(filter(None, found), None)
+    """Return the key that matches the earliest of the space-separated `usual_names`."""
+    by_normalized = {normalized(key): key for key in keys}
+    for name in usual_names.split():
+        if key := by_normalized.get(normalized(name)):
+            return key
+    return None
 
 
 def _labelled(place: str, row: Any) -> Labelled:

@@ -1,4 +1,4 @@
-"""`--tools module:attribute`: an object of the user's own program."""
+"""Loads `--tools module:attribute`, which names an object in the user's own program."""
 
 import importlib
 import inspect
@@ -30,14 +30,14 @@ def load_reference(source: Path) -> Any:
 
 
 def unload_own_palette(runtime: ToolRuntime) -> None:
-    """Make room for the command's palette. A program usually loads its own when it is imported."""
+    """Unload any palette that the user's program loaded, so that the command can load its own."""
     search = runtime.get(TOOL_SEARCH)
     if search and inspect.ismethod(search.handler) and isinstance(search.handler.__self__, Palette):
         search.handler.__self__.unload()
 
 
 def server_name(server: Any) -> str:
-    """Return the name that an MCP server object gave itself, as a part of a tool's name."""
+    """Return an MCP server object's name, in a form that can be part of a tool's name."""
     return re.sub(r"[^A-Za-z0-9]+", "-", str(server.name)).strip("-").lower() or "server"
 
 

@@ -1,4 +1,4 @@
-"""`palette report`: a journal, as a few short tables."""
+"""`palette report`: prints a journal's statistics as a few short tables."""
 
 import re
 import time

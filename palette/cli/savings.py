@@ -23,9 +23,10 @@ class Measured(NamedTuple):
 
 
 async def measure(plan: Plan, servers: Iterable[Candidate], cache: bool) -> dict[str, Measured]:
-    """Start the servers. With `cache`, the gateway can then list their tools without that."""
+    """Start the servers and list their tools. With `cache`, also fill the gateway's cache."""
     entries = {each.name: each.entry for each in servers if each.entry}
-    listener = Gateway(runtime := ToolRuntime(), Options())  # a server may offer it more tools
+    runtime = ToolRuntime()
+    listener = Gateway(runtime, Options())  # a server may offer more tools to a capable client
     logger = logging.getLogger("palette")
     level = logger.level
     logger.setLevel(logging.ERROR)  # the caller shows each problem beside its server
@@ -51,12 +52,12 @@ async def measure(plan: Plan, servers: Iterable[Candidate], cache: bool) -> dict
 
 
 def full_bytes(tools: Iterable[Tool]) -> int:
-    """Return what the tools take of each request without the gateway."""
+    """Return the bytes that the tools add to each request without the gateway."""
     return declared_bytes(tool.declaration() for tool in tools)
 
 
 def gateway_bytes(tools: Iterable[Tool]) -> int:
-    """Return what the gateway takes of each request, with these tools behind it."""
+    """Return the bytes that the gateway adds to each request, with these tools behind it."""
     runtime = ToolRuntime()
     for tool in tools:
         runtime.register(tool)

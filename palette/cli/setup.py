@@ -50,7 +50,7 @@ class Setup:
     """The names of the tools of each server that has been started."""
 
     def move(self) -> None:
-        """Raises ValueError if a named server stays where it is."""
+        """Move the named or chosen servers. Raises ValueError if one of them cannot move."""
         plans = self._plans()
         print_client_notes(plans[0].client)
         if self.names:
@@ -72,14 +72,14 @@ class Setup:
         if unknown := [n for n in self.names if all(n not in p.moved.servers for p in plans)]:
             raise ValueError(f"`palette setup` has moved no server named {unknown[0]!r} here.")
         plans = [p for p in plans if not self.names or p.moved.servers.keys() & set(self.names)]
-        for plan in plans:  # one that cannot be undone is refused before any is written
+        for plan in plans:  # check every plan before writing any
             plan_undo(read_again(plan), self.names)
         for plan in plans:
             done = self._apply(plan, lambda fresh: plan_undo(fresh, self.names))
             if done and done.keeps_backup:
                 say(f"{done.backup} stays, as it holds something that the config no longer has.")
         journals = {journal_of(plan.present.get(plan.name)) for plan in plans}
-        if journal_file().exists():  # it may have been switched off since
+        if journal_file().exists():  # the journal may have been switched off after it was used
             journals.add(str(journal_file()))
         for journal in filter(None, journals):
             say(f"The journal of search queries stays in {journal}. You may delete it.")
@@ -105,7 +105,7 @@ class Setup:
         print_servers(plan, [servers[name] for name in names], measured)
 
     def _may_start(self, server: Candidate) -> bool:
-        """Start no server that the client itself would not."""
+        """Return whether a server may be started to measure it: only if the client would too."""
         if self.is_dry_run or server.obstacle or not server.is_approved:
             return False
         is_waived = bool(self.waived_files) and not server.rules_outside(self.waived_files)
@@ -113,7 +113,7 @@ class Setup:
         return is_wanted and (is_waived or not server.is_blocked)
 
     def _ask(self, plans: Sequence[Plan]) -> list[str]:
-        """Return the servers that the user picks. Without a terminal, that is none."""
+        """Ask which servers to move. Without a terminal, return an empty list."""
         names: list[str] = []
         if _is_terminal() and not self.is_dry_run:
             question = "\nWhich servers should move? Type their names, or nothing for none"
@@ -128,12 +128,15 @@ class Setup:
         return names
 
     def _move_table(self, plan: Plan, names: list[str]) -> list[str]:
-        """Move what can move, and return the reason for each server that cannot."""
+        """Move the named servers that can move, and return the reason for each that cannot."""
         if names and not (self.file or plan.has_gateway) and plan.is_tracked():
             return [f"git tracks {plan.file}, so it stays as it is, unless --file names it."]
         tools = self._tools.get(plan.table, {})
         servers = survey(plan, tools)
-        refusals = {name: why for name in names if (why := self._refusal(servers[name]))}
+        refusals = {}
+        for name in names:
+            if reason := self._refusal(servers[name]):
+                refusals[name] = reason
         movable = [name for name in names if name not in refusals]
 
         def fill_in(fresh: Plan) -> None:
@@ -161,7 +164,10 @@ class Setup:
         return None
 
     def _confirm_trust(self, unapproved: list[str]) -> None:
-        """A project's config may be a stranger's, and the client would ask before running it."""
+        """Ask the user before moving project servers that the client has not approved.
+
+        A project's config may be untrusted, and the client would ask before running its servers.
+        """
         if not unapproved or self.is_dry_run:
             return
         say(f"warning: the client has yet to approve: {', '.join(unapproved)}.", "yellow")
@@ -171,9 +177,10 @@ class Setup:
             raise ValueError("Nothing has changed. Approve its servers in the client first.")
 
     def _apply(self, plan: Plan, fill_in: Callable[[Plan], None]) -> Plan | None:
-        """Fill a fresh plan in and write it. Return it, unless nothing was written."""
-        for _ in range(_TRIES):  # Claude Code saves its config all the time
-            fill_in(plan := read_again(plan))
+        """Reread the plan, fill it in and write it. Return it, or None if nothing was written."""
+        for _ in range(_TRIES):  # retry, because Claude Code saves its config very often
+            plan = read_again(plan)
+            fill_in(plan)
             if not plan.is_change:
                 say(f"{plan.file} is set up already. Nothing has changed.")
                 return None
@@ -190,7 +197,7 @@ class Setup:
 
 
 def _by_table(plans: Sequence[Plan], names: Sequence[str]) -> list[tuple[Plan, list[str]]]:
-    """Pair each plan with the names that it is the nearest to have."""
+    """Assign each server name to the nearest plan that has that server."""
     remaining, chosen = [*dict.fromkeys(names)], []
     for plan in plans:
         if own := [name for name in remaining if name in plan.servers]:

@@ -53,7 +53,8 @@ def print_change(plan: Plan) -> None:
         say(f"- {plan.name}", "red")
     else:
         say(f"+ {plan.name}: {json.dumps(_without_values(plan.entry))}", "green")
-    if (line := plan.client.setting_line) in plan.new_text and line not in plan.old_text:
+    line = plan.client.setting_line
+    if line in plan.new_text and line not in plan.old_text:
         say(f"+ {line}", "green")
 
 

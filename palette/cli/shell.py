@@ -1,4 +1,4 @@
-"""`palette dev`: a shell over live agents that tells what each reload changed for whom."""
+"""`palette dev`: a shell over live agents, which shows how each reload changes their tools."""
 
 import cmd
 import inspect
@@ -86,7 +86,7 @@ class Shell(cmd.Cmd):
         while True:
             try:
                 return self.cmdloop()
-            except KeyboardInterrupt:  # it drops the line, not the agents
+            except KeyboardInterrupt:  # discard the current line, but keep the shell running
                 self.intro = ""
                 out.print()
 
@@ -97,7 +97,7 @@ class Shell(cmd.Cmd):
             out.print(plain(f"error: {error}", "red"))
             return False
         finally:
-            self._look()
+            self._snapshot()
 
     def emptyline(self) -> bool:
         return False
@@ -106,12 +106,12 @@ class Shell(cmd.Cmd):
         raise ValueError(f"{line.split()[0]!r} is not a command. Type help.")
 
     def report(self, reload: Reload) -> None:
-        """Runs on the watcher's thread, mostly while the prompt waits."""
+        """Print what a reload changed, and redraw the prompt. It runs on the watcher's thread."""
         lines = [plain(f"error: {error}", "red") for error in reload.errors]
         changes = _marked(reload.added, reload.changed, reload.removed)
         if summary := " ".join(["config", *changes] if reload.config_changed else changes):
             lines.append(plain(f"reloaded: {summary}", "bold"))
-        before = self._look()
+        before = self._snapshot()
         for agent, now in self._seen.items():
             old = before.get(agent, now)
             changed = [name for name in now if old.get(name, now[name]) is not now[name]]
@@ -124,15 +124,16 @@ class Shell(cmd.Cmd):
             typed = sys.modules["readline"].get_line_buffer() if "readline" in sys.modules else ""
             print(self.prompt + ("" if typed.endswith("\n") else typed), end="", flush=True)
 
-    def _look(self) -> dict[str, dict[str, Tool]]:
-        """Note what each agent sees, and return what it saw before."""
+    def _snapshot(self) -> dict[str, dict[str, Tool]]:
+        """Record the tools that each agent sees, and return the previous record."""
         runtime, before = self._runtime, self._seen
         with runtime.batch():
             self._seen = {a.id: {t.name: t for t in runtime.tools(a)} for a in runtime.agents}
         return before
 
     def _arguments_of(self, line: str, least: int, most: int = sys.maxsize) -> list[str]:
-        if not least <= len(words := line.split()) <= most:
+        words = line.split()
+        if not least <= len(words) <= most:
             command = getattr(self, f"do_{self.parseline(self.lastcmd)[0]}")
             raise ValueError(f"Usage: {inspect.getdoc(command)}")
         return words

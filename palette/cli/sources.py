@@ -22,8 +22,8 @@ logger = logging.getLogger("palette")
 
 @contextmanager
 def open_runtime(sources: Sequence[Path], mcp_config: Path | None) -> Iterator[ToolRuntime]:
-    """Yield a runtime with all the tools. It is the user's own, if one of `sources` names it."""
-    with redirect_stdout(sys.stderr):  # what a module prints must not spoil JSON or protocol
+    """Yield a runtime with all the tools: the user's own runtime, if a source names one."""
+    with redirect_stdout(sys.stderr):  # a module's prints must not corrupt JSON or MCP output
         objects = {source: load_reference(source) for source in sources if is_reference(source)}
         tools = {source: read_tools(source) for source in sources if source not in objects}
     runtime = _own_runtime(objects) or ToolRuntime()
@@ -49,7 +49,7 @@ def open_runtime(sources: Sequence[Path], mcp_config: Path | None) -> Iterator[T
 
 
 def _own_runtime(objects: dict[Path, Any]) -> ToolRuntime | None:
-    """Return the user's runtime itself, not a copy of its tools, so that its guards hold."""
+    """Return the user's runtime itself, not a copy of its tools, so that its guards apply."""
     runtimes = [each for each in objects.values() if isinstance(each, ToolRuntime)]
     if len(runtimes) > 1:
         raise ValueError("--tools names more than one ToolRuntime. Name one.")
@@ -75,7 +75,7 @@ def _server_objects(objects: dict[Path, Any]) -> dict[str, Any] | None:
 
 
 def read_config(path: Path | None, hints: Path | None = None) -> PaletteConfig:
-    """Read the settings and the hints. A semantic ranker is made to show its progress."""
+    """Read the settings and the hints. A semantic ranker is set up to print its progress."""
     config = PaletteConfig.from_file(path) if path else PaletteConfig()
     if hints:
         config = config.model_copy(update={"hints": config.hints | read_hints(hints)})
@@ -88,7 +88,7 @@ def read_config(path: Path | None, hints: Path | None = None) -> PaletteConfig:
 
 
 def is_module(path: Path) -> bool:
-    """Tell whether it is a Python file, or a folder of them that has no lists of tools."""
+    """Return whether a path is a Python file, or a folder with Python files and no JSON files."""
     return path.suffix.lower() == ".py" or bool(files_in(path) and not any(path.glob("*.json")))
 
 

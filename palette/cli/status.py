@@ -1,4 +1,4 @@
-"""`palette status`."""
+"""`palette status`: starts each server, and shows its tools or why it is unavailable."""
 
 import asyncio
 import logging
@@ -16,19 +16,19 @@ _STDERR_LINES = 5
 
 
 def started(runtime: ToolRuntime, config: Path) -> AbstractAsyncContextManager[Servers]:
-    """Start each server as the gateway would, which renews its cache."""
+    """Start each server as the gateway would, and refresh its cache."""
     listener = Gateway(runtime, Options())  # a server may offer more to a client that can do more
     return open_servers(runtime, config, wait=WAIT_SECONDS, listener=listener, renew_cache=True)
 
 
 def status(config: Path | None) -> bool:
-    """Show each server, and tell whether all run."""
+    """Print each server's status, and return whether all of them run."""
     files = [config] if config else [file for file, _ in moved_here()]
     if not files:
         raise ValueError(
             "palette setup has moved no server for this folder. Give --mcp-config FILE."
         )
-    logging.getLogger("palette").setLevel(logging.ERROR)  # all that it would say is shown below
+    logging.getLogger("palette").setLevel(logging.ERROR)  # `_show` prints the same problems
     try:
         outcomes = [asyncio.run(_show(file)) for file in files]
         return all(outcomes)
@@ -38,7 +38,8 @@ def status(config: Path | None) -> bool:
 
 async def _show(config: Path) -> bool:
     out.print(plain(config, "bold"))
-    async with started(runtime := ToolRuntime(), config) as servers:
+    runtime = ToolRuntime()
+    async with started(runtime, config) as servers:
         for name in servers.names:
             upstream = servers.upstreams.get(name)
             if problem := servers.problems.get(name):

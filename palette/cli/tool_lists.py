@@ -1,4 +1,4 @@
-"""Reads a saved list of tools: an MCP server's, or that of a request to a provider."""
+"""Reads a saved list of tools, from an MCP server or from a request to a model provider."""
 
 import json
 import logging
@@ -35,7 +35,8 @@ class _Listed(BaseModel):
 def read_tool_list(path: Path, prefix: str) -> list[Tool]:
     """Return tools that can be searched but not run, named with `prefix`. Raises ValueError."""
     with reading(path):
-        if not (text := read_text(path, MAX_TOOL_LIST_BYTES)).strip():
+        text = read_text(path, MAX_TOOL_LIST_BYTES)
+        if not text.strip():
             raise ValueError('it is empty. It needs a tools/list result: {"tools": [...]}.')
         is_yaml = path.suffix.lower() in (".yaml", ".yml")
         match parse_yaml(text) if is_yaml else json.loads(without_comments(text)):
@@ -63,7 +64,7 @@ def read_tool_list(path: Path, prefix: str) -> list[Tool]:
 
 
 def _functions(entry: Any) -> list[Any]:
-    """Return the functions in one entry of a list. A provider's built-in tool is none."""
+    """Return the functions in one entry of a list. A provider's built-in tool is skipped."""
     match entry:
         case {"functionDeclarations": [*inner]} | {"function_declarations": [*inner]}:
             return [*map(_with_schema, inner)]
@@ -76,14 +77,15 @@ def _functions(entry: Any) -> list[Any]:
         case {"type": str(kind)} if "inputSchema" not in entry:
             logger.warning("Left out the provider's own tool %.80r.", kind)
             return []
-        case {**keys} if [*map(type, keys.values())] == [dict]:  # as Gemini has its own
+        # A Gemini built-in, such as {"googleSearch": {}}.
+        case {**keys} if [*map(type, keys.values())] == [dict]:
             logger.warning("Left out the provider's own tool %.80r.", *keys)
             return []
     return [entry]
 
 
 def _with_schema(function: Any) -> Any:
-    """Providers let a function without parameters leave its schema out."""
+    """Add an empty schema where needed, as providers let a function without parameters omit it."""
     if isinstance(function, dict) and not function.get("parameters"):
         return function | {"parameters": {}}
     return function

@@ -1,4 +1,4 @@
-"""`palette search --why`: where one tool ranks for a query, and by which words."""
+"""`palette search --why`: where one tool ranks for a query, and which words it matches."""
 
 from typing import Any
 

@@ -113,7 +113,7 @@ def test_a_mistake_gets_one_message_and_no_traceback(servers, arguments, content
     assert "Traceback" not in run.stderr
 
 
-def test_a_catalogue_with_its_own_tool_search_loses_only_that(tmp_path):
+def test_a_listed_tool_named_tool_search_is_skipped(tmp_path):
     tools = [listed("tool_search", "Find hammers."), listed("saw", "Cut wood.")]
     (tmp_path / "t.json").write_text(json.dumps(tools))
     run = cli("search", "wood", "--tools", tmp_path / "t.json")

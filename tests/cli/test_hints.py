@@ -46,7 +46,7 @@ def test_a_second_run_asks_only_about_new_and_changed_tools(folder):
     assert "1. " in search.stdout
 
 
-def test_a_bad_answer_costs_only_its_tool(folder):
+def test_a_bad_answer_leaves_only_its_tool_without_hints(folder):
     run, _, written = hints(folder, dict.fromkeys(["a", "b", "poison", "z"], ""))
     assert sorted(written) == ["a", "b", "z"]
     assert run.returncode == 1 and "1 tools got no hints" in run.stderr

@@ -38,7 +38,7 @@ def inspect(folder, size, words, *options):
     return run.stdout
 
 
-def test_a_large_catalogue_is_cheaper_with_the_palette(tmp_path):
+def test_many_tools_are_cheaper_with_the_palette(tmp_path):
     report = json.loads(inspect(tmp_path, 300, 70, "--json", "--tasks", 2))
     without, growing, fixed = report["conversations"]
     assert [each["requests"] for each in (without, growing, fixed)] == [4, 6, 6]
