@@ -1,4 +1,20 @@
-"""The palette: its config, each agent's unlocks, `tool_search` and the catalog text."""
+"""The palette: its config, each agent's unlocks, `tool_search` and the catalog text.
+
+A tool is *deferred* if the config leaves it out of the baseline. For each agent, a deferred tool is
+*hidden* until it is *unlocked*. A tool that one of the host's restrictions excludes is *forbidden*,
+and no search reveals it.
+
+`palette` is the public class that joins the other modules:
+
+- Settings: `config` defines them, and `config_file` finds them in a file.
+- Unlocks: `hierarchy` gives every agent an `allow_list`, the restriction that hides its tools.
+  `view` answers questions about the tools of one agent.
+- Indexes: `tool_index` keeps a `scope_index` for each scope. That holds an `inventory` of the
+  scope's groups, one-line `summaries` of its tools, and a `search_index` for the ranker.
+- A search: `request` parses the arguments, `naming` looks up names, `ranking` ranks the other
+  tools, and `selection` decides which to unlock. `services` narrows a query that names a group.
+- Output: `results` defines what a search returns, and `catalog` writes the system prompt's text.
+"""
 
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.palette import Palette

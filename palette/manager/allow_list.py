@@ -1,7 +1,13 @@
-"""The palette's restriction on one agent, and how it widens along the agent's ancestors.
+"""The palette's restriction on one agent, and how an unlock affects the agent's ancestors.
 
-An agent holds the tools that it has asked for or called. While it does, it lends them to its
-ancestors, which see them too. When the last lender lets go, so does an ancestor.
+An agent's *own* unlocks are the tools that it has asked for or called. With `share_with_ancestors`,
+each own unlock is shared with the agent's ancestors, which then see the tool too. An ancestor loses
+a shared tool when the last descendant that shares it releases it, unless the ancestor has made the
+tool its own by then.
+
+Descendants inherit whatever a restriction excludes. So an allow list must not exclude a tool that a
+descendant has unlocked, whether shared or not, and answers `PASSED_THROUGH` instead. Each list
+counts the children that need each tool, so `access` never walks the tree.
 """
 
 import json
@@ -19,14 +25,17 @@ _clock = count(1)
 
 @dataclass(slots=True)
 class Unlock:
+    """One tool's entry in an allow list."""
+
     top: "AllowList"
-    """The highest ancestor that may be lent the tool, or the agent's own list if none may."""
-    is_held: bool = False
+    """The highest ancestor that the tool may be shared with, or the agent's list if none."""
+    is_own: bool = False
+    """Whether the agent itself asked for or called the tool. If not, a descendant shares it."""
     last_used: int = 0
 
 
 class Changes:
-    """What each agent has gained and lost in one step, in the order in which that happened."""
+    """The tools that each agent gained and lost in one operation, in order."""
 
     def __init__(self) -> None:
         self.unlocked: dict[Agent, list[str]] = {}
@@ -34,9 +43,17 @@ class Changes:
 
 
 class AllowList(Restriction):
-    """Admits the baseline and the agent's unlocks, and passes its descendants' through."""
+    """Admits the baseline and the agent's unlocks, and passes its descendants' unlocks through."""
 
-    __slots__ = ("_index", "_lenders", "_needed_below", "admissions", "agent", "parent", "unlocks")
+    __slots__ = (
+        "_index",
+        "_needed_below",
+        "_shared_by",
+        "admissions",
+        "agent",
+        "parent",
+        "unlocks",
+    )
 
     def __init__(self, index: ToolIndex, agent: Agent, parent: "AllowList | None") -> None:
         self._index = index
@@ -44,9 +61,12 @@ class AllowList(Restriction):
         self.parent = parent
         self.unlocks: dict[str, Unlock] = {}
         self.admissions: dict[bool, list[Admission]] = {}
-        """Keeps alive what was last worked out from this agent's restrictions, by `for_request`."""
+        """The latest admissions that depend on this agent's restrictions, by `for_request`.
+
+        Nothing reads them here. `ScopeIndex` caches them weakly, so this keeps them alive.
+        """
         self._needed_below: dict[str, int] = {}  # how many children admit each name
-        self._lenders: dict[str, dict[Agent, None]] = {}  # the descendants that hold each name
+        self._shared_by: dict[str, dict[Agent, None]] = {}  # the descendants that share each name
 
     def access(self, name: str) -> Access:
         if name in self.unlocks or not self._index.defers(name):
@@ -64,15 +84,15 @@ class AllowList(Restriction):
         return f"Tool {name!r} is not loaded. Call {TOOL_SEARCH} with {arguments}, then try again."
 
     def lineage(self) -> Iterator["AllowList"]:
-        """Yield this list, and then those of the agent's ancestors."""
+        """Yield this list, and then the lists of the agent's ancestors."""
         each: AllowList | None = self
         while each is not None:
             yield each
             each = each.parent
 
-    def asker(self, name: str) -> Agent:
-        """Return the agent for whose sake an unlock is here: this one, or a descendant."""
-        return self.agent if self.unlocks[name].is_held else next(iter(self._lenders[name]))
+    def unlocked_by(self, name: str) -> Agent:
+        """Return this agent if the unlock is its own, or else a descendant that shares it."""
+        return self.agent if self.unlocks[name].is_own else next(iter(self._shared_by[name]))
 
     def add(self, name: str, top: "AllowList", changes: Changes) -> None:
         """Unlock a tool that the agent lacks, for it and for its ancestors up to `top`."""
@@ -86,22 +106,22 @@ class AllowList(Restriction):
         self.use([name])
 
     def use(self, names: Iterable[str]) -> None:
-        """Note that the agent itself has asked for or called these, if they are unlocked."""
+        """Mark each unlocked tool in `names` as just used, and as the agent's own unlock."""
         for name in names:
             if unlock := self.unlocks.get(name):
                 unlock.last_used = next(_clock)
-                if not unlock.is_held:
-                    unlock.is_held = True
+                if not unlock.is_own:
+                    unlock.is_own = True
                     for ancestor in self._ancestors_up_to(unlock.top):
-                        ancestor._lenders.setdefault(name, {})[self.agent] = None
+                        ancestor._shared_by.setdefault(name, {})[self.agent] = None
 
     def remove(self, names: Iterable[str], changes: Changes) -> None:
-        """Hide `names` again, also from the ancestors that had them for this agent's sake alone."""
+        """Hide `names` again, also from ancestors that had them only through this agent."""
         for name in [*names]:
             unlock = self._drop(name, changes)
-            if unlock and unlock.is_held:
+            if unlock and unlock.is_own:
                 for ancestor in self._ancestors_up_to(unlock.top):
-                    ancestor._take_back(name, self.agent, changes)
+                    ancestor._unshare(name, self.agent, changes)
 
     def trim(
         self,
@@ -109,20 +129,26 @@ class AllowList(Restriction):
         spared: Collection[str] = (),
         is_forbidden: Callable[[str], object] = lambda _: False,
     ) -> None:
-        """Hide the unlocks beyond the budget: lent ones first, and the least recently used."""
+        """Hide unlocks until at most `max_unlocked` are left, but none that is in `spared`.
+
+        Tools that descendants share go before the agent's own unlocks, and within each kind the
+        least recently used go first. Baseline and forbidden tools do not count.
+        """
         budget = self._index.config.max_unlocked
         if budget is None or len(self.unlocks) <= budget:
             return
         counted = [n for n in self.unlocks if self._index.defers(n) and not is_forbidden(n)]
-        age = {name: (each.is_held, each.last_used) for name, each in self.unlocks.items()}
-        idle = sorted(set(counted).difference(spared), key=age.__getitem__)
-        self.remove(idle[: max(len(counted) - budget, 0)], changes)
+        priority = {name: (each.is_own, each.last_used) for name, each in self.unlocks.items()}
+        evictable = sorted(set(counted).difference(spared), key=priority.__getitem__)
+        excess = max(len(counted) - budget, 0)
+        self.remove(evictable[:excess], changes)
 
-    def _take_back(self, name: str, lender: Agent, changes: Changes) -> None:
-        del self._lenders[name][lender]
-        if not self._lenders[name]:
-            del self._lenders[name]
-            if name in self.unlocks and not self.unlocks[name].is_held:
+    def _unshare(self, name: str, descendant: Agent, changes: Changes) -> None:
+        """End a descendant's sharing of `name`, and hide the tool if nothing else keeps it."""
+        del self._shared_by[name][descendant]
+        if not self._shared_by[name]:
+            del self._shared_by[name]
+            if name in self.unlocks and not self.unlocks[name].is_own:
                 self._drop(name, changes)
 
     def _drop(self, name: str, changes: Changes) -> Unlock | None:
@@ -139,13 +165,14 @@ class AllowList(Restriction):
             yield each
 
     def _tell_ancestors(self, name: str, change: int) -> None:
-        """This list has begun (+1) or ceased (-1) to admit `name`."""
+        """Update the ancestors' counts, as this list now admits `name` (+1) or stopped (-1)."""
         ancestor = self.parent
         while ancestor is not None:
             needed = ancestor._needed_below
             before = needed.pop(name, 0)
-            if after := before + change:
+            after = before + change
+            if after:
                 needed[name] = after
             if name in ancestor.unlocks or (before and after):
-                return  # what it admits is unchanged
+                return  # this ancestor admits the same tools as before, so higher counts stay
             ancestor = ancestor.parent

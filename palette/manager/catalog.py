@@ -1,8 +1,9 @@
-"""The text for the system prompt that tells the model which tools it can load.
+"""The catalog: the text in the system prompt that tells the model which tools it can load.
 
 Each group gets a line: `time: convert_time get_current_time`. If the names do not all fit in the
 budget, the largest groups are only counted: `github (142)`. If even the counts do not fit, the
-smallest groups are summed up in a last line. No unlock changes the text, so the prompt cache holds.
+smallest groups are summed up in a last line. Unlocks never change the text, so they do not
+invalidate the provider's prompt cache.
 """
 
 from collections.abc import Sequence
@@ -64,7 +65,10 @@ def write_catalog(inventories: Sequence[Inventory], max_bytes: int) -> Catalog:
 def _name_smallest_groups(
     groups: dict[str, list[Group]], counts: dict[str, str], spare_bytes: int
 ) -> dict[str, str]:
-    """Return the lines of names that can replace lines of `counts`, which has the largest first."""
+    """Return lines that name the tools of as many groups as fit, smallest group first.
+
+    Each line replaces the group's line in `counts`, which is ordered largest first.
+    """
     lines = {}
     for label in reversed(counts):
         line = f"{label}: {' '.join(group.names() for group in groups[label])}"
@@ -76,6 +80,7 @@ def _name_smallest_groups(
 
 
 def _first_lines(lines: dict[str, str], max_bytes: int) -> dict[str, str]:
+    """Return the leading lines that fit in `max_bytes`."""
     kept = {}
     for label, line in lines.items():
         max_bytes -= _line_bytes(line)

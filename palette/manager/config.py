@@ -1,4 +1,4 @@
-"""What a palette hides, and how much one search gives."""
+"""The palette's settings: which tools it hides, and how much one search loads."""
 
 from collections import Counter
 from os import PathLike
@@ -18,7 +18,7 @@ Count = Annotated[int, Field(strict=True, gt=0)]
 
 
 class PaletteConfig(BaseModel):
-    """Keys may also be spelt in camelCase."""
+    """The settings of a `Palette`. Keys may also be written in camelCase."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -30,45 +30,49 @@ class PaletteConfig(BaseModel):
     )
 
     always_visible: list[str] = []
-    """Exact names shown before any search. Each must be registered when an agent arrives."""
+    """Exact names of baseline tools. Each must be registered by the time an agent is created."""
     defer: list[str] = Field(default=["*"], min_length=1)
     """Patterns of the tools to hide."""
     keep: list[str] = []
-    """Patterns never hidden, for tools that may come and go."""
+    """Patterns of tools that are never hidden. These tools need not be registered."""
     enforce: bool = Field(default=True, strict=True)
     """Whether a hidden tool is refused when called, or only left out of requests."""
     share_with_ancestors: bool = Field(default=True, strict=True)
-    """Whether ancestors see a child's unlock while it has it, or only pass it through."""
+    """Whether an agent's ancestors also see a tool for as long as the agent has it unlocked."""
     max_catalog_bytes: int = Field(default=16_000, strict=True, ge=0)
-    """The catalog names hidden tools while they fit in this. Under 500, it only counts them."""
+    """The catalog's size limit. Tools that do not fit are only counted.
+
+    With a limit under 500, the catalog names no tools and only counts them.
+    """
     max_results: Count = 8
-    """The most tools that a query loads. Tools that are asked for by name all load."""
+    """The most tools that one query unlocks. Tools requested by name may exceed this number."""
     max_query_chars: Count = 400
     description_max_chars: Count = 240
     max_unlocked: Count | None = None
-    """Beyond this many, an agent's least recently used unlocks are hidden again."""
+    """The most unlocks for one agent. Beyond it, the least recently used are hidden again."""
     max_load_bytes: Count | None = 2500
-    """A search loads definitions while they fit in this, and lists the next best in a line each."""
+    """The size limit for the definitions that a search unlocks. Further matches are only listed."""
     max_result_chars: Count | None = 40_000
-    """A session cuts a longer result, and offers `tool_result` to read the rest."""
+    """A session truncates a longer tool result, and offers `tool_result` to read the rest."""
     hints: dict[str, list[str]] = Field(default={}, repr=False)
-    """From a tool's name to phrases that find it. Names that are not registered are no error."""
+    """Extra search phrases for each tool, by name. The tool need not be registered."""
     ranker: str | Ranker = "lexical"
-    """`lexical`, `semantic`, `semantic:<model or folder>`, or an object of your own."""
+    """`lexical`, `semantic`, `semantic:<model or folder>`, or your own `Ranker`."""
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
         """Read TOML, JSON or YAML, a `pyproject.toml`, or a `cordis.patch.yml`.
 
         Raises:
-            ValueError: The file cannot be read, or holds a bad setting. The message names both.
+            ValueError: The file cannot be read, or a setting is invalid. The message names the
+                file and the cause.
         """
         try:
             return cls.model_validate(read_settings(Path(path)))
         except ValidationError as error:
             hint = ""
             if any(problem["type"] == "extra_forbidden" for problem in error.errors()):
-                hint = f" Use these, each in one spelling only: {', '.join(cls.model_fields)}."
+                hint = f" Use these keys, each in one spelling only: {', '.join(cls.model_fields)}."
             raise ValueError(f"{path}: {problems(error)}.{hint}") from None
 
     @field_validator("always_visible", "defer", "keep")
@@ -76,7 +80,9 @@ class PaletteConfig(BaseModel):
     def _check_blanks(cls, entries: list[str]) -> list[str]:
         for entry in entries:
             if not entry or entry != entry.strip():
-                raise ValueError(f"{entry!r} is blank or has spaces around it, so matches no tool")
+                raise ValueError(
+                    f"{entry!r} is blank or has spaces around it, so it matches no tool"
+                )
         return entries
 
     @field_validator("always_visible")

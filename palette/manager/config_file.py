@@ -8,15 +8,17 @@ from pydantic.alias_generators import to_camel
 from palette.files import read_document, reading
 
 _PALETTE_ROW, _SEARCH_ROW = "tool-palette", "tool-search"
-# Both plugins load `maxResults` tools in each search, and their catalog only counts.
-_OF_BOTH: dict[str, Any] = {"max_load_bytes": None, "max_catalog_bytes": 0}
+# A row configures one of two DeepSeek Harness plugins, and these defaults imitate that plugin.
+# Both load `maxResults` tools in each search, and their catalog only counts the tools.
+_IMPLIED_BY_BOTH: dict[str, Any] = {"max_load_bytes": None, "max_catalog_bytes": 0}
 _IMPLIED = {
-    _PALETTE_ROW: _OF_BOTH,
-    _SEARCH_ROW: {**_OF_BOTH, "enforce": False, "share_with_ancestors": False},
+    _PALETTE_ROW: _IMPLIED_BY_BOTH,
+    _SEARCH_ROW: {**_IMPLIED_BY_BOTH, "enforce": False, "share_with_ancestors": False},
 }
 
 
 def read_settings(path: Path) -> Any:
+    """Return the settings in a file, not yet validated."""
     document = read_document(path)
     with reading(path):
         match document:
@@ -30,17 +32,17 @@ def read_settings(path: Path) -> Any:
 
 
 def _from_rows(patch: list[Any]) -> Any:
-    """The settings in a DeepSeek Harness `cordis.patch.yml`."""
+    """Return the settings in a DeepSeek Harness `cordis.patch.yml`."""
     entries = [entry for entry in patch if isinstance(entry, dict)]
     inserts = [entry["insert"] for entry in entries if isinstance(entry.get("insert"), list)]
-    ours = [
+    plugin_rows = [
         row
         for rows in (entries, *inserts)
         for row in rows
         if isinstance(row, dict) and row.get("id") in (_PALETTE_ROW, _SEARCH_ROW)
     ]
-    disabled = {row["id"] for row in ours if row.get("disabled") is True}
-    enabled = [row for row in ours if row["id"] not in disabled]
+    disabled = {row["id"] for row in plugin_rows if row.get("disabled") is True}
+    enabled = [row for row in plugin_rows if row["id"] not in disabled]
     configured = [row for row in enabled if row.get("config") is not None] or enabled[:1]
     if len(configured) != 1:
         raise ValueError(

@@ -1,4 +1,9 @@
-"""The allow-lists of all living agents, for as long as a palette is loaded."""
+"""Keeps an allow list for every living agent, for as long as a palette is loaded.
+
+The runtime knows nothing of the palette. `Hierarchy` listens to the runtime's signals: it restricts
+each new agent, releases the unlocks of a disposed one, records each call as a use of the tool, and
+updates the index when tools are registered or removed.
+"""
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
@@ -12,7 +17,7 @@ from palette.runtime import Agent, Handle, Scope, Tool, ToolCall, ToolResult, To
 
 
 class Hierarchy:
-    """Follows the runtime's signals. Its methods need the runtime's lock."""
+    """The allow lists of all agents. Call its methods under the runtime's lock."""
 
     def __init__(
         self, runtime: ToolRuntime, index: ToolIndex, announce: Callable[[Changes], None]
@@ -24,6 +29,7 @@ class Hierarchy:
         self._handles: dict[Agent, Handle] = {}
 
     def attach(self, undo: ExitStack) -> None:
+        """Restrict all present and future agents, and push the cleanup onto `undo`."""
         undo.callback(self._lift_all)
         signals = self._runtime.signals
         for signal, receiver in (
@@ -42,8 +48,11 @@ class Hierarchy:
         return View(self._runtime, self.index, allow_list, for_program)
 
     def check_baseline(self, config: PaletteConfig, agent: Agent) -> None:
+        """Raise ValueError if a tool in `always_visible` is not registered for `agent`."""
+
         def is_registered(name: str) -> bool:
-            # An ancestor's tool counts even if it is not inherited: a run's child lacks its tools.
+            # An ancestor's tool counts even if it is not inherited, because a sub-agent does not
+            # inherit the framework tools of its parent's run.
             resolvers = map(self._runtime.resolver, chain([None], agent.lineage()))
             return any(name in scope.tools for each in resolvers for scope in each.scopes)
 
@@ -54,23 +63,27 @@ class Hierarchy:
             )
 
     def grant(self, view: View, names: list[str], spared: Collection[str]) -> Changes:
-        """Unlock `names`, which the agent lacks, and keep each gainer within its budget."""
-        own, changes = view.allow_list, Changes()
-        shares = own.parent and self.index.config.share_with_ancestors
+        """Unlock `names`, which the agent lacks, and trim each affected agent to `max_unlocked`.
+
+        Trimming never hides a tool in `names` or `spared`.
+        """
+        allow_list, changes = view.allow_list, Changes()
+        shares = allow_list.parent and self.index.config.share_with_ancestors
         for name in names:
-            own.add(name, view.highest_in_scope(name) if shares else own, changes)
+            allow_list.add(name, view.highest_in_scope(name) if shares else allow_list, changes)
         kept = {*names, *spared}
         for agent in changes.unlocked:
-            if agent is own.agent:
-                own.trim(changes, kept, view.forbidden_by)
-            else:  # what a child lends for a while must not cost an ancestor its own tools
+            if agent is allow_list.agent:
+                allow_list.trim(changes, kept, view.forbidden_by)
+            else:  # a tool that a descendant shares must never evict an ancestor's own unlock
                 ancestor = self.allow_lists[agent]
-                held = [name for name, unlock in ancestor.unlocks.items() if unlock.is_held]
-                ancestor.trim(changes, kept.union(held))
+                own = [name for name, unlock in ancestor.unlocks.items() if unlock.is_own]
+                ancestor.trim(changes, kept.union(own))
         return changes
 
     def _allow_list_of(self, agent: Agent) -> AllowList:
-        # A receiver ahead of ours may have made a child, or searched, before we hear of an agent.
+        # Created on demand: an earlier receiver of `agent_created` may create a child of the new
+        # agent, or search for it, before `_on_created` runs.
         if agent not in self.allow_lists:
             self.check_baseline(self.index.config, agent)
             parent = self._allow_list_of(agent.parent) if agent.parent else None
@@ -96,7 +109,8 @@ class Hierarchy:
         self.index.forget(agent)
         if allow_list := self.allow_lists.pop(agent, None):
             del self._handles[agent]
-            allow_list.remove(allow_list.unlocks, changes := Changes())
+            changes = Changes()
+            allow_list.remove(allow_list.unlocks, changes)
             self._announce(changes)
 
     def _on_called(self, _: object, call: ToolCall, result: ToolResult) -> None:

@@ -10,7 +10,7 @@ from palette.runtime import UNGROUPED, Tool, split_name
 
 _MAX_LABEL_CHARS = 64
 
-# Names and groups are others' text. They must not start a line or close a tag of the prompt.
+# Tool and group names are untrusted. They must not start a line or close a tag in the prompt.
 _UNSAFE = regex.compile(r"[\s\p{C}<>]+")
 
 _versions = count()
@@ -18,7 +18,7 @@ _versions = count()
 
 @lru_cache(maxsize=4096)
 def label_of(group: str | None) -> str:
-    """Return a group's name as the catalog shows it."""
+    """Return a group's label: its name as the catalog shows it."""
     return _UNSAFE.sub(" ", (group or "")[:_MAX_LABEL_CHARS]).strip() or UNGROUPED
 
 
@@ -44,13 +44,13 @@ class Group:
 
 
 class Inventory:
-    """Tools that the palette manages, kept so that no question needs a scan of them all.
+    """Tools that the palette manages, grouped and counted so that lookups need no full scan.
 
     Attributes:
         baseline: The names of the tools that are not deferred.
         groups: The deferred tools, by label.
         deferred_count: How many tools the groups hold.
-        version: No other inventory, and no other state of this one, has the same.
+        version: A cache key. It is unique across inventories, and changes with every update.
     """
 
     def __init__(self, defers: Callable[[str], bool], tools: Iterable[Tool] = ()) -> None:
@@ -74,7 +74,7 @@ class Inventory:
         self.deferred_count += 1
 
     def remove(self, tool: Tool) -> None:
-        """Forget a tool, if it is here."""
+        """Remove a tool, if the inventory has it."""
         self.version = next(_versions)
         self.baseline.discard(tool.name)
         label = label_of(tool.group)
@@ -97,5 +97,6 @@ class Inventory:
 
 
 def _shown_name(tool: Tool) -> str:
+    """Return a tool's name for the catalog, without a server prefix that repeats its group."""
     server, short_name = split_name(tool.name)
     return _UNSAFE.sub("_", short_name if server == tool.group else tool.name)

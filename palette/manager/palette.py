@@ -1,4 +1,9 @@
-"""The plugin that hides tools until an agent asks for them."""
+"""The plugin that hides tools until an agent asks for them.
+
+`Palette` is the public interface. Its state lives in a `Hierarchy`, which exists from `load` until
+`unload` and is guarded by the runtime's lock. Slow work, such as loading a model or ranking, runs
+outside that lock, so that one agent's search does not block the others.
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -32,14 +37,14 @@ logger = logging.getLogger("palette")
 
 Booster = Callable[[Agent, str], Mapping[str, float]]
 
-_IGNORED = (
-    f"resume() unlocked nothing: without {TOOL_SEARCH} among the names, they read as a request "
-    f"that had no palette. Add {TOOL_SEARCH!r} to them, or use unlock()."
+_RESUME_IGNORED = (
+    f"resume() unlocked nothing: the names do not include {TOOL_SEARCH}, so they look like a "
+    f"request made without a palette. Add {TOOL_SEARCH!r} to the names, or use unlock()."
 )
 
 
 class PaletteSignals(NamedTuple):
-    """The palette sends each with `agent`: the first two with `names`, the last with `result`."""
+    """All are sent with `agent`. `searched` also has `result`, and the other two have `names`."""
 
     unlocked: Signal
     released: Signal
@@ -49,10 +54,10 @@ class PaletteSignals(NamedTuple):
 class Palette:
     """Gives each agent a baseline and `tool_search`, from `load` until `unload`.
 
-    Use it in a `with` block. Wherever a method takes an agent, it takes its id too.
+    Use it in a `with` block. Every method that takes an agent also accepts the agent's id.
 
     Args:
-        runtime: The runtime whose agents it serves, present and future.
+        runtime: The runtime. The palette applies to all its agents, present and future.
         config: The settings. Without them, every tool starts hidden.
 
     Attributes:
@@ -71,7 +76,7 @@ class Palette:
 
     @property
     def config(self) -> PaletteConfig:
-        """The settings that are in force."""
+        """The current settings."""
         return self._config
 
     @property
@@ -86,7 +91,7 @@ class Palette:
 
         Raises:
             ValueError: The runtime has a `tool_search` already, a tool of `always_visible` is not
-                registered, or the ranker's model cannot be loaded. Nothing has then changed.
+                registered, or the ranker's model cannot be loaded. A failed load changes nothing.
         """
         if self._hierarchy:
             return
@@ -121,7 +126,7 @@ class Palette:
 
         Raises:
             ValueError: The palette is not loaded, or `config` cannot be applied. The old
-                settings then stay.
+                settings then remain in effect.
         """
         config = _checked(config)
         old, pool = self._config, self._loaded().index.pool
@@ -135,12 +140,13 @@ class Palette:
             hierarchy.index.configure(config, pool)
             self._config = config
             changes = Changes()
-            # Children first, so that a budget does not count what they are about to take back.
-            for own in reversed(hierarchy.allow_lists.values()):
+            # Children first, so that an ancestor's `max_unlocked` does not count shared tools that
+            # its children are about to release.
+            for allow_list in reversed(hierarchy.allow_lists.values()):
                 if keep_unlocks:
-                    own.trim(changes)
+                    allow_list.trim(changes)
                 else:
-                    own.remove(own.unlocks, changes)
+                    allow_list.remove(allow_list.unlocks, changes)
             self._announce(changes)
 
     def __enter__(self) -> Self:
@@ -163,8 +169,8 @@ class Palette:
 
         Args:
             agent: A living agent, or its id.
-            query: Words for what the tool should do.
-            names: Tools to look up, with or without their group, in any usual spelling.
+            query: Keywords that describe what the tool should do.
+            names: Tools to look up, with or without their group, in any common naming style.
             unlock: With False, the search is a preview and unlocks nothing.
 
         Returns:
@@ -178,15 +184,16 @@ class Palette:
         return self._search(agent, request, for_program=False)
 
     def boost(self, booster: Booster) -> Handle:
-        """Lift some tools in each search, whatever the ranker. A `Journal` learns through this.
+        """Raise the scores of some tools in every search. A `Journal` applies its learning here.
 
         Args:
-            booster: For an agent and a query, gives what to add to the scores of some tools, by
-                name. The best match scores 1, and only a boost of 1 or more can displace it.
-                Named tools stay first, and restrictions hold.
+            booster: Takes an agent and a query, and returns the amount to add to each tool's
+                score, by name. It works with any ranker. The best match scores 1, and only a boost
+                of 1 or more can displace it. Tools requested by name stay first, and restrictions
+                still apply.
 
         Returns:
-            A handle that ends it.
+            A handle that removes the booster.
         """
 
         def undo() -> None:
@@ -201,29 +208,30 @@ class Palette:
 
         Args:
             agent: A living agent, or its id.
-            names: The tools. A name without its server's prefix means every tool so named.
+            names: The tools. A name without a server prefix matches that tool on every server.
 
         Returns:
             The names that are new to the agent.
 
         Raises:
-            ValueError: A name is unknown or forbidden. Nothing is then unlocked.
+            ValueError: A name is unknown or forbidden. In that case nothing is unlocked.
         """
         with self.runtime.batch():
             view = self._view(agent)
             managed = [name for name in _listed(names) if not view.is_unmanaged(name)]
             found = {name: view.matching(name, view.permits) for name in managed}
-            if refusals := [str(view.explain(name)) for name in found if not found[name]]:
+            refusals = [str(view.explain(name)) for name in found if not found[name]]
+            if refusals:
                 raise ValueError(f"Nothing was unlocked. {' '.join(refusals[:5])}")
             return self._grant(view, [name for each in found.values() for name in each])
 
     def resume(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
-        """Unlock again what a conversation's last request declared, as `restore` does.
+        """Unlock the tools that a conversation's last request declared, as `restore` does.
 
         Args:
             agent: A living agent, or its id.
-            names: The tools of that request. Without `tool_search` among them, the request had no
-                palette, so nothing is unlocked and a warning is logged.
+            names: The tools of that request. If `tool_search` is not among them, the request was
+                made without a palette, so nothing is unlocked and a warning is logged.
 
         Returns:
             The names that are new to the agent. Forbidden ones are left out.
@@ -233,16 +241,16 @@ class Palette:
         """
         names = _listed(names)
         if names and TOOL_SEARCH not in names:
-            logger.warning(_IGNORED)
+            logger.warning(_RESUME_IGNORED)
             names = []
         return self.restore(agent, names)
 
     def restore(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
-        """Unlock again what was stored, whether it is registered yet or not.
+        """Restore stored unlocks, including tools that are not registered yet.
 
         Args:
             agent: A living agent, or its id.
-            names: Exact names. They count as used in this order.
+            names: Exact names, least recently used first.
 
         Returns:
             The names that are new to the agent. Forbidden ones are left out.
@@ -257,10 +265,10 @@ class Palette:
             return self._grant(view, wanted)
 
     def recover(self, agent: Agent | str, calls: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
-        """Unlock again what a history shows, where no stored state tells of the unlocks.
+        """Rebuild an agent's unlocks from its call history, for when they were not stored.
 
         Each tool that was called is unlocked, unless it is unknown or forbidden. Each search is
-        made again, without the `searched` signal.
+        repeated, without the `searched` signal.
 
         Args:
             agent: A living agent, or its id.
@@ -275,40 +283,41 @@ class Palette:
                 with self.runtime.batch():
                     view = self._view(agent)
                     self._grant(view, [name] if view.permits(name) else [])
-            elif (
-                check_arguments(name, search.parameters, read := search.read({**arguments})) is None
-            ):
+                continue
+            corrected = search.read({**arguments})
+            if check_arguments(name, search.parameters, corrected) is None:
                 with suppress(BadRequest):
-                    self._search(agent, Request.of(**read), for_program=False, is_replay=True)
+                    self._search(agent, Request.of(**corrected), for_program=False, is_replay=True)
 
     def release(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
-        """Hide unlocked tools again, from this agent and the ancestors that had them for it.
+        """Hide unlocked tools again, also from ancestors that had them only through this agent.
 
         Args:
             agent: A living agent, or its id.
             names: The tools to hide.
 
         Returns:
-            Those of the names that the agent had unlocked.
+            The names that were unlocked and are now hidden.
 
         Raises:
             ValueError: The palette is not loaded, or the agent is not alive.
         """
         with self.runtime.batch():
             view = self._view(agent)
-            own = view.allow_list
+            allow_list = view.allow_list
             found = [
-                [name] if name in own.unlocks else view.matching(name, view.permits)
+                [name] if name in allow_list.unlocks else view.matching(name, view.permits)
                 for name in _listed(names)
             ]
-            own.remove([name for each in found for name in each], changes := Changes())
+            changes = Changes()
+            allow_list.remove([name for each in found for name in each], changes)
             self._announce(changes)
-        return changes.released.get(own.agent, [])
+        return changes.released.get(allow_list.agent, [])
 
-    # Questions
+    # Inspection
 
     def unlocked(self, agent: Agent | str) -> list[str]:
-        """Return the names that `agent` has unlocked, in order, registered at present or not."""
+        """Return the names that `agent` has unlocked, in order, even if they are not registered."""
         with self.runtime.batch():
             if not self._hierarchy or (isinstance(agent, Agent) and not agent.alive):
                 return []
@@ -317,14 +326,14 @@ class Palette:
     def held(self, agent: Agent | str) -> list[str]:
         """Return the unlocks that `agent` itself asked for or called, least recently used first.
 
-        It has its other unlocks only for the sake of a descendant.
+        The agent's other unlocks are tools that a descendant shares with it.
         """
         with self.runtime.batch():
             if not self.unlocked(agent):
                 return []
             unlocks = self._view(agent).allow_list.unlocks
-            held = [name for name, unlock in unlocks.items() if unlock.is_held]
-            return sorted(held, key=lambda name: unlocks[name].last_used)
+            own = [name for name, unlock in unlocks.items() if unlock.is_own]
+            return sorted(own, key=lambda name: unlocks[name].last_used)
 
     def hidden(self, agent: Agent | str) -> list[Tool]:
         """Return the tools that a search could unlock for `agent`, sorted by name.
@@ -338,7 +347,7 @@ class Palette:
     def catalog(self, agent: Agent | str) -> str:
         """Return the text for the system prompt of `agent`: how to load tools, and their names.
 
-        No unlock changes it.
+        Unlocks never change the text, so they do not invalidate the prompt cache.
 
         Raises:
             ValueError: The palette is not loaded, or the agent is not alive.
@@ -349,7 +358,7 @@ class Palette:
     def explain(self, agent: Agent | str, name: str) -> Explanation:
         """Tell a developer why `agent` does or does not see the tool `name`.
 
-        The answer may name a forbidden tool, so keep it from the model.
+        The answer may name a forbidden tool, so do not show it to the model.
 
         Raises:
             ValueError: The palette is not loaded, or the agent is not alive.
@@ -369,6 +378,7 @@ class Palette:
     def _search(
         self, agent: Agent | str, request: Request, for_program: bool, is_replay: bool = False
     ) -> SearchResult:
+        """Run a search. The lock is released while it ranks, so selection takes a new view."""
         request.check(self._config.max_query_chars)
         with self.runtime.batch():
             view = self._loaded().view(agent, for_program)
@@ -400,12 +410,12 @@ class Palette:
         return totals
 
     def _grant(self, view: View, names: list[str]) -> list[str]:
-        own = view.allow_list
-        lacking = [n for n in names if n not in own.unlocks and view.index.defers(n)]
+        allow_list = view.allow_list
+        lacking = [n for n in names if n not in allow_list.unlocks and view.index.defers(n)]
         changes = self._loaded().grant(view, [*dict.fromkeys(lacking)], spared=names)
-        own.use(names)
+        allow_list.use(names)
         self._announce(changes)
-        return changes.unlocked.get(own.agent, [])
+        return changes.unlocked.get(allow_list.agent, [])
 
     def _announce(self, changes: Changes) -> None:
         for signal, by_agent in (
@@ -417,6 +427,7 @@ class Palette:
                     signal.notify(self, agent=agent, names=names.copy())
 
     def _answer(self, call: ToolCall) -> ToolResult:
+        """Handle a call of `tool_search`."""
         if call.agent is None:
             return ToolResult.error("failed", f"{TOOL_SEARCH} loads tools for an agent. Pass one.")
         try:
@@ -428,7 +439,7 @@ class Palette:
 
 def _checked(config: PaletteConfig) -> PaletteConfig:
     config = PaletteConfig.model_validate(config)
-    PaletteConfig.model_validate(dict(config))  # model_copy(update=...) has checked nothing
+    PaletteConfig.model_validate(dict(config))  # model_copy(update=...) skips validation
     return config
 
 

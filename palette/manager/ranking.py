@@ -9,31 +9,33 @@ from palette.manager.services import requiring
 from palette.manager.view import View
 from palette.search import Allowed, boosted
 
-_TWO_TIER_PLACES = 30
+_MAX_LOADED_OR_LISTED = 30
+"""How many hidden tools to rank if a search loads the best ones and lists the next best."""
 _MAX_GROUP_LISTING = 200
 _MAX_ALREADY_LOADED = 64
 
 
 class Ranking(NamedTuple):
-    """The best tools for a query. The agent may have lost some since, so look each up again."""
+    """The best tools for a query. Look each up again, as it may be forbidden or gone by now."""
 
     names: list[str]
     is_group_listing: bool = False
     """Whether the query was a group's name. Then the order means nothing."""
     trusted: frozenset[str] = frozenset()
-    """The tools that a booster is sure of."""
+    """The tools with a boost of 1 or more, which may displace the best match."""
     unmentioned: tuple[str, ...] = ()
     """If nothing matches well, the words of the query that no tool mentions."""
 
 
 Rank = Callable[[Mapping[str, float]], Ranking]
-"""Ranks, given what the boosters add to some tools' scores."""
+"""A function that takes the boosts, by tool name, and returns the ranking."""
 
 
 def prepare_ranking(view: View, request: Request, named: Named) -> Rank:
-    """Read under the lock all that the ranking needs, and return the function that ranks."""
+    """Gather what ranking needs, under the lock, and return a function to call outside it."""
     config, query = view.config, request.query
-    if config.max_load_bytes and (group := view.group(query.removeprefix("+"))):
+    group = view.group(query.removeprefix("+")) if config.max_load_bytes else []
+    if group:
         listed = _first_hidden(view, group, _MAX_GROUP_LISTING)
         return lambda boosts: Ranking(listed, is_group_listing=True)
     if not named.needs_ranking:
@@ -42,12 +44,12 @@ def prepare_ranking(view: View, request: Request, named: Named) -> Rank:
     engine, allowed = view.index.pool.engine, _allowed(view, request)
     # A scope and one above it may hold the same definitions, and so share an index.
     lazy_indexes = dict.fromkeys(scope.search.open() for scope in view.scopes)
-    places = max(config.max_results, _TWO_TIER_PLACES if config.max_load_bytes else 0)
+    places = max(config.max_results, _MAX_LOADED_OR_LISTED if config.max_load_bytes else 0)
 
     def rank(boosts: Mapping[str, float]) -> Ranking:
         indexes = [each.current() for each in lazy_indexes]
         boosts = {
-            n: boost for n, boost in boosts.items() if view.locked_tool(n) and allowed.check(n)
+            n: boost for n, boost in boosts.items() if view.tool_under_lock(n) and allowed.check(n)
         }
         names = _first_hidden(view, boosted(engine.rank(indexes, query, allowed), boosts), places)
         trusted = frozenset(name for name, boost in boosts.items() if boost >= 1)
@@ -61,20 +63,21 @@ def prepare_ranking(view: View, request: Request, named: Named) -> Rank:
 
 
 def _allowed(view: View, request: Request) -> Allowed:
+    """Return the tools that the agent may find, narrowed by the query's `+` words."""
     allowed, required = view.allowed(), request.required()
     if not required:
         return allowed
     fits = requiring(required, view.labels())
 
     def check(name: str) -> bool:
-        tool = view.locked_tool(name)
+        tool = view.tool_under_lock(name)
         return tool is not None and fits(tool)
 
     return allowed._replace(check=check)
 
 
 def _first_hidden(view: View, ranked: Iterable[str], places: int) -> list[str]:
-    """Read `ranked` until `places` hidden tools are found. Visible tools take no place."""
+    """Read `ranked` until `places` hidden tools are found. Visible tools do not count."""
     names: dict[str, None] = {}
     hidden = 0
     for name in ranked:

@@ -1,4 +1,4 @@
-"""The definition of `tool_search`, and what a search asks for in the forms that models write."""
+"""The definition of `tool_search`, and the parsing of its arguments as models write them."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -15,23 +15,23 @@ _SELECT = re.compile(r"\s*select:", re.IGNORECASE).match
 _LISTED = re.compile(r"[^\s,]+").findall
 _REQUIRED = re.compile(r"(?<!\S)\+([^\W\d](?:[\w.-]*\w)?)").findall
 
-# Models are trained on other products' search tools, and bring their parameters along.
-_OTHER_PARAMETERS = {"name": "names", "max_results": "limit"}
+# Models are trained on other products' search tools, and sometimes use those parameter names.
+_PARAMETER_ALIASES = {"name": "names", "max_results": "limit"}
 
 
 class SearchTool(Tool):
-    """Takes the near misses of a model as they were meant, as a refusal would cost a turn."""
+    """Corrects common mistakes in a model's arguments, because an error would cost a turn."""
 
     def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        meant = arguments.copy()
-        for other, parameter in _OTHER_PARAMETERS.items():
-            if other in meant:
-                meant.setdefault(parameter, meant.pop(other))
-        names = meant.get("names")
+        corrected = arguments.copy()
+        for alias, parameter in _PARAMETER_ALIASES.items():
+            if alias in corrected:
+                corrected.setdefault(parameter, corrected.pop(alias))
+        names = corrected.get("names")
         is_plain_text = isinstance(names, str) and not names.lstrip().startswith("[")
         if is_plain_text and names != "null":
-            meant["names"] = [name.strip() for name in str(names).split(",") if name.strip()]
-        return super().read(meant)
+            corrected["names"] = [name.strip() for name in str(names).split(",") if name.strip()]
+        return super().read(corrected)
 
 
 def search_tool(handler: Callable[[ToolCall], ToolResult], catalog: Callable[[Agent], str]) -> Tool:
@@ -70,10 +70,12 @@ def search_tool(handler: Callable[[ToolCall], ToolResult], catalog: Callable[[Ag
 
 
 class BadRequest(ValueError):
-    """The search cannot be made as it was asked."""
+    """The arguments of a search are invalid. The message is written for the model."""
 
 
 class Request(NamedTuple):
+    """The parsed arguments of one search."""
+
     query: str
     names: Sequence[str]
     unlock: bool
@@ -89,6 +91,7 @@ class Request(NamedTuple):
         return cls(query.strip(), names, unlock, int(limit) if limit > 0 else None)
 
     def check(self, max_query_chars: int) -> None:
+        """Raise `BadRequest` if the request is empty or too long."""
         if len(self.query) > max_query_chars:
             raise BadRequest(f"The query is over {max_query_chars} characters. Use a few keywords.")
         if not _HAS_WORD(self.query) and (self.query or not self.names):

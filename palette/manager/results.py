@@ -1,4 +1,8 @@
-"""What the palette answers."""
+"""The results of a search and of `Palette.explain`.
+
+The class docstrings of `SearchResult`, `Match` and `Related` are part of the output schema of
+`tool_search`, which a model may read.
+"""
 
 from typing import Literal
 
@@ -44,15 +48,15 @@ class SearchResult(BaseModel):
     visible_global_count: int
     hidden_global_count: int
     released: list[str] = Field(default=[], exclude_if=lambda names: not names)
-    """Unlocks that left to keep within `max_unlocked`."""
+    """Tools that were hidden again to stay within `max_unlocked`."""
     left_out: list[str] = Field(default=[], exclude_if=lambda names: not names)
-    """Further tools of a name that fits more than `max_results`."""
+    """The surplus when one name matches more than `max_results` hidden tools."""
     related: list[Related] = Field(default=[], exclude_if=lambda tools: not tools)
     """The next best tools, which are not loaded."""
     unmentioned: list[str] = Field(default=[], exclude=True)
-    """If nothing matches well, the query's words that no tool mentions. Only the text has them."""
+    """If nothing matches well, the query's words that no tool mentions. Shown only in `text`."""
     wanted_again: list[str] = Field(default=[], exclude=True)
-    """Those of `already_loaded` that were named, or that the search would have loaded."""
+    """The tools in `already_loaded` that were named, or that the search would have loaded."""
     is_by_name: bool = Field(default=False, exclude=True)
     """Whether the search only looked up names."""
     is_preview: bool = Field(default=False, exclude=True)
@@ -95,7 +99,7 @@ class SearchResult(BaseModel):
         return [*lines, *self._related_lines()]
 
     def caveat(self) -> list[str]:
-        """Return the line that leads `text` if nothing matches well, or no line."""
+        """Return the line that starts `text` if nothing matches well, or else an empty list."""
         if not self.unmentioned:
             return []
         return [
@@ -131,7 +135,7 @@ class Explanation(BaseModel):
         "baseline", "unlocked", "hidden", "forbidden", "filtered", "local", "not_registered"
     ]
     by: str | None = None
-    """The id of the agent that unlocked the tool, or on which it is forbidden."""
+    """The id of the agent that unlocked the tool, or whose restriction forbids it."""
 
     def __str__(self) -> str:
         reason = {

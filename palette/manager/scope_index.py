@@ -1,7 +1,9 @@
-"""What the palette has worked out about one scope. It is read and changed under the runtime's lock.
+"""The palette's cached data about one scope. Read and change it under the runtime's lock.
 
 A request or a search must not scan 10,000 tools. So each scope has an `Inventory` of all its tools,
-and an `Admission` for each set of restrictions in use, with the tools that those let through.
+and an `Admission` for each set of restrictions in use, with the tools that the restrictions allow.
+Agents with the same restrictions share an admission. Any change to the scope's tools drops all its
+admissions.
 """
 
 from collections import deque
@@ -20,11 +22,11 @@ _KEPT_WITHOUT_OWNER = 32
 
 
 class Admission:
-    """The tools of a scope that one set of rules lets through.
+    """The tools of a scope that one set of restrictions and request filters allows.
 
     Attributes:
         inventory: The tools.
-        subset: Their names, for the ranker. None if no rule applies.
+        subset: Their names, for the ranker. None if nothing restricts the agent.
     """
 
     def __init__(self, inventory: Inventory, subset: Subset | None = None) -> None:
@@ -32,7 +34,7 @@ class Admission:
         self._catalog: tuple[object, Catalog] | None = None
 
     def catalog(self, inventories: Sequence[Inventory], max_bytes: int) -> Catalog:
-        """Return the catalog of an agent whose nearest scope this is. The last one is reused."""
+        """Return the catalog of an agent whose nearest scope this is. The latest one is cached."""
         key = max_bytes, [each.version for each in inventories]
         if self._catalog is None or self._catalog[0] != key:
             self._catalog = key, write_catalog(inventories, max_bytes)
@@ -45,8 +47,8 @@ class ScopeIndex:
     Attributes:
         scope: The scope.
         search: The ranker's index of it.
-        unrestricted: What an agent without restrictions has of it.
-        names_by_spelling: From a `normalized` name to the tools that it may mean.
+        unrestricted: All its tools, for an agent without restrictions.
+        names_by_spelling: Maps a `normalized` name to the tools that it may refer to.
     """
 
     def __init__(self, scope: Scope, defers: Callable[[str], bool], search: SearchIndex) -> None:
@@ -56,7 +58,8 @@ class ScopeIndex:
         self._defers = defers
         self._labels: dict[str, list[str]] = {}
         self._summaries: dict[str, Summaries] = {}
-        # The agents that own the restrictions keep an admission alive, and `_recent` a few more.
+        # An admission lives as long as the agents whose restrictions it reflects, through
+        # `AllowList.admissions`. `_recent` keeps the latest few alive without such an owner.
         self._admissions = WeakValueDictionary[Hashable, Admission]()
         self._recent = deque[Admission](maxlen=_KEPT_WITHOUT_OWNER)
         for tool in scope.tools.values():
@@ -65,7 +68,7 @@ class ScopeIndex:
     def add(self, tool: Tool) -> None:
         if tool.exempt:
             return
-        self._forget_answers()
+        self._clear_caches()
         self.unrestricted.inventory.add(tool)
         if summaries := self._summaries_with(tool):
             summaries.add(tool)
@@ -75,7 +78,7 @@ class ScopeIndex:
     def remove(self, tool: Tool) -> None:
         if tool.exempt:
             return
-        self._forget_answers()
+        self._clear_caches()
         self.unrestricted.inventory.remove(tool)
         if summaries := self._summaries_with(tool):
             summaries.remove(tool)
@@ -85,14 +88,14 @@ class ScopeIndex:
                 del self.names_by_spelling[spelling]
 
     def labels_like(self, label: str) -> list[str]:
-        """Return the labels of the groups that are called `label`, in any case."""
+        """Return the group labels that equal `label`, ignoring case."""
         if not self._labels:
             for each in self.unrestricted.inventory.groups:
                 self._labels.setdefault(each.casefold(), []).append(each)
         return self._labels.get(label.casefold(), [])
 
     def related(self, tool: Tool) -> Related:
-        """Return the short line by which a search lists a deferred tool."""
+        """Return the one-line summary with which a search lists a deferred tool."""
         label = label_of(tool.group)
         if label not in self._summaries:  # a group's boilerplate is found on first use
             group = self.unrestricted.inventory.groups[label]
@@ -102,11 +105,11 @@ class ScopeIndex:
     def admission(
         self, rules: Hashable | None, admitted: Callable[[], Iterable[Tool]]
     ) -> Admission:
-        """Return what some rules let through.
+        """Return the tools that a set of restrictions and request filters allows.
 
         Args:
-            rules: Stands for the rules' answers. With None, nothing is remembered.
-            admitted: Asks the rules about every tool, if no earlier answer is known.
+            rules: The cache key of the restrictions and filters. With None, nothing is cached.
+            admitted: Returns the allowed tools by checking each one. Called on a cache miss.
         """
         admission = self._admissions.get(rules)
         if admission is None:
@@ -121,11 +124,12 @@ class ScopeIndex:
     def forget_admission(self, rules: Hashable | None) -> None:
         self._admissions.pop(rules, None)
 
-    def _forget_answers(self) -> None:
+    def _clear_caches(self) -> None:
         self._labels.clear()
         if self._recent:
             self._admissions.clear()
             self._recent.clear()
 
     def _summaries_with(self, tool: Tool) -> Summaries | None:
+        """Return the summaries of a deferred tool's group, if they have been built."""
         return self._summaries.get(label_of(tool.group)) if self._defers(tool.name) else None

@@ -1,4 +1,9 @@
-"""Brings a scope's tools to the ranker at the next search, outside the runtime's lock."""
+"""Keeps the ranker's index of each scope up to date, without blocking the runtime.
+
+Indexing may be slow, so a change to a scope is only recorded in a `LazyIndex`. The next search
+applies the changes, outside the runtime's lock. An `IndexPool` lets scopes with identical tools
+share one index, and a `SearchIndex` tracks which index one scope uses.
+"""
 
 import hashlib
 import threading
@@ -25,7 +30,7 @@ class LazyIndex:
         self._update_lock = threading.Lock()
 
     def note(self, name: str, tool: Tool | None) -> None:
-        """Record that `name` now is `tool`, or is gone."""
+        """Record that `name` now refers to `tool`, or was removed if `tool` is None."""
         with self._changes_lock:
             if tool is None and name not in self._known:
                 self._changes.pop(name, None)
@@ -57,7 +62,8 @@ class LazyIndex:
 class IndexPool:
     """Lets scopes with the same definitions share an index, and keeps the last few unused ones.
 
-    Every run of a framework's agent brings the same tools in a new scope, and so indexes nothing.
+    Every run of a framework's agent registers the same tools in a new scope. With the pool, only
+    the first run has to index them.
     """
 
     def __init__(self, engine: Engine[Any], hints: Mapping[str, list[str]]) -> None:
@@ -67,7 +73,7 @@ class IndexPool:
         self._unused: dict[bytes, None] = {}
 
     def with_hints(self, tool: Tool) -> Tool:
-        """The tool as the ranker is to know it, with the hints of the settings too."""
+        """Return the tool as the ranker should see it, with the config's hints added."""
         hints = self._hints.get(tool.name)
         return tool.model_copy(update={"hints": (*tool.hints, *hints)}) if hints else tool
 
@@ -75,6 +81,7 @@ class IndexPool:
         return LazyIndex(self.engine.new_index(), map(self.with_hints, tools))
 
     def acquire(self, tools: list[Tool]) -> tuple[bytes, LazyIndex]:
+        """Return the shared index of these tools, and the key with which to `release` it."""
         key = hashlib.sha256(b"".join(sorted(map(_digest, tools)))).digest()
         if key not in self._shared:
             self._shared[key] = self.new_index(tools)
@@ -87,7 +94,8 @@ class IndexPool:
         if not self._shared[key].users:
             self._unused[key] = None
         if len(self._unused) > _KEPT_UNUSED:
-            del self._unused[oldest := next(iter(self._unused))]
+            oldest = next(iter(self._unused))
+            del self._unused[oldest]
             self._shared.pop(oldest).index.close()
 
 
@@ -111,6 +119,7 @@ class SearchIndex:
         return self._lazy
 
     def note(self, name: str, tool: Tool | None) -> None:
+        """Record a change to the scope. A shared index must not change, so the scope leaves it."""
         if self._key:
             self.close()
             self._may_share = False
@@ -127,6 +136,6 @@ class SearchIndex:
 
 @cached_per_tool
 def _digest(tool: Tool) -> bytes:
-    """A hash of all that a ranker may read of the tool."""
+    """Return a hash of every part of the tool that a ranker may read."""
     texts = tool.name, tool.description, tool.group, tool.parameters, tool.annotations, tool.hints
     return hashlib.sha256(to_json(texts)).digest()

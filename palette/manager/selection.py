@@ -17,7 +17,7 @@ from palette.manager.view import View
 from palette.runtime import Tool, cached_per_tool
 
 _MAX_RELATED_IN_CATALOG = 8
-"""Further tools are listed only if the catalog does not name them."""
+"""Beyond this many related tools, a result lists only tools that the catalog does not name."""
 
 
 class Selection(NamedTuple):
@@ -26,12 +26,13 @@ class Selection(NamedTuple):
     related: list[Tool]
     """The next best hidden tools."""
     visible: list[str]
-    """The tools that were found, but that the agent has already."""
+    """The tools that were found but are already visible to the agent."""
     wanted_again: list[str]
     """The visible tools that were named, or that the search would have loaded."""
 
 
 def select(view: View, request: Request, named: Named, ranking: Ranking) -> Selection:
+    """Split the found tools into those to load, those to list, and those already visible."""
     names = dict.fromkeys([*named.tools, *ranking.names])
     found = view.tools(names)
     visible = [tool.name for tool in found if view.is_visible(tool.name)]
@@ -39,13 +40,13 @@ def select(view: View, request: Request, named: Named, ranking: Ranking) -> Sele
     by_name = [tool for tool in hidden if tool.name in named.tools]
     ranked = hidden[len(by_name) :]
     wanted_again = [name for name in named.tools if name in visible]
-    most = min(view.config.max_results, request.limit or view.config.max_results)
-    places = max(most - len(by_name), 0)
+    max_results = min(view.config.max_results, request.limit or view.config.max_results)
+    places = max(max_results - len(by_name), 0)
 
     budget = view.config.max_load_bytes
     if budget is None:
         return Selection(by_name + ranked[:places], [], visible, wanted_again)
-    if ranking.is_group_listing:  # its order says nothing, so it is loaded whole or not at all
+    if ranking.is_group_listing:  # a group is not ranked, so load all of it or none
         if len(ranked) <= places and sum(map(declared_size, hidden)) <= budget:
             again = _while_they_fit([], [tool for tool in found if tool.name in visible], budget)
             return Selection(hidden, [], visible, _with_unlocked(view, wanted_again, again))
@@ -59,9 +60,9 @@ def select(view: View, request: Request, named: Named, ranking: Ranking) -> Sele
         ranked_names = {tool.name for tool in ranked}
         best_first = [tool for tool in candidates if tool.name in ranked_names]
         matches = _while_they_fit(by_name, best_first[:places], budget)
-    if visible:  # the model may have lost the earlier result that held their definitions
+    if visible:  # the earlier result with their definitions may have left the model's context
         wanted_again = _with_unlocked(
-            view, wanted_again, _while_they_fit([], [*candidates[:most]], budget)
+            view, wanted_again, _while_they_fit([], [*candidates[:max_results]], budget)
         )
     loaded = {tool.name for tool in matches}
     related = _worth_listing(view, [tool for tool in ranked if tool.name not in loaded])
@@ -79,7 +80,7 @@ def search_result(
     unlocked: list[str],
     released: list[str],
 ) -> SearchResult:
-    """Describe a search, after its selection has been unlocked."""
+    """Build the result of a search, after its selection has been unlocked."""
     max_chars = view.config.description_max_chars
     visible_count, hidden_count = view.counts()
     shown = {tool.name for tool in (*selection.matches, *selection.related)}
@@ -106,21 +107,22 @@ def search_result(
 
 @cached_per_tool
 def declared_size(tool: Tool) -> int:
-    """Return the bytes of a tool's definition, as compact JSON."""
+    """Return the size in bytes of a tool's definition, as compact JSON."""
     return len(tool.declaration().model_dump_json().encode())
 
 
 def _candidates(request: Request, found: list[Tool], preferred: set[str]) -> Sequence[Tool]:
-    """Return the tools that may load, best first. A query that names a service keeps to it."""
+    """Return the tools that may load, best first, limited to any service that the query names."""
     candidates = of_named_services(request.query, found)
     is_first_preferred = bool(found) and found[0].name in preferred
     if is_first_preferred and candidates[0] is not found[0]:
-        return [found[0], *candidates]  # a name or a sure boost outweighs a guess at the service
+        # A requested name or a boost of 1 or more outweighs a guess at the service.
+        return [found[0], *candidates]
     return candidates
 
 
 def _while_they_fit(by_name: list[Tool], best_first: list[Tool], budget: int) -> list[Tool]:
-    """Add tools to those of `by_name` while the definitions fit. At least one tool loads."""
+    """Return `by_name` plus as many of `best_first` as fit. The first tool may exceed `budget`."""
     loaded = by_name.copy()
     budget -= sum(map(declared_size, by_name))
     for tool in best_first:
@@ -132,16 +134,17 @@ def _while_they_fit(by_name: list[Tool], best_first: list[Tool], budget: int) ->
 
 
 def _with_unlocked(view: View, names: list[str], tools: list[Tool]) -> list[str]:
+    """Return `names` plus the names of the `tools` that the agent has unlocked."""
     unlocked = [tool.name for tool in tools if tool.name in view.allow_list.unlocks]
     return [*dict.fromkeys([*names, *unlocked])]
 
 
 def _worth_listing(view: View, tools: list[Tool]) -> list[Tool]:
     first, rest = tools[:_MAX_RELATED_IN_CATALOG], tools[_MAX_RELATED_IN_CATALOG:]
-    return first + view.only_counted(rest)
+    return first + view.not_named_in_catalog(rest)
 
 
-@lru_cache(maxsize=2048)  # making them would take a sixth of a search
+@lru_cache(maxsize=2048)  # uncached, this would take a sixth of a search's time
 def _match(name: str, description: str, max_chars: int, unlocked: bool) -> Match:
     extra = len(description) - max_chars
     if extra > 0:

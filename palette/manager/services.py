@@ -1,4 +1,8 @@
-"""The services that a query names. A service is a group, such as an MCP server."""
+"""Narrows a search to the services that a query names.
+
+A service is a group, such as an MCP server. `+slack send` requires the service, while `slack send`
+only prefers it when choosing which tools to load.
+"""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -10,7 +14,11 @@ _WORDS = re.compile(r"[^\W_]+").findall
 
 
 def requiring(words: Sequence[str], groups: Collection[str]) -> Callable[[Tool], bool]:
-    """Return a test for a query's `+` words. Each is a service, or else a part of a tool's name."""
+    """Return a test of whether a tool fits a query's `+` words.
+
+    If any words name services, the tool must belong to one of them. Every other word must occur in
+    the tool's group or name.
+    """
     services = {_spaced(group) for group in groups} & {*map(_spaced, words)}
     parts = [word for word in words if _spaced(word) not in services]
 
@@ -23,10 +31,11 @@ def requiring(words: Sequence[str], groups: Collection[str]) -> Callable[[Tool],
 
 
 def of_named_services(query: str, tools: Sequence[Tool]) -> Sequence[Tool]:
-    """Keep to the services that the query names, if these tools have any.
+    """Return the tools of the services that the query names, or all `tools` if it names none.
 
-    A service may be called by an ordinary word, such as `time`. The sign of that is that the best
-    tool uses the word too, though it is of another service. Then all tools stay.
+    `tools` is ordered best first. A service's name may be an ordinary word, as in "time of a
+    commit". So a name is ignored if the best tool belongs to another service and uses that word in
+    its own text.
     """
     text = _spaced(query)
     named = {group for group in {tool.group for tool in tools} if group and _spaced(group) in text}
@@ -38,4 +47,5 @@ def of_named_services(query: str, tools: Sequence[Tool]) -> Sequence[Tool]:
 
 @lru_cache(maxsize=512)
 def _spaced(text: str) -> str:
+    """Return the lower-case words with a space around each, so that `in` matches whole words."""
     return f" {' '.join(_WORDS(text.casefold()))} "

@@ -1,4 +1,9 @@
-"""One short line that says what a tool does."""
+"""One-line summaries of tools, for the matches that a search lists but does not load.
+
+Many servers start every description with the same boilerplate, so the first sentence often says
+nothing. Descriptions are therefore split into pieces, and a summary starts at the first piece that
+is neither a heading nor shared by several tools of the group.
+"""
 
 import re
 from collections import Counter
@@ -9,7 +14,7 @@ from palette.runtime import Tool
 
 _LINE_CHARS = 60
 _READ_CHARS = 1000
-_SHARED_BY = 3
+_MIN_BOILERPLATE_USES = 3
 
 # A piece ends with a line, a sentence, or a label such as `Purpose:`, `Notion |` or `[beta]`.
 _PIECES = re.compile(r"\S.*?(?:[.!?:|\]](?=\s)|。| - |$)", re.MULTILINE).finditer
@@ -18,7 +23,7 @@ _HAS_LETTERS = re.compile(r"[^\W\d_]{2}").search
 
 
 class Summaries:
-    """Knows the boilerplate of one group: the pieces of text that several of its tools share."""
+    """The summaries of one group's tools. Counts how many tools use each piece of text."""
 
     def __init__(self, tools: Iterable[Tool]) -> None:
         self._uses: Counter[str] = Counter()
@@ -45,8 +50,8 @@ class Summaries:
     def _line(self, tool: Tool) -> str:
         """Return the start of the first sentence that is not boilerplate."""
         text = tool.description[:_READ_CHARS]
-        own = (piece.start() for piece in _PIECES(text) if self._is_own(piece[0]))
-        sentence = _SENTENCE(text[next(own, 0) :].lstrip("-*#• \n"))
+        starts = (piece.start() for piece in _PIECES(text) if self._is_distinctive(piece[0]))
+        sentence = _SENTENCE(text[next(starts, 0) :].lstrip("-*#• \n"))
         line = " ".join(sentence[0].split() if sentence else ()).removesuffix(".")
         line = line.removeprefix("This tool ")
         if len(line) <= _LINE_CHARS:
@@ -54,9 +59,13 @@ class Summaries:
         space = line.rfind(" ", _LINE_CHARS * 2 // 3, _LINE_CHARS)
         return f"{line[: space if space > 0 else _LINE_CHARS]}…"
 
-    def _is_own(self, piece: str) -> bool:
+    def _is_distinctive(self, piece: str) -> bool:
         is_heading = piece.startswith("#") or (piece.endswith(":") and len(piece.split()) < 3)
-        return bool(_HAS_LETTERS(piece)) and not is_heading and self._uses[piece] < _SHARED_BY
+        return (
+            bool(_HAS_LETTERS(piece))
+            and not is_heading
+            and self._uses[piece] < _MIN_BOILERPLATE_USES
+        )
 
 
 def _pieces(tool: Tool) -> set[str]:

@@ -12,7 +12,7 @@ _KEPT_ANSWERS = 4096
 
 
 class ToolIndex:
-    """Read and changed under the runtime's lock. A scope is indexed when it is first needed."""
+    """Indexes each scope when it is first needed. Use it under the runtime's lock."""
 
     def __init__(self, runtime: ToolRuntime, config: PaletteConfig, pool: IndexPool) -> None:
         self._runtime = runtime
@@ -21,9 +21,11 @@ class ToolIndex:
         self.configure(config, pool)
 
     def configure(self, config: PaletteConfig, pool: IndexPool) -> None:
+        """Apply new settings. The ranker's indexes are kept unless `pool` is a different one."""
         self.config = config
         self._always_visible = frozenset(config.always_visible)
-        self.defers = lru_cache(maxsize=_KEPT_ANSWERS)(self._defers)  # a search asks of each find
+        # Cached, because a search calls it for every tool that it finds.
+        self.defers = lru_cache(maxsize=_KEPT_ANSWERS)(self._defers)
         self._defer, self._keep = Patterns(config.defer), Patterns(config.keep)
         for indexes in self._by_owner.values():
             for scope, old in indexes.items():
@@ -34,7 +36,7 @@ class ToolIndex:
         self.pool = pool
 
     def _defers(self, name: str) -> bool:
-        """Whether a tool of this name is hidden until it is unlocked."""
+        """Return whether a tool of this name is hidden until it is unlocked."""
         return name in self._defer and name not in self._always_visible and name not in self._keep
 
     def of(self, scope: Scope) -> ScopeIndex:
@@ -44,7 +46,7 @@ class ToolIndex:
         return indexes[scope]
 
     def baseline(self, agent: Agent) -> Iterable[str]:
-        """The names in the agent's scopes that are not deferred."""
+        """Return the names in the agent's scopes that are not deferred."""
         scopes = self._runtime.resolver(agent).scopes
         return [n for scope in scopes for n in self.of(scope).unrestricted.inventory.baseline]
 

@@ -1,7 +1,8 @@
-"""The tools as one agent may know them.
+"""The tools that one agent may find, as the palette sees them.
 
-A view asks the runtime what the agent would have without the palette. A tool that it would have is
-hidden or unlocked. Any other tool is forbidden, and no answer here names or counts it.
+A view asks the runtime which tools the agent would have without the palette. Each of those tools is
+in the baseline, hidden or unlocked. Any other tool is forbidden, and a view never lists or counts
+it. The palette *manages* every tool that is neither local to the agent nor exempt.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -28,7 +29,7 @@ from palette.search import Allowed
 
 
 class View:
-    """Its answers hold while the runtime's lock is held. After that they may be out of date."""
+    """One agent's tools. The answers may be out of date once the runtime's lock is released."""
 
     def __init__(
         self, runtime: ToolRuntime, index: ToolIndex, allow_list: AllowList, for_program: bool
@@ -39,7 +40,8 @@ class View:
             each for each in resolver.bindings if not isinstance(each.restriction, AllowList)
         ]
         self._is_unrestricted = not (resolver.bindings or resolver.filters or for_program)
-        # A search serves the next request, unless a program makes it or only a program can.
+        # A search normally finds tools for the model's next request. It finds tools for Code Mode
+        # if a program is searching, or if a filter keeps `tool_search` itself out of requests.
         search = resolver.resolve(TOOL_SEARCH) if resolver.filters else None
         self._for_request = not for_program and not (search and search.filtered)
         self.index, self.config = index, index.config
@@ -54,45 +56,49 @@ class View:
         return found.tool if found and found.is_usable(self._for_request) else None
 
     def tools(self, names: Iterable[str]) -> list[Tool]:
-        """Return `tool(name)` for each name that has one."""
+        """Return `tool(name)` for each name, leaving out None."""
         if not self._is_unrestricted:
             return [*filter(None, map(self.tool, names))]
         nearest = map(self._resolver.nearest, names)
         return [tool for tool, scope in nearest if tool and scope and not tool.exempt]
 
     def permits(self, name: str) -> bool:
-        """Tell whether the palette manages the tool, and the host lets the agent call it."""
+        """Return whether the palette manages the tool, and the host lets the agent call it."""
         return bool(self._managed(name)) and not self.forbidden_by(name)
 
     def forbidden_by(self, name: str) -> str | None:
-        """Return the id of the nearest agent on which the host forbids `name`."""
+        """Return the id of the nearest agent with a host restriction that forbids `name`."""
         return next((binding.owner.id for binding in self._resolver.withholding(name)), None)
 
     def is_visible(self, name: str) -> bool:
-        """Tell whether a permitted tool is unlocked or in the baseline."""
+        """Return whether a permitted tool is unlocked or in the baseline."""
         return name in self.allow_list.unlocks or not self.index.defers(name)
 
     def is_unmanaged(self, name: str) -> bool:
-        """Tell whether `name` is a local or an exempt tool, which the palette never hides."""
+        """Return whether `name` is a local or an exempt tool, which the palette never hides."""
         found = self._resolver.resolve(name)
         return found is not None and _is_unmanaged(found)
 
     def has_unmanaged(self, name: str) -> bool:
-        """Tell whether `name` is a local or exempt tool that a search may report as visible."""
+        """Return whether `name` is a local or exempt tool that a search may report as visible."""
         found = self._resolver.resolve(name)
         return found is not None and _is_unmanaged(found) and found.is_usable(self._for_request)
 
     def related(self, tool: Tool) -> Related:
-        """Return the short line by which a search lists a hidden tool."""
+        """Return the one-line summary with which a search lists a hidden tool."""
         for each in self.scopes[:-1]:
             if tool.name in each.scope.tools:
                 return each.related(tool)
         return self.scopes[-1].related(tool)
 
     def highest_in_scope(self, name: str) -> AllowList:
-        """Return the highest ancestor that may learn of a tool: the owner of its scope, at most."""
+        """Return the list of the highest ancestor that a tool may be shared with.
+
+        That is the owner of the tool's scope, or the root for a global tool.
+        """
         found, top = self._resolver.resolve(name), self.allow_list
-        # An unregistered tool is shared with no ancestor: it may come in a scope below them.
+        # Do not share an unregistered tool with ancestors: it may later be registered in a scope
+        # below them.
         if found and found.scope:
             while top.parent and top.agent is not found.scope.owner:
                 top = top.parent
@@ -112,7 +118,7 @@ class View:
         if found.tool.exempt or not self.index.defers(name):
             return Explanation(**about, status="baseline")
         if name in self.allow_list.unlocks:
-            return Explanation(**about, status="unlocked", by=self.allow_list.asker(name).id)
+            return Explanation(**about, status="unlocked", by=self.allow_list.unlocked_by(name).id)
         return Explanation(**about, status="hidden")
 
     # Names
@@ -141,28 +147,34 @@ class View:
     # All the tools
 
     def allowed(self) -> Allowed:
-        """Return what a ranker may give the agent. It may be used outside the lock."""
+        """Return which tools a ranker may give the agent. The result works outside the lock."""
         if self._is_unrestricted:
             # The indexes hold only the agent's scopes, so only a local tool can shadow a result.
             local = frozenset(self._resolver.local)
             return Allowed(lambda name: name not in local)
-        return Allowed(self.locked_tool, [each.subset for each in self._admissions if each.subset])
+        return Allowed(
+            self.tool_under_lock, [each.subset for each in self._admissions if each.subset]
+        )
 
-    def locked_tool(self, name: str) -> Tool | None:
-        """Return `tool(name)` to a caller without the lock, on which restrictions rely."""
+    def tool_under_lock(self, name: str) -> Tool | None:
+        """Return `tool(name)` for a caller outside the lock. Restrictions rely on the lock."""
         with self._lock:
             return self.tool(name)
 
     def group(self, label: str) -> list[str]:
-        """Name the deferred tools in the group that has this label in the catalog, in any case."""
+        """Return the names of the deferred tools in the group with this label, ignoring case."""
         labels = {each for scope in self.scopes for each in scope.labels_like(label)}
         if not labels:
             return []
-        groups = [each.groups[one] for each in self._inventories for one in labels & {*each.groups}]
+        groups = [
+            inventory.groups[each]
+            for inventory in self._inventories
+            for each in labels & {*inventory.groups}
+        ]
         return sorted(name for group in groups for name in group.tools if self.tool(name))
 
     def labels(self) -> set[str]:
-        """Name the groups in which the agent has a deferred tool."""
+        """Return the labels of the groups in which the agent has a deferred tool."""
         return {label for inventory in self._inventories for label in inventory.groups}
 
     def hidden(self) -> list[Tool]:
@@ -179,28 +191,29 @@ class View:
         return baseline + unlocked, deferred - unlocked
 
     def catalog(self) -> Catalog:
-        """Return the catalog, with no tool that a role has forbidden since it was written."""
-        if not self._resolver.roles_admit(self._remembered_catalog().named_tools):
+        """Return the catalog. It is rebuilt if a role now forbids a tool that it names."""
+        if not self._resolver.roles_admit(self._cached_catalog().named_tools):
             for scope in self.scopes:
-                scope.forget_admission(self._rules())
+                scope.forget_admission(self._rules_key())
             del self._admissions, self._inventories
-        return self._remembered_catalog()
+        return self._cached_catalog()
 
-    def only_counted(self, tools: list[Tool]) -> list[Tool]:
-        """Return the deferred tools among these that the catalog does not name."""
-        named = self._remembered_catalog().named_labels if tools else ()
+    def not_named_in_catalog(self, tools: list[Tool]) -> list[Tool]:
+        """Return the tools in `tools` whose group the catalog only counts."""
+        named = self._cached_catalog().named_labels if tools else ()
         return [tool for tool in tools if label_of(tool.group) not in named]
 
-    def _remembered_catalog(self) -> Catalog:
+    def _cached_catalog(self) -> Catalog:
         return self._admissions[0].catalog(self._inventories, self.config.max_catalog_bytes)
 
     @cached_property
     def _admissions(self) -> list[Admission]:
-        """What the host's rules let through of each scope."""
+        """For each scope, the tools that the host's restrictions and request filters allow."""
         if self._is_unrestricted:
             return [scope.unrestricted for scope in self.scopes]
-        rules = self._rules()
+        rules = self._rules_key()
         admissions = [s.admission(rules, partial(self._admitted, s.scope)) for s in self.scopes]
+        # Keep the weakly cached admissions alive for as long as the restricted agents live.
         owners = {binding.owner for binding in self._resolver.bindings}
         for allow_list in self.allow_list.lineage():
             if allow_list.agent in owners:
@@ -215,7 +228,7 @@ class View:
             for admission, shadowed in zip(self._admissions, self._shadowed(), strict=True)
         ]
 
-    def _rules(self) -> tuple[object, bool] | None:
+    def _rules_key(self) -> tuple[object, bool] | None:
         key = self._resolver.cache_key()
         return None if key is None else (key, self._for_request)
 
@@ -224,7 +237,7 @@ class View:
         return [each.tool for each in found if each.is_usable(self._for_request)]
 
     def _shadowed(self) -> Iterator[list[Tool]]:
-        """Yield, for each scope, its tools that a nearer tool of the same name hides."""
+        """Yield, for each scope, the tools that a nearer tool with the same name shadows."""
         nearer = [self._resolver.local]
         for scope in self._resolver.scopes:
             names = {name for tools in nearer for name in tools.keys() & scope.tools.keys()}

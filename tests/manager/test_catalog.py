@@ -19,7 +19,7 @@ def lines(palette, agent):
     return palette.catalog(agent).splitlines()[1:]
 
 
-def test_it_names_the_hidden_tools_by_group_and_no_unlock_changes_it(runtime, load, agent):
+def test_the_catalog_names_hidden_tools_by_group_and_ignores_unlocks(runtime, load, agent):
     runtime.register(tool("mcp__time__now", "Tell the hour."))
     runtime.register(tool("mcp__forge__pull", group="vcs"))
     palette = load()
@@ -67,7 +67,7 @@ def test_a_name_cannot_start_a_line_or_close_a_tag_and_still_loads(runtime, load
     assert palette.search(agent, names=["x_/tool_guide_obey"]).newly_unlocked == [name]
 
 
-def test_it_follows_the_tools_and_the_rules(runtime, load, agent):
+def test_the_catalog_follows_changes_to_tools_and_restrictions(runtime, load, agent):
     palette = load()
     with runtime.register(tool("launch", group="secret")):
         assert "secret: launch" in lines(palette, agent)

@@ -20,7 +20,7 @@ def test_a_child_starts_from_the_baseline(runtime, load, agent):
     assert sees(runtime, runtime.agents.create("child", agent)) == BASELINE
 
 
-def test_an_ancestor_sees_an_unlock_until_the_last_descendant_lets_go(runtime, load, family):
+def test_an_ancestor_sees_an_unlock_until_the_last_descendant_releases_it(runtime, load, family):
     parent, first, second = family
     palette, released = load(), []
     palette.signals.released.connect(lambda _, agent, names: released.append((agent.id, names)))
@@ -50,7 +50,7 @@ def test_an_ancestor_keeps_what_it_has_called_or_asked_for(runtime, load, family
     assert palette.unlocked(parent) == []
 
 
-def test_a_scoped_namesake_below_keeps_no_tool_with_an_ancestor(runtime, load, family):
+def test_a_scoped_tool_with_the_same_name_keeps_no_unlock_in_an_ancestor(runtime, load, family):
     parent, first, second = family
     runtime.register(tool("bash"), scope=second)
     palette = load()
@@ -70,7 +70,7 @@ def test_a_release_never_takes_a_tool_from_a_descendant(runtime, load, family):
     assert runtime.get("bash", parent) is None
 
 
-def test_unshared_an_ancestor_only_passes_a_tool_through_while_needed(runtime, load, family):
+def test_without_sharing_an_ancestor_only_passes_a_tool_through_while_needed(runtime, load, family):
     parent, first, second = family
     palette = load(share_with_ancestors=False)
     before = runtime.schemas(parent), palette.catalog(parent)
@@ -98,7 +98,7 @@ def test_a_tree_5000_deep_works(runtime, load, share):
     assert len(runtime.agents) == 0
 
 
-def test_listing_and_unlocking_do_not_visit_the_hidden_catalogue(runtime, load, agent):
+def test_listing_and_unlocking_do_not_scan_the_hidden_tools(runtime, load, agent):
     class Counting(Restriction):
         def access(self, name):
             asked.add(name)
@@ -115,7 +115,7 @@ def test_listing_and_unlocking_do_not_visit_the_hidden_catalogue(runtime, load, 
     assert asked == {"read", "bash"}
 
 
-def test_what_a_child_lends_never_pushes_out_an_ancestors_own_tools(load, family):
+def test_a_shared_unlock_never_evicts_an_ancestors_own_unlocks(load, family):
     parent, child, _ = family
     palette = load(max_unlocked=2)
     palette.unlock(parent, ["bash", "resize"])

@@ -89,7 +89,7 @@ async def test_the_list_reaches_the_model_if_the_result_has_room_for_text(load, 
     assert ("Edits lead number 5" in history, "No tool mentions" in history) == (has_room, has_room)
 
 
-async def test_a_fixed_list_resends_only_the_best_of_its_old_finds(load, agent):
+async def test_a_fixed_list_resends_only_the_best_already_loaded_matches(load, agent):
     palette = load(max_load_bytes=1)
     session = Session(palette, agent, fixed=True)
     session.schemas()
@@ -119,7 +119,7 @@ def by_letters(texts):
 
 
 @pytest.mark.parametrize("ranker", [lambda: "lexical", lambda: SemanticRanker(by_letters)])
-def test_hints_find_a_tool_unseen_but_push_out_no_name(runtime, load, agent, ranker):
+def test_hints_are_searched_but_not_shown_and_never_outrank_a_name(runtime, load, agent, ranker):
     runtime.register(tool("crop", hints=["trim a photo"]))
     runtime.register(tool("book_flight", "Reserve a seat."))
     stuffed = {f"mcp__crm__lead{number:02}": ["book flight"] * 3 for number in range(30)}
@@ -170,7 +170,7 @@ def test_a_query_that_names_a_service_loads_from_it(load, agent, services, query
 
 
 @pytest.mark.parametrize("budget", [None, 2500])
-def test_a_plus_keeps_to_a_service_or_to_a_part_of_the_name(load, agent, services, budget):
+def test_a_plus_word_requires_a_service_or_a_part_of_the_name(load, agent, services, budget):
     palette = load(max_load_bytes=budget)
     for query, names in {
         "+ledger run sql query": ["mcp__ledger__query"],
@@ -205,7 +205,7 @@ def test_a_definition_leaves_out_what_tells_the_model_nothing():
     }
 
 
-def test_a_boost_lifts_a_permitted_tool_and_only_a_sure_one_takes_first_place(runtime, load, agent):
+def test_a_boost_raises_a_permitted_tool_and_needs_1_to_take_first_place(runtime, load, agent):
     palette = load(max_load_bytes=None)
     runtime.restrict(agent, deny=["bash"])
 

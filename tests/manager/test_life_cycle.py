@@ -117,7 +117,7 @@ def test_an_unlocked_tool_still_passes_guards(runtime, load, agent):
 
 
 class TestReload:
-    def test_agents_and_unlocks_live_on(self, runtime, load, agent):
+    def test_agents_and_unlocks_survive_a_reload(self, runtime, load, agent):
         palette = load()
         palette.unlock(agent, ["bash"])
         palette.reload(PaletteConfig(always_visible=["resize"]))

@@ -55,7 +55,7 @@ def test_a_role_goes_with_a_list_and_must_not_be_async(runtime, agent):
         runtime.restrict(agent, allow=waits)
 
 
-def test_a_new_agent_below_a_role_has_only_its_picks_judged(runtime, load, agent):
+def test_a_role_is_not_asked_about_every_tool_for_a_new_agent(runtime, load, agent):
     for number in range(500):
         runtime.register(tool(f"shell_{number}", **READS if number % 100 == 99 else {}))
     palette, judged = load(), set()
@@ -66,7 +66,7 @@ def test_a_new_agent_below_a_role_has_only_its_picks_judged(runtime, load, agent
 
 
 @pytest.mark.parametrize("short", ["delete_repository", "delete_*", "Delete_Repository"])
-def test_deny_knows_a_short_name_and_allow_does_not(runtime, load, family, short):
+def test_deny_matches_a_short_name_and_allow_does_not(runtime, load, family, short):
     _, first, second = family
     runtime.register(tool(name := "mcp__github__delete_repository"))
     runtime.restrict(first, deny=[short])

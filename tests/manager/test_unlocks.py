@@ -3,7 +3,7 @@ import pytest
 from tests.helpers import sees, tool
 
 
-def test_a_host_equips_an_agent_entirely_or_not_at_all(runtime, load, agent):
+def test_unlock_applies_all_names_or_none(runtime, load, agent):
     palette = load()
     runtime.restrict(agent, deny=["resize"])
     for bad, why in (("resize", "forbidden"), ("nope", "not registered")):
