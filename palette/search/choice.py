@@ -9,7 +9,7 @@ from palette.search.semantic import SemanticRanker, model_named
 
 
 def engine_for(ranker: str | Ranker) -> Engine[Any]:
-    """Raises ValueError for a semantic model that cannot be loaded."""
+    """Return the engine for a `ranker` setting. Raise ValueError if its model cannot be loaded."""
     if ranker == "lexical":
         return LexicalEngine()
     if isinstance(ranker, str):

@@ -1,4 +1,9 @@
-"""Fits a user's `Ranker`, which knows each name once, to scopes that may share names."""
+"""Adapts a user's `Ranker` to the `Engine` interface.
+
+A `Ranker` has one flat set of tool names, but several scopes may each have a tool with the same
+name. So every tool gets a unique key: its name, or `name#2` if that is taken. The ranker sees only
+keys. A search drops the keys of other agents' scopes, and maps the rest back to names.
+"""
 
 import threading
 from collections import deque
@@ -10,25 +15,28 @@ from palette.runtime import Tool
 from palette.search.engine import Allowed, Ranker
 
 _DECAY = 0.9
-"""A `Ranker` gives no scores, so each place counts this much of the one before."""
+"""A `Ranker` gives no scores, so each result scores this fraction of the previous one."""
 
 
 class CustomIndex:
+    """One scope's part of the tools that the ranker holds."""
+
     def __init__(self, engine: "CustomEngine") -> None:
         self._engine = engine
         self.keys: dict[str, str] = {}
-        """From each tool's name to the name that the ranker knows it by."""
+        """Maps each tool's name to its key in the ranker."""
 
     def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
-        self._engine.forget_closed()  # which frees their names
+        self._engine.forget_closed()  # frees the names of closed indexes for reuse
         self._engine.update(self, added, removed)
 
     def close(self) -> None:
+        # `close` must be quick, so the ranker is told at the next update or search.
         self._engine.closed.append(self)
 
 
 class CustomEngine:
-    """The ranker holds the tools of all scopes. A second tool of one name becomes `name#2`."""
+    """Keeps the tools of all scopes in one `Ranker`, each under a unique key."""
 
     def __init__(self, ranker: Ranker) -> None:
         self.closed: deque[CustomIndex] = deque()
@@ -59,22 +67,25 @@ class CustomEngine:
     ) -> Iterator[tuple[str, float]]:
         self.forget_closed()
 
-        def is_meant(key: str) -> bool:
+        def is_findable(key: str) -> bool:
             name = self._names.get(key, key)
-            nearest = next(filter(None, (index.keys.get(name) for index in indexes)), None)
-            return nearest == key and bool(allowed.check(name))
+            for index in indexes:  # the nearest scope with this name shadows the others
+                if name in index.keys:
+                    return index.keys[name] == key and bool(allowed.check(name))
+            return False
 
-        ranked = self._ranker.rank(query, is_meant)
-        names = (self._names.get(key, key) for key in ranked if is_meant(key))
+        ranked = self._ranker.rank(query, is_findable)
+        names = (self._names.get(key, key) for key in ranked if is_findable(key))
         return ((name, _DECAY**place) for place, name in enumerate(names))
 
     def unmentioned(
         self, indexes: Sequence[CustomIndex], query: str, allowed: Allowed, best: str | None
     ) -> list[str]:
-        return []  # a `Ranker` does not tell
+        return []  # a `Ranker` does not report which words it knows
 
     def forget_closed(self) -> None:
-        with suppress(IndexError):  # there is none left
+        """Remove the tools of closed indexes from the ranker."""
+        with suppress(IndexError):  # raised when the queue is empty
             while index := self.closed.popleft():
                 self.update(index, [], [*index.keys])
 

@@ -16,18 +16,21 @@ logger = logging.getLogger("palette")
 Vector = NDArray[np.float32]
 
 _TABLE = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB, checksum INTEGER)"
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_CORRUPTION_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class VectorCache:
-    """Keeps embeddings by model and text. Any trouble with the file only costs time."""
+    """Stores embeddings in SQLite, by model and text.
+
+    Errors are logged and treated as cache misses. A corrupt file is deleted, and later rebuilt.
+    """
 
     def __init__(self, folder: Path, model: str) -> None:
         self._path = folder / f"vectors-{_key(model).hex()[:24]}.sqlite"
 
     def read(self, texts: Sequence[str]) -> dict[str, Vector]:
         found = {}
-        with self._forgiving(), self._connect() as database:
+        with self._tolerating_errors(), self._connect() as database:
             for text in texts:
                 query = "SELECT vector, checksum FROM vectors WHERE key = ?"
                 for vector, checksum in database.execute(query, [_key(text)]):
@@ -38,7 +41,7 @@ class VectorCache:
     def write(self, vectors: Mapping[str, Vector]) -> None:
         blobs = {_key(text): vector.astype("<f4").tobytes() for text, vector in vectors.items()}
         rows = [(key, blob, zlib.crc32(blob)) for key, blob in blobs.items()]
-        with self._forgiving(), self._connect() as database, database:
+        with self._tolerating_errors(), self._connect() as database, database:
             database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
 
     @contextmanager
@@ -49,12 +52,12 @@ class VectorCache:
             yield database
 
     @contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def _tolerating_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, sqlite3.Error) as error:
-            logger.warning("Going on without the vector cache %s: %s", self._path, error)
-            if getattr(error, "sqlite_errorcode", None) in _DAMAGE:
+            logger.warning("Continuing without the vector cache %s: %s", self._path, error)
+            if getattr(error, "sqlite_errorcode", None) in _CORRUPTION_CODES:
                 with suppress(OSError):
                     self._path.unlink()
 
@@ -69,6 +72,8 @@ _BATCH = 32
 
 
 class Embedder:
+    """Embeds queries and documents, each with the model's prefix. Only documents are cached."""
+
     def __init__(
         self,
         model: Embed,

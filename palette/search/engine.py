@@ -1,8 +1,8 @@
 """The interfaces of ranking, and the boosts that apply to any ranker.
 
-A user implements `Ranker`. An `Engine` ranks several indexes as if they were one. Each scope
-has an index of its own, and a search reads only its agent's. So one tenant's tools can neither slow
-another's search nor shift its ranking.
+A user implements `Ranker`. Internally, each scope has its own `Index`, and an `Engine` ranks
+several indexes as if they were one. A search reads only the indexes of its agent's scopes, so one
+tenant's tools can neither slow another tenant's search nor change its ranking.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -21,20 +21,21 @@ class Ranker(Protocol):
     """Orders tools by relevance. The palette itself puts tools that the query names first."""
 
     def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
-        """Forget `removed`, and learn `added`, which replace any tools of the same names.
+        """Drop the `removed` tools and index the `added` ones, replacing any with the same name.
 
-        Called before a search if the catalogue has changed, by one thread at a time.
+        Called before a search if the tools have changed, by one thread at a time.
         """
 
     def rank(self, query: str, allowed: Callable[[str], bool]) -> Iterable[str]:
         """Return the names of the tools that fit a query, best first.
 
-        Only as many as needed are read. Searches may overlap each other and an `update`.
+        The palette reads only as many names as it needs. Calls may run concurrently with each
+        other and with `update`.
 
         Args:
             query: What the model asked for.
-            allowed: Tells whether the agent may find a tool. Other names are dropped anyway, so you
-                need it only if you cut your list short.
+            allowed: Returns whether the agent may find a tool. The palette drops other names
+                anyway, so you need it only if you truncate your results.
         """
 
 
@@ -44,15 +45,16 @@ _KEPT_MASKS = 8
 
 
 class Subset:
-    """Names of tools. It never changes, so it keeps their places in each index that asks."""
+    """A fixed set of tool names. It never changes, so it can cache its mask for each index."""
 
     def __init__(self, names: Collection[str]) -> None:
         self.names = names
         self._masks: dict[int, Mask] = {}
 
     def mask(self, version: int, slots: Mapping[str, int], size: int) -> Mask:
-        """Mark the slots of these names in one version of an index."""
-        if (mask := self._masks.get(version)) is None:
+        """Return a boolean array that marks these names' slots in one version of an index."""
+        mask = self._masks.get(version)
+        if mask is None:
             mask = np.zeros(size, dtype=bool)
             mask[[slots[name] for name in self.names if name in slots]] = True
             if len(self._masks) >= _KEPT_MASKS:
@@ -62,32 +64,36 @@ class Subset:
 
 
 class Allowed(NamedTuple):
-    """Which tools a search may give."""
+    """The tools that a search may return."""
 
     check: Callable[[str], object]
-    """It has the last word on each name."""
+    """The authoritative test of each name."""
     among: Sequence[Subset] | None = None
-    """Every name that passes is in one of these. None if no rule narrows the search."""
+    """A quick prefilter that holds every name that passes `check`. None if nothing narrows it."""
 
 
 class Index(Protocol):
+    """An engine's data about the tools of one scope."""
+
     def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
-        """Forget `removed`, and learn `added`, which replace any tools of the same names."""
+        """Drop the `removed` tools and index the `added` ones, replacing any with the same name."""
 
     def close(self) -> None:
-        """No further search will read this index. It must be quick."""
+        """Release the index, which no further search will read. This must be quick."""
 
 
 IndexType = TypeVar("IndexType", bound=Index)
 
 
 class Engine(Protocol[IndexType]):
+    """Ranks the tools of several indexes together."""
+
     def new_index(self) -> IndexType: ...
 
     def rank(
         self, indexes: Sequence[IndexType], query: str, allowed: Allowed
     ) -> Iterable[tuple[str, float]]:
-        """Names and their scores, best first. Of two indexes with a name, the earlier counts."""
+        """Return names and scores, best first. If indexes share a name, the earlier one wins."""
 
     def unmentioned(
         self, indexes: Sequence[IndexType], query: str, allowed: Allowed, best: str | None
@@ -96,6 +102,7 @@ class Engine(Protocol[IndexType]):
 
 
 _COMPARED = 24
+"""How many of the top results are reordered by boosts."""
 
 
 def boosted(scored: Iterable[tuple[str, float]], boosts: Mapping[str, float]) -> Iterator[str]:
@@ -107,10 +114,11 @@ def boosted(scored: Iterable[tuple[str, float]], boosts: Mapping[str, float]) ->
     if not boosts:
         return map(itemgetter(0), rest)
     totals = dict(boosts)
-    head, share = [*islice(rest, _COMPARED)], 1.0
+    head, relative_score = [*islice(rest, _COMPARED)], 1.0
     for name, score in head:
-        share = min(share, score / (head[0][1] or 1))  # a ranker may put a lower score first
-        totals[name] = share + boosts.get(name, 0)
+        # A ranker may put a lower score first. `min` preserves the ranker's order.
+        relative_score = min(relative_score, score / (head[0][1] or 1))
+        totals[name] = relative_score + boosts.get(name, 0)
     order = sorted(dict.fromkeys([*map(itemgetter(0), head), *boosts]), key=lambda n: -totals[n])
     first = [head[0][0]] if head and boosts.get(order[0], 0) < 1 else []
     return chain(first, order, map(itemgetter(0), rest))

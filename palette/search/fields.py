@@ -1,4 +1,4 @@
-"""The text of a tool that is worth searching."""
+"""Extracts the searchable text of a tool."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -17,11 +17,12 @@ class Fields(NamedTuple):
     name: str
     description: str
     parameters: str
-    """Names, descriptions and enum values, outermost first, one to a line."""
+    """Names, descriptions and enum values, outermost first, one per line."""
     hints: str
 
 
 def fields(tool: Tool) -> Fields:
+    """Return a tool's searchable text. The name field also has the tool's group and server."""
     title = (tool.annotations or {}).get("title")
     description = f"{tool.description}\n{title}" if isinstance(title, str) else tool.description
     server, short_name = split_name(tool.name)
@@ -35,7 +36,7 @@ def fields(tool: Tool) -> Fields:
 
 
 def summary(tool: Tool) -> str:
-    """The tool in running words, as an embedding model reads best."""
+    """Return a short description of the tool as plain prose, which suits an embedding model."""
     name, description, *_ = fields(tool)
     properties = tool.parameters.get("properties")
     parameters = " ".join(properties if isinstance(properties, dict) else ())
@@ -44,7 +45,7 @@ def summary(tool: Tool) -> str:
 
 
 def _parameter_text(root: dict[str, Any]) -> Iterator[str]:
-    # Definitions count only where a parameter refers to them: servers attach unused ones.
+    # Read `$defs` only through a `$ref`, because servers attach definitions that are never used.
     followed = {"#"}
     queue: deque[object] = deque([root])
     while queue:
@@ -54,10 +55,12 @@ def _parameter_text(root: dict[str, Any]) -> Iterator[str]:
         elif isinstance(node, dict):
             choices = node["enum"] if isinstance(node.get("enum"), list) else [node.get("const")]
             yield from (t for t in (node.get("description"), *choices) if isinstance(t, str))
-            if isinstance(properties := node.get("properties"), dict):
+            properties = node.get("properties")
+            if isinstance(properties, dict):
                 yield from properties
                 queue += properties.values()
             queue += [node[key] for key in _NESTED if key in node]
-            if isinstance(ref := node.get("$ref"), str) and ref not in followed:
+            ref = node.get("$ref")
+            if isinstance(ref, str) and ref not in followed:
                 followed.add(ref)
                 queue.append(resolve_ref(root, ref))

@@ -1,4 +1,9 @@
-"""The lexical ranker fused with embeddings, which also find a tool by other words."""
+"""Combines lexical scores with embeddings, so that a query can find a tool in different words.
+
+The candidates are the best lexical matches and the tools whose vectors are nearest to the query.
+Both scores are scaled to between 0 and 1, and a tool's score is their weighted sum. Tools far below
+the best score are dropped. Embedding is slow, so new tools wait until the next search.
+"""
 
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -14,25 +19,25 @@ from palette.search.lexical import LexicalEngine
 from palette.search.lexical_index import LexicalIndex
 from palette.search.text import PARTICLES, words
 
-_MEANING = 0.75
+_SEMANTIC_WEIGHT = 0.75
 """The embedding's share of a score. The rest is lexical."""
 _RELATIVE_FLOOR = 0.5
 _CANDIDATES = 100
-_HINTS = 0.6
+_HINTS_WEIGHT = 0.6
 """The share of a tool's hints in its vector."""
 _MAX_HINTS = 16
 
 
 class HybridIndex:
-    """The words and the vectors of one scope's tools. They are embedded at the next search."""
+    """The lexical index and the vectors of one scope's tools."""
 
     def __init__(self, embedder: Embedder) -> None:
         self.lexical = LexicalIndex()
         self._embedder = embedder
         self._lock = threading.Lock()
-        self._embedding = threading.Lock()
+        self._embedding_lock = threading.Lock()
         self._waiting: dict[str, tuple[str, ...]] = {}
-        """Each tool's summary, and then its hints."""
+        """The texts still to be embedded for each tool: its summary, and then its hints."""
         self._vectors: dict[str, Vector] = {}
         self._table: tuple[list[str], Vector] | None = None
 
@@ -46,10 +51,10 @@ class HybridIndex:
             self._table = None
 
     def close(self) -> None:
-        """It holds nothing but memory."""
+        """Do nothing, as the index holds only memory."""
 
     def table(self) -> tuple[list[str], Vector]:
-        """The names of the embedded tools, and a matrix with a row for each."""
+        """Return the names of the embedded tools, and a matrix with a row for each."""
         self._embed_waiting()
         with self._lock:
             if self._table is None:
@@ -58,8 +63,9 @@ class HybridIndex:
             return self._table
 
     def _embed_waiting(self) -> None:
-        # While one search embeds newcomers, the others go ahead, unless there are no vectors yet.
-        if not self._waiting or not self._embedding.acquire(blocking=not self._vectors):
+        # While one search embeds new tools, other searches use the existing vectors. They wait
+        # only if there are no vectors yet.
+        if not self._waiting or not self._embedding_lock.acquire(blocking=not self._vectors):
             return
         try:
             with self._lock:
@@ -71,14 +77,15 @@ class HybridIndex:
                         self._vectors[name] = _blend([vectors[t] for t in self._waiting.pop(name)])
                 self._table = None
         finally:
-            self._embedding.release()
+            self._embedding_lock.release()
 
 
 def _blend(vectors: list[Vector]) -> Vector:
-    own, *hints = vectors
+    """Return a tool's unit vector, given the vectors of its summary and of its hints."""
+    summary_vector, *hints = vectors
     if not hints:
-        return own
-    blend = (1 - _HINTS) * own + _HINTS * np.mean(hints, axis=0)
+        return summary_vector
+    blend = (1 - _HINTS_WEIGHT) * summary_vector + _HINTS_WEIGHT * np.mean(hints, axis=0)
     return np.asarray(blend / max(np.linalg.norm(blend), 1e-12), dtype=np.float32)
 
 
@@ -99,15 +106,16 @@ class HybridEngine:
         by_words = self._lexical.rank([index.lexical for index in indexes], query, allowed)
         lexical = dict(islice(by_words, _CANDIDATES))
         best = max(lexical.values(), default=1)
-        meanings = self._meanings(indexes, query, allowed, also=lexical)
-        scores = {
-            # A tool that is still being embedded goes by its words alone.
-            name: _MEANING * meanings.get(name, share) + (1 - _MEANING) * share
-            for name in lexical.keys() | meanings.keys()
-            for share in [lexical.get(name, 0) / best]
-        }
+        similarities = self._similarities(indexes, query, allowed, also=lexical)
+        scores = {}
+        for name in lexical.keys() | similarities.keys():
+            word_score = lexical.get(name, 0) / best
+            # A tool that is still being embedded is scored by its words alone.
+            similarity = similarities.get(name, word_score)
+            scores[name] = _SEMANTIC_WEIGHT * similarity + (1 - _SEMANTIC_WEIGHT) * word_score
         floor = _RELATIVE_FLOOR * max(scores.values(), default=0)
-        # Hints can bring any vector close to a query, so a name that holds all of it comes first.
+        # Hints can move any tool's vector close to a query. So that they cannot displace an obvious
+        # match, a tool whose name contains every word of the query comes first.
         stems = {word.stem for word in words(query) if not word.alternative}
         named = {name for name in lexical if stems <= {word.stem for word in words(name)}}
         strong = [name for name, score in scores.items() if score >= floor or name in named]
@@ -119,22 +127,21 @@ class HybridEngine:
     ) -> list[str]:
         return self._lexical.unmentioned([index.lexical for index in indexes], query, allowed, best)
 
-    def _meanings(
+    def _similarities(
         self,
         indexes: Sequence[HybridIndex],
         query: str,
         allowed: Allowed,
         also: Collection[str],
     ) -> dict[str, float]:
-        """Similarities from 0 to 1, for the nearest allowed tools and for those in `also`."""
-        tables = [
-            (names, matrix) for index in indexes for names, matrix in [index.table()] if names
-        ]
+        """Return similarities from 0 to 1, for the nearest allowed tools and those in `also`."""
+        tables = [index.table() for index in indexes]
+        tables = [(names, matrix) for names, matrix in tables if names]
         if not tables:
             return {}
         vector = self._embedder.query(query)
         cosines: dict[str, float] = {}
-        for names, matrix in reversed(tables):  # so that the nearest scope has the last word
+        for names, matrix in reversed(tables):  # so that a nearer scope overwrites a farther one
             cosines.update(zip(names, (matrix @ vector).tolist(), strict=True))
         order = sorted(cosines, key=cosines.__getitem__, reverse=True)
         among = set(chain(*(each.names for each in allowed.among))) if allowed.among else cosines

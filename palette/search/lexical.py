@@ -1,4 +1,15 @@
-"""The default ranker: field-weighted BM25 that forgives typos, prefixes and other verbs."""
+"""The default ranker: field-weighted BM25 that tolerates typos, prefixes and synonymous verbs.
+
+A search has three steps:
+
+1. Each query word is expanded to the stems that it may stand for. A stem's weight is its
+   likelihood times its inverse document frequency.
+2. A tool's score is the sum, over those stems, of that weight times the stem's weight in the tool.
+3. Tools that contain the whole query come first. The others follow by score, until the scores
+   fall far below the best one.
+
+Ties are broken by name. Scores are negated while sorting, so that ascending order is best first.
+"""
 
 import heapq
 import math
@@ -15,10 +26,10 @@ from palette.search.text import PARTICLES, VAGUE_WORDS, Word, joined, parted, to
 from palette.search.vocabulary import meanings
 
 _RELATIVE_FLOOR = 0.2
-"""A match is weak below this share of the best one's score."""
+"""A match is dropped if it scores less than this fraction of the best match."""
 _MINOR = PARTICLES | {word.stem for word in words(VAGUE_WORDS)}
-_MINOR_WORD = 0.3
-"""What those words count, and numbers: a number in a query is mostly an argument's value."""
+_MINOR_WEIGHT = 0.3
+"""The weight of `_MINOR` words and of numbers, which in a query are mostly argument values."""
 _PHRASE_CANDIDATES = 48
 _FIRST_PAGE = 32
 _MAX_UNMENTIONED = 8
@@ -29,7 +40,7 @@ StemWeights = list[tuple[str, float]]
 
 
 class LexicalEngine:
-    """Deterministic: the same tools give the same order, whatever came and went before."""
+    """Deterministic: the order depends only on the current tools, not on earlier updates."""
 
     def new_index(self) -> LexicalIndex:
         return LexicalIndex()
@@ -43,9 +54,10 @@ class LexicalEngine:
         stems = {token: _significant_stems(token) for token in tokens(query)}
         unknown = [t for t in stems if stems[t] and not any(map(is_mentioned, stems[t]))]
         if unknown and best:
-            # A match is good if it has more of the query's words than the catalogue lacks.
-            has = next(filter(None, (index.stems_of(best) for index in indexes)), set[str]())
-            if sum(not has.isdisjoint(each) for each in stems.values()) > len(unknown):
+            # The best match is good if the query words that it has outnumber the unknown words.
+            best_stems = _stems_of(indexes, best)
+            matched = sum(not best_stems.isdisjoint(each) for each in stems.values())
+            if matched > len(unknown):
                 return []
         return unknown[:_MAX_UNMENTIONED]
 
@@ -56,7 +68,7 @@ class LexicalEngine:
         stems = {w.stem for w in text if not w.alternative and w.stem not in PARTICLES}
         scored = self._score(indexes, text, stems, allowed) if stems else []
 
-        # Tools that hold the whole query come first, and are never weak.
+        # Tools that contain the whole query come first, and the floor does not apply to them.
         close = sorted([hit for each in scored for hit in _take_closest(*each, text)])
         floor, check = 0.0, allowed.check
         for _, negated, name in close:
@@ -74,8 +86,8 @@ class LexicalEngine:
     def _score(
         self, indexes: Sequence[LexicalIndex], text: list[Word], stems: set[str], allowed: Allowed
     ) -> list[tuple[list[Document], Scores, NDArray[np.intp]]]:
-        """For each index: its documents, their scores, and the slots that have all `stems`."""
-        locks = sorted(map(attrgetter("lock"), indexes), key=id)  # one order, so no deadlock
+        """Return, for each index: its documents, their scores, and the slots with all `stems`."""
+        locks = sorted(map(attrgetter("lock"), indexes), key=id)  # a fixed order avoids deadlock
         for lock in locks:
             lock.acquire()
         try:
@@ -85,7 +97,7 @@ class LexicalEngine:
             scored = []
             for position, index in enumerate(indexes):
                 scores = index.postings.weigh(factors, len(index.documents))
-                for nearer in indexes[:position]:
+                for nearer in indexes[:position]:  # a nearer tool with the same name shadows it
                     scores[[index.slots[n] for n in nearer.slots.keys() & index.slots.keys()]] = 0
                 if allowed.among:
                     scores *= index.mask(allowed.among)
@@ -104,7 +116,8 @@ class LexicalEngine:
             word_weights.clear()
         factors: dict[str, float] = {}
         for word in (*text, *joined(text, frequency)):
-            if (weights := cache.get(word)) is None:
+            weights = cache.get(word)
+            if weights is None:
                 weights = cache[word] = _weigh_word(indexes, word, frequency)
             for stem, factor in weights:
                 if factor > factors.get(stem, 0):
@@ -113,13 +126,22 @@ class LexicalEngine:
 
 
 def _frequency(indexes: Sequence[LexicalIndex]) -> Callable[[str], int]:
-    """A function from a stem to the number of tools that have it."""
+    """Return a function that counts the tools that have a stem."""
     if len(indexes) == 1:
         return indexes[0].postings.frequency
     return lambda stem: sum([index.postings.frequency(stem) for index in indexes])
 
 
+def _stems_of(indexes: Sequence[LexicalIndex], name: str) -> set[str]:
+    """Return the stems of a tool, from the first index that has any."""
+    for index in indexes:
+        if stems := index.stems_of(name):
+            return stems
+    return set()
+
+
 def _mentions(indexes: Sequence[LexicalIndex], allowed: Allowed, stem: str) -> bool:
+    """Return whether any allowed tool has the stem."""
     return any(
         any(map(allowed.check, each.mentioning(stem, allowed.among or ()))) for each in indexes
     )
@@ -133,16 +155,17 @@ def _significant_stems(token: str) -> list[str]:
 def _weigh_word(
     indexes: Sequence[LexicalIndex], typed: Word, frequency: Callable[[str], int]
 ) -> StemWeights:
+    """Return the stems that one query word may stand for, each with its weight."""
     size = sum([len(index.slots) for index in indexes]) + 1
     vocabularies = [index.vocabulary for index in indexes]
     weights = []
     for word in (typed, *parted(typed, frequency)):
-        importance = _MINOR_WORD if word.stem in _MINOR or word.stem.isdigit() else 1.0
-        own = frequency(word.stem)
+        importance = _MINOR_WEIGHT if word.stem in _MINOR or word.stem.isdigit() else 1.0
+        typed_frequency = frequency(word.stem)
         for stem, likelihood in ((word.stem, 1.0), *meanings(word, vocabularies)):
             if found := frequency(stem):
-                # A rare relative must not outweigh the common word that was typed.
-                rarity = math.log(size / (max(found, own) + 0.5))
+                # A rare related stem must not outweigh the common word that was typed.
+                rarity = math.log(size / (max(found, typed_frequency) + 0.5))
                 weights.append((stem, importance * likelihood * rarity))
     return weights
 
@@ -150,7 +173,7 @@ def _weigh_word(
 def _take_closest(
     documents: list[Document], scores: Scores, slots: NDArray[np.intp], query: list[Word]
 ) -> list[tuple[int, float, str]]:
-    """Remove the tools that hold the whole query from `scores`, and return their sort keys."""
+    """Zero the scores of the tools that contain the whole query, and return their sort keys."""
     if not len(slots):
         return []
     whole, taken = phrase(query), []
@@ -163,7 +186,7 @@ def _take_closest(
 
 
 def _highest(scores: Scores, count: int) -> NDArray[np.intp]:
-    """The indexes of the `count` highest positive scores, and of all that tie with them."""
+    """Return the positions of the `count` highest positive scores, including ties."""
     positive = (scores > 0).nonzero()[0]  # among many zeros, partition is 40 times slower
     if len(positive) <= count:
         return positive
@@ -174,7 +197,7 @@ def _highest(scores: Scores, count: int) -> NDArray[np.intp]:
 
 
 def _best_first(documents: list[Document], scores: Scores) -> Iterator[tuple[float, str]]:
-    """Yield negated scores and names. It sorts a page at a time, as most searches read only one."""
+    """Yield negated scores and names, sorting a page at a time, as most searches read only one."""
     count = _FIRST_PAGE
     while len(page := _highest(scores, count)):
         names = [documents[slot].name for slot in page.tolist()]

@@ -1,4 +1,9 @@
-"""The words of one scope's tools: each tool's BM25F weights, and an inverted index of them."""
+"""The inverted index of one scope's tools, with BM25F weights.
+
+Each tool has a numbered *slot*. For each stem, `Postings` packs the slots and weights of its tools
+into bytes, so that numpy can score all tools at once. A tool's weights depend only on its own text,
+so adding or removing a tool never reindexes the others.
+"""
 
 import struct
 import threading
@@ -16,14 +21,14 @@ from palette.search.fields import fields
 from palette.search.text import PARTICLES, Word, words
 from palette.search.vocabulary import Vocabulary
 
-_SATURATION = 1.2
+_SATURATION = 1.2  # k1 in BM25
 
 
 class _Field(NamedTuple):
     weight: float
     usual_words: int
-    """Fixed, not the catalogue's mean, so that a new tool changes no other tool's weights."""
-    length_penalty: float
+    """A constant, not the mean of all tools, so that a new tool changes no other's weights."""
+    length_penalty: float  # b in BM25
 
 
 _NAME = _Field(3.0, 4, 0.5)
@@ -40,27 +45,36 @@ class Document(NamedTuple):
     """The stems of the name, the description and the parameters, each as a `phrase`."""
 
     def closeness(self, query: str, stems: set[str]) -> int:
-        """3 if the name holds every stem of the phrase, 2 or 1 if a later field holds it whole."""
+        """Return how closely the tool matches a whole query, given as a `phrase` and as stems.
+
+        The result is 3 if the name has every stem, 2 if the description contains the phrase, 1 if
+        the parameters contain it, and otherwise 0.
+        """
         name, description, parameters = self.phrases
         if stems.issubset(name.split()):
             return 3
-        return 2 if query in description else 1 if query in parameters else 0
+        if query in description:
+            return 2
+        return 1 if query in parameters else 0
 
 
 def phrase(text: list[Word]) -> str:
+    """Return the stems with a space around each, so that `in` matches only whole stems."""
     return f" {' '.join([word.stem for word in text if not word.alternative])} "
 
 
 def analyse(tool: Tool) -> tuple[Document, dict[str, float]]:
+    """Return a tool's document, and the BM25F weight of each of its stems."""
     texts = [words(text) for text in fields(tool)]
     counts: dict[str, float] = {}
     for text, field in zip(texts, (_NAME, _DESCRIPTION, _PARAMETERS, _HINTS), strict=True):
         length = 1 + field.length_penalty * (len(text) / field.usual_words - 1)
-        each = field.weight / length
-        # A word counts once in hints, so that no repeating lifts it above a word of a name.
-        for word in {word.stem: word for word in text}.values() if field is _HINTS else text:
+        word_weight = field.weight / length
+        # A word counts once in hints, so that repeating it cannot outweigh a word in a name.
+        counted = {word.stem: word for word in text}.values() if field is _HINTS else text
+        for word in counted:
             if field is _NAME or word.stem not in PARTICLES:
-                counts[word.stem] = counts.get(word.stem, 0) + each
+                counts[word.stem] = counts.get(word.stem, 0) + word_weight
     distinct = tuple({word for text in texts for word in text if word.stem in counts})
     weights = {stem: count / (count + _SATURATION) for stem, count in counts.items()}
     return Document(tool.name, distinct, tuple(map(phrase, texts[:3]))), weights
@@ -89,12 +103,14 @@ class Postings:
                 self._entries[stem] = bytearray(_pack(slot, weight))
 
     def remove(self, slots: list[int], stems: Iterable[str]) -> None:
-        """Forget `slots`, whose stems are all among `stems`."""
+        """Remove the entries of `slots`. `stems` must include every stem that they have."""
+        # The extra last element stays False, and `mode="clip"` maps every higher slot to it.
         gone = np.zeros(max(slots) + 2, dtype=bool)
         gone[slots] = True
         for stem in stems:
             entries = np.frombuffer(self._entries.pop(stem), _ENTRY)
-            if len(kept := entries[~gone.take(entries["slot"], mode="clip")]):
+            kept = entries[~gone.take(entries["slot"], mode="clip")]
+            if len(kept):
                 self._entries[stem] = bytearray(kept.tobytes())
 
     def frequency(self, stem: str) -> int:
@@ -104,14 +120,14 @@ class Postings:
         return np.frombuffer(bytes(self._entries.get(stem, b"")), _ENTRY)["slot"]
 
     def weigh(self, factors: Mapping[str, float], slots: int) -> Scores:
-        """For each slot, the sum of its weights for these stems, each times its factor."""
+        """Return each slot's score: the sum of its weight for each stem times the stem's factor."""
         lists = [self._entries.get(stem, b"") for stem in factors]
         entries = np.frombuffer(b"".join(lists), _ENTRY)
         each = np.array([*factors.values()]).repeat([len(one) // _ENTRY_BYTES for one in lists])
         return np.bincount(entries["slot"], each * entries["weight"], slots)  # type: ignore[return-value]
 
     def with_all(self, stems: set[str]) -> NDArray[np.intp]:
-        """The slots that have every one of `stems`."""
+        """Return the slots that have every one of `stems`."""
         if not stems <= self._entries.keys():
             return _NO_SLOTS
         entries = np.frombuffer(b"".join([self._entries[stem] for stem in stems]), _ENTRY)
@@ -123,18 +139,18 @@ _versions = count()
 
 
 class LexicalIndex:
-    """Each tool has a slot, which is its place in `documents`. Read it under `lock`."""
+    """One scope's index. A tool's slot is its position in `documents`. Read it under `lock`."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.version = next(_versions)
-        """No other index, and no other state of this one, has the same."""
+        """A cache key. It is unique across indexes, and changes with every update."""
         self.postings = Postings()
         self.vocabulary = Vocabulary()
         self.documents: list[Document] = []
         self.slots: dict[str, int] = {}
         self.word_weights: dict[tuple[int, ...], dict[Word, list[tuple[str, float]]]] = {}
-        """What query words are worth, by the versions of the indexes searched with this one."""
+        """Cached weights of query words, keyed by the versions of all the indexes in a search."""
         self._free: list[int] = []
 
     def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
@@ -151,25 +167,25 @@ class LexicalIndex:
                 self.vocabulary.add(document.words)
 
     def mask(self, among: Sequence[Subset]) -> Mask:
-        """Mark the slots of the tools in any of these subsets. The caller holds `lock`."""
+        """Return a mask of the slots in any of these subsets. The caller holds `lock`."""
         masks = [each.mask(self.version, self.slots, len(self.documents)) for each in among]
         return reduce(np.logical_or, masks)
 
     def mentioning(self, stem: str, among: Sequence[Subset]) -> Iterator[str]:
-        """The names of the tools in these subsets that have this stem."""
+        """Return the names of the tools in these subsets that have this stem."""
         with self.lock:
             documents, slots = self.documents, self.postings.slots(stem)
             slots = slots[self.mask(among)[slots]]
         return (documents[slot].name for slot in slots)
 
     def stems_of(self, name: str) -> set[str]:
-        """Return the stems in a tool's text, or none if the tool is not here."""
+        """Return the stems in a tool's text, or an empty set if the tool is not in the index."""
         with self.lock:
             words = self.documents[self.slots[name]].words if name in self.slots else ()
         return {word.stem for word in words}
 
     def close(self) -> None:
-        """It holds nothing but memory."""
+        """Do nothing, as the index holds only memory."""
 
     def _forget(self, names: set[str]) -> None:
         if not names:
@@ -179,5 +195,5 @@ class LexicalIndex:
         self.postings.remove(slots, {word.stem for word in used})
         self.vocabulary.remove(used)
         self._free += slots
-        # Searches under way still read the old list, in which no slot changes hands.
+        # Running searches still read the old list, so freed slots must be reused only in a copy.
         self.documents = self.documents.copy()

@@ -13,7 +13,7 @@ Model = str | PathLike[str]
 
 _POOLINGS = {
     "pooling_mode_mean_tokens": "mean",
-    "pooling_mode_mean_sqrt_len_tokens": "mean",  # the same direction, which is all that counts
+    "pooling_mode_mean_sqrt_len_tokens": "mean",  # equal to the mean once it is normalized
     "pooling_mode_cls_token": "cls",
     "pooling_mode_lasttoken": "lasttoken",
     "pooling_mode_max_tokens": "max",
@@ -21,7 +21,7 @@ _POOLINGS = {
 
 
 class Usage(NamedTuple):
-    """A model that declares nothing is used with these defaults."""
+    """How to run a model. The defaults apply to a model whose files declare nothing."""
 
     pooling: str = "mean"
     query_prefix: str = ""
@@ -29,17 +29,22 @@ class Usage(NamedTuple):
 
 
 def find(model: Model, choices: Sequence[str]) -> Path:
-    """The first of `choices` that the model has. Raises FileNotFoundError."""
+    """Return the path of the first file in `choices` that the model has, downloading if needed.
+
+    Raises:
+        FileNotFoundError: The model has none of the files.
+    """
     if not isinstance(model, str) or Path(model).is_dir() or model.startswith((".", "/")):
         for choice in choices:
             if Path(model, choice).is_file():
                 return Path(model, choice)
     else:
         known = {each: huggingface_hub.try_to_load_from_cache(model, each) for each in choices}
-        for cached in known.values():  # a model that is here already needs no network
+        for cached in known.values():  # a cached file needs no network
             if isinstance(cached, str):
                 return Path(cached)
-        for choice in (each for each in choices if known[each] is None):  # not known to be absent
+        # None means that the cache knows nothing. Files that it knows to be absent are skipped.
+        for choice in (each for each in choices if known[each] is None):
             try:
                 return Path(huggingface_hub.hf_hub_download(model, choice))
             except RemoteEntryNotFoundError:
@@ -48,11 +53,15 @@ def find(model: Model, choices: Sequence[str]) -> Path:
 
 
 def read_usage(model: Model, pools_itself: bool) -> Usage:
-    """Reads the files of Sentence Transformers. Raises ValueError for what we cannot run."""
+    """Return the pooling and the prefixes that a model's Sentence Transformers files declare.
+
+    Raises:
+        ValueError: The model needs a layer or a kind of pooling that is not supported.
+    """
     settings = _optional(model, "config_sentence_transformers.json") or {}
     prompts = settings.get("prompts") or {}
     default = prompts.get(settings.get("default_prompt_name"), "")
-    document = next(filter(None, map(prompts.get, ("document", "passage", "corpus"))), default)
+    document = prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default
     usage = Usage(query_prefix=prompts.get("query") or default, document_prefix=document)
     if pools_itself:
         return usage
@@ -67,13 +76,14 @@ def read_usage(model: Model, pools_itself: bool) -> Usage:
     modes = [key for key, on in config.items() if key.startswith("pooling_mode_") and on]
     modes = [_POOLINGS.get(mode, mode) for mode in modes] or [config.get("pooling_mode", "mean")]
     if len(modes) > 1 or modes[0] not in _POOLINGS.values():
-        raise ValueError(f"it pools by {modes}, and we run only mean, cls, lasttoken or max.")
+        raise ValueError(f"it pools by {modes}, but only mean, cls, lasttoken or max works.")
     if config.get("include_prompt") is False and (usage.query_prefix or usage.document_prefix):
-        raise ValueError("it leaves its prefixes out of the pooling, which we cannot do.")
+        raise ValueError("it leaves its prefixes out of the pooling, which is not supported.")
     return usage._replace(pooling=modes[0])
 
 
 def _optional(model: Model, name: str) -> Any:
+    """Return the contents of one of the model's JSON files, or None if it is unavailable."""
     try:
         return json.loads(find(model, [name]).read_bytes())
     except (FileNotFoundError, LocalEntryNotFoundError):  # absent, or the hub is out of reach

@@ -36,7 +36,7 @@ _POOLINGS: dict[str, Callable[[NDArray[np.float32]], Any]] = {
 
 
 class OnnxModel:
-    """Embeds texts as the model's files declare. `usage` has the prefixes to put first."""
+    """Embeds texts as the model's files declare. The caller adds the prefixes in `usage`."""
 
     def __init__(self, model: str | PathLike[str]) -> None:
         try:
@@ -52,11 +52,11 @@ class OnnxModel:
                 for port in self._session.get_inputs()
             }
             if unknown := [name for name in self._inputs if name not in _INPUTS]:
-                raise ValueError(f"it wants the input {unknown[0]}, which we cannot give.")
+                raise ValueError(f"it needs the input {unknown[0]}, which is not supported.")
             outputs = [port.name for port in self._session.get_outputs()]
             self._output = _POOLED if _POOLED in outputs else outputs[0]
             if self._output == "logits":
-                raise ValueError("it gives logits, and so is no embedding model.")
+                raise ValueError("it outputs logits, so it is not an embedding model.")
             self.usage = read_usage(model, pools_itself=self._output == _POOLED)
         except Exception as error:  # the three libraries share no error class
             reason = str(error).strip().partition("\n")[0]

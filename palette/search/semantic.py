@@ -1,4 +1,4 @@
-"""The public face of the semantic ranker."""
+"""`SemanticRanker`, which ranks tools by embeddings as well as by words."""
 
 from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
@@ -16,20 +16,24 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 
 def model_named(setting: str) -> str:
-    """The model that `semantic` or `semantic:<model>` means in a config."""
+    """Return the model that the setting `semantic` or `semantic:<model>` refers to."""
     return setting.partition(":")[2] or DEFAULT_MODEL
 
 
 class SemanticRanker:
-    """A ranker for `PaletteConfig(ranker=...)`. A model that cannot be had raises ValueError.
+    """A ranker for `PaletteConfig(ranker=...)` that combines embeddings with word matching.
 
     Args:
         model: A Hugging Face repository, a folder, or a function from texts to vectors.
-        cache_dir: Where tools' vectors are kept; by default `palette` in the user's cache.
-        cache_key: Names a function's model. Without it, a function's vectors stay in memory.
+        cache_dir: Where to store the tools' vectors. By default, `palette` in the user's cache.
+        cache_key: Identifies the model on disk, if `model` is a function. Without it, the
+            function's vectors are kept only in memory.
         min_similarity: A query that shares no word with any tool finds nothing, unless some tool's
-            cosine reaches this.
-        on_progress: Called with the numbers of tools embedded and to embed.
+            cosine similarity reaches this value.
+        on_progress: Called with the number of texts embedded so far, and the total to embed.
+
+    Raises:
+        ValueError: The model cannot be loaded.
     """
 
     def __init__(
@@ -53,9 +57,9 @@ class SemanticRanker:
         self._index = self.engine.new_index()
 
     def update(self, added: Sequence[Tool], removed: Sequence[str]) -> None:
-        """As in `Ranker`, for use on its own. A palette keeps an index for each scope instead."""
+        """Index tools, as in `Ranker`, for standalone use. A palette keeps its own indexes."""
         self._index.update(added, removed)
 
     def rank(self, query: str, allowed: Callable[[str], bool]) -> Iterator[str]:
-        """As in `Ranker`: the names of the tools given to `update` that fit, best first."""
+        """Return the names of the matching tools among those given to `update`, best first."""
         return (name for name, _ in self.engine.rank([self._index], query, Allowed(allowed)))

@@ -1,4 +1,9 @@
-"""Turns names and prose into comparable words, in any script."""
+"""Turns names and prose into comparable words, in any script.
+
+Tools and queries go through the same steps: drop optional accents, split into tokens, split
+camelCase, fold case, drop stop words, and stem. Scripts without spaces are split into overlapping
+pairs of characters instead of words.
+"""
 
 import re
 import threading
@@ -34,7 +39,7 @@ STOP_WORDS = frozenset(f"{_FUNCTION_WORDS} {_COURTESIES}".split())
 _PARTICLES = "on off up down in out over under above below before after between all"
 
 PARTICLES = frozenset(_PARTICLES.split())
-"""Too common to match on, but all that tells `turn_on` from `turn_off`."""
+"""Words too common to match on their own, but needed to tell `turn_on` from `turn_off`."""
 
 VAGUE_WORDS = """
     able available best better good great nice new current currently specific particular certain
@@ -72,7 +77,7 @@ _OPTIONAL = regex.compile(
 _STEMMER_BY_SCRIPT = regex.compile(
     r"(?P<arabic>\p{Arabic})|(?P<hindi>\p{Devanagari})|(?P<tamil>\p{Tamil})"
 ).match
-# getURL, URLList, but not URLs; top10
+# Word boundaries inside an identifier: get|URL, URL|List and top|10, but none in URLs.
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s$)[a-z])|(?<=[a-z]{3})(?=[0-9])")
 
 _stemmers = threading.local()  # a stemmer is not thread-safe
@@ -82,11 +87,11 @@ class Word(NamedTuple):
     spelling: str
     stem: str
     alternative: bool
-    """It restates its neighbours: `github` beside `git` and `hub`."""
+    """Whether this is another reading of adjacent words, such as `github` for `git` and `hub`."""
 
 
 def words(text: str) -> list[Word]:
-    """The words of `text` in order, split, folded and without stop words."""
+    """Return the words of `text` in order: split, case-folded, stemmed and without stop words."""
     if not text.isascii():
         decomposed = unicodedata.normalize("NFKD", text)
         text = unicodedata.normalize("NFC", _OPTIONAL.sub("", decomposed))
@@ -94,26 +99,28 @@ def words(text: str) -> list[Word]:
 
 
 def tokens(text: str) -> list[str]:
-    """The words of `text` as they were typed."""
+    """Return the words of `text` as they were typed."""
     if text.isascii():
         return _ASCII_TOKENS(text)
     return _TOKENS(unicodedata.normalize("NFC", text))
 
 
 def spaced(identifiers: str) -> str:
-    """`getPull_request` as `get Pull request`."""
+    """Split identifiers into words: `getPull_request` becomes `get Pull request`."""
     return " ".join(part for token in tokens(identifiers) for part in _HUMP.split(token))
 
 
 def joined(text: list[Word], known: Callable[[str], object]) -> Iterator[Word]:
-    """The `known` words that `text` spells with a space too many."""
+    """Yield each `known` word that two adjacent words form, such as `github` for `git hub`."""
     for first, second in pairwise(text):
-        if known(stem := _stem(spelling := first.spelling + second.spelling)):
+        spelling = first.spelling + second.spelling
+        stem = _stem(spelling)
+        if known(stem):
             yield Word(spelling, stem, alternative=True)
 
 
 def parted(word: Word, known: Callable[[str], object]) -> list[Word]:
-    """The two `known` words that an unknown one runs together, if any."""
+    """Split an unknown word into two `known` words, or return an empty list."""
     if not known(word.stem):
         for cut in range(_MIN_PART_CHARS, len(word.spelling) - _MIN_PART_CHARS + 1):
             parts = word.spelling[:cut], word.spelling[cut:]
@@ -124,23 +131,24 @@ def parted(word: Word, known: Callable[[str], object]) -> list[Word]:
 
 @lru_cache(maxsize=50_000)
 def _split(token: str) -> tuple[Word, ...]:
-    if token.isascii() and token.isalpha() and token.islower():  # most are, and have no parts
+    if token.isascii() and token.isalpha() and token.islower():  # the common case: one word
         spelling = token[:_MAX_WORD_CHARS]
         return () if spelling in STOP_WORDS else (Word(spelling, _stem(spelling), False),)
     if _IS_UNSPACED(token):
         # Nothing marks where a word ends, so each pair of neighbouring characters counts as one.
         parts = [first + second for first, second in pairwise(_CHARACTERS_WITH_MARKS(token))]
         parts = parts or [token]
-        others = _HAN_CHARACTERS(token) if len(token) > 1 else []
+        alternatives = _HAN_CHARACTERS(token) if len(token) > 1 else []
     else:
         parts = _HUMP.split(token)
-        others = [token] if len(parts) > 1 else []
-    return tuple(
-        Word(spelling, _stem(spelling), alternative)
-        for alternative, texts in ((False, parts), (True, others))
-        for text in texts
-        if (spelling := text.casefold()[:_MAX_WORD_CHARS]) not in STOP_WORDS
-    )
+        alternatives = [token] if len(parts) > 1 else []
+    found = []
+    for alternative, texts in ((False, parts), (True, alternatives)):
+        for text in texts:
+            spelling = text.casefold()[:_MAX_WORD_CHARS]
+            if spelling not in STOP_WORDS:
+                found.append(Word(spelling, _stem(spelling), alternative))
+    return tuple(found)
 
 
 @lru_cache(maxsize=50_000)

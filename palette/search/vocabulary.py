@@ -1,4 +1,9 @@
-"""The words of a catalogue, and which of them a query's word may stand for."""
+"""Finds the indexed words that a query's word may stand for: prefixes, typos and synonyms.
+
+Two tables avoid a scan of all words. One maps the first few letters of a stem to its words. The
+other maps each spelling with one letter deleted to its words, because two words that are one typo
+apart have such a deletion in common. Synonyms come from a fixed list of verbs.
+"""
 
 import math
 from collections import Counter
@@ -7,9 +12,7 @@ from operator import attrgetter, itemgetter
 
 from palette.search.text import Word, words
 
-# How much a near word counts, where the word itself counts 1.
-
-
+# The verbs on each line are synonyms.
 _OPERATIONS = """
     create add make new insert generate
     get fetch retrieve read obtain
@@ -28,7 +31,7 @@ _OPERATIONS = """
 """
 
 SYNONYMS: dict[str, set[str]] = {}
-"""From a stem to the other stems of its lines."""
+"""Maps a stem to the other stems on its lines of `_OPERATIONS`."""
 
 for _line in _OPERATIONS.splitlines():
     _stems = {word.stem for word in words(_line)}
@@ -36,10 +39,11 @@ for _line in _OPERATIONS.splitlines():
         SYNONYMS.setdefault(_stem, set()).update(_stems - {_stem})
 
 
+# The weight of each kind of guess, where the exact word has weight 1.
 _TYPO = 0.7
 _PREFIX = 0.6
 _SYNONYM = 0.4
-_BESIDE_EXACT = 0.5  # on prefixes, when the word itself is in the catalogue too
+_BESIDE_EXACT = 0.5  # multiplies `_PREFIX` if some tool has the exact word too
 
 _MIN_PREFIX = 3
 _MIN_ROOT = 5
@@ -84,7 +88,7 @@ class Vocabulary:
         ]
 
     def relatives(self, stem: str) -> set[str]:
-        """The stems that abbreviate this one or extend it, or share a root with it."""
+        """Return the stems that abbreviate `stem`, extend it, or share a root with it."""
         root, short = stem[:_MIN_ROOT], stem[: _MIN_PREFIX + 1]
         found = {*map(_STEM, self._by_start.get(root, ()))}
         if short in map(_STEM, self._by_start.get(short, ())):
@@ -92,12 +96,13 @@ class Vocabulary:
         return found
 
     def one_typo_from(self, spelling: str) -> set[str]:
+        """Return the stems of the words that are one typo away from `spelling`."""
         near = [word for key in _deletions(spelling) for word in self._by_deletion.get(key, ())]
         return {word.stem for word in near if _is_typo(spelling, word.spelling)}
 
 
 def meanings(word: Word, vocabularies: Sequence[Vocabulary]) -> list[tuple[str, float]]:
-    """Other stems that `word` may stand for, each with its likelihood."""
+    """Return other stems that `word` may stand for, each with its likelihood."""
     stem = word.stem
     relatives: set[str] = set()
     for vocabulary in vocabularies:
@@ -120,6 +125,7 @@ def _prefix_similarity(stem: str, other: str) -> float:
 
 
 def _shared_start(one: str, other: str) -> int:
+    """Return the length of the common prefix."""
     if other.startswith(one):
         return len(one)
     for at, (a, b) in enumerate(zip(one, other, strict=False)):
@@ -129,17 +135,18 @@ def _shared_start(one: str, other: str) -> int:
 
 
 def _deletions(spelling: str) -> set[str]:
-    """Return the spellings without one letter, but the first. Words a typo apart share one."""
+    """Return the spelling itself, and each variant with one letter deleted, never the first."""
     if len(spelling) < _MIN_TYPO:
         return {spelling}
     return {spelling[:i] + spelling[i + 1 :] for i in range(1, len(spelling) + 1)}
 
 
 def _is_typo(typed: str, meant: str) -> bool:
-    """Whether one dropped, added, swapped or wrong letter turns `meant` into `typed`."""
+    """Return whether one dropped, added, swapped or wrong letter turns `meant` into `typed`."""
     at = _shared_start(typed, meant)
     rest, wanted = typed[at:], meant[at:]
-    if rest == wanted[1:] or rest == wanted[1::-1] + wanted[2:]:
+    is_dropped_or_swapped = rest == wanted[1:] or rest == wanted[1::-1] + wanted[2:]
+    if is_dropped_or_swapped:
         return len(typed) >= _MIN_TYPO
     # In a short word, an added or wrong letter more often makes another real word.
     return len(typed) > _MIN_TYPO + 1 and rest[1:] in (wanted, wanted[1:])

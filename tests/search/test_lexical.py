@@ -25,7 +25,7 @@ def test_the_order_is_name_then_description_then_parameters_then_single_words():
     assert ranking("rotate key", *tools, tool("other")) == [each.name for each in tools]
 
 
-def test_ties_go_by_code_point():
+def test_ties_are_ordered_by_code_point():
     tools = [tool(name, "Paint.") for name in ("zz", "Zz", "éé", "bb")]
     assert ranking("paint", *tools) == ["Zz", "bb", "zz", "éé"]
 
@@ -116,7 +116,7 @@ class ByLength:
         return ["invented", *sorted(self.names, key=lambda name: (len(name), name))]
 
 
-def test_a_users_ranker_orders_but_cannot_reveal(runtime, load, agent):
+def test_a_custom_ranker_sets_the_order_but_cannot_reveal_a_forbidden_tool(runtime, load, agent):
     runtime.restrict(agent, deny=["bash"])
     palette = load(max_results=2)
     palette.reload(PaletteConfig(max_results=3, ranker=ByLength()))

@@ -52,7 +52,7 @@ def test_the_declared_pooling_is_used(tmp_path, mode, vector):
     assert OnnxModel(folder)(["a b"]).tolist() == [vector]
 
 
-def test_positions_are_given(tmp_path):
+def test_position_ids_are_passed_to_the_model(tmp_path):
     assert OnnxModel(model(tmp_path, ("input_ids", "position_ids")))(["b b"]).tolist() == [
         [0.5, 0.5, 0, 0]
     ]
@@ -74,6 +74,6 @@ def test_the_declared_prefixes_are_used(tmp_path):
         ({"inputs": ("pixel_values",)}, "pixel_values"),
     ],
 )
-def test_what_cannot_be_run_is_refused(tmp_path, declared, cause):
+def test_an_unsupported_model_is_refused(tmp_path, declared, cause):
     with pytest.raises(ValueError, match=cause):
         SemanticRanker(model(tmp_path, **declared))

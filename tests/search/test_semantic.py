@@ -1,4 +1,4 @@
-"""With an embedding function that knows a few topics. The real model is in tests/external."""
+"""The semantic ranker with a toy embedding function. The real model is in tests/external."""
 
 import asyncio
 import threading
@@ -31,7 +31,7 @@ def search_once(runtime, query, embed, **options):
     ("query", "best"),
     [("photo", ["resize"]), ("chat", ["post_message"]), ("photo send_mail", ["send_mail"])],
 )
-def test_meanings_and_words_both_count_and_a_name_comes_first(runtime, query, best):
+def test_embeddings_and_words_both_count_and_a_name_comes_first(runtime, query, best):
     assert search_once(runtime, query, Embedder())[:1] == best
 
 
@@ -92,17 +92,17 @@ async def test_embedding_holds_up_neither_the_loop_nor_other_agents(runtime, loa
     assert "crop" in (await slow).value["newlyUnlocked"]
 
 
-def test_a_model_that_cannot_be_had_fails_the_load_and_changes_nothing(runtime, tmp_path):
+def test_an_unavailable_model_fails_the_load_and_changes_nothing(runtime, tmp_path):
     with pytest.raises(ValueError, match=r"Cannot load the embedding model.*ranker='lexical'"):
         Palette(runtime, PaletteConfig(ranker=f"semantic:{tmp_path}")).load()
     assert runtime.get("tool_search") is None
 
 
-def test_a_function_that_returns_no_vectors_is_told_so(runtime):
+def test_an_embedding_function_that_returns_no_vectors_raises(runtime):
     with pytest.raises(ValueError, match="one finite vector for each"):
         search_once(runtime, "photo", lambda texts: [1.0])
 
 
-def test_how_near_a_meaning_must_be_can_be_set(runtime):
+def test_min_similarity_can_be_set(runtime):
     assert "resize" in search_once(runtime, "photo venue", Embedder(), min_similarity=0.7)
     assert search_once(runtime, "photo venue", Embedder(), min_similarity=0.8) == []
