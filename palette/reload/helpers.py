@@ -1,4 +1,9 @@
-"""The user's own modules that tools files import, so that a change to one is seen too."""
+"""Tracks *helpers*, the user's modules that tools files import, so that they are reloaded too.
+
+Python caches imported modules, so running a tools file again would still use the old helpers.
+`Helpers` finds them by comparing `sys.modules` before and after a tools file runs. When a helper
+changes, all helpers are removed from `sys.modules`, and the watcher runs every tools file again.
+"""
 
 import importlib
 import re
@@ -15,14 +20,15 @@ _IMPORTS = re.compile(rb"^[ \t]*(?:from|import)[ \t].*", re.MULTILINE).findall
 _NAMES = re.compile(rb"\w+").findall
 
 _imported: dict[str, tuple[ModuleType, bytes | None]] = {}
-"""The helpers of all watchers, past ones too, each with the source that it was made of."""
+"""The helpers of all watchers, including stopped ones, each with its source when imported."""
 _importing = threading.RLock()
 
 
 class Helpers:
-    """Modules beside or below the tools files, which those were the first to import.
+    """The modules in or below the tools files' folders that a tools file imported first.
 
-    One that the host had imported is left alone, as the host would keep the old one anyway.
+    A module that the host had already imported is not reloaded, because the host would keep using
+    the old version anyway.
     """
 
     def __init__(self) -> None:
@@ -32,9 +38,13 @@ class Helpers:
         self._checked = set(sys.modules)
 
     def add_tools_file(self, file: Path) -> None:
-        """Take over the helpers near it that an earlier watcher has imported."""
+        """Add a tools file, and adopt the helpers under its import root from earlier watchers.
+
+        If any of those helpers has changed since its import, all of them will be imported again.
+        """
         self._tools_files.add(file.resolve())
-        if (root := import_root(file.resolve())) in self._roots:
+        root = import_root(file.resolve())
+        if root in self._roots:
             return
         self._roots.add(root)
         with _importing:
@@ -55,7 +65,7 @@ class Helpers:
 
     @contextmanager
     def tracking(self) -> Iterator[None]:
-        """Note the helpers that the block imports, or fails to import."""
+        """Record the helpers that the `with` block imports, or fails to import."""
         with _importing:
             before = set(sys.modules)
             try:
@@ -68,8 +78,13 @@ class Helpers:
                     self._note_module(name)
 
     def track_late_imports(self, sources: Iterable[bytes | None]) -> None:
-        """Note the helpers that a function has imported since, if one of `sources` names them."""
-        if new := sys.modules.copy().keys() - self._checked:
+        """Record helpers that were imported later, from inside a function.
+
+        The host imports modules too, so a new module counts only if an import statement in
+        `sources` names it.
+        """
+        new = sys.modules.copy().keys() - self._checked
+        if new:
             self._checked |= new
             lines = [line for source in sources for line in _IMPORTS(source or b"")]
             named = {name.decode() for line in lines for name in _NAMES(line)}
@@ -79,7 +94,7 @@ class Helpers:
 
     @contextmanager
     def reimporting(self) -> Iterator[None]:
-        """Imports within the block run the helpers afresh. If it raises, the old ones return."""
+        """Make imports in the block run the helpers again. If it raises, restore the old ones."""
         with _importing:
             old = {name: sys.modules[name] for name in self._files if name in sys.modules}
             for name, module in old.items():
@@ -93,7 +108,8 @@ class Helpers:
                 raise
 
     def _note_module(self, name: str) -> None:
-        if (module := sys.modules.get(name)) and not name.startswith(PREFIX):
+        module = sys.modules.get(name)
+        if module and not name.startswith(PREFIX):
             self._note(name, getattr(module, "__file__", None))
             if name in self._files:
                 with _importing:
@@ -103,14 +119,16 @@ class Helpers:
         if not file:
             return
         path = Path(file).resolve()
-        is_installed = "site-packages" in path.parts or path.is_relative_to(
-            sys.base_prefix + "/lib"
-        )
+        python_lib = sys.base_prefix + "/lib"
+        is_installed = "site-packages" in path.parts or path.is_relative_to(python_lib)
         if path.suffix == ".py" and not is_installed and any(map(path.is_relative_to, self._roots)):
             self._files[name] = path
 
     def _note_failure(self, error: BaseException | None) -> None:
-        """A helper that is missing or broken is no module yet, so its path stands for its name."""
+        """Record the missing or broken helpers behind a failed import, so that a fix is noticed.
+
+        They are not in `sys.modules`, so each is recorded under its path instead of a module name.
+        """
         files: list[str | Path | None] = []
         if isinstance(error, ModuleNotFoundError) and error.name:
             files += [root / f"{error.name.replace('.', '/')}.py" for root in self._roots]
@@ -127,6 +145,7 @@ class Helpers:
 
 
 def contents(path: Path) -> bytes | None:
+    """Return a file's bytes, or None if it cannot be read."""
     try:
         return path.read_bytes()
     except OSError:
@@ -138,6 +157,7 @@ def _file_of(module: ModuleType) -> Path:
 
 
 def _forget(name: str, module: ModuleType) -> None:
+    """Remove a module from Python's caches, so that the next import runs its source again."""
     del sys.modules[name]
     package, _, attribute = name.rpartition(".")
     if getattr(sys.modules.get(package), attribute, None) is module:

@@ -18,19 +18,20 @@ from palette.runtime import Tool
 logger = logging.getLogger("palette")
 
 PREFIX = "_palette_"
-"""Of the names of the modules that tools files run in."""
+"""The start of the name of each module in which a tools file runs."""
 _LEFT_OUT = (
-    "%s: left out %s. Another framework's tool has rules that would not hold here. Give it to that "
-    "framework's adapter, or take its decorator away."
+    "%s: left out %s. Another framework's tool may have rules that would not be enforced here. "
+    "Pass it to that framework's adapter, or remove its decorator."
 )
 
 
 def load_tools(path: str | PathLike[str]) -> list[Tool]:
     """Run a Python file, and return its tools.
 
-    They are its public functions, and its public `Tool`s, alone or in lists. `__all__`, if present,
-    says which names count. Each call runs the file in a new module, so the tools of an earlier call
-    keep their old globals. Another framework's tool is left out, with a warning that names it.
+    The tools are the file's public functions and its public `Tool` objects, alone or in lists. If
+    the file has `__all__`, only those names count. Each call runs the file in a new module, so the
+    tools from an earlier call keep their old globals. Another framework's tool is left out, with a
+    warning that names it.
 
     Raises:
         ValueError: The file cannot be read, or raises. The message gives the line.
@@ -39,8 +40,9 @@ def load_tools(path: str | PathLike[str]) -> list[Tool]:
     module = run_file(path)
     with _errors_of(path):
         tools = [*{id(tool): tool for tool in _tools_in(module)}.values()]
-        if names := _left_out(module, path.read_bytes(), {tool.name for tool in tools}):
-            logger.warning(_LEFT_OUT, path, ", ".join(names))
+        left_out = _left_out(module, path.read_bytes(), {tool.name for tool in tools})
+        if left_out:
+            logger.warning(_LEFT_OUT, path, ", ".join(left_out))
     return tools
 
 
@@ -67,7 +69,7 @@ def _errors_of(path: Path) -> Iterator[None]:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The tools files of a folder. An editor's own files begin with a dot."""
+    """Return a folder's tools files, skipping private (`_`) and editors' temporary (`.`) files."""
     return sorted(file for file in folder.glob("*.py") if file.name[0] not in "_.")
 
 
@@ -77,7 +79,7 @@ def subfolders_with_modules(folder: Path) -> list[Path]:
 
 
 def import_root(path: Path) -> Path:
-    """The folder that holds a file, or else its outermost package."""
+    """Return the folder above the file's outermost package, or its own folder if it has none."""
     root = path.parent
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
@@ -101,8 +103,8 @@ def _tools_in(module: ModuleType) -> Iterator[Tool]:
     for name in public if exported is None else exported:
         value = getattr(module, name)
         if callable(value) and not isinstance(value, type):
-            is_own = inspect.isroutine(value) and value.__module__ == module.__name__
-            if is_own or (exported and not _is_a_frameworks(value)):
+            is_defined_here = inspect.isroutine(value) and value.__module__ == module.__name__
+            if is_defined_here or (exported and not _is_another_frameworks_tool(value)):
                 yield Tool.from_function(value, name=name)
         else:
             items = value if isinstance(value, (list, tuple)) else [value]
@@ -110,7 +112,7 @@ def _tools_in(module: ModuleType) -> Iterator[Tool]:
 
 
 def _left_out(module: ModuleType, source: bytes, loaded: set[str]) -> list[str]:
-    """Name what looks meant as a tool, but is none of ours."""
+    """Return the public names that look like tools but were not loaded."""
     functions = (ast.FunctionDef, ast.AsyncFunctionDef)
     defined = {node.name for node in ast.parse(source).body if isinstance(node, functions)}
     public = vars(module).get("__all__") or [name for name in vars(module) if name[0] != "_"]
@@ -118,12 +120,12 @@ def _left_out(module: ModuleType, source: bytes, loaded: set[str]) -> list[str]:
     return [
         name
         for name, value in values.items()
-        if not isinstance(value, Tool) and (name in defined or _is_a_frameworks(value))
+        if not isinstance(value, Tool) and (name in defined or _is_another_frameworks_tool(value))
     ]
 
 
-def _is_a_frameworks(value: object) -> bool:
+def _is_another_frameworks_tool(value: object) -> bool:
     if isinstance(value, (list, tuple)):
-        return any(map(_is_a_frameworks, value))
+        return any(map(_is_another_frameworks_tool, value))
     kinds = type(value).__mro__
     return not isinstance(value, Tool) and any(kind.__name__.endswith("Tool") for kind in kinds)

@@ -1,7 +1,7 @@
 """Holds the tools and settings that have been read, until they can be applied together.
 
-Renaming a baseline tool takes two saves: one of its module, and one of the config. After the first
-alone, no agent could start. So that save is refused, and waits here for the second.
+Renaming a baseline tool takes two saves: one of its module, and one of the config. With only the
+first applied, no agent could start. So that save is refused, and stays staged until the second.
 """
 
 from collections.abc import Iterable
@@ -18,14 +18,14 @@ class Reload(BaseModel):
 
     added: list[str] = []
     changed: list[str] = []
-    """Tools that were loaded anew, whether or not their definition differs."""
+    """Tools that were reloaded, whether or not their definitions changed."""
     removed: list[str] = []
     config_changed: bool = False
     errors: list[str] = []
 
 
 class Staging:
-    """What the files hold now, beside what is in force.
+    """The latest contents of the files, which may not have been applied yet.
 
     Attributes:
         modules: The tools of each file.
@@ -41,7 +41,7 @@ class Staging:
         self._has_applied = False
 
     def discard(self, path: Path) -> None:
-        """Drop what an earlier, refused save of a file has left, as the file has changed since."""
+        """Drop what a refused save of a file left staged, because the file has changed again."""
         if path == self._config_path:
             self.config = None
         elif path in self._applied_modules:
@@ -50,11 +50,11 @@ class Staging:
             self.modules.pop(path, None)
 
     def apply(self) -> Reload:
-        """Put the tools and the settings in force. Raises ValueError, and then changes nothing."""
+        """Apply the staged tools and settings, or raise ValueError and change nothing."""
         tools = [tool for each in self.modules.values() for tool in each]
         with self._runtime.batch():
             before, old_config = self._source.tools, dict(self._palette.config)
-            if self._has_applied:  # at first, the host may still be about to register its tools
+            if self._has_applied:  # on the first load, the host may not have registered its tools
                 self._check_baseline({tool.name for tool in tools})
             self._register(tools)
             try:
@@ -82,16 +82,20 @@ class Staging:
         self._source.dispose()
 
     def _check_baseline(self, new_names: set[str]) -> None:
+        """Raise ValueError if applying would leave a name in `always_visible` without a tool."""
         old_baseline = self._palette.config.always_visible
         baseline = (self.config or self._palette.config).always_visible
-        # A name that was unknown before may be that of a tool which each run brings itself.
+        # Only added names must be registered now. An older, unregistered name may belong to a
+        # framework tool, which exists only during a run.
         added = [name for name in baseline if name not in old_baseline]
+        # Only the watched files provide these names: no global tool would take their place.
         only_here = [n for n in self._source.tools if not (self._scope and self._runtime.get(n))]
         absent = {*self.unknown_names(added), *only_here} - new_names
-        if missing := [name for name in baseline if name in absent]:
+        missing = [name for name in baseline if name in absent]
+        if missing:
             raise ValueError(
-                f"always_visible names {', '.join(map(repr, missing))}, which no tool would have "
-                "as its name, so no agent could start. Correct the setting or the tool's name"
+                f"always_visible names {', '.join(map(repr, missing))}, which would not be "
+                "registered, so no agent could start. Correct the setting or the tool's name"
             )
 
     def _register(self, tools: list[Tool]) -> None:
@@ -107,7 +111,8 @@ class Staging:
             return
         ranker = self._palette.config.ranker
         if not isinstance(ranker, str) and "ranker" not in config.model_fields_set:
-            config = config.model_copy(update={"ranker": ranker})  # no file could name it
+            # A file cannot specify a ranker object, so keep the one that the host passed in.
+            config = config.model_copy(update={"ranker": ranker})
         try:
             self._palette.reload(config)
         except (ValueError, ImportError) as error:
@@ -116,5 +121,6 @@ class Staging:
 
 
 def with_advice(error: ValueError) -> str:
+    """Return the error's message, with advice if a tool was registered twice."""
     advice = " If a watched file has @runtime.tool, remove that: the watcher registers its tools."
     return f"{error}{advice if 'is already registered' in str(error) else ''}"

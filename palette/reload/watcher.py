@@ -24,25 +24,27 @@ from palette.runtime import Agent, Tool
 logger = logging.getLogger("palette")
 
 _POLL_SECONDS = 0.1
-"""A save is applied once two looks in a row find the same."""
+"""A save is applied once two consecutive polls read the same contents."""
 _POLLS_BETWEEN_WARNINGS = 10
 
 
 class Watcher:
     """Applies a config file and tool modules whenever they are saved.
 
-    Use it with `with` or `async with`, inside a loaded palette. Leaving removes the modules' tools.
+    Use it with `with` or `async with`, while the palette is loaded. Leaving the block removes the
+    modules' tools.
 
     Args:
         palette: The palette.
         config: A file of settings, as for `PaletteConfig.from_file`.
-        tools: Python files, as for `load_tools`, and folders. Of a folder, each `*.py` counts that
-            does not begin with `_`, also one that comes or goes later.
+        tools: Python files, as for `load_tools`, and folders. In a folder, every `*.py` file that
+            does not begin with `_` is watched, including files that are added or removed later.
         scope: The agent whose scope gets the tools. Without it, they are global.
         on_reload: Called with each `Reload`, on the watcher's thread. By default it logs errors.
 
     Raises:
-        ValueError: On entering, if a file is bad. Later, its last good version stays in force.
+        ValueError: On entering, if a file is invalid. After that, an invalid save is reported to
+            `on_reload`, and the file's last good version stays in effect.
     """
 
     def __init__(
@@ -97,7 +99,8 @@ class Watcher:
         return [*dict.fromkeys(file for files in found for file in files)]
 
     def _watch(self) -> None:
-        # Polling a few files works on every file system, and a busy neighbour cannot starve it.
+        # Polling works on every file system. And unlike watching a folder for events, it is not
+        # delayed by another file that changes constantly, such as a log.
         last, polls = self._seen, count(1)
         while not self._stop.wait(_POLL_SECONDS) and (self._scope is None or self._scope.alive):
             self._paths = self._find_files()
@@ -105,7 +108,9 @@ class Watcher:
             self._helpers.track_late_imports(self._seen.values())
             self._watch_helpers()
             now = {path: contents(path) for path in self._seen}
-            if now == last and (saved := [path for path in now if now[path] != self._seen[path]]):
+            saved = [path for path in now if now[path] != self._seen[path]]
+            is_settled = now == last
+            if saved and is_settled:
                 self._seen = dict(now)
                 try:
                     self._reload(saved)
@@ -118,14 +123,15 @@ class Watcher:
     def _reload(self, saved: list[Path]) -> None:
         errors: list[str] = []
         modules = self._staging.modules
-        for path in modules.keys() - self._paths:  # it has left its folder
+        for path in modules.keys() - self._paths:  # the file was removed from its folder
             del modules[path]
         for path in set(saved).intersection(self._paths):
             self._staging.discard(path)
         helpers = [path for path in saved if path in self._helpers.paths]
-        # It stays set until all files have run well with the new helpers.
+        # The flag stays set until every tools file has run successfully with the new helpers.
         self._helpers_are_stale |= bool(helpers)
-        if run_all := self._helpers_are_stale:
+        run_all = self._helpers_are_stale
+        if run_all:
             with _reported(errors), self._helpers.reimporting():
                 self._require_content([*helpers, *modules.keys() & saved])
                 modules |= {path: self._load(path) for path in modules}
@@ -143,11 +149,11 @@ class Watcher:
         self._on_reload(reload)
 
     def _warn_of_ignored(self) -> None:
-        """Name each subfolder and hint that has no effect, once."""
+        """Warn once about each subfolder and each hint that has no effect."""
         in_use = [*self._paths, *self._helpers.paths]
         warnings = {
-            f"{folder} is ignored, as a folder's subfolders are not searched for tools. Name it "
-            "too, or begin its name with an underscore."
+            f"{folder} is ignored, as subfolders are not searched for tools. Add it to the "
+            "watched paths, or begin its name with an underscore."
             for watched in self._folders
             for folder in subfolders_with_modules(watched)
             if not any(path.is_relative_to(folder) for path in in_use)
@@ -164,7 +170,7 @@ class Watcher:
         for path in paths:
             # Editors empty a file before they write it.
             if self._seen[path] == b"" and path.name != "__init__.py":
-                raise ValueError(f"{path}: it is empty, so it counts as half-written.")
+                raise ValueError(f"{path}: it is empty, so it is assumed to be half-written.")
 
     def _read(self, path: Path) -> None:
         if path == self._config_path:

@@ -46,7 +46,7 @@ def test_later_and_simultaneous_watchers_see_a_helper_change(runtime, load, tmp_
         "from agents import function_tool\ntides = [function_tool(lambda: 1, name_override='x')]",
     ],
 )
-def test_another_frameworks_tool_is_named_as_left_out(source, tmp_path, caplog):
+def test_another_frameworks_tool_is_left_out_with_a_warning(source, tmp_path, caplog):
     (tmp_path / "t.py").write_text(f"{source}\ndef plain() -> None: ...")
     assert [tool.name for tool in load_tools(tmp_path / "t.py")] == ["plain"]
     assert "left out tides" in caplog.text

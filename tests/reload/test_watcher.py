@@ -29,7 +29,7 @@ class Project:
         )
 
     def save(self, path, text):
-        """As editors do that write a new file and rename it."""
+        """Save as some editors do: write a new file, and rename it."""
         (draft := path.with_suffix(".tmp")).write_text(text)
         draft.replace(path)
         return self.reloads.get(timeout=90)
@@ -105,13 +105,13 @@ def test_a_typo_is_refused_while_no_agent_lives_and_is_not_reported_after_its_sa
     assert "gret" not in error
 
 
-def test_a_hint_for_no_tool_is_named_once(project, caplog):
+def test_a_hint_for_an_unknown_tool_warns_once(project, caplog):
     for hint in ("hi", "hello"):
         project.save(project.config, f'hints = {{gret = ["{hint}"], greet = ["wave"]}}')
     assert len(caplog.messages) == 1 and "'gret'" in caplog.text
 
 
-def test_a_subfolder_that_is_ignored_is_named(tmp_path, caplog):
+def test_an_ignored_subfolder_gives_a_warning(tmp_path, caplog):
     for name in ("a.py", "billing/pay.py", "_private/x.py"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(GREET)
@@ -205,7 +205,7 @@ def test_a_file_that_registers_its_own_tools_is_told_not_to(project, monkeypatch
 @pytest.mark.parametrize(
     ("name", "at_first"), [("absent", None), ("unparsed", "WORD = "), ("raising", "1 / 0")]
 )
-def test_a_helper_that_was_missing_or_broken_is_seen_once_it_is_mended(project, name, at_first):
+def test_a_missing_or_broken_helper_is_reloaded_once_it_is_fixed(project, name, at_first):
     helper = project.module.with_name(f"{name}.py")
     if at_first:
         helper.write_text(at_first)
