@@ -302,6 +302,9 @@ class PaletteServer:
                 content=result.value.content, is_error=result.value.is_error
             )
         content = [part.model_dump() for part in parts(result)]
+        # The user's hook sees a result only after this, and `tool_result` would get around it.
+        if admitted and not (self._user_options.hooks or {}).get("PostToolUse"):
+            content = admitted.run.boundary.result_as_sent(admitted.name, id, content)
         return types.CallToolResult.model_validate({"content": content, "isError": result.is_error})
 
 
