@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
-from palette import ImageContent, Palette, Session, TextContent, Tool, ToolRuntime
+from palette import ImageContent, Palette, Session, TextContent, Tool, ToolError, ToolRuntime
 
 pytestmark = pytest.mark.slow
 
@@ -355,7 +355,10 @@ def test_views_ranges_and_numpy_values_are_json():
 
 
 def test_a_huge_exception_message_does_not_make_a_huge_result():
-    assert len(returning(lambda: float("x" * 1_000_000)).text) < 21_000
+    def fail():
+        raise ToolError("x" * 1_000_000)
+
+    assert 10_000 < len(returning(fail).text) < 21_000
 
 
 @pytest.mark.parametrize("draft", ["draft-03", "draft-04", "another"])

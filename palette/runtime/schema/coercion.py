@@ -132,8 +132,9 @@ def _is_excluded(node: Schema, value: Any) -> bool:
         return False
     for key, spec in node.get("properties", {}).items():
         tags, tag = _enum_values(spec), value.get(key)
-        if tags and isinstance(tag, str) and isinstance(tags[0], str) and tag not in tags:
-            return tag != "null"
+        is_text_tag = tags and isinstance(tag, str) and isinstance(tags[0], str)
+        if tags and is_text_tag and tag not in (*tags, "null"):  # "null" may yet be decoded
+            return True
     return any(key not in value for key in node.get("required", ()))
 
 
