@@ -81,13 +81,17 @@ class ClaudeFiles:
 
 
 def _is_agent(file: Path, place: Place) -> bool:
-    """Return whether a file defines an agent.
+    """Return whether a file defines an agent, whose rules hold only for that agent.
 
-    A plugin's manifest may put an agent in any folder, so a `tools` list also counts: only agents
-    have one.
+    A plugin's manifest may put an agent in any folder, so a `tools` list also counts. In doubt, a
+    file is no agent, and its rules hold for everyone.
     """
-    has_tools = value_at(place.read(file), "tools") is not None
-    return file.suffix == ".md" and ("agents" in file.parts or has_tools)
+    kinds = [part for part in file.parts if part in ("agents", "skills", "commands")]
+    kind, header = kinds[-1] if kinds else None, place.read(file)
+    if file.suffix != ".md" or file.name == "SKILL.md" or kind in ("skills", "commands"):
+        return False
+    is_in_agents_folder = kind == "agents" and value_at(header, "name") is not None
+    return is_in_agents_folder or value_at(header, "tools") is not None
 
 
 def _with_server(name: str) -> list[str]:

@@ -190,7 +190,10 @@ def value_at(document: Any, *keys: str) -> Any:
 def table_at(document: Any, *keys: str) -> Mapping[str, Any]:
     """Return the mapping at `keys`, or an empty one if there is none."""
     found = value_at(document, *keys)
-    return found if isinstance(found, Mapping) else {}
+    if not isinstance(found, Mapping):
+        return {}
+    has_text_keys = all(isinstance(key, str) for key in found)  # YAML allows others
+    return found if has_text_keys else {str(key): item for key, item in found.items()}
 
 
 def list_at(document: Any, *keys: str) -> list[Any]:

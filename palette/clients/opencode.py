@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from palette.clients.client import Client
-from palette.clients.documents import files_in
+from palette.clients.documents import Unparsed, files_in
 from palette.clients.mentions import (
     Kind,
     Mention,
@@ -48,7 +48,8 @@ def _rule_files(place: Place) -> Iterator[Path]:
                 yield from place.named(plugin, beside=config.parent)
     yield place.variable_as_file("OPENCODE_CONFIG_CONTENT")
     permissions = place.variable_as_file("OPENCODE_PERMISSION")
-    place.documents[permissions] = {"permission": place.read(permissions)}
+    if not isinstance(table := place.read(permissions), Unparsed):
+        place.documents[permissions] = {"permission": table}
     yield permissions
 
 

@@ -85,6 +85,7 @@ def test_a_rule_is_read_from_a_file_as_users_save_it(encoding):
         ("claude-code", "CLAUDE_CODE_PLUGIN_CACHE_DIR", "elsewhere"),
         ("opencode", "OPENCODE_PERMISSION", json.dumps({"db_drop": "deny"})),
         ("opencode", "OPENCODE_CONFIG_CONTENT", json.dumps({"tools": {"db_*": False}})),
+        ("opencode", "OPENCODE_PERMISSION", '{"db_drop": "deny"'),
         ("goose", "GOOSE_PATH_ROOT", "elsewhere"),
     ],
 )
@@ -164,3 +165,14 @@ def test_a_sign_in_uses_the_clients_redirect_uri(file, oauth, address):
     entry = {"url": "http://127.0.0.1:1/mcp", "oauth": {"clientId": "id", **oauth}}
     path = write(file, {"mcp" if "opencode" in file else "mcpServers": {"chat": entry}})
     assert read_servers(path)["chat"].redirect_uri == address
+
+
+def test_a_skills_rule_holds_for_everyone_in_a_project_below_a_folder_named_agents(monkeypatch):
+    skill = "---\nname: tidy\ndisallowed-tools: mcp__db__drop\n---\n"
+    monkeypatch.chdir(write("agents/shop/.claude/skills/tidy/SKILL.md", skill).parents[3])
+    assert is_refused_by_the_sdk_adapter()
+
+
+def test_a_key_that_is_no_text_stops_nothing():
+    write(".opencode/agents/a.md", "---\ntools:\n  1: false\n  db_drop: false\n---\n")
+    assert is_restricted("opencode")
