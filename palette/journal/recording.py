@@ -25,11 +25,13 @@ def record(connection: Connection, events: Sequence[Event]) -> list[Vote]:
     for event in events:
         if not isinstance(event, Catalog):
             new[event.conversation].append(event)
+    # Read far enough back to recognise a batch that was written already. A call has up to 4 rows.
+    longest = max(map(len, new.values()), default=0)
     # A set, as one call may have several rows.
     stored: dict[str, set[Search | Call]] = defaultdict(set)
-    for search in rows.read_latest(connection, Search, new.keys(), KEPT_SEARCHES):
+    for search in rows.read_latest(connection, Search, new.keys(), KEPT_SEARCHES + longest):
         stored[search.conversation].add(search)
-    for call in rows.read_latest(connection, Call, new.keys(), _KEPT_CALL_ROWS):
+    for call in rows.read_latest(connection, Call, new.keys(), _KEPT_CALL_ROWS + 4 * longest):
         stored[call.conversation].add(call)
 
     credits: list[Credit] = []

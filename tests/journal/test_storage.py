@@ -188,3 +188,20 @@ def test_a_silent_connection_is_given_up_and_nothing_is_lost(load, postgres):
             assert report(where)["queries"] == 1
         finally:
             os.kill(pid, signal.SIGCONT)
+
+
+def test_a_batch_whose_commit_only_seemed_to_fail_is_not_written_twice(load, agent, tmp_path):
+    def fail_once(connection):
+        if connection.connection.dbapi_connection.total_changes > 100 and not failures:
+            failures.append(connection.connection.dbapi_connection.commit())
+            raise OSError("The answer was lost.")
+
+    failures = []
+    with Journal(palette := load(), tmp_path / "db") as journal:
+        sqlalchemy.event.listen(sqlalchemy.Engine, "commit", fail_once)
+        for number in range(300):
+            palette.search(agent, f"thumbnail {number}")
+        with suppress(OSError):
+            journal.forget("nobody")
+        sqlalchemy.event.remove(sqlalchemy.Engine, "commit", fail_once)
+    assert failures and report(tmp_path / "db")["searches"] == 300
