@@ -450,3 +450,11 @@ def test_what_an_earlier_release_set_up_is_served_and_undone(
     setup(client, "--undo")
     for name, text in stored["before"].items():
         assert (tmp_path / name).read_text() == filled(text)
+
+
+def test_no_journal_also_removes_an_option_that_the_user_has_rewritten(setup, move):
+    path = write("~/.claude.json", {"mcpServers": {"old": rough()}})
+    move("claude-code")
+    write(path, re.sub(r'"--journal",\s*"', '"--journal=', path.read_text()))
+    setup("claude-code", "--no-journal")
+    assert "--journal" not in path.read_text()

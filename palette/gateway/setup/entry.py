@@ -34,7 +34,7 @@ def gateway_entry(
 
     `journal` switches the journal on or off. None leaves it as it is.
     """
-    words = command_line_of(old)
+    words = _with_journal_apart(command_line_of(old))
     if words[1:4] == _START:  # the interpreter that an earlier run used may no longer have palette
         words = [sys.executable, *words[1:]]
     # Keep a custom command only if its program exists or is given by a variable.
@@ -58,5 +58,14 @@ def gateway_entry(
 
 def journal_of(entry: Any) -> str | None:
     """Return where an entry keeps its journal, without the credentials of a URL."""
-    where = next((b for a, b in pairwise(command_line_of(entry)) if a == "--journal"), None)
+    words = _with_journal_apart(command_line_of(entry))
+    where = next((value for option, value in pairwise(words) if option == "--journal"), None)
     return where and re.sub(r"(?<=://).*@|\?.*", "", where)
+
+
+def _with_journal_apart(words: list[str]) -> list[str]:
+    """Split `--journal=PATH`, which a user may have written, into two words."""
+    apart = []
+    for word in words:
+        apart += word.split("=", 1) if str(word).startswith("--journal=") else [word]
+    return apart

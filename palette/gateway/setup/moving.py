@@ -8,7 +8,7 @@ from palette.clients.mentions import without
 from palette.files import reading
 from palette.gateway.setup.editing import edited, holds_all_of, with_setting, without_setting
 from palette.gateway.setup.entry import gateway_entry
-from palette.gateway.setup.plan import Plan
+from palette.gateway.setup.plan import Plan, aside_path
 from palette.gateway.setup.survey import Candidate
 
 
@@ -73,7 +73,7 @@ def _start_afresh(plan: Plan) -> None:
     servers exist.
     """
     if gone := [name for name in plan.moved.servers if name not in plan.present]:
-        kept = f"{plan.servers_file}.old"
+        kept = aside_path(plan.servers_file)
         plan.warnings.append(f"The config no longer has {', '.join(gone)}. That is kept in {kept}.")
     stubbed = {name: each for name, each in plan.moved.servers.items() if plan.is_stub(name)}
     plan.moved.servers, plan.moved.palette.waived = stubbed, {}

@@ -115,7 +115,8 @@ class Plan:
         """Write the files, in an order that keeps each server in at least one of them.
 
         Raises:
-            ValueError: A file cannot be written. The earlier writes are then rolled back.
+            ValueError: A file cannot be written. Unless the config has been written already, the
+                earlier writes are rolled back.
             ChangedMeanwhile: The client has saved its config since it was read.
         """
         make_folder(servers_folder())
@@ -124,12 +125,15 @@ class Plan:
             remove_leftovers(file)
         with reading(servers_folder()):
             before = {file: file.read_bytes().decode() for file in stored_files if file.exists()}
+        set_aside = {aside_path(file): text for file, text in before.items() if self.starts_afresh}
         try:
+            for file, text in set_aside.items():
+                write_text(file, text, mode=0o600)
             self._write_before_the_config(before)
             if self.new_text != self.old_text:
                 write_text(self.file, self.new_text, replacing=self.old_text)
         except ValueError:
-            for file in stored_files:
+            for file in (*stored_files, *set_aside):
                 if file in before:
                     write_text(file, before[file])
                 else:
@@ -144,13 +148,15 @@ class Plan:
 
     def _write_before_the_config(self, before: dict[Path, str]) -> None:
         """Write the backup, and a moved-servers file with both the old and the new servers."""
-        if self.starts_afresh:
-            for file, text in before.items():
-                names = (file.with_name(f"{file.name}.old{number or ''}") for number in count())
-                write_text(next(name for name in names if not name.exists()), text, mode=0o600)
         if self.starts_afresh or self.backup not in before:
             write_text(self.backup, self.old_text, mode=0o600)
         is_in_use = self.servers_file in before and not self.starts_afresh
         earlier = Moved.read(self.servers_file).servers if is_in_use else {}
         both = Moved(palette=self.moved.palette, servers=earlier | self.moved.servers)
         write_text(self.servers_file, both.text(), mode=0o600)
+
+
+def aside_path(file: Path) -> Path:
+    """Return a free name under which to keep a file of an earlier run."""
+    names = (file.with_name(f"{file.name}.old{number or ''}") for number in count())
+    return next(name for name in names if not name.exists())
