@@ -39,15 +39,15 @@ METHODS = {
         reload restore resume search unload unlock unlocked""",
     "palette.Agent": """alive context dispose execute execute_sync has_programs id lineage
         local_tools parent tenant tenant_key""",
-    "palette.Session": "answer call instructions pending real_name resolve schemas state",
+    "palette.Session": "answer call call_sync instructions pending real_name resolve schemas state",
     "palette.hosts.Run": "close enter has_hooks record session",
     "palette.code_mode.CodeMode": "load sdk set_mode unload",
     "palette.providers.AnthropicTools": "answer declare instructions state state_from_request",
     "palette.providers.ChatTools": "answer declare instructions state state_from_request",
     "palette.providers.GeminiTools": "answer declare instructions state state_from_request",
     "palette.providers.ResponsesTools": "answer declare instructions state state_from_request",
-    "palette.testing.Driver": """agent call call_and_decide close context_of create dispose fixed
-        instructions sees sub_agents undeclared_calls""",
+    "palette.testing.Driver": """agent call call_and_decide close concurrent context_of create
+        dispose fixed instructions sees sub_agents undeclared_calls""",
 }
 INTERNAL = {
     "palette.Session": [

@@ -44,7 +44,7 @@ def test_the_docs_list_each_private_name_of_a_framework():
                 "run_copy",
             ):
                 used.add(node.attr)
-    page = (ROOT / "docs" / "frameworks.md").read_text("utf-8")
+    page = (ROOT / "docs" / "guides" / "frameworks.md").read_text("utf-8")
     assert [name for name in filter(is_private, used) if name not in page] == []
 
 

@@ -27,5 +27,5 @@ def test_the_example_in_the_docs_searches_and_calls(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     model = Script(search("double"), ("double", {"number": 21}))
-    definitions("frameworks.md")["with_strands"](ScriptedModel(model))("Go.")
+    definitions("strands.md")["with_strands"](ScriptedModel(model))("Go.")
     assert model.steps[-1].result == "42"
