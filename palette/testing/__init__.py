@@ -1,6 +1,14 @@
 """Isolation tests for your host. In `conftest.py`: `pytest_plugins = ["palette.testing"]`.
 
-PYTEST_DONT_REWRITE: the assertions word their own failures.
+You write a `Driver` that operates your host, and subclass `IsolationSuite` or `TenantSuite`.
+
+`suite` and `tenants` hold the tests, whose steps are in `trial` and `tenant_trial`. A trial
+compares the host with the reference implementation in `model`, and `machine` generates random steps
+for it. `overlap` forces requests to run concurrently, and `stepper` runs sync and async drivers
+alike. `assertions` and `fixtures` are for your own tests, and `drivers` has the drivers for the
+library's adapters.
+
+PYTEST_DONT_REWRITE: the assertions write their own failure messages.
 """
 
 from palette.extras import needs
@@ -12,7 +20,7 @@ with needs("testing"):
     from palette.testing.suite import IsolationSuite
     from palette.testing.tenants import TenantSuite
 
-# Fixtures live apart, so that importing the suite does not define them.
+# The fixtures are in a separate module, so that importing the suite does not define them.
 pytest_plugins = ["palette.testing.fixtures"]
 
 __all__ = [

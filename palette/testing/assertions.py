@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from palette.runtime import Agent, ToolRuntime
 
+# A catalog line for one of the groups that the suites register.
 _CATALOG_LINE = re.compile(r"^(?:other|admin|\w+_shop)(?::| \().*", re.MULTILINE)
 
 
@@ -15,11 +16,10 @@ def build_tree(runtime: ToolRuntime, *paths: str) -> dict[str, Agent]:
     for path in paths:
         parent = None
         for id in path.split("/"):
-            agent = (
-                runtime.agents.get(id)
-                if id in runtime.agents
-                else runtime.agents.create(id, parent)
-            )
+            if id in runtime.agents:
+                agent = runtime.agents.get(id)
+            else:
+                agent = runtime.agents.create(id, parent)
             if agent.parent is not parent:
                 raise ValueError(f"{path!r} gives {id!r} a second parent. Start from the root.")
             agents[id] = parent = agent
@@ -48,7 +48,7 @@ def assert_hidden(runtime: ToolRuntime, agent: Agent | str, *names: str) -> None
 
 
 def assert_no_leaks(runtime: ToolRuntime) -> None:
-    """Assert that no living agent has a restriction, and no signal of the runtime a receiver."""
+    """Assert that no living agent has a restriction, and that no runtime signal has a receiver."""
     __tracebackhide__ = True
     leaks = [
         f"{type(binding.restriction).__name__} restricts {agent.id}"
@@ -66,13 +66,13 @@ def assert_no_leaks(runtime: ToolRuntime) -> None:
 
 
 def catalog_words(system_prompt: str) -> set[str]:
-    """Return the words in the catalog's lines. The host's own prompt may use any word."""
+    """Return the words in the catalog's lines, ignoring the host's own text in the prompt."""
     lines = _CATALOG_LINE.findall(system_prompt)
     return {word for line in lines for word in line.replace(":", " ").split()}
 
 
 def draw_tree(parents: Mapping[str, str | None], describe: Callable[[str], str]) -> str:
-    """One indented line for each agent. In `parents`, parents come before their children."""
+    """Return one indented line for each agent. `parents` must list parents before children."""
     paths: dict[str | None, tuple[str, ...]] = {None: ()}
     for id, parent in parents.items():
         paths[id] = (*paths[parent], id)

@@ -1,4 +1,4 @@
-"""How the isolation suite operates a host."""
+"""The interface through which the test suites operate a host."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterable
@@ -15,9 +15,9 @@ class Driver(ABC):
         palette: A loaded palette, to which the driver connects a fresh host.
 
     Attributes:
-        fixed: Set it if your host's list does not follow the unlocks. That is assumed of a host
-            that declares `tool_call`.
-        sub_agents: Set it to False if your host has none. Then every agent is a root.
+        fixed: Set it to True if your host's tool list does not change when tools are unlocked. The
+            suite assumes this of any host that declares `tool_call`.
+        sub_agents: Set it to False if your host has no sub-agents. Then every agent is a root.
         undeclared_calls: Set it to False if your host itself refuses a tool that a request did
             not declare, whatever `enforce` says.
         concurrent: Set it to False if your host never serves two agents at once. Otherwise the
@@ -36,7 +36,7 @@ class Driver(ABC):
     def create(self, agent_id: str, parent_id: str | None) -> Awaitable[None] | None:
         """Start an agent or a stored conversation, the way your host does.
 
-        For `TenantSuite` it also takes `tenant=`, the id of the agent to put it below, and
+        For `TenantSuite` it also takes `tenant=`, the id of the new agent's parent, and
         `context=`. A sub-agent is given neither.
         """
 
@@ -46,33 +46,40 @@ class Driver(ABC):
 
     @abstractmethod
     def sees(self, agent_id: str) -> Iterable[str] | Awaitable[Iterable[str]]:
-        """The names that the agent's next request shows the model, without deferred ones."""
+        """Return the tool names in the agent's next request, except tools sent as deferred."""
 
     @abstractmethod
     def call(self, agent_id: str, name: str, arguments: dict[str, Any]) -> object:
-        """Make a call as the agent's model would. The suite sees for itself whether it ran.
+        """Make a call as the agent's model would. The suite itself detects whether the tool ran.
 
-        If the call needs approval, give none. This may then raise your host's own exception.
+        If the call needs approval, do not approve it. The method may then raise your host's own
+        exception.
         """
 
     def call_and_decide(
         self, agent_id: str, name: str, arguments: dict[str, Any], approve: bool
     ) -> object:
-        """Make a call that pauses for approval, and answer it. Without this, no test approves."""
+        """Make a call that pauses for approval, and then approve or decline it.
+
+        If you do not override this, the suites skip the checks that approve a call.
+        """
         raise NotImplementedError
 
     def instructions(self, agent_id: str) -> str | Awaitable[str]:
-        """The system prompt of the agent's next request. Without it, no catalog is checked."""
+        """Return the system prompt of the agent's next request.
+
+        `TenantSuite` requires it. Without it, `IsolationSuite` does not check the catalog.
+        """
         raise NotImplementedError("For TenantSuite, give the driver instructions(agent_id).")
 
     def context_of(self, call: ToolCall) -> Any:
-        """The `context` that `create` was given. Override this if your host wraps it."""
+        """Return the `context` that was passed to `create`. Override this if your host wraps it."""
         return call.context
 
     def agent(self, agent_id: str) -> Agent | None:
-        """The runtime's agent. Override this if your host gives it another id.
+        """Return the runtime's agent for this id. Override this if your host uses other ids.
 
-        None is right for a host that makes an agent for each request, and disposes it after.
+        Return None if your host creates an agent for each request and disposes of it afterwards.
         """
         agents = self.palette.runtime.agents
         return agents.get(agent_id) if agent_id in agents else None

@@ -12,7 +12,7 @@ from palette.testing.assertions import assert_no_leaks, build_tree
 
 @pytest.fixture
 def runtime() -> Iterator[ToolRuntime]:
-    """An empty runtime. The test errs if it leaves a restriction or a receiver behind."""
+    """An empty runtime. Teardown fails if the test leaves a restriction or a receiver behind."""
     runtime = ToolRuntime()
     yield runtime
     assert_no_leaks(runtime)

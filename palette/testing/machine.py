@@ -1,4 +1,7 @@
-"""Random histories, checked against the model after every step."""
+"""A Hypothesis state machine that takes random steps on a host.
+
+Each rule is one step of a `Trial`, which then compares the host with the reference model.
+"""
 
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -24,10 +27,10 @@ _names = st.sampled_from(NAMES)
 def state_machine(
     driver: Callable[[Palette], Driver] = RuntimeDriver, configs: Sequence[PaletteConfig] = CONFIGS
 ) -> type[RuleBasedStateMachine]:
-    """A Hypothesis machine for `driver`. Its `TestCase` attribute is a test that pytest runs."""
+    """Return a Hypothesis state machine for `driver`. pytest can run its `TestCase` attribute."""
     when_loaded = precondition(lambda machine: machine.trial.model.loaded)
-    # Unlocks that a host has stored are out of the palette's reach.
-    when_live = precondition(lambda machine: not machine.trial.per_request)
+    # A per-request host stores its unlocks itself, where no release, reload or unload affects them.
+    when_agents_persist = precondition(lambda machine: not machine.trial.per_request)
 
     class Hierarchy(RuleBasedStateMachine):
         @initialize(config=st.sampled_from(configs))
@@ -50,7 +53,8 @@ def state_machine(
         @rule(pick=st.none() | _picks)
         def create(self, pick: int | None) -> None:
             if self.trial.fixed and not self.trial.model.loaded:
-                self.trial.set_loaded(True)  # a fixed list from before the palette can never search
+                # A fixed list that is built without the palette would never get `tool_search`.
+                self.trial.set_loaded(True)
             if len(self.trial.model.agents) < _MAX_AGENTS:
                 self.trial.create(next(self.ids), None if pick is None else self.agent(pick))
 
@@ -69,7 +73,7 @@ def state_machine(
             self.trial.call(self.agent(pick), name)
 
         @when_loaded
-        @when_live
+        @when_agents_persist
         @rule(pick=_picks, name=_names)
         def release(self, pick: int, name: str) -> None:
             self.trial.release(self.agent(pick), name)
@@ -92,16 +96,19 @@ def state_machine(
 
         @rule(name=_names.filter(lambda name: name != BASELINE))
         def register_or_remove(self, name: str) -> None:
-            (self.trial.unregister if name in self.trial.model.tools else self.trial.register)(name)
+            if name in self.trial.model.tools:
+                self.trial.unregister(name)
+            else:
+                self.trial.register(name)
 
         @when_loaded
-        @when_live
+        @when_agents_persist
         @rule(config=st.sampled_from(configs), baseline=st.booleans(), keep_unlocks=st.booleans())
         def reload(self, config: PaletteConfig, baseline: bool, keep_unlocks: bool) -> None:
             settings = dict(config) | {"always_visible": [BASELINE] if baseline else []}
             self.trial.reload(keep_unlocks, **settings)
 
-        @when_live
+        @when_agents_persist
         @rule()
         def load_or_unload(self) -> None:
             self.trial.set_loaded(not self.trial.model.loaded)

@@ -1,4 +1,8 @@
-"""The rules of the hierarchy in plain sets, sharing no logic with the palette."""
+"""The reference model: which tools each agent should see and be able to call.
+
+It restates the palette's rules with plain sets, and recomputes each answer from scratch. It shares
+no logic with the palette, so a bug in the palette cannot also hide in the model.
+"""
 
 from dataclasses import dataclass, field
 
@@ -7,11 +11,13 @@ from palette.manager import TOOL_SEARCH, PaletteConfig
 
 @dataclass
 class Node:
+    """The expected state of one agent."""
+
     parent: str | None
     unlocked: dict[str, list[str]] = field(default_factory=dict)
-    """Each with the ancestors that share in it."""
-    held: set[str] = field(default_factory=set)
-    """The unlocks that it has asked for or called itself."""
+    """Maps each unlocked tool to the ancestors that it is shared with."""
+    own_unlocks: set[str] = field(default_factory=set)
+    """The unlocks that the agent itself has asked for or called."""
     forbidden: set[str] = field(default_factory=set)
     local: set[str] = field(default_factory=set)
     scoped: set[str] = field(default_factory=set)
@@ -30,22 +36,22 @@ class Model:
         return [id] if parent is None else [id, *self.lineage(parent)]
 
     def permitted(self, id: str) -> set[str]:
-        line = [self.agents[each] for each in self.lineage(id)]
-        tools = self.tools.union(*(node.scoped for node in line))
-        return tools.difference(*(node.forbidden for node in line))
+        lineage = [self.agents[each] for each in self.lineage(id)]
+        tools = self.tools.union(*(node.scoped for node in lineage))
+        return tools.difference(*(node.forbidden for node in lineage))
 
     def owner(self, id: str, name: str) -> str | None:
-        """Whose tool the name means for this agent. None is the global one."""
+        """Return the owner of the tool that `name` refers to for this agent, or None if global."""
         if name in self.agents[id].local:
             return f"{id} alone"
         return next((each for each in self.lineage(id) if name in self.agents[each].scoped), None)
 
     def visible(self, id: str) -> set[str]:
-        own = self.agents[id]
+        node = self.agents[id]
         if not self.loaded:
-            return own.local | self.permitted(id)
-        admitted = {*own.unlocked, *self.config.always_visible}
-        return own.local | (self.permitted(id) & admitted) | {TOOL_SEARCH}
+            return node.local | self.permitted(id)
+        admitted = {*node.unlocked, *self.config.always_visible}
+        return node.local | (self.permitted(id) & admitted) | {TOOL_SEARCH}
 
     def can_call(self, id: str, name: str, undeclared_calls: bool) -> bool:
         guessed = undeclared_calls and not self.config.enforce and name in self.permitted(id)
@@ -53,42 +59,44 @@ class Model:
 
     def search(self, id: str, name: str, may_share: bool) -> None:
         if name in self.permitted(id) - self.visible(id):
-            line = self.lineage(id) if may_share and self.config.share_with_ancestors else [id]
+            lineage = self.lineage(id) if may_share and self.config.share_with_ancestors else [id]
             owner = self.owner(id, name)
-            line = line[: line.index(owner) + 1] if owner in line else line
-            for at, each in enumerate(line):
-                self.agents[each].unlocked.setdefault(name, line[at + 1 :])
+            lineage = lineage[: lineage.index(owner) + 1] if owner in lineage else lineage
+            for at, each in enumerate(lineage):
+                self.agents[each].unlocked.setdefault(name, lineage[at + 1 :])
         if name in self.permitted(id) - self.agents[id].local:
             self.use(id, name)
 
     def use(self, id: str, name: str) -> None:
         if name in self.agents[id].unlocked:
-            self.agents[id].held.add(name)
+            self.agents[id].own_unlocks.add(name)
 
     def release(self, id: str, name: str) -> None:
         self.agents[id].unlocked.pop(name, None)
-        self.agents[id].held.discard(name)
-        self._let_go()
+        self.agents[id].own_unlocks.discard(name)
+        self._drop_unneeded_unlocks()
 
     def dispose(self, id: str) -> list[str]:
         gone = [each for each in self.agents if id in self.lineage(each)]
         for each in gone:
             del self.agents[each]
-        self._let_go()
+        self._drop_unneeded_unlocks()
         return gone
 
     def forget_unlocks(self) -> None:
         for node in self.agents.values():
             node.unlocked.clear()
-            node.held.clear()
+            node.own_unlocks.clear()
 
-    def _let_go(self) -> None:
-        """An agent keeps only what it holds itself, or what a descendant holds and shares."""
+    def _drop_unneeded_unlocks(self) -> None:
+        """Keep only each agent's own unlocks, and the unlocks that a descendant shares with it."""
         kept = {
             (each, name)
             for id, node in self.agents.items()
-            for name in node.held
+            for name in node.own_unlocks
             for each in (id, *node.unlocked[name])
         }
         for id, node in self.agents.items():
-            node.unlocked = {n: above for n, above in node.unlocked.items() if (id, n) in kept}
+            node.unlocked = {
+                name: ancestors for name, ancestors in node.unlocked.items() if (id, name) in kept
+            }

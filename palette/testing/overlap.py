@@ -1,9 +1,12 @@
-"""Makes several requests to a host overlap, in the same way in every run.
+"""Makes several requests to a host overlap, deterministically.
 
-Two things force the overlap. The requests start together: async ones as tasks of one loop, and
-sync ones on threads that go through the host's code line by line in step. And inside the runtime
-each call waits until all have arrived, and they then leave in the order in which they started.
-A host that keeps "the current request" anywhere shared will mix them up.
+A host that keeps "the current request" in shared state mixes up overlapping requests. Two things
+force the overlap:
+
+- The requests start together. Async requests are tasks of one loop. Sync requests run on threads,
+  and a trace function makes those threads execute the host's code line by line in lockstep.
+- Inside the runtime, each call waits until all have arrived. They then continue one at a time, in
+  the order of the requests.
 """
 
 import asyncio
@@ -22,12 +25,12 @@ import palette
 from palette.runtime import ToolCall, ToolResult, ToolRuntime
 from palette.testing.stepper import Stepper
 
-_PATIENCE_SECONDS = 2
-"""A host may serve one request at a time. The others then stop waiting for each other."""
+_TIMEOUT_SECONDS = 2
+"""How long requests wait for each other. Without a limit, a serial host would deadlock."""
 _LIBRARY_FOLDERS = (
     str(Path(palette.__file__).parent),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    "<",
+    "<",  # code without a file, such as `<frozen importlib._bootstrap>`
 )
 
 
@@ -44,45 +47,47 @@ class Overlap:
 
     def __init__(self, call: Callable[..., object], requests: Sequence[Request]) -> None:
         self._call, self._requests = call, requests
-        self._in_step = threading.Barrier(len(requests), timeout=_PATIENCE_SECONDS / 4)
-        self._have_met = threading.Event()
-        self._in_runtime = threading.Barrier(len(requests), self._have_met.set, _PATIENCE_SECONDS)
+        self._in_step = threading.Barrier(len(requests), timeout=_TIMEOUT_SECONDS / 4)
+        self._all_arrived = threading.Event()
+        self._in_runtime = threading.Barrier(len(requests), self._all_arrived.set, _TIMEOUT_SECONDS)
         self._finished = [threading.Event() for _ in requests]
 
     def run(self, runtime: ToolRuntime, stepper: Stepper) -> None:
-        places = range(len(self._requests))
+        positions = range(len(self._requests))
         with runtime.around(self._wait_for_the_others):
-            with ThreadPoolExecutor(len(places)) as threads:
-                outcomes = [*threads.map(self._start, places)]
+            with ThreadPoolExecutor(len(positions)) as threads:
+                outcomes = [*threads.map(self._start, positions)]
             stepper.run(self._finish_all, outcomes)
 
-    def _start(self, place: int) -> object:
+    def _start(self, position: int) -> object:
         """Make a sync request, or get an async one's awaitable."""
         earlier_tracer, outcome = sys.gettrace(), None
         sys.settrace(self._keep_in_step)
         try:
-            return (outcome := self._call(*self._requests[place]))
+            outcome = self._call(*self._requests[position])
+            return outcome
         finally:
             sys.settrace(earlier_tracer)
             self._in_step.abort()
             if not inspect.isawaitable(outcome):
-                self._mark_finished(place)
+                self._mark_finished(position)
 
     async def _finish_all(self, outcomes: Sequence[object]) -> None:
-        async def finish(place: int, outcome: Awaitable[object]) -> None:
+        async def finish(position: int, outcome: Awaitable[object]) -> None:
             try:
                 await outcome
             finally:
-                self._mark_finished(place)
+                self._mark_finished(position)
 
         waiting = [(at, each) for at, each in enumerate(outcomes) if inspect.isawaitable(each)]
-        await asyncio.gather(*(finish(place, outcome) for place, outcome in waiting))
+        await asyncio.gather(*(finish(position, outcome) for position, outcome in waiting))
 
-    def _mark_finished(self, place: int) -> None:
-        self._finished[place].set()
-        self._in_runtime.abort()  # it may have been refused before it reached the runtime
+    def _mark_finished(self, position: int) -> None:
+        self._finished[position].set()
+        self._in_runtime.abort()  # a refused request never reaches the runtime, so stop waiting
 
     def _keep_in_step(self, frame: FrameType, event: str, argument: object) -> Any:
+        """Trace the host's code, and wait at each line for the other threads."""
         if frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
             return None
         with suppress(threading.BrokenBarrierError):
@@ -97,8 +102,8 @@ class Overlap:
             await asyncio.to_thread(self._wait_for_turn, calls.index((call.name, call.arguments)))
         return await proceed(call)
 
-    def _wait_for_turn(self, place: int) -> None:
+    def _wait_for_turn(self, position: int) -> None:
         with suppress(threading.BrokenBarrierError):
             self._in_runtime.wait()
-        if place and self._have_met.is_set():
-            self._finished[place - 1].wait(_PATIENCE_SECONDS)
+        if position and self._all_arrived.is_set():
+            self._finished[position - 1].wait(_TIMEOUT_SECONDS)

@@ -1,4 +1,4 @@
-"""Takes a driver's steps, whether they are sync or async."""
+"""Runs a driver's methods from sync test code, whether they are sync or async."""
 
 import asyncio
 import inspect
@@ -7,7 +7,7 @@ from typing import Any, Self
 
 
 class Stepper:
-    """All async steps share one event loop, on which a host's tasks live on between them."""
+    """Runs all async steps on one event loop, so that a host's tasks survive between steps."""
 
     def __init__(self) -> None:
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)

@@ -22,16 +22,17 @@ class IsolationSuite:
     """Subclass it as `Test...`, and set `driver` to your `Driver` class.
 
     Each test starts from root/a/a1, root/b/b1 and a second root, `other`. After every step, what
-    each agent sees is compared with a plain model.
+    each agent sees is compared with a reference model.
     """
 
     driver: ClassVar[type[Driver]]
     configs: ClassVar[Sequence[PaletteConfig]] = CONFIGS
     """Each test runs under each of these. Vary only `enforce` and `share_with_ancestors`."""
     histories: ClassVar[int] = 25
+    """How many random sequences of steps to test."""
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        """Give pytest the cases of each test. You need not call it."""
+        """Parametrize each test with `configs`. pytest calls this hook."""
         if "trial" in metafunc.fixturenames:
             ids = [f"enforce={c.enforce},share={c.share_with_ancestors}" for c in self.configs]
             metafunc.parametrize("trial", self.configs, ids=ids, indirect=True)
@@ -179,6 +180,7 @@ class IsolationSuite:
 
 
 def _shared(trial: Trial, own: str, ancestors: str) -> str:
-    outlive_requests = trial.sub_agents and not trial.per_request
-    shares = outlive_requests and trial.model.config.share_with_ancestors
+    """Return who should see an unlock: `own`, plus `ancestors` if this host shares unlocks."""
+    has_lasting_ancestors = trial.sub_agents and not trial.per_request
+    shares = has_lasting_ancestors and trial.model.config.share_with_ancestors
     return f"{own} {ancestors}" if shares else own

@@ -15,7 +15,7 @@ from palette.testing.stepper import Stepper
 
 _TENANTS = ("acme", "globex")
 _VIEWERS = "acme-viewers"
-"""A role. It is below acme, and may not use the group `admin`."""
+"""An agent below acme, with a role that forbids the group `admin`."""
 USERS = {"ann": "acme", "vic": _VIEWERS, "gus": "globex"}
 _CATALOGS = {
     "acme": {"acme_shop", "acme_secret", "invoices", "admin", "erase"},
@@ -26,6 +26,8 @@ _CATALOGS = {
 
 
 class _Run(NamedTuple):
+    """One execution of a tool: the tool's owner, and the caller's tenant and context."""
+
     tool_of: str | None
     under: str | None
     context: Any
@@ -86,12 +88,12 @@ class TenantTrial:
             self._fail(f"The call of {name} by {id} should run {wanted}, but it ran {ran}.")
 
     def expect_refusal(self, id: str, name: str) -> None:
-        if runs := self._search_and_call(id, name):
-            self._fail(
-                f"{name} is not for {id}, who is under {self._users[id][0]}, but it ran {runs[0]}."
-            )
+        runs = self._search_and_call(id, name)
+        rule = f"{id}, who is under {self._users[id][0]}, may not use {name}"
+        if runs:
+            self._fail(f"{rule}, but the call ran {runs[0]}.")
         if name in self._stepper.run(self._driver.sees, id):
-            self._fail(f"{name} is not for {id}, who is under {self._users[id][0]}, but sees it.")
+            self._fail(f"{rule}, but sees it.")
 
     def expect_nothing_to_run(self, id: str, name: str, why: str) -> None:
         self._runs.clear()
@@ -103,7 +105,8 @@ class TenantTrial:
     def expect_approved_run(self, id: str, name: str) -> None:
         self._runs.clear()
         self._stepper.run(self._driver.call_and_decide, id, name, {}, True)
-        if self._runs != [wanted := _Run(None, *self._users[id])]:
+        wanted = _Run(None, *self._users[id])
+        if self._runs != [wanted]:
             ran = "; and ".join(map(str, self._runs)) or "nothing"
             self._fail(
                 f"The approved call of {name} by {id} should run {wanted}, but it ran {ran}."
@@ -120,7 +123,7 @@ class TenantTrial:
             runs, wanted = [run for run in self._runs if run.caller == id], _Run(None, *user, id)
             if runs != [wanted]:
                 ran = "; and ".join(map(str, runs)) or "nothing"
-                self._fail(f"Beside other calls, that of {id} should run {wanted}, but ran {ran}.")
+                self._fail(f"The concurrent call by {id} should run {wanted}, but it ran {ran}.")
 
     def require_approval(self, name: str) -> None:
         ask = Ask("The suite asks.")
@@ -136,7 +139,7 @@ class TenantTrial:
         if named != wanted:
             self._fail(
                 f"The system prompt of {id} should name {sorted(wanted)}, but names "
-                f"{sorted(named)}. Make it for each agent."
+                f"{sorted(named)}. Build the prompt separately for each agent."
             )
 
     def filter_out(self, name: str) -> None:
@@ -151,8 +154,8 @@ class TenantTrial:
 
     def _register(self, name: str, group: str | None, owner: str | None = None) -> None:
         def run(call: ToolCall) -> str:
-            line = [each.id for each in call.agent.lineage()] if call.agent else []
-            under = next((id for id in line if id in _CATALOGS), None)
+            lineage = [each.id for each in call.agent.lineage()] if call.agent else []
+            under = next((id for id in lineage if id in _CATALOGS), None)
             context = self._driver.context_of(call)
             self._runs.append(_Run(owner, under, context, call.arguments.get("caller")))
             return "done"

@@ -14,7 +14,8 @@ class TenantSuite:
     """Subclass it as `Test...`, and set `driver` to your `Driver` class.
 
     The driver's `create` must also take `tenant=` and `context=`, and it needs `instructions`. Each
-    test starts with ann of acme, vic of acme's viewers, and gus of globex.
+    test starts with three users: ann in the tenant acme, vic in acme with a viewer's role, and gus
+    in the tenant globex.
     """
 
     driver: ClassVar[type[Driver]]

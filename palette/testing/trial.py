@@ -1,4 +1,9 @@
-"""Takes each step on a host and on the model, and fails as soon as they differ."""
+"""Takes each step on both a host and the reference model, and fails as soon as they differ.
+
+Some hosts keep an agent alive for a whole conversation. A *per-request* host instead creates an
+agent for each request, and stores the unlocks itself. The trial detects such a host when it first
+creates an agent. From then on, it attaches the test's tools and restrictions to each new agent.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +31,7 @@ class Trial:
     """One test's runtime, host and model.
 
     Attributes:
-        fixed: Whether the host's lists stay as they began.
+        fixed: Whether the host's tool lists stay the same when tools are unlocked.
         per_request: Whether the host makes an agent for each request.
     """
 
@@ -42,8 +47,8 @@ class Trial:
             self.register(name)
         self._palette.load()
         self._driver = driver(self._palette)
-        self._hosts_own = set(self._runtime.agents)
-        """Agents that the host has beforehand, such as a tenant's. Runs may go below them."""
+        self._preexisting = set(self._runtime.agents)
+        """Agents that the host created itself, such as tenants. Test agents may be below them."""
         self._stepper = Stepper()
         self.fixed, self.sub_agents = self._driver.fixed, self._driver.sub_agents
         self.per_request = False
@@ -56,19 +61,19 @@ class Trial:
             restriction.dispose()
         assert_no_leaks(self._runtime)
 
-    # Through the host
+    # Steps through the driver
 
     def create(self, id: str, parent: str | None = None) -> None:
         parent = parent if self.sub_agents else None
         living = len(self._runtime.agents)
         self._stepper.run(self._driver.create, id, parent)
         agent = self._stepper.run(self._driver.agent, id)
-        may_be_stored = self.per_request or not self._agents
-        if agent is None and may_be_stored and len(self._runtime.agents) == living:
+        may_be_per_request = self.per_request or not self._agents
+        if agent is None and may_be_per_request and len(self._runtime.agents) == living:
             self.per_request = True
         elif agent is None or agent in self._agents.values():
             self._fail(f"{id} has no agent of its own in the runtime.")
-        elif self._line(agent)[1:2] != ([self._agents[parent]] if parent else []):
+        elif self._lineage(agent)[1:2] != ([self._agents[parent]] if parent else []):
             self._fail(f"{id} should have the parent {parent}, but has {agent.parent}.")
         else:
             self._agents[id] = agent
@@ -85,15 +90,15 @@ class Trial:
 
     def search(self, id: str, name: str) -> None:
         self._request(self._driver.call, id, TOOL_SEARCH, {"names": [name]})
-        # An agent that ends with its request takes its unlocks back from its ancestors.
+        # A per-request agent is disposed at once, so its ancestors lose the shared unlocks again.
         self.model.search(id, name, may_share=not self.per_request)
         self._compare()
 
     def call(self, id: str, name: str) -> None:
         self._runs.clear()
         self._request(self._driver.call, id, name, {})
-        guesses = self._driver.undeclared_calls or self.fixed
-        self._expect_run(id, name, self.model.can_call(id, name, guesses))
+        undeclared_calls = self._driver.undeclared_calls or self.fixed
+        self._expect_run(id, name, self.model.can_call(id, name, undeclared_calls))
         if self._runs:
             self.model.use(id, name)
 
@@ -109,26 +114,26 @@ class Trial:
         self._runs.clear()
         with self._runtime.guard(ask):
             self._request(self._driver.call_and_decide, id, name, {}, approve)
-        if not self.per_request:  # a framework goes on in a new run
+        if not self.per_request:  # a framework resumes in a new run, with a new agent
             self._agents[id] = self._stepper.run(self._driver.agent, id)
         if asked[:1] != [False]:
             self._fail(f"The call of {name} by {id} should first wait for approval, but did not.")
         self._expect_run(id, name, approve)
 
     def search_together(self, names: Mapping[str, str]) -> None:
-        """Have each of some roots search for a tool, all at once."""
+        """Make several root agents search concurrently. `names` maps each agent to its tool."""
         self._overlap([Request(id, TOOL_SEARCH, {"names": [name]}) for id, name in names.items()])
         for id, name in names.items():
             self.model.search(id, name, may_share=False)
         self._compare()
 
     def call_together(self, names: Mapping[str, str]) -> None:
-        """Have each of some roots call a different tool, all at once."""
+        """Make several root agents call concurrently. `names` maps each to a different tool."""
         self._runs.clear()
         self._overlap([Request(id, name, {}) for id, name in names.items()])
-        guesses = self._driver.undeclared_calls or self.fixed
-        allowed = [id for id in names if self.model.can_call(id, names[id], guesses)]
-        # The agent of a request has ended by now, and may have had any id.
+        undeclared_calls = self._driver.undeclared_calls or self.fixed
+        allowed = [id for id in names if self.model.can_call(id, names[id], undeclared_calls)]
+        # A per-request agent is disposed by now and may have had any id, so compare only names.
         expected = [(names[id], None if self.per_request else self._agents[id]) for id in allowed]
         ran = [(name, None if self.per_request else agent) for name, _, agent in self._runs]
         if Counter(ran) != Counter(expected):
@@ -163,29 +168,36 @@ class Trial:
             )
 
     def _request(self, step: Callable[..., Any], id: str, *arguments: Any) -> Any:
-        """Take a step for `id`. Agents made for it get what the test has attached to its line."""
+        """Run a driver method for `id`.
+
+        A per-request host creates new agents for `id` and its ancestors. Each is given the tools
+        and restrictions that the model has for it.
+        """
         if not self.per_request:
             return self._stepper.run(step, id, *arguments)
-        line, made = self.model.lineage(id)[::-1], []
+        lineage, made = self.model.lineage(id)[::-1], []
 
         def equip(_: object, agent: Agent) -> None:
             made.append(agent)
-            if (depth := len(self._line(agent))) <= len(line):
-                self._agents[line[depth - 1]] = agent
-                self._equip(line[depth - 1], self.model.agents[line[depth - 1]])
+            depth = len(self._lineage(agent))
+            if depth <= len(lineage):
+                self._agents[lineage[depth - 1]] = agent
+                self._equip(lineage[depth - 1], self.model.agents[lineage[depth - 1]])
 
         with self._runtime.signals.agent_created.connected_to(equip):
             outcome = self._stepper.run(step, id, *arguments)
         if left := [agent.id for agent in made if agent.alive]:
             raise AssertionError(f"A request of {id} has ended, but left {left} in the runtime.")
-        if made and len(self._line(made[-1])) != len(line):
-            raise AssertionError(f"A request of {id} should run below {line[:-1]}, but does not.")
+        if made and len(self._lineage(made[-1])) != len(lineage):
+            raise AssertionError(
+                f"A request of {id} should run below {lineage[:-1]}, but does not."
+            )
         return outcome
 
-    def _line(self, agent: Agent) -> list[Agent]:
-        return [each for each in agent.lineage() if each not in self._hosts_own]
+    def _lineage(self, agent: Agent) -> list[Agent]:
+        return [each for each in agent.lineage() if each not in self._preexisting]
 
-    # Behind the host's back
+    # Steps directly on the runtime or the palette
 
     def register(self, name: str) -> None:
         self._tools[name] = self._runtime.register(self._tool(name))
@@ -213,7 +225,9 @@ class Trial:
         self._compare()
 
     def _equip(self, id: str, node: Node) -> None:
-        if (agent := self._agents.get(id)) and agent.alive:
+        """Give the runtime's agent, if it is alive, the tools and restrictions in `node`."""
+        agent = self._agents.get(id)
+        if agent and agent.alive:
             for name in node.local:
                 self._runtime.register(self._tool(name, f"{id} alone"), agent)
             for name in node.scoped:
@@ -245,10 +259,12 @@ class Trial:
     # Checks
 
     def expect(self, name: str, seen_by: str) -> None:
-        """Exactly the agents in `seen_by` have the tool, and each one's call goes accordingly."""
+        """Check that exactly the agents in `seen_by` see the tool, and check each agent's call."""
         having = [id for id in self.model.agents if name in self.model.visible(id)]
-        if set(having) != set(seen_by.split()):  # the host has been compared with the model
-            self._fail(f"{name} should be seen by [{seen_by}], but is by [{' '.join(having)}].")
+        if set(having) != set(seen_by.split()):  # `_compare` has checked the host against the model
+            self._fail(
+                f"{name} should be seen by [{seen_by}], but is seen by [{' '.join(having)}]."
+            )
         for id in self.model.agents:
             self.call(id, name)
 
@@ -257,14 +273,14 @@ class Trial:
             seen, expected = self._sees(id), self.model.visible(id)
             node.ever_visible |= expected
             if self.fixed and id != just_created:
-                # Such a list may lag behind, but must show nothing that was never the agent's.
+                # A fixed list may be out of date, but may show only tools that were once visible.
                 if leaked := seen - node.ever_visible:
                     self._fail(f"{id} should see none of {sorted(leaked)}, but sees them.")
             elif seen != expected:
                 self._fail(f"{id} should see {sorted(expected)}, but sees {sorted(seen)}.")
 
     def _check_catalog(self, id: str) -> None:
-        """Check a new agent's system prompt. An older one's must stay, for the prompt cache."""
+        """Check a new agent's system prompt. Older agents keep theirs, for the prompt cache."""
         if type(self._driver).instructions is Driver.instructions or not self.model.loaded:
             return
         named = catalog_words(self._request(self._driver.instructions, id) or "")

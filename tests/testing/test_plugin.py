@@ -5,7 +5,7 @@ from palette.testing import assert_hidden, assert_sees, build_tree
 pytestmark = pytest.mark.slow
 
 
-def test_one_line_brings_the_fixtures_and_the_leak_check(pytester):
+def test_the_plugin_provides_the_fixtures_and_the_leak_check(pytester):
     pytester.makeconftest('pytest_plugins = ["palette.testing"]')
     pytester.makepyfile("""
         def test_clean(palette, agent_tree):
@@ -20,7 +20,7 @@ def test_one_line_brings_the_fixtures_and_the_leak_check(pytester):
     result.stdout.fnmatch_lines(["*NameFilter restricts root*print*receives agent_created*"])
 
 
-def test_without_that_line_nothing_is_imported(pytester):
+def test_without_the_plugin_palette_is_not_imported(pytester):
     pytester.makepyfile("import sys\ndef test(): assert 'palette' not in sys.modules")
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 

@@ -74,7 +74,7 @@ def test_the_machine_fails_on_a_leaky_host(driver):
 
 
 class PerRequest(Driver):
-    """An async host that stores states, and makes a request's line of agents anew each time."""
+    """An async host that stores states, and creates an agent and its ancestors for each request."""
 
     def __init__(self, palette):
         super().__init__(palette)

@@ -85,7 +85,7 @@ class OnePrompt(RuntimeDriver):
         (OnePrompt, "each_agent_has_a_system_prompt_of_its_own", "system prompt of vic.*'admin'"),
     ],
 )
-def test_it_catches_and_names_a_fault(driver, test, message):
+def test_the_tenant_suite_catches_and_names_a_fault(driver, test, message):
     with closing(TenantTrial(driver)) as trial:
         for id, tenant in {"ann": "acme", "vic": "acme-viewers", "gus": "globex"}.items():
             trial.create(id, tenant, f"user-{id}")

@@ -1,6 +1,8 @@
 """Drivers for the library's own adapters, with the real frameworks and a scripted model.
 
-Each framework's driver is in the module of its adapter's name, as it needs that extra.
+`sessions` and `providers` need no framework, so their drivers are exported here. Each framework's
+driver needs that framework's extra, so import it from the module named after its adapter. These
+drivers all build on `live`.
 """
 
 from palette.testing.drivers.providers import (

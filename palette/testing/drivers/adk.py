@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from palette.hosts.adk import PaletteToolset  # first, as it names a missing extra
+from palette.hosts.adk import PaletteToolset  # first: its import error names the extra
 
 # isort: split
 from google.adk.agents import LlmAgent
@@ -25,7 +25,8 @@ class ScriptedLlm(BaseLlm):
     script: Any
 
     async def generate_content_async(self, llm_request: Any, stream: bool = False) -> Any:
-        config, last = llm_request.config, llm_request.contents[-1].parts[-1].function_response
+        config = llm_request.config
+        last = llm_request.contents[-1].parts[-1].function_response
         names = [each.name for tool in config.tools or () for each in tool.function_declarations]
         result = "".join(map(str, last.response.values())) + str(last.parts or "") if last else ""
         earlier = [
@@ -43,12 +44,12 @@ class ScriptedLlm(BaseLlm):
 
 
 async def play(scenario: Scenario) -> Outcome:
-    own = [
+    framework_tools = [
         FunctionTool(f, require_confirmation=f.__name__ in scenario.gated) for f in scenario.hidden
     ]
     tools: list[Any] = [
         *scenario.plain,
-        PaletteToolset(scenario.palette, tools=own, **scenario.settings),
+        PaletteToolset(scenario.palette, tools=framework_tools, **scenario.settings),
     ]
     agent = LlmAgent(name="agent", model=ScriptedLlm(script=scenario.model), tools=tools)
     return await play_agent(agent, scenario)
@@ -63,7 +64,7 @@ async def play_agent(agent: Any, scenario: Scenario, **options: Any) -> Outcome:
     if scenario.approve is not None:
         answer = {"confirmed": scenario.approve}
         response = types.FunctionResponse(
-            id=_asked(session.events)[-1], name=_CONFIRMATION, response=answer
+            id=_confirmation_ids(session.events)[-1], name=_CONFIRMATION, response=answer
         )
         parts = [types.Part(function_response=response)]
     runner = Runner(app_name="app", agent=agent, session_service=sessions, **options)
@@ -76,10 +77,10 @@ async def play_agent(agent: Any, scenario: Scenario, **options: Any) -> Outcome:
     )
     events = [event async for event in run]
     stored: Any = await sessions.get_session(app_name="app", user_id=user, session_id="1")
-    return Outcome(stored.model_dump_json(), bool(_asked(events)))
+    return Outcome(stored.model_dump_json(), bool(_confirmation_ids(events)))
 
 
-def _asked(events: Any) -> list[str]:
+def _confirmation_ids(events: Any) -> list[str]:
     return [
         call.id for e in events for call in e.get_function_calls() if call.name == _CONFIRMATION
     ]

@@ -3,7 +3,7 @@
 import pickle
 from typing import Any
 
-from palette.hosts.langchain import PaletteMiddleware  # first, as it names a missing extra
+from palette.hosts.langchain import PaletteMiddleware  # first: its import error names the extra
 
 # isort: split
 from langchain.agents import create_agent

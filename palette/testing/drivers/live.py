@@ -1,4 +1,9 @@
-"""Drives a framework's live runs, whose models wait for the driver to say what to do next."""
+"""Drives a framework's runs one step at a time.
+
+A framework owns its agent loop, but a `Driver` must be able to make one call and return. So each
+run is a background task whose scripted model blocks until the driver queues the next calls. Each
+framework's module supplies `play`, which turns a `Scenario` into a run of that framework.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -18,44 +23,45 @@ class Step(NamedTuple):
     tools: list[str]
     system: str
     result: str
-    """Of the last call."""
+    """The result of the last call."""
     calls: Sequence[tuple[str, Any]] = ()
     """The model's earlier calls, as the history shows them."""
 
 
 Model = Callable[[Step], Awaitable[Sequence[tuple[str, Any]]]]
-"""Gives the calls to make, or none to end the run."""
+"""A scripted model. It returns the calls to make, or no calls to end the run."""
 
 
 @dataclass
 class Scenario:
-    """One run, in terms that every framework has."""
+    """A description of one run, independent of the framework."""
 
     palette: Palette
     model: Model
     plain: Sequence[Callable[..., Any]] = ()
-    """Functions that the agent has directly."""
+    """Directly attached tools: functions given to the agent without the adapter."""
     hidden: Sequence[Callable[..., Any]] = ()
+    """Framework tools: functions given to the adapter."""
     gated: Sequence[str] = ()
-    """The names of the hidden functions that the framework's own approval guards."""
+    """The names of the `hidden` functions that require the framework's own approval."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """For the adapter."""
+    """Keyword arguments for the adapter."""
     user: str | None = None
-    """Goes into the framework's context."""
+    """The user id to put in the framework's context."""
     history: Any = None
     approve: bool | None = None
-    """The answer to the pause that `history` ends in."""
+    """Whether to approve the call at which `history` is paused."""
     stream: bool = False
 
 
 class Outcome(NamedTuple):
     history: Any
-    """As it would be stored."""
+    """The conversation, serialized as a host would store it."""
     paused: bool
 
 
 class CutOff(dict[str, Any]):
-    """The arguments of a call in which the model runs out of tokens."""
+    """Marks the arguments of a call during which the model runs out of tokens."""
 
 
 def is_cut_off(calls: Sequence[tuple[str, str, Any]]) -> bool:
@@ -63,24 +69,26 @@ def is_cut_off(calls: Sequence[tuple[str, str, Any]]) -> bool:
 
 
 async def calls_of(model: Model, step: Step) -> list[tuple[str, str, Any]]:
-    """The model's next calls, each with a new id."""
+    """Return the model's next calls, each with a new id."""
     return [(f"call_{uuid4().hex[:8]}", name, given) for name, given in await model(step)]
 
 
 class _LiveRun:
+    """A run in progress. It is also the run's `Model`, which replies with the queued calls."""
+
     agent: Agent
     task: asyncio.Task[Outcome]
     step: Step
     owner: tuple[str | None, str | None]
-    """Its tenant and user, which a resumed run gets again."""
+    """The tenant and the user, which are passed again when the run resumes."""
 
     def __init__(self) -> None:
-        self.orders: asyncio.Queue[Any] = asyncio.Queue()
+        self.queued_calls: asyncio.Queue[Any] = asyncio.Queue()
         self._steps: asyncio.Queue[Step] = asyncio.Queue()
 
     async def __call__(self, step: Step) -> Any:
         self._steps.put_nowait(step)
-        return await self.orders.get()
+        return await self.queued_calls.get()
 
     async def next_step(self) -> None:
         """Wait until the model is asked again, or the run ends."""
@@ -94,7 +102,7 @@ class _LiveRun:
 
 
 class LiveDriver(Driver):
-    """Each agent is a run. A sub-agent starts in a tool of its parent, and is left running."""
+    """Each agent is a run. A sub-agent is started by a tool of its parent, and keeps running."""
 
     play: Callable[[Scenario], Awaitable[Outcome]]
 
@@ -116,21 +124,21 @@ class LiveDriver(Driver):
 
     def context_of(self, call: ToolCall) -> Any:
         context = call.context
-        return (
-            context["user"] if isinstance(context, dict) else getattr(context, "user_id", context)
-        )
+        if isinstance(context, dict):
+            return context["user"]
+        return getattr(context, "user_id", context)
 
     async def dispose(self, agent_id: str) -> None:
-        self._runs[agent_id].orders.put_nowait([])
+        self._runs[agent_id].queued_calls.put_nowait([])
         await self._runs[agent_id].task
 
     async def sees(self, agent_id: str) -> list[str]:
-        await self.call(agent_id, "idle", {})
+        await self.call(agent_id, "idle", {})  # makes the framework build a new request
         return self._runs[agent_id].step.tools
 
     async def call(self, agent_id: str, name: str, arguments: dict[str, Any]) -> None:
         run = self._runs[agent_id]
-        run.orders.put_nowait([as_declared(run.step.tools, name, arguments)])
+        run.queued_calls.put_nowait([as_declared(run.step.tools, name, arguments)])
         await run.next_step()
 
     async def call_and_decide(
@@ -138,7 +146,8 @@ class LiveDriver(Driver):
     ) -> None:
         await self.call(agent_id, name, arguments)
         run = self._runs[agent_id]
-        if run.task.done() and (outcome := run.task.result()).paused:
+        outcome = run.task.result() if run.task.done() else None
+        if outcome and outcome.paused:
             await self._start(agent_id, *run.owner, history=outcome.history, approve=approve)
 
     def agent(self, agent_id: str) -> Agent:
@@ -168,8 +177,9 @@ class LiveDriver(Driver):
         settings: dict[str, Any] = {
             "fixed": self.fixed,
             "setup": lambda agent: setattr(run, "agent", agent),
+            "parent": tenant,
         }
-        settings["parent"], run.owner = tenant, (tenant, user)
+        run.owner = tenant, user
         scenario = Scenario(self.palette, run, plain=[spawn, idle], settings=settings, user=user)
         run.task = asyncio.create_task(play())
         self._tasks.append(run.task)

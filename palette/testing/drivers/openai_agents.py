@@ -3,7 +3,8 @@
 import json
 from typing import Any
 
-from palette.hosts.openai_agents import PaletteAgent, PaletteRunner  # it names a missing extra
+# Imported first, because its import error names the extra to install.
+from palette.hosts.openai_agents import PaletteAgent, PaletteRunner
 
 # isort: split
 import agents
@@ -97,12 +98,14 @@ async def play(scenario: Scenario) -> Outcome:
     else:
         input = await agents.RunState.from_string(agent, scenario.history, context_override=context)
         for call in input.get_interruptions():
-            (input.approve if scenario.approve else input.reject)(call)
+            if scenario.approve:
+                input.approve(call)
+            else:
+                input.reject(call)
     result: Any
     if scenario.stream:
-        async for _ in (
-            result := PaletteRunner.run_streamed(agent, input, **options)
-        ).stream_events():
+        result = PaletteRunner.run_streamed(agent, input, **options)
+        async for _ in result.stream_events():
             pass
     else:
         result = await PaletteRunner.run(agent, input, **options)

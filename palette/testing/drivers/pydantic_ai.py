@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from palette.hosts.pydantic_ai import PaletteCapability  # first, as it names a missing extra
+from palette.hosts.pydantic_ai import PaletteCapability  # first: its import error names the extra
 
 # isort: split
 import pydantic_ai
@@ -53,11 +53,13 @@ def scripted(model: Model) -> FunctionModel:
 
 
 async def play(scenario: Scenario) -> Outcome:
-    own = [
+    framework_tools = [
         pydantic_ai.Tool(f, requires_approval=f.__name__ in scenario.gated) for f in scenario.hidden
     ]
     capability = PaletteCapability(
-        scenario.palette, toolsets=[pydantic_ai.FunctionToolset(own)], **scenario.settings
+        scenario.palette,
+        toolsets=[pydantic_ai.FunctionToolset(framework_tools)],
+        **scenario.settings,
     )
     agent: Any = pydantic_ai.Agent(
         scripted(scenario.model),
@@ -80,7 +82,8 @@ async def play(scenario: Scenario) -> Outcome:
         async with agent.run_stream(**options) as result:
             output = await result.get_output()
     else:
-        output = (result := await agent.run(**options)).output
+        result = await agent.run(**options)
+        output = result.output
     waiting = [call.tool_call_id for call in getattr(output, "approvals", ())]
     return Outcome((result.all_messages_json(), waiting), bool(waiting))
 

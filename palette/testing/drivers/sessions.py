@@ -8,7 +8,7 @@ from palette.testing.driver import Driver
 
 
 def as_declared(declared: list[str], name: str, arguments: Any) -> tuple[str, Any]:
-    """The call as a model would make it: through `tool_call`, if its list lacks the tool."""
+    """Return the call as a model would make it: through `tool_call` if the tool is undeclared."""
     if name in declared or TOOL_CALL not in declared:
         return name, arguments
     return TOOL_CALL, {"name": name, "arguments": arguments}

@@ -4,7 +4,7 @@ import json
 import pickle
 from typing import Any
 
-from palette.hosts.strands import PalettePlugin  # first, as it names a missing extra
+from palette.hosts.strands import PalettePlugin  # first: its import error names the extra
 
 # isort: split
 import strands
@@ -21,7 +21,7 @@ class ScriptedModel(strands.models.Model):
         self._model = model
 
     def update_config(self, **config: Any) -> None:
-        """It has no settings."""
+        """Do nothing, as a scripted model has no settings."""
 
     def get_config(self) -> Any:
         return {}
@@ -70,7 +70,8 @@ async def play(scenario: Scenario) -> Outcome:
         prompt = [{"interruptResponse": answer} for answer in answers] or prompt
     state = {"user": scenario.user}
     if scenario.stream:
-        result = [e async for e in agent.stream_async(prompt, invocation_state=state)][-1]["result"]
+        events = [event async for event in agent.stream_async(prompt, invocation_state=state)]
+        result = events[-1]["result"]
     else:
         result = await agent.invoke_async(prompt, invocation_state=state)
     waiting = [interrupt.id for interrupt in result.interrupts or ()]
