@@ -25,6 +25,10 @@ _CATALOGS = {
 """The groups and tools that the catalog names below each of these agents."""
 
 
+_PARAMETERS = {"type": "object", "properties": {"caller": {"type": "string"}}}
+"""Overlapping calls say who makes them, and a host may refuse an argument that is not declared."""
+
+
 class _Run(NamedTuple):
     """One execution of a tool: the tool's owner, and the caller's tenant and context."""
 
@@ -160,7 +164,13 @@ class TenantTrial:
             self._runs.append(_Run(owner, under, context, call.arguments.get("caller")))
             return "done"
 
-        tool = Tool(name=name, description=f"The {name} tool.", handler=run, group=group)
+        tool = Tool(
+            name=name,
+            description=f"The {name} tool.",
+            parameters=_PARAMETERS,
+            handler=run,
+            group=group,
+        )
         self._runtime.register(tool, scope=owner)
 
     def _fail(self, problem: str) -> NoReturn:
