@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -512,3 +513,29 @@ async def test_each_run_has_its_tenant_and_the_journal_learns_across_runs(
             await play(palette, model := Script(*turns), hidden=[pay], settings=settings)
             found.append("resize" in model.steps[1].tools)
     assert (tenants, found) == (["acme", "acme", "globex"], [False, True, False])
+
+
+@IN_PROCESS
+async def test_a_refused_approval_is_never_announced_as_a_success(runtime, play, load, pay):
+    successes = []
+    runtime.signals.tool_called.connect(
+        lambda _, call, result: None if result.is_error else successes.append(call.name)
+    )
+    ask_about(runtime, "pay")
+    palette = load(keep=["pay"])
+    ending = await play(palette, Script(("pay", {"cents": 5})), hidden=[pay])
+    await play(palette, Script(), history=ending.history, approve=False, hidden=[pay])
+    assert ending.paused and not successes
+
+
+@IN_PROCESS
+async def test_a_framework_tool_that_fails_is_not_announced_as_a_success(runtime, play, load):
+    def fail() -> str:
+        """Fail."""
+        raise ConnectionError
+
+    errors = []
+    runtime.signals.tool_called.connect(lambda _, call, result: errors.append(result.is_error))
+    with suppress(ConnectionError):  # most frameworks end the run
+        await play(load(keep=["fail"]), Script(("fail", {})), hidden=[fail])
+    assert all(errors)

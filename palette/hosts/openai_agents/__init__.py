@@ -3,13 +3,13 @@
 1. `PaletteRunner` (in `runner`) puts a `Runs` registry in a context variable, and wraps the models
    in a `BoundaryModel` proxy. When the SDK returns or fails, it closes the runs.
 2. At each step, the SDK calls `PaletteAgent.get_all_tools` (in `agent`). It starts the run if there
-   is none, and builds a `Step` (in `step`) with the SDK's form of each tool.
+   is none, and builds a `StepTools` (in `step`) with the SDK's form of each tool.
 3. `BoundaryModel` (in `model`) reduces the tool list and rewrites the history. It turns the reply's
    calls into real calls, and asks the guards whether any of them needs approval.
-4. The SDK runs each call. `Step._invoke` passes a runtime tool's call to `Calls.run`. For a
-   framework tool, an input guardrail from `Step._guarded` calls `Calls.check`, the SDK runs the
-   tool, and `Step.report` later finds the result in the history. If the run has wrappers, the call
-   goes to `Calls.run` instead.
+4. The SDK runs each call. `StepTools._invoke` passes a runtime tool's call to `Calls.run`. The SDK
+   runs a framework tool itself, and `StepTools.report` later finds the result in the history. If
+   the run has guards, an input guardrail from `StepTools._guarded` first calls `Calls.check`. If it
+   has wrappers, the call goes to `Calls.run` instead.
 
 For an approval, the tool's `needs_approval` returns True, so the SDK interrupts the run. The record
 is stored in the `provider_data` of the reply's items.

@@ -11,7 +11,7 @@ from palette import Palette, ToolSchema
 from palette.hosts import TOOL_CALL, Adapter, Parent, Setup, Tenant
 from palette.hosts.openai_agents.model import OWNER, with_boundary, with_model_proxy
 from palette.hosts.openai_agents.runner import current_runs
-from palette.hosts.openai_agents.step import Step, by_name, is_discovery, is_enabled
+from palette.hosts.openai_agents.step import StepTools, by_name, is_discovery, is_enabled
 
 
 @dataclass(kw_only=True)
@@ -78,7 +78,7 @@ class PaletteAgent(Agent[Any]):
         # the hidden tools.
         is_filtered = type(self).get_all_tools is not PaletteAgent.get_all_tools
         needed = None if is_filtered else [*runs.needed, str(self.model_settings.tool_choice)]
-        agent_run.step = step = Step(run, self.palette.runtime, framework_tools)
+        agent_run.step = step = StepTools(run, self.palette.runtime, framework_tools, run_context)
         step_tools = step.build_tools({tool.name for tool in direct_tools}, needed)
         setattr(step.tools[TOOL_CALL], OWNER, agent_run)
         run.enter()  # the tasks of this step's calls inherit it

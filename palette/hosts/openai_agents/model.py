@@ -13,7 +13,7 @@ from typing import Any
 from agents import Model, ModelProvider, ModelResponse, RunConfig
 
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
-from palette.hosts.openai_agents.step import Step, namespace_of
+from palette.hosts.openai_agents.step import StepTools, namespace_of
 
 RECORDS, PENDING = "palette", "palette_pending"
 _PALETTE_KEYS = (RECORDS, PENDING, "palette_call")  # versions 0.2 and 0.3 stored the last
@@ -37,7 +37,7 @@ class AgentRun:
     agent: Any
     run: Run
     stores_records: bool
-    step: Step | None = None
+    step: StepTools | None = None
     tool_choice: Any = None
     """The pending `tool_choice`. The SDK clears it after any call, even `tool_search`, so it is
     kept here until a real tool is called."""
@@ -133,7 +133,7 @@ class _Exchange:
     def is_wrapped(self, item: Any) -> bool:
         return bool(self._owner) and item.type == "function_call" and item.name == TOOL_CALL
 
-    def _rewrite_request(self, owner: AgentRun, step: Step) -> None:
+    def _rewrite_request(self, owner: AgentRun, step: StepTools) -> None:
         """Reduce the request's tools, add the instructions, and rewrite the history."""
         request, settings = self._request, self._request["model_settings"]
         boundary = owner.run.boundary
@@ -152,7 +152,7 @@ class _Exchange:
         if request["output_schema"]:
             self._direct_names.add("json_tool_call")  # how LiteLLM returns a structured output
 
-    async def _real_call(self, owner: AgentRun, step: Step, call: Any) -> Any:
+    async def _real_call(self, owner: AgentRun, step: StepTools, call: Any) -> Any:
         name = step.name_of(call.namespace, call.name)
         if name or call.name not in self._direct_names:
             refusal = refusal_for(call.status)
@@ -223,7 +223,7 @@ def _with_record(item: Any, owner: AgentRun) -> Any:
     return item.model_copy(update={"provider_data": data})
 
 
-def _as_sent(history: list[Any], step: Step) -> list[Any]:
+def _as_sent(history: list[Any], step: StepTools) -> list[Any]:
     """Return the history for the model: with its original calls, and with long results cut."""
     boundary, names = step.run.boundary, dict[str, str]()
 

@@ -2,7 +2,8 @@
 
 The SDK's only hooks around a call are fields of the tool. So if a guard, a wrapper or an
 `is_enabled` function applies to a framework tool, the SDK gets a copy of the tool with those fields
-extended. Otherwise it gets the tool itself.
+extended. It also gets a copy of a tool that is forbidden or has `defer_loading`. Otherwise it gets
+the tool itself.
 """
 
 import json
@@ -22,16 +23,23 @@ from palette import ImageContent, TextContent, ToolResult, ToolRuntime, ToolSche
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run, text_or_blocks
 
 _IS_DISCOVERY = "palette_discovery"
-_STANDING_APPROVAL_NOTE = "A standing approval does not answer that question."
+_SDK_FAILURE = "An error occurred while"
+"""How the SDK's default `failure_error_function` begins its message."""
+_STANDING_APPROVAL_NOTE = "No earlier or standing approval answers that question."
 
 
-class Step:
+class StepTools:
     """The runtime tools and framework tools of one step, as the SDK's `FunctionTool`s."""
 
     def __init__(
-        self, run: Run, runtime: ToolRuntime, framework_tools: dict[str, FunctionTool]
+        self,
+        run: Run,
+        runtime: ToolRuntime,
+        framework_tools: dict[str, FunctionTool],
+        context: agents.RunContextWrapper[Any],
     ) -> None:
         self.run, self._framework_tools = run, framework_tools
+        self._context = context
         self._is_wrapped = run.agent.alive and runtime.is_wrapped(run.agent)
         self.tools: dict[str, FunctionTool] = {}
         self._asked_before_step = set(run.calls.asked)
@@ -102,7 +110,16 @@ class Step:
             output = outputs.pop(call["call_id"], None)
             name = self.name_of(call.get("namespace"), call["name"])
             if output is not None and name in self._framework_tools and not self._is_wrapped:
-                self.run.calls.report(name, _decoded(call["arguments"]), call["call_id"], output)
+                id, arguments = call["call_id"], _decoded(call["arguments"])
+                self.run.calls.report(name, arguments, id, self._outcome(name, id, output))
+
+    def _outcome(self, name: str, id: str, output: Any) -> Any:
+        """The SDK stores a rejection or a failure as an ordinary output, so tell them apart."""
+        if self._context.is_tool_approved(self._framework_tools[name].qualified_name, id) is False:
+            return ToolResult.error("denied", str(output))
+        if isinstance(output, str) and output.startswith(_SDK_FAILURE):
+            return ToolResult.error("failed", output)
+        return output
 
     def _guarded(self, name: str, tool: FunctionTool) -> FunctionTool:
         """Return a copy of a framework tool whose calls pass the runtime's guards and wrappers."""
