@@ -153,3 +153,14 @@ def test_a_stream_names_the_real_call(load, server, refunded):
     chunks = [chunk for chunk, _ in graph.stream(GO, stream_mode="messages")]
     names = [call["name"] for chunk in chunks for call in getattr(chunk, "tool_call_chunks", ())]
     assert names == ["tool_search", "refund"]
+
+
+def test_gemini_gets_a_denial_under_the_name_of_its_call(runtime, load, server):
+    def pay() -> str:
+        """Pay."""
+
+    runtime.guard(lambda call: "not today")
+    server.script = [("pay", {}), "Done."]
+    middleware = [PaletteMiddleware(load(keep=["pay"]), tools=[pay])]
+    create_agent(langchain_model("gemini", server.url), middleware=middleware).invoke(GO)
+    assert server.requests[-1]["contents"][-1]["parts"][0]["functionResponse"]["name"] == "pay"

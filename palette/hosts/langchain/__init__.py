@@ -7,9 +7,9 @@ One step goes like this:
 2. After all other middleware, LangChain calls `BoundaryModel.bind_tools` (in `model`), which
    reduces the tool list. The bound model rewrites the history (with `messages`), calls the real
    model, and turns the reply's calls into real calls. `streaming` does that for streamed calls.
-3. `PaletteMiddleware.wrap_tool_call` gets each call. It passes a framework tool's call to `answer`
-   (in `tools`). For a runtime tool it supplies an `InRuntime` proxy, which calls `answer` after all
-   other middleware.
+3. `PaletteMiddleware.wrap_tool_call` gets each call. For a runtime tool, and for a framework tool
+   if the run has guards, it supplies an `InRuntime` proxy (in `tools`), which calls `answer` after
+   all other middleware. It passes any other framework tool's call to `answer` directly.
 4. `answer` calls `Calls.run`. For an approval it raises a LangGraph interrupt.
 
 The record is stored in the graph's state and in the messages' `response_metadata`. `graph_runs`

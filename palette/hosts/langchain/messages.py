@@ -39,12 +39,12 @@ def history_as_sent(
     messages: Sequence[Any], boundary: Boundary, arguments_as_text: bool
 ) -> list[Any]:
     """Return the history for the model: with its original calls, and with long results cut."""
-    sent_names: dict[str | None, str] = {}
+    sent_names: dict[tuple[str | None, str | None], str] = {}
+    # By a result's id and name. Ids may repeat, and `answer` names some results `tool_call`.
 
     def call_as_sent(call: Any) -> Any:
         name, arguments = boundary.as_sent(call["name"], call["args"])
-        if name != call["name"]:
-            sent_names[call["id"]] = name
+        sent_names[call["id"], call["name"]] = sent_names[call["id"], TOOL_CALL] = name
         if name == TOOL_CALL and arguments_as_text and "arguments" in arguments:
             arguments = {**arguments, "arguments": json.dumps(arguments["arguments"])}
         return {**call, "name": name, "args": arguments}
@@ -58,7 +58,7 @@ def history_as_sent(
         id = message.tool_call_id
         content = boundary.result_as_sent(message.name or "", id, message.content)
         return message.model_copy(
-            update={"name": sent_names.get(id, message.name), "content": content}
+            update={"name": sent_names.get((id, message.name), message.name), "content": content}
         )
 
     return [*map(as_sent, messages)]

@@ -117,7 +117,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         run, request = self._route(request)
         with run.enter():
-            if not self._is_framework_tool(request.tool):
+            if not self._is_unproxied_framework_tool(request.tool):
                 return _recorded(handler(request), run, request)
             thread = CallingThread()
 
@@ -133,14 +133,15 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> Any:
         run, request = self._route(request)
         with run.enter():
-            if not self._is_framework_tool(request.tool):
+            if not self._is_unproxied_framework_tool(request.tool):
                 return _recorded(await handler(request), run, request)
             answered = await answer(
                 run, request.tool_call, lambda given: handler(_with_arguments(request, given))
             )
             return _recorded(answered, run, request)
 
-    def _is_framework_tool(self, tool: Any) -> bool:
+    def _is_unproxied_framework_tool(self, tool: Any) -> bool:
+        """False for an `InRuntime` proxy, which calls `answer` itself. It fakes `isinstance`."""
         return tool is not None and type(tool) is not InRuntime and tool.name in self._schemas
 
     def _run(self, state: Any, graph: Any, tools: Sequence[Any]) -> Run:
@@ -218,12 +219,14 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         is_guarded = not run.agent.alive or self._adapter.palette.runtime.is_guarded(run.agent)
 
         def in_runtime(tool: Any) -> Any:
-            needs_check = self._is_framework_tool(tool) and (is_guarded or tool.name != name)
+            needs_check = self._is_unproxied_framework_tool(tool) and (
+                is_guarded or tool.name != name
+            )
             return InRuntime(tool, run, sent) if type(tool) is RuntimeTool or needs_check else tool
 
         # A reviewer's edit may redirect the call to any of these tools.
         tools: list[Any] = [
-            InRuntime(t, run, {}) if self._is_framework_tool(t) else t
+            InRuntime(t, run, {}) if self._is_unproxied_framework_tool(t) else t
             for t in request.runtime.tools
         ]
         runtime = replace(request.runtime, tools=tools)

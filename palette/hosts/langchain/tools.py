@@ -66,20 +66,32 @@ class InRuntime(StandIn):
 async def answer(run: Run, call: Any, run_framework_tool: RunTool | None = None) -> Any:
     """Run a call, pausing for any approval. Return its message, or the framework tool's value."""
     name, id, arguments = call["name"], call["id"], call["args"]
-    result = await run.calls.run(name, arguments, id, run_framework_tool, _value)
+    returned = None
+
+    def value_of(native: Any) -> Any:
+        nonlocal returned
+        return _value(returned := native)
+
+    result = await run.calls.run(name, arguments, id, run_framework_tool, value_of)
     while isinstance(result, ToolResult) and result.pending:
         shown = await _as_first_shown(result.pending)
         match _decision(shown):
             case {"type": "approve"}:
                 run.calls.approve(id, shown)
-            case {"type": "edit", "edited_action": {"name": shown.name, "args": arguments}}:
-                run.calls.approve(id, shown.model_copy(update={"arguments": arguments}))
+            case {"type": "edit", "edited_action": {"name": shown.name, "args": edited}}:
+                arguments = edited
+                run.calls.approve(id, shown.model_copy(update={"arguments": edited}))
+            case {"type": "edit"}:
+                result = declined(name, "the reviewer's edit names another tool.")
+                break
             case other:
                 result = declined(name, other.get("message"))
                 break
-        result = await run.calls.run(name, arguments, id, run_framework_tool, _value)
+        result = await run.calls.run(name, arguments, id, run_framework_tool, value_of)
     if isinstance(result, Native):
         return result.value
+    if isinstance(returned, ToolMessage) and _only_adds_text(result, returned):
+        return returned.model_copy(update={"content": result.text})  # it keeps its artifact
     return ToolMessage(
         text_or_blocks(result, _block),
         tool_call_id=id,
@@ -111,6 +123,12 @@ def _decision(pending: Pending) -> dict[str, Any]:
         case {"decisions": [{"type": "approve" | "edit" | "reject"} as decision]}:
             return dict(decision)
     return {"message": 'the answer was not of the form {"decisions": [{"type": "approve"}]}.'}
+
+
+def _only_adds_text(result: ToolResult, returned: ToolMessage) -> bool:
+    """The definitions of the tools that a call has unlocked are appended to its result."""
+    is_text = isinstance(returned.content, str)
+    return is_text and not result.is_error and result.text.startswith(f"{returned.content}\n")
 
 
 def _value(returned: Any) -> Any:

@@ -193,3 +193,17 @@ def test_guards_judge_a_tool_that_middleware_has_copied(runtime, bench):
     calls = bench.call("pay", cents=9), bench.call("pay", cents=1)
     bench.graph(search("pay"), *calls, policy=[copying]).invoke(GO, THREAD)
     assert bench.ran == [1]
+
+
+@WITH_RUNTIME_TOOLS
+def test_a_skill_keeps_its_artifact_and_brings_its_tools(runtime, bench):
+    @langchain_tool(response_format="content_and_artifact")
+    def skill():
+        """Load a skill."""
+        bench.palette.unlock(runtime.current_call.agent, ["bash"])
+        return "Use bash.", {"id": 1}
+
+    state = bench.graph(search("skill"), bench.call("skill"), own=[skill]).invoke(GO, THREAD)
+    last = bench.model.steps[-1]
+    assert state["messages"][-2].artifact == {"id": 1}
+    assert "bash" in last.tools or "Run a shell command." in last.result
