@@ -9,7 +9,8 @@ An adapter deals with three kinds of tool:
 - A runtime tool is registered in the `ToolRuntime`. The adapter presents it to the framework as an
   ordinary tool.
 - A framework tool is given to the adapter by the user. It is hidden, searched and guarded like a
-  runtime tool, but the framework runs it. The kit's API calls it `own` or `own_tool`.
+  runtime tool, but the framework runs it. The kit's API calls it `own` or `own_tool`, the runtime
+  marks it `Tool.external`, and its return value comes back as `Native`.
 - A directly attached tool is given to the framework's agent without the adapter. It is always
   visible, and its calls bypass the runtime. The kit's API calls these `others`.
 
@@ -22,7 +23,8 @@ A call takes this path:
 1. `Boundary.real_call` turns the model's original call, which may use `tool_call` or an encoded
    name, into the real call.
 2. The framework applies its hooks and approvals, and calls the tool.
-3. The adapter's code for that tool passes the call to `Calls.run`.
+3. The adapter's code for that tool passes the call to `Calls.run`. (In a framework with no hook
+   around its tools, a framework tool's call may instead use `Calls.check` and `Calls.report`.)
 4. The run's `Session` executes it in the runtime, with the wrappers and guards.
 5. The handler runs. For a framework tool, the handler is the function that the adapter passed to
    `Calls.run`, which hands the call back to the framework.

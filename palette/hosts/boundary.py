@@ -94,7 +94,7 @@ class Boundary:
         """
         needs_all = needed is None or not self._palette.config.enforce
         if not needs_all and self._agent.alive:
-            self.session.schemas()  # opening the session restores the stored unlocks
+            self.session.schemas()  # only for its effect: it restores the stored unlocks
         with self._runtime.batch():
             self._step = step = Step(others=set(others))
             if self._agent.alive:
@@ -177,7 +177,9 @@ class Boundary:
         return wire_name(real), arguments
 
     def result_as_sent(self, name: str, id: str | None, content: Any) -> Any:
-        """Return a result in the history as the model should see it: cut, if it is too long.
+        """Return a result in the history as the model should see it.
+
+        A runtime tool's result is cut if it is too long. A framework tool's never is.
 
         Args:
             name: The name of the call that it answers.
@@ -217,7 +219,7 @@ class Boundary:
                 # catalog.
                 if dropped and not self._has_declared:
                     self._reopen()
-            self._has_declared = True
+            self._has_declared = True  # here, as an adapter may call only this and never `declare`
 
     def real_call(self, name: str, arguments: Any, refusal: ToolResult | None = None) -> RealCall:
         """Turn the model's original call into the real call, or into a refusal.
@@ -232,9 +234,11 @@ class Boundary:
         # The framework parses and coerces a framework tool's arguments itself. But if the run has
         # guards, the tool must get the same coerced arguments that the guards check.
         is_guarded = self._agent.alive and self._runtime.is_guarded(self._agent)
-        is_framework_tool = name in self._framework_tools and not refusal and self._can_call(name)
+        is_direct_framework_call = (
+            name in self._framework_tools and not refusal and self._can_call(name)
+        )
         call = self.session.resolve_call(Call(None, name, arguments, refusal))
-        if is_framework_tool and (call.refusal or not is_guarded):
+        if is_direct_framework_call and (call.refusal or not is_guarded):
             return RealCall(name, arguments)
         # A refusal omits the arguments, because a hook that redacts by tool name would miss them.
         refused: dict[str, Any] = {"name": call.name}
@@ -245,7 +249,8 @@ class Boundary:
         if "why" in refused or not self._can_call(call.name):
             return rewritten_call(name, arguments, TOOL_CALL, refused)
         tool = self._step.tools[call.name]
-        given = tool.read(call.arguments) if is_guarded or not tool.external else call.arguments
+        is_read_by_framework = tool.external and not is_guarded
+        given = call.arguments if is_read_by_framework else tool.read(call.arguments)
         if call.name == name and given == decoded(arguments):
             return RealCall(name, arguments)
         return rewritten_call(name, arguments, call.name, given)

@@ -7,8 +7,9 @@ The framework makes every call, and the adapter forwards it in one of three ways
 - If the framework has only hooks before and after the call, it runs the tool itself. The first hook
   calls `Calls.check` to ask the guards, and the second calls `Calls.report`.
 
-A pause for approval ends the run, and the framework later resumes with a bare True. So the run's
-record stores the approval request, and the approval is valid only for that request.
+A pause for approval ends the run, and most frameworks later resume with a bare True. So the run's
+record stores the approval request, and the approval is valid only for that request. Across
+processes, only the runtime's `spend_approval` keeps it from being used twice.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -60,7 +61,10 @@ class Calls:
 
     @property
     def asked(self) -> dict[str, Pending]:
-        """The approval requests by call id. One restored from a record is sealed: no arguments."""
+        """The approval requests by call id.
+
+        A request from a record is sealed: it holds only hashes of its arguments and questions.
+        """
         return self._ledger.asked
 
     def approve(self, id: str, shown: Pending | None = None) -> bool:
@@ -98,12 +102,14 @@ class Calls:
         Returns:
             `Native` if `own_tool` ran and no wrapper changed its result. Otherwise a result for the
             model, or a `pending` result. A long result is not cut here, so that the framework's
-            hooks see all of it. `Boundary.result_as_sent` cuts it later.
+            hooks see all of it. `Boundary.result_as_sent` cuts a runtime tool's result later. If a
+            framework tool has unlocked tools in a fixed list, its text comes back as a result, with
+            their definitions appended.
 
         Raises:
             Exception: Whatever `own_tool` raised, or a pause exception that a guard raised.
         """
-        if name == TOOL_CALL:
+        if name == TOOL_CALL:  # `Boundary.real_call` has unwrapped valid calls, so it is a refusal
             return await self._explain_refusal(arguments, id)
         session = self._run.session
         self._run.boundary.admit(name)

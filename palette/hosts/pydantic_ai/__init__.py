@@ -11,8 +11,8 @@
 4. Pydantic AI validates each call and applies the user's hooks. `RunToolset.call_tool` then passes
    the call to `Calls.run`. For an approval it raises `ApprovalRequired`.
 
-The record is stored in the metadata of replies and tool results, and with each paused call. The run
-is closed when Pydantic AI exits the toolset.
+The record is stored in the metadata of replies and of runtime tools' results, and with each paused
+call. The run is closed when Pydantic AI exits the toolset.
 """
 
 from palette.hosts import needs

@@ -85,8 +85,9 @@ class RunToolset(AbstractToolset[Any]):
         run = self.run = self.run or self._start(ctx, schemas)
         run.boundary.offer(schemas)
         await self._find_direct_tools(ctx)
-        paused = [call.tool_name for call in _last_reply(ctx).tool_calls]
-        needed = None if _has_hooks(ctx) else paused
+        # When a run resumes, the last reply's calls include the paused ones.
+        last_called = [call.tool_name for call in _last_reply(ctx).tool_calls]
+        needed = None if _has_hooks(ctx) else last_called
         runtime_schemas = run.boundary.step(self._direct_names or (), needed)
         self._step_tools = {
             name: self._prepared(run, tool)
@@ -107,19 +108,25 @@ class RunToolset(AbstractToolset[Any]):
             self._framework_tools.get(name),
         )
         arguments = as_json(tool_args, tool.tool_def, _call_of(ctx))
+        answers_guard = ctx.tool_call_approved and calls.approve(id)
         # An approval for a guard must not count as the answer to a question that the tool has yet
         # to ask. It does cover a tool that always requires approval (kind "unapproved").
-        if ctx.tool_call_approved and calls.approve(id) and tool.tool_def.kind != "unapproved":
+        if answers_guard and tool.tool_def.kind != "unapproved":
             ctx = replace(ctx, tool_call_approved=False)
 
+        returned = None
+
         async def run_framework_tool(given: Any) -> Any:
+            nonlocal returned
+            # Pydantic AI's kind "external" means that the host runs it. It is not `Tool.external`.
             if framework_tool is None or framework_tool.tool_def.kind == "external":
                 raise CallDeferred
             values = tool_args
             if given is not arguments:
                 validate = framework_tool.args_validator.validate_json
                 values = validate(to_json(given), context=ctx.validation_context)
-            return await self._user_toolset.call_tool(name, values, ctx, framework_tool)
+            returned = await self._user_toolset.call_tool(name, values, ctx, framework_tool)
+            return returned
 
         try:
             result = await calls.run(
@@ -136,6 +143,11 @@ class RunToolset(AbstractToolset[Any]):
             return result.value
         if result.is_error:
             raise ToolFailed(result.text)
+        if isinstance(returned, ToolReturn) and result.text.startswith(
+            f"{returned.return_value}\n"
+        ):
+            # Only the definitions of newly unlocked tools were appended, so keep its other fields.
+            return replace(returned, return_value=result.text)
         return ToolReturn(text_or_blocks(result, _block), metadata={RECORD: self.run.record()})
 
     def _start(self, ctx: RunContext[Any], tools: list[ToolSchema]) -> Run:
@@ -193,7 +205,10 @@ def definition(schema: ToolSchema) -> ToolDefinition:
 
 
 def store_with_call(call: ToolCallPart, run: Run) -> None:
-    """Store the record in `provider_details`, the only field that a chat UI sends back."""
+    """Put the record into the history's own call, which the host stores and resumes from.
+
+    It goes into `provider_details`, the only field that a chat UI sends back.
+    """
     call.provider_details = {**(call.provider_details or {}), RECORD: run.record()}
 
 
