@@ -27,6 +27,8 @@ def print_report(
         print_json(found)
         return
     out.print(plain(_headline(found), "bold"), end="\n\n")
+    if not found["searches"]:
+        return
     totals = {
         "searches": found["searches"],
         "conversations": found["conversations"],

@@ -74,7 +74,9 @@ class Setup:
         plans = [p for p in plans if not self.names or p.moved.servers.keys() & set(self.names)]
         for plan in plans:  # check every plan before writing any
             plan_undo(read_again(plan), self.names)
-        for plan in plans:
+        # Two tables of one file match their backups only if the later move is undone first.
+        plans.sort(key=lambda plan: plan.backup.exists() and plan.backup.stat().st_mtime_ns)
+        for plan in reversed(plans):
             done = self._apply(plan, lambda fresh: plan_undo(fresh, self.names))
             if done and done.keeps_backup:
                 say(f"{done.backup} stays, as it holds something that the config no longer has.")
@@ -82,7 +84,7 @@ class Setup:
         if journal_file().exists():  # the journal may have been switched off after it was used
             journals.add(str(journal_file()))
         for journal in filter(None, journals):
-            say(f"The journal of search queries stays in {journal}. You may delete it.")
+            say(f"The journal of search queries stays in {journal}.")
 
     def _plans(self) -> list[Plan]:
         if self.waived_files and not self.names:

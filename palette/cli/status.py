@@ -52,4 +52,6 @@ async def _show(config: Path) -> bool:
             out.print(plain(f"  {name} has {len(tools)} tools: {', '.join(tools)}", "green"))
         for name, reason in servers.withheld.items():
             out.print(plain(f"  {name} is withheld: {reason}.", "yellow"))
+        if servers.withheld:
+            out.print("  `palette setup CLIENT` shows each rule, and how to waive it.")
         return not servers.problems

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from palette.clients.place import WORKSPACE
 from palette.files import problems, read_document, reading
 from palette.mcp.entry import CHAIN, ClientSettings, Entry
 from palette.mcp.in_process import inner_server
-from palette.mcp.moved import Moved, is_moved, rules_for
+from palette.mcp.moved import Moved, is_moved, origin_at, rules_for
 from palette.mcp.variables import Variables
 
 logger = logging.getLogger("palette")
@@ -49,6 +49,8 @@ class Source:
     rules: Rules
     was_set_up: bool
     """Whether these servers run behind a gateway that `palette setup` installed."""
+    withholds_tools: bool = True
+    """False for `setup`, which counts a server's tools and judges their rules itself."""
 
     def with_overlays(self, name: str, fields: Any) -> tuple[Any, list[Path]]:
         """Merge the projects' entries into a moved server's. Also return those entries' files."""
@@ -75,11 +77,13 @@ class Source:
             redirect_uri=self.client.redirect_uri,
             callback_port=self.client.callback_port,
             is_for_project=self.table.project is not None,
-            rule_on=lambda tool: next(
-                (r.file for r in self.rules.on_tool(name, fields, tool)), None
-            ),
+            rule_on=partial(self._rule_on, name, fields),
         )
         return Entry.read(fields, variables, client_settings)
+
+    def _rule_on(self, server: str, fields: Any, tool: str) -> Path | None:
+        rules = self.rules.on_tool(server, fields, tool) if self.withholds_tools else []
+        return rules[0].file if rules else None
 
 
 def read_servers(config: McpConfig) -> dict[str, Entry | Withheld | str]:
@@ -94,7 +98,7 @@ def read_servers(config: McpConfig) -> dict[str, Entry | Withheld | str]:
         if path and not document:
             raise ValueError("it is empty. It needs servers by name, under `mcpServers`.")
         entries = _entries(document)
-        source = _of_setup(document) if is_moved(document) else _of_client(document, path)
+        source = _of_setup(document, path) if is_moved(document) else _of_client(document, path)
     chain = os.environ.get(CHAIN, "").split()
     mark = hashlib.sha256(ascii(entries).encode()).hexdigest()[:16]
     if mark in chain:
@@ -126,10 +130,10 @@ def place_of(project: Path | None) -> Place:
     return Place(folder if project is None or folder.is_relative_to(project) else project)
 
 
-def _of_setup(document: Any) -> Source:
+def _of_setup(document: Any, path: Path | None) -> Source:
     """Return the source of the servers in a file that `palette setup` wrote."""
     moved = Moved.model_validate(document)
-    origin = moved.palette
+    origin = origin_at(place_of(None), path, moved) if path else moved.palette
     # The client's rules stay in the client's files, where the user keeps editing them.
     if not origin.file.is_file():
         raise ValueError(

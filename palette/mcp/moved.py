@@ -71,9 +71,27 @@ def all_moved() -> Iterator[tuple[Path, Moved]]:
 
 def moved_here() -> list[tuple[Path, Moved]]:
     """Return the files that apply in the current folder, those of the nearest project first."""
-    places = [*Place().projects, None]
-    here = [(file, moved) for file, moved in all_moved() if moved.palette.project in places]
-    return sorted(here, key=lambda pair: places.index(pair[1].palette.project))
+    place = Place()
+    places = [*place.projects, None]
+    projects = {file: (moved, origin_at(place, file, moved).project) for file, moved in all_moved()}
+    here = [(file, moved) for file, (moved, project) in projects.items() if project in places]
+    return sorted(here, key=lambda pair: places.index(projects[pair[0]][1]))
+
+
+def origin_at(place: Place, file: Path, moved: Moved) -> Origin:
+    """Return where the servers in `file` come from, as seen from a starting folder.
+
+    A copied or renamed project still has the gateway's entry. The rules that count are then those
+    of the copy, and not those of the folder in which `setup` ran.
+    """
+    origin = moved.palette
+    if origin.project in (None, *place.projects):
+        return origin
+    client = CLIENTS[origin.client]
+    for config, project in client.configs(place).items():
+        if project and file.name in str(place.read(config)):
+            return origin.model_copy(update={"file": config, "project": project})
+    return origin
 
 
 def is_in_servers_folder(config: object) -> bool:

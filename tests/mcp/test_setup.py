@@ -166,14 +166,11 @@ def test_a_projects_gateway_does_not_hide_the_users(setup, move):
     assert [[*read(path)["mcpServers"]] for path in (ours, mine)] == [["ours"], ["mine"]]
 
 
-def test_a_renamed_project_is_refused_until_it_is_set_up_again(setup, move, tmp_path):
+def test_a_renamed_project_is_served_and_can_be_undone(setup, move, tmp_path):
     write("opencode.json", {"mcp": {"old": spelt("opencode", rough())}})
     move("opencode")
     write("opencode.json", read(Path("opencode.json")) | {"tools": {"x*": False}})
     path = Path.cwd().rename(tmp_path / "renamed") / "opencode.json"
-    with pytest.raises(ValueError, match="run `palette setup opencode --server NAME` there"):
-        offered(read(path)["mcp"]["palette"])
-    move("opencode")
     assert offered(read(path)["mcp"]["palette"]) == {"whoami", "change", "crash", "fail"}
     setup("opencode", "--undo")
     assert [*read(path)["mcp"]] == ["old"]
@@ -375,7 +372,7 @@ def test_without_names_it_lists_gains_rules_and_grants_and_changes_nothing(setup
     write("~/.gemini/settings.json", {"mcpServers": servers, "tools": rules})
     before, output = files(tmp_path), setup("gemini")
     assert re.search(r"big: 200 tools .* saves [\d,]+ bytes.*\n.*grant .*: mcp_big_tool_7", output)
-    assert re.search(r"old: 3 tools .* saves nothing.*\n.*rule .*: mcp_old_crash", output)
+    assert re.search(r"old: 4 tools .* saves nothing.*\n.*rule .*: mcp_old_crash", output)
     assert "old.trust" in output and "off: it cannot move" in output
     assert "--server NAME" in output and files(tmp_path) == before
 
@@ -458,3 +455,30 @@ def test_no_journal_also_removes_an_option_that_the_user_has_rewritten(setup, mo
     write(path, re.sub(r'"--journal",\s*"', '"--journal=', path.read_text()))
     setup("claude-code", "--no-journal")
     assert "--journal" not in path.read_text()
+
+
+def test_in_a_copy_of_a_project_the_copys_rules_hold(move, command, tmp_path, monkeypatch):
+    write(".mcp.json", {"mcpServers": {"old": rough()}})
+    move("claude-code")
+    monkeypatch.chdir(shutil.copytree(Path.cwd(), tmp_path / "copy"))
+    write(".claude/settings.json", {"permissions": {"deny": ["mcp__old__crash"]}})
+    assert offered(read(Path(".mcp.json"))["mcpServers"]["palette"]) == {"whoami", "change", "fail"}
+    assert "mcp__old__crash is withheld" in command("status")
+
+
+def test_an_edit_to_a_stub_in_codex_lifts_no_limit(setup, move):
+    table = '[mcp_servers.old]\ncommand = "true"\ndisabled_tools = ["crash"]\n'
+    path = write("~/.codex/config.toml", table)
+    move("codex")
+    write(path, path.read_text().replace("enabled = false", 'disabled_tools = ["fail"]'))
+    setup("codex", "--undo")
+    assert read(path)["mcp_servers"]["old"]["disabled_tools"] == ["crash", "fail"]
+
+
+def test_two_tables_of_one_file_are_undone_without_leaving_a_backup(setup, move, own_home):
+    projects = {str(Path.cwd()): {"mcpServers": {"near": rough()}}}
+    path = write("~/.claude.json", {"mcpServers": {"old": rough()}, "projects": projects})
+    before = path.read_text()
+    move("claude-code", servers=["old", "near"])
+    setup("claude-code", "--undo")
+    assert path.read_text() == before and not files(own_home / ".config/palette/servers")

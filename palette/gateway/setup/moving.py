@@ -63,7 +63,22 @@ def plan_undo(plan: Plan, names: Collection[str] = ()) -> None:
 def _keep_edits_to_stubs(plan: Plan) -> None:
     """Copy the user's edits of a stub into the moved server's entry."""
     for name in [*filter(plan.is_stub, plan.present)]:
-        plan.moved.servers[name] |= without(plan.present[name], "enabled")
+        edits = without(plan.present[name], "enabled")
+        plan.moved.servers[name] = _with_edits(plan.moved.servers[name], edits)
+
+
+def _with_edits(entry: dict[str, Any], edits: Mapping[str, Any]) -> dict[str, Any]:
+    """A stub does not show the entry's own limits, so an edit adds to them and lifts none."""
+    edited_entry = entry | dict(edits)
+    for key in entry.keys() & edits.keys():
+        match key, entry[key], edits[key]:
+            case "disabled_tools", list(old), list(new):
+                edited_entry[key] = [*old, *(tool for tool in new if tool not in old)]
+            case "enabled_tools", list(old), list(new):
+                edited_entry[key] = [tool for tool in old if tool in new]
+            case _, dict(old), dict(new):
+                edited_entry[key] = _with_edits(old, new)
+    return edited_entry
 
 
 def _start_afresh(plan: Plan) -> None:

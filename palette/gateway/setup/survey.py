@@ -65,7 +65,9 @@ def survey(plan: Plan, tools: Mapping[str, Collection[str]] = {}) -> dict[str, C
     """
     waived = plan.moved.palette.waived if plan.has_gateway else {}
     rules = rules_for(plan.client, plan.place, plan.table, plan.name, waived)
-    source = Source(plan.client, plan.place, plan.table, rules, was_set_up=True)
+    source = Source(
+        plan.client, plan.place, plan.table, rules, was_set_up=True, withholds_tools=False
+    )
     came_with_project = plan.table.project and plan.file not in plan.client.user_configs(plan.place)
     general_obstacle = _general_obstacle(plan, source)
     other_projects = [*_other_projects(plan, waived)]
