@@ -23,6 +23,7 @@ from palette.runtime.resolve import Resolver
 from palette.runtime.result import Pending, ToolResult, encodable
 
 MAX_SPENT = 200_000
+_MAX_ISSUED = 10_000
 
 SpendApproval = Callable[[str], bool | Awaitable[bool]]
 
@@ -84,6 +85,8 @@ class Approvals:
         self._spend_in_store = spend_in_store
         self._is_spent: OrderedDict[str, bool] = OrderedDict()
         """False marks a refunded approval, which the host's store still counts as spent."""
+        self._issued: OrderedDict[str, dict[str, object]] = OrderedDict()
+        """The nonce and tenant of the latest requests, by digest."""
         self._lock = threading.Lock()
 
     def ask(self, call: ToolCall, questions: list[str], tenant: list[str]) -> Pending:
@@ -97,8 +100,20 @@ class Approvals:
             nonce=token_hex(12),
         )
         with self._lock:
-            self._is_spent.pop(_digest(pending), None)
+            self._is_spent.pop(digest := _digest(pending), None)
+            self._issued[digest] = {"nonce": pending.nonce, "tenant": tenant}
+            if len(self._issued) > _MAX_ISSUED:
+                self._issued.popitem(last=False)
         return pending
+
+    def completed(self, shown: Pending) -> Pending:
+        """Restore the nonce and tenant of a request from here, if the host did not store them."""
+        lacks_tenant = shown.tenant is None and shown.scopes is None
+        if shown.nonce and not lacks_tenant:
+            return shown
+        issued = self._issued.get(_digest(shown), {})
+        lacking = {"nonce": not shown.nonce, "tenant": lacks_tenant}
+        return shown.model_copy(update={key: issued[key] for key in issued if lacking[key]})
 
     def is_spent(self, shown: Pending) -> bool:
         return self._is_spent.get(_key(shown), False)
@@ -114,7 +129,10 @@ class Approvals:
             return True
         try:
             answer = self._spend_in_store(_key(shown))
-            return bool(await answer if inspect.isawaitable(answer) else answer)
+            is_first_use = await answer if inspect.isawaitable(answer) else answer
+            if is_first_use is None:
+                raise TypeError("spend_approval must return True for a key's first use, not None.")
+            return bool(is_first_use)
         except BaseException:
             # The call will not run, so forget the approval and let the store judge a retry.
             with self._lock:
@@ -136,7 +154,7 @@ class Approval:
     """The `approved=` of one execution. Retries by a wrapper all count as a single use."""
 
     def __init__(self, approvals: Approvals, shown: Pending) -> None:
-        self._approvals, self.shown = approvals, shown
+        self._approvals, self.shown = approvals, approvals.completed(shown)
         self._has_spent = False
 
     def is_for(self, call: ToolCall) -> bool:

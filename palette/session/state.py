@@ -41,7 +41,8 @@ def read_state(stored: object) -> State:
     """Parse a stored state. Raises ValueError if it is damaged or of an unknown version."""
     if not isinstance(stored, Mapping) or "version" not in stored:
         raise ValueError(
-            "`state` must be the dict that state() returned. Decode it first if it is JSON text."
+            "`state` must be the dict that state() returned. Decode it first if it is JSON text. "
+            "For a new conversation, pass None."
         )
     if stored["version"] not in range(1, VERSION + 1):
         raise ValueError(
