@@ -84,6 +84,12 @@ class TenantSuite:
         for id in ("ann", "bea", "ann"):
             tenants.expect_run(id, "invoices", tool_of="acme")
 
+    def test_an_unlock_reaches_no_other_user(self, tenants: TenantTrial) -> None:
+        tenants.create("bea", "acme", "user-bea")
+        tenants.expect_run("ann", "erase")
+        for id in ("bea", "gus"):
+            tenants.expect_nothing_to_run(id, "erase", "only ann has searched for it")
+
     def test_a_role_that_is_narrowed_holds_at_once(self, tenants: TenantTrial) -> None:
         tenants.expect_run("ann", "erase")
         tenants.forbid("acme", "erase")

@@ -118,7 +118,7 @@ class Trial:
             self._agents[id] = self._stepper.run(self._driver.agent, id)
         if asked[:1] != [False]:
             self._fail(f"The call of {name} by {id} should first wait for approval, but did not.")
-        self._expect_run(id, name, approve)
+        self._expect_run(id, name, approve, " once approved" if approve else " without approval")
 
     def search_together(self, names: Mapping[str, str]) -> None:
         """Make several root agents search concurrently. `names` maps each agent to its tool."""
@@ -159,12 +159,13 @@ class Trial:
             pytest.skip("The host never serves two agents at once.")
         Overlap(self._driver.call, requests).run(self._runtime, self._stepper)
 
-    def _expect_run(self, id: str, name: str, should_run: bool) -> None:
+    def _expect_run(self, id: str, name: str, should_run: bool, note: str = "") -> None:
         run = (name, self.model.owner(id, name), self._agents.get(id))
         if self._runs != ([run] if should_run else []):
             outcome = f"run once as {id}" if should_run else "be refused"
             self._fail(
-                f"The call of {name} by {id} should {outcome}, but the runs were {self._runs}."
+                f"The call of {name} by {id!r} should {outcome}{note}, but the runs were "
+                f"{self._runs}, each as (tool, owner of its scope, calling agent)."
             )
 
     def _request(self, step: Callable[..., Any], id: str, *arguments: Any) -> Any:
@@ -189,8 +190,10 @@ class Trial:
         if left := [agent.id for agent in made if agent.alive]:
             raise AssertionError(f"A request of {id} has ended, but left {left} in the runtime.")
         if made and len(self._lineage(made[-1])) != len(lineage):
+            above = [each.id for each in self._lineage(made[-1])[:0:-1]]
             raise AssertionError(
-                f"A request of {id} should run below {lineage[:-1]}, but does not."
+                f"A request of {id!r} should run below agents for {lineage[:-1]}, but runs below "
+                f"{above}."
             )
         return outcome
 

@@ -155,3 +155,13 @@ class AnswersTheWrongUser(Service):
         self.answer = await session.call(name, arguments)
         await asyncio.sleep(0)
         return self.answer
+
+
+class StoresEveryChatUnderOneKey(Service):
+    def open(self, id):
+        self.chats[id]["state"] = self.seen.get("state")
+        return super().open(id)
+
+    def store(self, id, session):
+        self.seen["state"] = session.state()
+        super().store(id, session)

@@ -28,6 +28,7 @@ del suite
         ("TakesARetryForApproval", "Isolation", "approved", "nobody has approved"),
         ("RemembersAnApprovalForEveryone", "Tenant", "approval", "approved it for vic"),
         ("CachesResultsAcrossTenants", "Tenant", "its_own", "but it ran nothing"),
+        ("StoresEveryChatUnderOneKey", "Tenant", "an_unlock", "only ann has searched"),
         ("KeepsATenantsFirstContext", "Tenant", "contexts", "'user-bea', but*'user-ann'"),
         ("RetriesARefusalAsTheHost", "Tenant", "role_holds", "vic, who is*may not use erase"),
         ("CallsHandlersDirectly", "Isolation", "guard_denies", "a guard denies it"),
