@@ -34,7 +34,7 @@ from palette.hosts import (
 )
 from palette.hosts.langchain.graph_runs import at_end, current_graph_run
 from palette.hosts.langchain.model import RECORD, BoundaryRequest, name_of
-from palette.hosts.langchain.order import wrapping_before
+from palette.hosts.langchain.order import listed_middleware, wrapping_before
 from palette.hosts.langchain.tools import InRuntime, RuntimeTool, answer
 
 
@@ -93,6 +93,8 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         self._runtime_tools: dict[str, tuple[ToolSchema, BaseTool]] = {}
         self._runs: dict[tuple[UUID, object], Run] = {}
         self._listed_before: list[str] = []
+        self._has_company = False
+        """Whether other middleware may look at the tools, which must then include the hidden."""
         self._lock = threading.RLock()
 
     @property
@@ -101,7 +103,9 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
 
         `create_agent` reads this property, which is the only chance to see the middleware order.
         """
-        self._listed_before += wrapping_before(self)
+        listed = listed_middleware()
+        self._listed_before += wrapping_before(self, listed)
+        self._has_company |= listed != [self]
         return self._tools
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
@@ -166,10 +170,10 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
                 )
                 at_end(graph_run, lambda: self._runs.pop(key).close())
                 if tools:
-                    self._step(self._runs[key], tools)
+                    self._step(self._runs[key], tools, state)
             return self._runs[key]
 
-    def _step(self, run: Run, tools: Sequence[Any]) -> list[Any]:
+    def _step(self, run: Run, tools: Sequence[Any], state: Any) -> list[Any]:
         """Begin a step with the tools that earlier middleware left, and add the runtime tools."""
         given_tools = [each for each in tools if name_of(each) != TOOL_CALL]
         names = [*map(name_of, given_tools)]
@@ -178,9 +182,12 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             for name, each in zip(names, given_tools, strict=True)
             if name in self._schemas
         )
+        # When a run resumes, the last reply's calls include the paused ones.
+        needed = None if self._has_company else [call["name"] for call in _last_calls(state)]
+        others = [name for name in names if name not in self._schemas]
         # Reuse the previous step's LangChain tool if the schema is the same object.
         known, current = self._runtime_tools, {}
-        for schema in run.boundary.step(name for name in names if name not in self._schemas):
+        for schema in run.boundary.step(others, needed):
             is_known = schema.name in known and known[schema.name][0] is schema
             current[schema.name] = known[schema.name] if is_known else (schema, _as_tool(schema))
         self._runtime_tools = current
@@ -189,7 +196,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
     def _with_boundary(self, request: ModelRequest[Any]) -> BoundaryRequest:
         """Return the request with the runtime tools added, and its model behind the proxy."""
         run = self._run(request.state, request.runtime, ())
-        tools = self._step(run, request.tools)
+        tools = self._step(run, request.tools, request.state)
         if self._listed_before:
             self._check_order(run)
         fields: dict[str, Any] = vars(request) | {"tools": tools, "palette_run": run}
@@ -264,6 +271,10 @@ def _calls_in(message: Any) -> list[Any]:
     return message.tool_calls if isinstance(message, AIMessage) else []
 
 
+def _last_calls(state: Any) -> list[Any]:
+    return next(filter(None, map(_calls_in, reversed(state["messages"]))), [])
+
+
 def _with_record(response: Any, run: Run) -> Any:
     return ExtendedModelResponse(response, Command(update={RECORD: run.record()}))
 
@@ -287,7 +298,4 @@ def _would_end_run(request: ToolCallRequest) -> bool:
     ends_run = {tool.name: tool.return_direct for tool in request.runtime.tools}
     if request.tool_call["name"] in (*ends_run, TOOL_SEARCH):
         return False
-    for message in reversed(request.state["messages"]):
-        if latest_calls := _calls_in(message):
-            return any(ends_run.get(call["name"]) for call in latest_calls)
-    return False
+    return any(ends_run.get(call["name"]) for call in _last_calls(request.state))

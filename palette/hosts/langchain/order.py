@@ -9,16 +9,20 @@ from langchain.agents.middleware import AgentMiddleware
 _WRAPPING_HOOKS = ("wrap_model_call", "awrap_model_call", "wrap_tool_call", "awrap_tool_call")
 
 
-def wrapping_before(middleware: AgentMiddleware[Any, Any, Any]) -> list[str]:
-    """Return the names of the wrapping middleware ahead of `middleware` in `create_agent`'s list.
+def listed_middleware() -> list[Any]:
+    """Return the middleware of the running `create_agent` call, or nothing outside such a call.
 
-    LangChain does not tell a middleware about the others, so this reads the argument of the running
-    `create_agent` call from the stack.
+    LangChain does not tell a middleware about the others, so this reads that call's argument from
+    the stack.
     """
     frame = inspect.currentframe()
     while frame and frame.f_code is not inspect.unwrap(create_agent).__code__:
         frame = frame.f_back
-    listed = [*frame.f_locals["middleware"]] if frame else []
+    return [*frame.f_locals["middleware"]] if frame else []
+
+
+def wrapping_before(middleware: object, listed: list[Any]) -> list[str]:
+    """Return the names of the wrapping middleware that is listed ahead of `middleware`."""
     position = next((at for at, each in enumerate(listed) if each is middleware), 0)
     return [each.name for each in listed[:position] if _wraps(each)]
 
