@@ -4,6 +4,8 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from statistics import median
 
 import pytest
 
@@ -77,7 +79,9 @@ def test_memory_stays_flat_over_lifetimes_and_reloads(runtime, load, agent):
 
     tracemalloc.start()
     try:
-        warm = churn(range(300))
-        assert churn(range(300, 1500)) - warm < 20_000
+        sizes = [churn(range(start, start + 400)) for start in range(0, 1600, 400)]
     finally:
         tracemalloc.stop()
+    # A leak adds to every round. The rest of the process may add to one, by resizing a table.
+    growth = [after - before for before, after in pairwise(sizes)]
+    assert median(growth) < 6_000
