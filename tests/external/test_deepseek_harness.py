@@ -28,7 +28,9 @@ def test_the_harness_finds_and_calls_a_hidden_tool(tmp_path, options, call):
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     first, second, third = json.loads(run.stdout)
-    assert HIDDEN not in json.dumps(first) and "shop (9)" in json.dumps(first["tools"])
+    descriptions = {tool["name"]: tool["description"] for tool in first["tools"]}
+    assert "stock_level" in descriptions["mcp__palette__tool_search"]
+    assert HIDDEN not in json.dumps(first)
     assert HIDDEN in json.dumps(second["messages"])
     assert (NATIVE in json.dumps(second["tools"])) == bool(options)
     assert options or first["tools"] == third["tools"]
