@@ -92,6 +92,8 @@ async def run_suite(folder, *arguments):
                 faults[name] = check.get("errorMessage") or check["description"]
             elif check["status"] == "SUCCESS":
                 passed.add(name)
+    printed = (folder / "output").read_text()
+    assert faults or passed, f"The suite ran no check. It needs Node 22. It printed:\n{printed}"
     return faults, len(passed - faults.keys())
 
 
