@@ -157,9 +157,8 @@ class Boundary:
             elif has_search and name not in step.tools and name not in step.others:
                 # This is `tool_call`, or a tool that is gone but must stay in a fixed list.
                 declared[name] = convert(schema)
-        declared |= {
-            name: definitions[name] for name in required if name in unfiltered.keys() - declared
-        }
+        undeclared = unfiltered.keys() - declared
+        declared |= {name: definitions[name] for name in required if name in undeclared}
         self._declared = declared.keys()
         return [*declared.values()]
 
