@@ -87,7 +87,8 @@ class Rules:
         `tools` is empty if the server has not been started.
         """
         found = self.on_server(name, fields, merged)
-        by_prefix = [each for each in self._bypassed.all if each.begins_with(self._prefixes(name))]
+        prefixes = self._prefixes(name)
+        by_prefix = [each for each in self._bypassed.all if each.begins_with(prefixes)]
         found += self._unless_waived(name, by_prefix)
         for tool in (*table_at(fields, "tools"), *tools):
             found += self.on_tool(name, fields, tool)
@@ -96,9 +97,10 @@ class Rules:
     def grants_that_end(self, name: str, fields: Any, tools: Iterable[str]) -> list[Mention]:
         """Return the grants that let a server's tools run without approval only until it moves."""
         spellings = [each for tool in tools for each in self._client.spellings(name, tool)]
+        prefixes = self._prefixes(name)
 
         def concerns_server(grant: Mention) -> bool:
-            names_a_tool = grant.begins_with(self._prefixes(name)) or grant.may_mean(spellings)
+            names_a_tool = grant.begins_with(prefixes) or grant.may_mean(spellings)
             return names_a_tool or self._means_server(grant, name, fields)
 
         found = [g for g in self._grants if concerns_server(g) and not self._means_gateway(g)]
