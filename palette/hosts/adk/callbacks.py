@@ -51,12 +51,14 @@ def has_hooks(invocation: Any) -> bool:
     plugins = [
         each for each in invocation.plugin_manager.plugins if not isinstance(each, _FirstPlugin)
     ]
-    # A toolset or a tool that overrides `process_llm_request` can edit the request too.
     tools = [each for each in agent.tools if isinstance(each, BaseTool | BaseToolset)]
-    editors = [
-        each for each in tools if type(each).process_llm_request is not BaseTool.process_llm_request
-    ]
+    editors = [*filter(edits_request, tools)]
     return bool(callbacks or plugins or len(editors) > 1)  # `PaletteToolset` is one of the editors
+
+
+def edits_request(tool: BaseTool | BaseToolset) -> bool:
+    """Tell whether a tool or toolset may edit the request, through `process_llm_request`."""
+    return type(tool).process_llm_request is not BaseTool.process_llm_request
 
 
 def _callbacks(agent: Any, field: str) -> list[Any]:

@@ -10,7 +10,7 @@ from google.adk.tools.base_toolset import BaseToolset
 
 from palette import Palette, ToolSchema
 from palette.hosts import Adapter, Parent, Setup, Tenant
-from palette.hosts.adk.callbacks import attach, has_hooks
+from palette.hosts.adk.callbacks import attach, edits_request, has_hooks
 from palette.hosts.adk.runs import AgentRun, RuntimeTool
 
 logger = logging.getLogger("palette")
@@ -128,9 +128,8 @@ def _is_given_to_adk(tool: BaseTool, agent_run: AgentRun) -> bool:
 
     A tool that edits the request is needed even while it is hidden, so that its edits still apply.
     """
-    edits_request = type(tool).process_llm_request is not BaseTool.process_llm_request
     is_needed = tool.name in (agent_run.needed_hidden or ())
-    return edits_request or is_needed or agent_run.run.boundary.permits(tool.name)
+    return edits_request(tool) or is_needed or agent_run.run.boundary.permits(tool.name)
 
 
 def _name(tool: Any) -> str:
