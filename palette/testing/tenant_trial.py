@@ -87,9 +87,7 @@ class TenantTrial:
 
     def expect_run(self, id: str, name: str, tool_of: str | None = None) -> None:
         runs, wanted = self._search_and_call(id, name), _Run(tool_of, *self._users[id])
-        if runs != [wanted]:
-            ran = "; and ".join(map(str, runs)) or "nothing"
-            self._fail(f"The call of {name} by {id} should run {wanted}, but it ran {ran}.")
+        self._expect_only(wanted, runs, f"The call of {name} by {id}")
 
     def expect_refusal(self, id: str, name: str) -> None:
         runs = self._search_and_call(id, name)
@@ -110,11 +108,7 @@ class TenantTrial:
         self._runs.clear()
         self._stepper.run(self._driver.call_and_decide, id, name, {}, True)
         wanted = _Run(None, *self._users[id])
-        if self._runs != [wanted]:
-            ran = "; and ".join(map(str, self._runs)) or "nothing"
-            self._fail(
-                f"The approved call of {name} by {id} should run {wanted}, but it ran {ran}."
-            )
+        self._expect_only(wanted, self._runs, f"The approved call of {name} by {id}")
 
     def expect_overlapping_runs(self) -> None:
         """Have all users call a tool at once, each with an argument that says who they are."""
@@ -125,9 +119,7 @@ class TenantTrial:
         Overlap(self._driver.call, requests).run(self._runtime, self._stepper)
         for id, user in self._users.items():
             runs, wanted = [run for run in self._runs if run.caller == id], _Run(None, *user, id)
-            if runs != [wanted]:
-                ran = "; and ".join(map(str, runs)) or "nothing"
-                self._fail(f"The concurrent call by {id} should run {wanted}, but it ran {ran}.")
+            self._expect_only(wanted, runs, f"The concurrent call by {id}")
 
     def require_approval(self, name: str) -> None:
         ask = Ask("The suite asks.")
@@ -149,6 +141,11 @@ class TenantTrial:
     def filter_out(self, name: str) -> None:
         self._filtered.add(name)
         self._undo.enter_context(self._runtime.filter_requests(lambda _, each: each != name))
+
+    def _expect_only(self, wanted: _Run, runs: list[_Run], call: str) -> None:
+        if runs != [wanted]:
+            ran = "; and ".join(map(str, runs)) or "nothing"
+            self._fail(f"{call} should run {wanted}, but it ran {ran}.")
 
     def _search_and_call(self, id: str, name: str) -> list[_Run]:
         self._runs.clear()
