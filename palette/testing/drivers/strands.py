@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from palette.hosts.strands import PalettePlugin  # first: its import error names the extra
@@ -37,16 +38,21 @@ class ScriptedModel(strands.models.Model):
         uses = [block["toolUse"] for m in messages for block in m["content"] if "toolUse" in block]
         names = [spec["name"] for spec in tool_specs or ()]
         step = Step(names, system_prompt, result, [(use["name"], use["input"]) for use in uses])
-        calls = await calls_of(self._model, step)
-        yield {"messageStart": {"role": "assistant"}}
-        for id, name, given in calls:
-            yield {"contentBlockStart": {"start": {"toolUse": {"toolUseId": id, "name": name}}}}
-            yield {"contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(given)}}}}
-            yield {"contentBlockStop": {}}
-        if not calls:
-            yield {"contentBlockDelta": {"delta": {"text": "done"}}}
-            yield {"contentBlockStop": {}}
-        yield {"messageStop": {"stopReason": "tool_use" if calls else "end_turn"}}
+        for event in reply_events(await calls_of(self._model, step)):
+            yield event
+
+
+def reply_events(calls: Sequence[tuple[str, str, Any]]) -> Iterator[Any]:
+    """Yield the stream of a reply that makes these calls, or of a final text if there are none."""
+    yield {"messageStart": {"role": "assistant"}}
+    for id, name, given in calls:
+        yield {"contentBlockStart": {"start": {"toolUse": {"toolUseId": id, "name": name}}}}
+        yield {"contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(given)}}}}
+        yield {"contentBlockStop": {}}
+    if not calls:
+        yield {"contentBlockDelta": {"delta": {"text": "done"}}}
+        yield {"contentBlockStop": {}}
+    yield {"messageStop": {"stopReason": "tool_use" if calls else "end_turn"}}
 
 
 async def play(scenario: Scenario) -> Outcome:

@@ -1,9 +1,9 @@
 import asyncio
-import json
 
 import strands
 
 from palette.hosts.strands import PalettePlugin
+from palette.testing.drivers.strands import reply_events
 from tests.hosts.routes import Seen, palette_for, turns_for
 
 
@@ -32,15 +32,8 @@ class Model(strands.models.Model):
         turn = next((t for t in self.turns if t[0][0] not in made), [])
         self.seen.steps += not (turn and turn[0][0] == "search")
         await asyncio.sleep(0.01)
-        yield {"messageStart": {"role": "assistant"}}
-        for id, name, given in turn:
-            yield {"contentBlockStart": {"start": {"toolUse": {"toolUseId": id, "name": name}}}}
-            yield {"contentBlockDelta": {"delta": {"toolUse": {"input": json.dumps(given)}}}}
-            yield {"contentBlockStop": {}}
-        if not turn:
-            yield {"contentBlockDelta": {"delta": {"text": "done"}}}
-            yield {"contentBlockStop": {}}
-        yield {"messageStop": {"stopReason": "tool_use" if turn else "end_turn"}}
+        for event in reply_events(turn):
+            yield event
 
 
 def play(
