@@ -4,8 +4,9 @@ The frameworks' real model classes talk to it. A step of its script is one call,
 """
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.loopback import LoopbackServer
 
 
 def chat_reply(step, id):
@@ -54,16 +55,10 @@ def gemini_reply(step, id):
 REPLIES = {"completions": chat_reply, "messages": anthropic_reply, "generateContent": gemini_reply}
 
 
-class ModelServer(ThreadingHTTPServer):
+class ModelServer(LoopbackServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
         self.script, self.requests = [], []
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def __exit__(self, *exc_info):
-        self.shutdown()
-        self.server_close()
+        super().__init__(_Handler)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -4,9 +4,10 @@ import base64
 import json
 import re
 import struct
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from itertools import pairwise
+
+from tests.loopback import LoopbackServer
 
 
 def check_tool(name, schema, *, keys=False, items=False):
@@ -132,17 +133,10 @@ CHECKS = {
 }
 
 
-class Provider(ThreadingHTTPServer):
+class Provider(LoopbackServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.replies = []
-        self.requests = []
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def __exit__(self, *exc_info):
-        self.shutdown()
-        self.server_close()
+        self.replies, self.requests = [], []
+        super().__init__(_Handler)
 
 
 class _Handler(BaseHTTPRequestHandler):

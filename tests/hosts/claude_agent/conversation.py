@@ -4,9 +4,8 @@ import asyncio
 import json
 import os
 import tempfile
-import threading
 from contextlib import aclosing, nullcontext
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from unittest import mock
 
@@ -15,6 +14,7 @@ import claude_agent_sdk as sdk
 from palette.hosts.claude_agent import PaletteServer
 from tests.external.messages_api import claude_environment
 from tests.hosts.routes import Seen, palette_for, turns_for
+from tests.loopback import LoopbackServer
 
 PREFIX = "mcp__palette__"
 
@@ -137,13 +137,7 @@ def play(route, tools, *turns, settings=None, files=None, in_agent=None, **optio
             ) as messages:
                 seen.raw += [message async for message in messages]
 
-    api = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    api.url = f"http://127.0.0.1:{api.server_port}"
-    threading.Thread(target=api.serve_forever, args=(0.01,), daemon=True).start()
-    try:
-        with mock.patch.dict(os.environ, {"PATH": os.environ["PATH"]}, clear=True):
-            asyncio.run(asyncio.wait_for(main(), 60))
-    finally:
-        api.shutdown()
-        api.server_close()
+    only_path = {"PATH": os.environ["PATH"]}
+    with LoopbackServer(Handler) as api, mock.patch.dict(os.environ, only_path, clear=True):
+        asyncio.run(asyncio.wait_for(main(), 60))
     return seen
