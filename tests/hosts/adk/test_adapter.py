@@ -17,14 +17,6 @@ def make(palette, model, name="agent", tools=(), hidden=(), fixed=False, **optio
     return LlmAgent(name=name, model=ScriptedLlm(script=model), tools=tools, **options)
 
 
-@pytest.fixture
-def parents(runtime):
-    parents = []
-    runtime.signals.agent_created.connect(lambda _, agent: parents.append(agent.parent))
-    yield parents
-    assert not [*runtime.agents]
-
-
 async def test_after_a_transfer_the_new_agent_is_a_sibling_with_the_baseline(load, parents):
     palette, second = load(), Script(("bash", {}))
     first = Script(search("bash"), ("transfer_to_agent", {"agent_name": "second"}))

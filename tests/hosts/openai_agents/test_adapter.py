@@ -21,14 +21,6 @@ def paying(paid, **options):
     return agents.function_tool(pay, **options)
 
 
-@pytest.fixture
-def parents(runtime):
-    parents = []
-    runtime.signals.agent_created.connect(lambda _, agent: parents.append(agent.parent))
-    yield parents
-    assert not [*runtime.agents]
-
-
 async def test_after_a_handoff_the_new_agent_is_a_sibling_with_the_baseline(load, parents):
     palette, second = load(), Script(("bash", {}))
     first = Script(search("bash"), ("transfer_to_second", {}))
