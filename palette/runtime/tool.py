@@ -126,6 +126,23 @@ class Tool(BaseModel):
         """The name without its `mcp__<server>__` prefix."""
         return split_name(self.name)[1]
 
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the tool is marked read-only, so that a call is safe to repeat."""
+        return (self.annotations or {}).get("readOnlyHint") is True
+
+    @property
+    def makes_changes(self) -> bool:
+        """Whether the tool is marked as making changes, or is an MCP tool that is not read-only.
+
+        A tool of your own that has no annotations is neither this nor read-only.
+        """
+        hints = self.annotations or {}
+        is_marked = hints.get("readOnlyHint") is False or hints.get("destructiveHint") is True
+        is_from_mcp = split_name(self.name)[0] is not None
+        # In MCP, `destructiveHint` means nothing on a read-only tool, and some servers set both.
+        return not self.is_read_only and (is_marked or is_from_mcp)
+
     def read(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments after coercion, as wrappers, guards and the handler get them."""
         return coerced(self._checked_schema(), arguments)

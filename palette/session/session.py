@@ -161,8 +161,8 @@ class Session:
     ) -> list[dict[str, Any]]:
         """Run all the calls of one turn: searches first, and then the others concurrently.
 
-        A call runs alone if the tool's annotations say that it makes changes: it waits for the
-        earlier calls, and the later calls wait for it.
+        A call runs alone if its tool `makes_changes`: it waits for the earlier calls, and the
+        later calls wait for it.
 
         Args:
             calls: The id, name and arguments of each, as the model gave them.

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from palette.manager import TOOL_SEARCH
-from palette.runtime import Pending, Tool, ToolResult
+from palette.runtime import Pending, ToolResult
 from palette.session.approvals import Ledger, declined
 from palette.session.calls import Call, ResolvedCall, parse_arguments
 from palette.session.content import only_text
@@ -133,7 +133,8 @@ class Turn:
         """Group the calls that may run concurrently. A call that makes changes runs alone."""
         batches: list[list[str]] = [[]]
         for key, call in calls.items():
-            if _makes_changes(self._session.tool_of(call)):
+            tool = self._session.tool_of(call)
+            if tool and tool.makes_changes:
                 batches += [[key], []]
             else:
                 batches[-1].append(key)
@@ -155,11 +156,6 @@ class Turn:
         if not result.pending:
             self._state.results[key] = self._render(self._calls[key], result)
         self._state.settle(key, result)
-
-
-def _makes_changes(tool: Tool | None) -> bool:
-    hints = (tool and tool.annotations) or {}
-    return hints.get("readOnlyHint") is False or hints.get("destructiveHint") is True
 
 
 def _keys(calls: Sequence[Call], stored: TurnState) -> list[str]:

@@ -14,6 +14,8 @@ ANNOTATIONS = {
     "plain": None,
     "save": {"readOnlyHint": False},
     "wipe": {"destructiveHint": True},
+    "mcp__site__deploy": None,
+    "mcp__site__list": {"readOnlyHint": True, "destructiveHint": True},
 }
 
 
@@ -38,11 +40,16 @@ def calls(*names):
     return [(name, name, {}) for name in names]
 
 
-@pytest.mark.parametrize("change", ["save", "wipe"])
+@pytest.mark.parametrize("change", ["save", "wipe", "mcp__site__deploy"])
 async def test_a_change_waits_for_the_calls_before_it_and_holds_up_the_later_ones(change):
     await worker(events := []).answer(calls("look", "plain", change, "look"))
     expected = f"+look +plain -look -plain +{change} -{change} +look -look"
     assert events == expected.split()
+
+
+async def test_an_mcp_tool_that_is_marked_read_only_runs_beside_others():
+    await worker(events := []).answer(calls("mcp__site__list", "look"))
+    assert events[:2] == ["+mcp__site__list", "+look"]
 
 
 async def test_the_calls_after_a_change_wait_for_its_approval_and_are_asked_with_it():

@@ -17,7 +17,6 @@ from palette.gateway.server.requests import Request
 from palette.gateway.server.tool_list import TOOL_READ, ToolList
 from palette.manager import TOOL_SEARCH, Palette
 from palette.mcp.client.servers import Servers
-from palette.mcp.client.tools import is_read_only
 from palette.mcp.client.upstream import ADVICE, STARTING, State
 from palette.mcp.results import LinksNeeded
 from palette.runtime import Agent, Pending, ToolResult, split_name
@@ -64,7 +63,7 @@ class Calls:
                 call = session.resolve_call(call.sent)  # a server may have added the tool
             name, tool = call.name, self._runtime.get(call.name, agent)
             withheld = None if tool else self._why_withheld(name)
-            may_write = name != TOOL_CALL and not is_read_only(tool)
+            may_write = name != TOOL_CALL and not (tool and tool.is_read_only)
             if request.read_only and may_write and not withheld:
                 text = f"{name!r:.260} is no tool that is marked read-only. Use {TOOL_CALL}."
                 return ToolResult.error("denied", text)
@@ -150,7 +149,7 @@ class Calls:
             for tool in tools
             if (listed := self._tool_list.short_name(tool))
         ]
-        if names := [tool.name for tool in tools if is_read_only(tool) and not tool.exempt]:
+        if names := [tool.name for tool in tools if tool.is_read_only and not tool.exempt]:
             advice = "" if self._growing_list else f", so use {TOOL_READ}"
             lines.append(f"Read-only{advice}: {', '.join(names)}.")
         for group in dict.fromkeys(tool.group or "" for tool in tools):

@@ -26,10 +26,6 @@ from palette.runtime import (
 )
 
 
-def is_read_only(tool: Tool | None) -> bool:
-    return bool(tool and tool.annotations and tool.annotations.get("readOnlyHint") is True)
-
-
 def withheld_because_of(file: Path) -> str:
     """Return the reason for withholding a server or tool that a rule in `file` may concern."""
     return f"{file} may have a rule for it, which only its client can apply"
@@ -102,8 +98,8 @@ class ServerTools:
 
         async def send(connection: Connection) -> ToolResult:
             # The server may have just started, and its annotations may differ from the cached ones.
-            request = caller.get()
-            if request and request.read_only and not is_read_only(self.source.tools.get(call.name)):
+            request, tool = caller.get(), self.source.tools.get(call.name)
+            if request and request.read_only and not (tool and tool.is_read_only):
                 return ToolResult.error("denied", f"{call.name!r} is no longer read-only.")
             name = call.name.removeprefix(self._prefix)
             meta = request.meta if request and call.parent is None else None
