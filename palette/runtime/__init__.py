@@ -7,7 +7,8 @@ restrictions and hooks to it. Start reading at `ToolRuntime` in `core`.
   are stored in a `scope`, and `source` keeps a changing list of them registered.
 - Agents: `agents` is the agent tree, and `following` mirrors a host's agents into it.
 - Visibility: `resolve` combines an agent's scopes, `restrictions` and request filters into one
-  answer for each tool name. `patterns` matches names against `*` patterns.
+  answer for each tool name. `patterns` and `deny_list` match names against a restriction's lists,
+  and `unmatched` logs the entries that match nothing.
 - Calls: `execution` takes a `call` through `hooks`, `lookup`, `schema` validation and `approvals`
   to a `result`. `handlers` runs the handler, with `handler_threads` and `threads`. `payloads`
   limits the size of arguments and results, and `names` suggests a name after a typo.

@@ -19,13 +19,14 @@ from palette.runtime.handle import Handle
 from palette.runtime.handlers import current_call
 from palette.runtime.hooks import Chain, Hooks, chain
 from palette.runtime.lock import RuntimeLock
-from palette.runtime.resolve import RequestFilter, Resolution, Resolver
+from palette.runtime.resolve import RequestFilter, Resolver
 from palette.runtime.restrictions import Access, Binding, Restriction, Role, restriction_of
 from palette.runtime.result import Pending, ToolResult
 from palette.runtime.scope import ChangeLog, Scope
 from palette.runtime.signals import RuntimeSignals
 from palette.runtime.threads import run_blocking
 from palette.runtime.tool import Tool, ToolSchema
+from palette.runtime.unmatched import UnmatchedEntries
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,6 +58,7 @@ class ToolRuntime:
         self._keys = count()
         self._hooks = Hooks()
         self._approvals = Approvals(spend_approval)
+        self._unmatched = UnmatchedEntries()
         self._filters: dict[int, RequestFilter] = {}
         self.signals: RuntimeSignals = RuntimeSignals(self._lock)
         self.agents = Agents(self)
@@ -178,8 +180,9 @@ class ToolRuntime:
             allow: Names or `*` patterns, a role, or a custom `Restriction`. A role is a function
                 that takes a `Tool` and returns whether it matches. Its answer must depend only on
                 the tool. If it raises, the tool is forbidden.
-            deny: Names or `*` patterns, with or without the `mcp__<server>__` prefix, or a role.
-                It takes precedence over `allow`.
+            deny: Names, groups or `*` patterns in any spelling that a search accepts, or a role. It
+                takes precedence over `allow`. An entry of either list that matches no tool is
+                logged at the agent's first request.
 
         Returns:
             A handle that lifts the restriction.
@@ -310,11 +313,15 @@ class ToolRuntime:
         Raises:
             ValueError: No living agent has this id. A disposed `Agent` gives an empty list.
         """
-        return [found.tool for found in self._visible(agent)]
+        with self._lock:
+            return [found.tool for found in self._resolver_or_empty(agent).visible()]
 
     def requested(self, agent: Agent | str | None = None) -> list[Tool]:
         """Return the tools in `tools(agent)` that pass the request filters, in the same order."""
-        return [found.tool for found in self._visible(agent) if found.declared]
+        with self._lock:
+            resolver = self._resolver_or_empty(agent)
+            self._unmatched.log(resolver)
+            return [found.tool for found in resolver.visible() if found.declared]
 
     def schemas(self, agent: Agent | str | None = None) -> list[ToolSchema]:
         """Return a `ToolSchema` for each tool in `requested(agent)`, to send in the next request.
@@ -441,10 +448,11 @@ class ToolRuntime:
             return _called_under_lock(name)
         return await Execution(self, agent, name, arguments, id, approved).check(wrappers)
 
-    def _visible(self, agent: Agent | str | None) -> list[Resolution]:
-        with self._lock:
-            is_disposed = isinstance(agent, Agent) and not agent.alive
-            return [] if is_disposed else self.resolver(agent).visible()
+    def _resolver_or_empty(self, agent: Agent | str | None) -> Resolver:
+        """Return the agent's resolver, or one without tools if the agent is disposed."""
+        if isinstance(agent, Agent) and not agent.alive:
+            return Resolver(agent, {}, [], [], [])
+        return self.resolver(agent)
 
     def _attach(self, attached: dict[Any, T], item: T, key: str | None = None) -> Handle:
         """Store `item` under `key` or the next sequence number. Return a handle that removes it."""

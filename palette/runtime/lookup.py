@@ -60,9 +60,7 @@ class Lookup:
     def resolver(self) -> Resolver:
         """Return the caller's resolver. A disposed caller has no tools."""
         with self._runtime.batch():
-            if self._is_disposed():
-                return Resolver(self.agent, {}, [], [], [])
-            return self._runtime.resolver(self.agent)
+            return self._runtime._resolver_or_empty(self.agent)
 
     def with_suggestions(self, name: str, refusal: ToolResult) -> ToolResult:
         """Add "Did you mean ...?" to an `unknown_tool` refusal, if similar names exist."""

@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import lru_cache
+from typing import NamedTuple, Self
 
 import regex
 
+from palette.runtime.patterns import Patterns
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, split_name
 
 UNGROUPED = "other"
@@ -31,6 +33,43 @@ def spellings(name: str, group: str | None) -> frozenset[str]:
     server, short = split_name(name)
     forms = (name, short, f"{server or ''}{short}", f"{group or UNGROUPED}{short}")
     return frozenset(map(normalized, forms)) - {""}
+
+
+@lru_cache(maxsize=32_768)
+def group_spellings(name: str, group: str | None) -> frozenset[str]:
+    """Return the `normalized` names of a tool's group, and of its server if it has one."""
+    server, _ = split_name(name)
+    forms = (group or server or UNGROUPED, *((server, f"mcp__{server}") if server else ()))
+    return frozenset(map(normalized, forms)) - {""}
+
+
+class LoosePatterns(NamedTuple):
+    """`*` patterns that ignore case, and match a tool with or without its server or group.
+
+    Separators still count, or else `read_*` would match `readme`.
+    """
+
+    plain: Patterns
+    qualified: Patterns
+    """The patterns that name a group, as in `crm.*`."""
+
+    @classmethod
+    def of(cls, patterns: Iterable[str]) -> Self:
+        folded = [_folded(without_namespace(pattern)) for pattern in patterns]
+        return cls(Patterns(folded), Patterns(each for each in folded if "." in each))
+
+    def match(self, name: str, group: str | None) -> bool:
+        if not self.plain.entries:
+            return False
+        server, short = split_name(name)
+        if _folded(name) in self.plain or _folded(short) in self.plain:
+            return True
+        groups = filter(None, (group or server or UNGROUPED, server))
+        return any(_folded(f"{each}.{short}") in self.qualified for each in groups)
+
+
+def _folded(text: str) -> str:
+    return text.casefold().replace("-", "_").replace("/", ".").replace(":", ".")
 
 
 def without_namespace(name: str) -> str:

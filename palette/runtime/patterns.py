@@ -6,12 +6,12 @@ from collections.abc import Iterable
 class Patterns:
     """A set of names, given as exact names and `*` patterns. Ask with `name in patterns`."""
 
-    __slots__ = ("_exact", "_is_all", "_wild")
+    __slots__ = ("_exact", "_is_all", "_wild", "entries")
 
     def __init__(self, patterns: Iterable[str]) -> None:
         if isinstance(patterns, str):
             raise TypeError(f"Expected a list of names, not one string: write [{patterns!r}].")
-        unique = frozenset(patterns)
+        self.entries = unique = frozenset(patterns)
         if not all(isinstance(pattern, str) and pattern for pattern in unique):
             raise ValueError("Each name or pattern must be a non-empty string; '*' matches all.")
         self._exact = frozenset(pattern for pattern in unique if "*" not in pattern)
@@ -23,21 +23,16 @@ class Patterns:
         """Every name in the set, or None if a pattern contains `*`."""
         return None if self._wild else self._exact
 
-    def casefolded(self) -> "Patterns":
-        return Patterns(each.casefold() for each in (*self._exact, *map("*".join, self._wild)))
-
     def __contains__(self, name: str) -> bool:
         if self._is_all or name in self._exact:
             return True
         return bool(self._wild) and any(_matches(parts, name) for parts in self._wild)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Patterns) and (
-            self._exact == other._exact and self._wild == other._wild
-        )
+        return isinstance(other, Patterns) and self.entries == other.entries
 
     def __hash__(self) -> int:
-        return hash((self._exact, self._wild))
+        return hash(self.entries)
 
 
 def _matches(parts: tuple[str, ...], name: str) -> bool:

@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
+from palette.runtime.deny_list import DenyList
 from palette.runtime.patterns import Patterns
 from palette.runtime.threads import is_async
-from palette.runtime.tool import Tool, split_name
+from palette.runtime.tool import Tool
 
 if TYPE_CHECKING:
     from palette.runtime.agents import Agent
@@ -73,48 +74,53 @@ class Restriction(ABC):
         return None
 
 
-@dataclass(frozen=True, slots=True)
 class NameFilter(Restriction):
     """A restriction by allow and deny lists of names and patterns."""
 
-    allow: Patterns | None
-    deny: Patterns
-    deny_short: Patterns
-    """`deny` in lower case, which is matched against names without the `mcp__<server>__` prefix."""
+    __slots__ = ("allow", "deny", "is_reviewed")
+
+    def __init__(self, allow: Patterns | None, deny: DenyList) -> None:
+        self.allow, self.deny = allow, deny
+        self.is_reviewed = False
+        """Whether the entries that match no tool have been logged."""
 
     def access(self, name: str) -> Access:
-        # A search finds a tool by its short name too, so `deny` also matches short names. `allow`
-        # does not, as it would then allow every server's tool with the same short name.
-        server, short = split_name(name)
-        is_denied = name in self.deny or (server and short.casefold() in self.deny_short)
-        admitted = not is_denied and (self.allow is None or name in self.allow)
-        return Access.DECLARED if admitted else Access.EXCLUDED
+        return self._access(name, None)
+
+    def access_to(self, tool: Tool) -> Access:
+        """Return what `access` does, but go by the whole tool, such as its group."""
+        return self._access(tool.name, tool.group)
 
     def listing(self) -> Mapping[str, int] | None:
         names = None if self.allow is None else self.allow.finite
         return None if names is None else dict.fromkeys(names, 0)
 
     def cache_key(self) -> Hashable:
-        return self
+        return self.allow, self.deny
+
+    def _access(self, name: str, group: str | None) -> Access:
+        is_allowed = self.allow is None or name in self.allow
+        admitted = is_allowed and not self.deny.matches(name, group)
+        return Access.DECLARED if admitted else Access.EXCLUDED
 
 
-class ToolFilter(Restriction):
+class ToolFilter(NameFilter):
     """A restriction with a role: an `allow` or `deny` function that takes a `Tool`.
 
-    `access` gets only a name, so it covers only the name lists. `Binding.access` finds the tool
-    and also calls `admits`.
+    `access` gets only a name, so it covers only the name lists.
     """
 
-    __slots__ = ("_allow", "_deny", "_has_failed", "_key", "_names")
+    __slots__ = ("_allow", "_deny", "_has_failed", "_key")
 
     def __init__(self, names: NameFilter, allow: Role | None, deny: Role | None) -> None:
-        self._names, self._allow, self._deny = names, allow, deny
+        super().__init__(names.allow, names.deny)
+        self._allow, self._deny = allow, deny
         self._has_failed = False
         # With `self` as the cache key, a cache would keep alive everything that a role refers to.
         self._key = object()
 
-    def access(self, name: str) -> Access:
-        return self._names.access(name)
+    def access_to(self, tool: Tool) -> Access:
+        return super().access_to(tool) if self.admits(tool) else Access.EXCLUDED
 
     def admits(self, tool: Tool) -> bool:
         try:
@@ -136,9 +142,6 @@ class ToolFilter(Restriction):
         except Exception:
             return False
 
-    def listing(self) -> Mapping[str, int] | None:
-        return self._names.listing()
-
     def cache_key(self) -> Hashable:
         return self._key
 
@@ -148,8 +151,7 @@ def restriction_of(
 ) -> Restriction:
     """Build the restriction that `ToolRuntime.restrict` attaches for these arguments."""
     allowed = None if allow is None or callable(allow) else Patterns(allow)
-    denied = Patterns(() if deny is None or callable(deny) else deny)
-    names = NameFilter(allowed, denied, denied.casefolded())
+    names = NameFilter(allowed, DenyList.of(() if deny is None or callable(deny) else deny))
     roles = [rule if callable(rule) else None for rule in (allow, deny)]
     if any(map(is_async, roles)):
         raise TypeError("A role must be a plain function. For a rule that waits, use a guard.")
@@ -175,11 +177,10 @@ class Binding:
             tool: The tool to pass to a role. By default, the tool that `name` refers to for
                 `agent`.
         """
-        if isinstance(self.restriction, ToolFilter):
-            tool = tool or self._tool_named(name)
-            if tool and not self.restriction.admits(tool):
-                return Access.EXCLUDED
-        answer = self.restriction.access(name)
+        if isinstance(self.restriction, NameFilter) and (tool := tool or self._tool_named(name)):
+            answer = self.restriction.access_to(tool)
+        else:
+            answer = self.restriction.access(name)
         return Access.DECLARED if self.inherited and answer is not Access.EXCLUDED else answer
 
     def _tool_named(self, name: str) -> Tool | None:
