@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DatabaseError
 
 from palette.journal.backends import backend_for
-from palette.journal.migration import migrate_from_version_1
+from palette.journal.migration import migrate
 from palette.journal.tables import VERSION, about, metadata
 
 Where = str | PathLike[str] | sql.URL
@@ -45,8 +45,8 @@ class Database:
             if version is None:
                 metadata.create_all(connection)
                 connection.execute(about.insert().values(version=VERSION, revision=0))
-            elif version == 1:
-                migrate_from_version_1(connection)
+            else:
+                migrate(connection, version)
 
     def transaction(
         self, writes: bool, seconds: float = _USUAL_SECONDS

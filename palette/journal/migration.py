@@ -1,9 +1,7 @@
-"""Migrates a journal from schema version 1, which release 0.3 wrote, to version 2.
+"""Migrates a journal from the schema versions of earlier releases. No existing row changes."""
 
-Version 1 had no table of lessons, and relearnt from the recorded calls at each start. The migration
-builds that table once, and leaves the existing rows unchanged.
-"""
-
+import json
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sql
@@ -12,14 +10,21 @@ from sqlalchemy.schema import CreateColumn
 
 from palette.journal.events import Vote
 from palette.journal.learning import MAX_QUERIES, Lessons
-from palette.journal.rows import write_lessons
+from palette.journal.rows import next_revision, read_lessons, write_lessons
 from palette.journal.tables import about, calls, metadata, searches
+from palette.journal.tenants import key_of_ids
 
 _VOTES_PER_QUERY = 20
 """Enough votes to fill the ballots of a query's five latest conversations."""
 
 
-def migrate_from_version_1(connection: Connection) -> None:
+def migrate(connection: Connection, version: int) -> None:
+    for step in (_from_version_1, _from_version_2)[version - 1 :]:
+        step(connection)
+
+
+def _from_version_1(connection: Connection) -> None:
+    """Build the table of lessons. Release 0.3 relearnt from the recorded calls at each start."""
     alter = connection.exec_driver_sql
     alter(f"ALTER TABLE {about.name} DROP COLUMN deletions")
     alter(f"ALTER TABLE {about.name} ADD COLUMN revision BIGINT NOT NULL DEFAULT 0")
@@ -33,6 +38,22 @@ def migrate_from_version_1(connection: Connection) -> None:
         learnt.learn(Vote._make(row))
     write_lessons(connection, learnt.draft(), revision=1)
     connection.execute(about.update().values(version=2, revision=1))
+
+
+def _from_version_2(connection: Connection) -> None:
+    """Keep tenants' names apart from agents' ids, which release 0.4 wrote alike.
+
+    A key with one entry may be either, so both get what was learnt under it.
+    """
+    stored = read_lessons(connection, after=0)
+    changed, free_slot = {}, max(stored, default=-1) + 1
+    for slot, lesson in stored.items():
+        if lesson and (ids := json.loads(lesson.tenant)):
+            if len(ids) == 1:
+                slot, free_slot = free_slot, free_slot + 1
+            changed[slot] = replace(lesson, tenant=key_of_ids(*ids))
+    write_lessons(connection, changed, next_revision(connection))
+    connection.execute(about.update().values(version=3))
 
 
 def _latest_votes() -> sql.Select[Any]:

@@ -68,7 +68,7 @@ class Replica:
     def was_forgotten(self, tenant: str, since: float) -> bool:
         """Return whether any name in the tenant key was forgotten at or after the time `since`."""
         names = json.loads(tenant) if self._forgotten_at and tenant.startswith("[") else ()
-        return any(self._forgotten_at.get(_hash(name), 0) >= since for name in names)
+        return any(self._forgotten_at.get(_hash(name), 0) >= since for name in filter(None, names))
 
     def exchange(self) -> None:
         """Write all queued events, and then read what any worker has changed."""

@@ -1,12 +1,14 @@
 """The journal's tables. They store no tool arguments and no tool results.
 
-A row's `tenant` is a tenant key: a JSON list of names, which is empty if there is no tenant.
+A row's `tenant` is a tenant key, a JSON list. It is `[name]` for a named tenant. For other agents
+it is `[null, *ids]` with the ids of their ancestors, and `[]` for roots. Rows from before version 3
+lack that `null`.
 """
 
 import sqlalchemy as sql
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
 
-VERSION = 2
+VERSION = 3
 
 metadata = sql.MetaData()
 

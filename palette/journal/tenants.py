@@ -15,14 +15,9 @@ class Tenants:
         self._runtime, self._given = runtime, given
 
     def key(self, agent: Agent) -> str:
-        if (name := self._given_name(agent)) is not None:
-            return _as_key(name)
-        if agent.tenant_key:
-            return _as_key(*reversed(agent.tenant_key))
-        # Without a declared tenant, an agent whose scope shares tools with its descendants counts
-        # as their tenant. That agent's own searches get the same key.
-        scopes = self._runtime.resolver(agent).scopes
-        return _as_key(*(scope.owner.id for scope in scopes if scope.owner and scope.inherited))
+        given = self._given_name(agent)
+        name, *ids = agent.tenant_key if given is None else (given,)
+        return _as_key(name) if name is not None else key_of_ids(*reversed(ids))
 
     def names(self, tenant: object) -> set[str]:
         """Return the names that identify a tenant's rows, or those of an agent's subtree."""
@@ -47,6 +42,15 @@ class Tenants:
         return tenant.id if isinstance(tenant, Agent) else str(tenant)
 
 
+def key_of_ids(*ids: str | None) -> str:
+    """Return the key of the agents below these ancestors, nearest first, that have no tenant."""
+    return _as_key(None, *ids) if ids else _as_key()
+
+
+def is_named(key: str) -> bool:
+    return key.startswith('["')
+
+
 @lru_cache(maxsize=1024)
-def _as_key(*names: str) -> str:
+def _as_key(*names: str | None) -> str:
     return json.dumps(names)

@@ -5,7 +5,8 @@ restrictions and hooks to it. Start reading at `ToolRuntime` in `core`.
 
 - Tools: `tool` defines one, and `functions` builds one from a typed function. Registered tools
   are stored in a `scope`, and `source` keeps a changing list of them registered.
-- Agents: `agents` is the agent tree, and `following` mirrors a host's agents into it.
+- Agents: `agents` is the agent tree, `tenants` says whom an agent works for, and `following`
+  mirrors a host's agents into the tree.
 - Visibility: `resolve` combines an agent's scopes, `restrictions` and request filters into one
   answer for each tool name. `patterns` and `deny_list` match names against a restriction's lists,
   and `unmatched` logs the entries that match nothing.
@@ -43,6 +44,7 @@ from palette.runtime.schema.validation import check_arguments, coerced, schema_e
 from palette.runtime.scope import Scope
 from palette.runtime.signals import Signal
 from palette.runtime.source import ToolSource
+from palette.runtime.tenants import TenantKey
 from palette.runtime.threads import CallingThread, run_blocking
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name, tags_in
 
@@ -68,6 +70,7 @@ __all__ = [
     "Restriction",
     "Scope",
     "Signal",
+    "TenantKey",
     "TextContent",
     "Tool",
     "ToolCall",

@@ -18,6 +18,7 @@ from palette.runtime.patterns import Patterns
 from palette.runtime.restrictions import Restriction
 from palette.runtime.result import Pending, ToolResult
 from palette.runtime.scope import Scope
+from palette.runtime.tenants import TenantKey, tenant_of
 from palette.runtime.tool import Tool
 
 if TYPE_CHECKING:
@@ -75,17 +76,13 @@ class Agent:
         return self._tenant
 
     @property
-    def tenant_key(self) -> tuple[str, ...]:
+    def tenant_key(self) -> TenantKey:
         """A key that is equal for agents of the same tenant.
 
-        Approvals, the journal and shared limits use it to keep tenants apart. It is `(tenant,)` if
-        the agent has a tenant. Otherwise it is the ids of the agent's ancestors, from the root
-        down, except ancestors that were created with `is_run=True`.
+        It is `(tenant,)` if the agent has a tenant. Otherwise it is None, followed by the ids of
+        the agents that stand for its tenant.
         """
-        if self._tenant is not None:
-            return (self._tenant,)
-        ancestors = [each._id for each in self.lineage() if each is not self and not each._is_run]
-        return (*reversed(ancestors),)
+        return tenant_of(self)
 
     @property
     def alive(self) -> bool:

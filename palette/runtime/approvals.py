@@ -21,6 +21,7 @@ from palette.runtime.call import ToolCall
 from palette.runtime.payloads import json_object
 from palette.runtime.resolve import Resolver
 from palette.runtime.result import Pending, ToolResult, encodable
+from palette.runtime.tenants import tenant_of
 
 MAX_SPENT = 200_000
 _MAX_ISSUED = 10_000
@@ -32,13 +33,7 @@ _IS_RUN_ID = re.compile(r":run-[0-9a-f]{12}\Z").search
 
 def tenant_of_call(resolver: Resolver, name: str) -> list[str]:
     """Return the tenant to which an approval of the tool `name` is bound."""
-    agent, (_, scope) = resolver.agent, resolver.nearest(name)
-    if agent is None:
-        return []
-    # Without `tenant=`, an agent that shares this tool with its descendants is itself the tenant.
-    owns_tool = scope is not None and scope is agent._scope
-    is_tenant_itself = owns_tool and agent.tenant is None and not agent._is_run
-    return [*agent.tenant_key, agent.id] if is_tenant_itself else [*agent.tenant_key]
+    return [*filter(None, tenant_of(resolver.agent, name))]
 
 
 def tenant_mismatch(shown: Pending, resolver: Resolver) -> str | None:

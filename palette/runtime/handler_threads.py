@@ -21,11 +21,11 @@ from typing import Any, TypeVar
 from palette.runtime.caching import cached_per_tool
 from palette.runtime.call import ToolCall
 from palette.runtime.result import ToolError
+from palette.runtime.tenants import TenantKey, tenant_of
 from palette.runtime.threads import in_thread
 from palette.runtime.tool import Tool
 
 T = TypeVar("T")
-Tenant = tuple[str, ...]
 
 MAX_THREADS_PER_TENANT = 256
 MAX_THREADS_PER_TOOL = 1024
@@ -46,7 +46,7 @@ async def run_on_thread(
     while outer is not None:
         depth, outer = depth + 1, outer.parent
     threads = _threads_by_depth(tool).setdefault(depth, _Threads())
-    return await threads.run(function, call.agent.tenant_key if call.agent else (), deadline)
+    return await threads.run(function, tenant_of(call.agent), deadline)
 
 
 class _Threads:
@@ -54,13 +54,13 @@ class _Threads:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running: Counter[Tenant] = Counter()
+        self._running: Counter[TenantKey] = Counter()
         self._total = 0
-        self._stuck_from: dict[Tenant, dict[Future[Any], float]] = {}
+        self._stuck_from: dict[TenantKey, dict[Future[Any], float]] = {}
         """For each abandoned thread, the time from which it counts as stuck."""
-        self._waiting: dict[Tenant, dict[asyncio.Event, asyncio.AbstractEventLoop]] = {}
+        self._waiting: dict[TenantKey, dict[asyncio.Event, asyncio.AbstractEventLoop]] = {}
 
-    async def run(self, function: Callable[[], T], tenant: Tenant, deadline: float | None) -> T:
+    async def run(self, function: Callable[[], T], tenant: TenantKey, deadline: float | None) -> T:
         await self._reserve(tenant)
         try:
             future = in_thread(function)
@@ -76,7 +76,7 @@ class _Threads:
                     stuck_from = deadline or time.monotonic() + GRACE_SECONDS
                     self._stuck_from.setdefault(tenant, {})[future] = stuck_from
 
-    async def _reserve(self, tenant: Tenant) -> None:
+    async def _reserve(self, tenant: TenantKey) -> None:
         wake_up = asyncio.Event()
         try:
             while not self._reserve_or_queue(tenant, wake_up):
@@ -90,7 +90,7 @@ class _Threads:
                 self._wake_next()  # if this call was woken for a free thread, pass the turn on
             raise
 
-    def _reserve_or_queue(self, tenant: Tenant, wake_up: asyncio.Event) -> bool:
+    def _reserve_or_queue(self, tenant: TenantKey, wake_up: asyncio.Event) -> bool:
         """Reserve a thread and return True, or join the tenant's queue and return False."""
         with self._lock:
             now, abandoned = time.monotonic(), self._stuck_from.get(tenant, {})
@@ -104,12 +104,12 @@ class _Threads:
             self._total += 1
             return True
 
-    def _has_room(self, tenant: Tenant) -> bool:
+    def _has_room(self, tenant: TenantKey) -> bool:
         is_tool_full = self._total >= MAX_THREADS_PER_TOOL
         limit = RESERVED_PER_TENANT if is_tool_full else MAX_THREADS_PER_TENANT
         return self._running[tenant] < limit
 
-    def _release(self, tenant: Tenant, future: Future[Any] | None) -> None:
+    def _release(self, tenant: TenantKey, future: Future[Any] | None) -> None:
         with self._lock:
             self._total -= 1
             self._running[tenant] -= 1
@@ -131,7 +131,7 @@ class _Threads:
                 return
 
 
-def _remove(by_tenant: dict[Tenant, dict[Any, Any]], tenant: Tenant, key: object) -> None:
+def _remove(by_tenant: dict[TenantKey, dict[Any, Any]], tenant: TenantKey, key: object) -> None:
     entries = by_tenant.get(tenant, {})
     entries.pop(key, None)
     if not entries:

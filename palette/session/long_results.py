@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from weakref import WeakKeyDictionary, WeakSet
 
-from palette.runtime import Agent, Tool, ToolCall, ToolError, ToolRuntime
+from palette.runtime import Agent, TenantKey, Tool, ToolCall, ToolError, ToolRuntime
 
 TOOL_RESULT = "tool_result"
 MAX_KEPT_CHARS = 32_000_000
@@ -43,7 +43,7 @@ class LongResults:
     """One agent's cut results. It is the handler of that agent's `tool_result`."""
 
     def __init__(
-        self, name: str, limit: Callable[[], int | None], tenant: tuple[str, ...], budget: "_Budget"
+        self, name: str, limit: Callable[[], int | None], tenant: TenantKey, budget: "_Budget"
     ) -> None:
         self.name, self.tenant, self._limit, self._budget = name, tenant, limit, budget
         self.call_ids: dict[str, None] = {}
@@ -169,7 +169,7 @@ class _Budget:
         self._holders.add(grown)
         while sum(each.kept_bytes for each in self._holders) > MAX_RUNTIME_BYTES:
             holders = [each for each in self._holders if each.kept_bytes]
-            by_tenant = Counter[tuple[str, ...]]()
+            by_tenant = Counter[TenantKey]()
             for each in holders:
                 by_tenant[each.tenant] += each.kept_bytes
             # Within a tenant, evict last from the agent whose result was just cut, because its

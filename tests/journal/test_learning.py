@@ -136,3 +136,12 @@ def test_credit_stops_at_an_earlier_query_that_already_led_to_a_call(load, agent
         assert ask(palette, "thumbnail") == ["book_room"] and "book_room" not in ask(
             palette, "zebra"
         )
+
+
+def test_an_agents_id_is_not_taken_for_the_tenant_of_that_name(runtime, load, tmp_path):
+    user = runtime.agents.create("42")
+    with Journal(palette := load(), tmp_path / "db"):
+        teach(palette, "thumbnail", "resize", user)
+        teach(palette, "terminal", "bash", tenant="42")
+        assert ask(palette, "thumbnail", tenant="42") == ask(palette, "terminal", user) == []
+        assert ask(palette, "thumbnail", user) == ["resize"]

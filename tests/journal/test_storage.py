@@ -79,9 +79,9 @@ def test_an_unreachable_database_fails_no_search_and_shows_no_password(load, pos
     assert report(where)["searches"] == 2
 
 
-def test_a_journal_of_release_0_3_opens_with_its_rows_and_lessons(load, where):
+def restore(version, where):
     kind = "postgres" if "://" in where else "sqlite"
-    script = (ROOT / "tests" / "stored" / "3" / f"journal-{kind}.sql").read_text()
+    script = (ROOT / "tests" / "stored" / str(version) / f"journal-{kind}.sql").read_text()
     if kind == "postgres":
         with psycopg.connect(where) as connection:
             connection.execute(script)
@@ -89,6 +89,24 @@ def test_a_journal_of_release_0_3_opens_with_its_rows_and_lessons(load, where):
         Path(where).parent.mkdir()
         with closing(sqlite3.connect(where)) as connection:
             connection.executescript(script)
+
+
+def test_a_journal_of_release_0_4_teaches_the_agents_that_it_taught(runtime, load, where):
+    restore(4, where)
+    before, globex = report(where), runtime.agents.create("globex")
+    viewers = runtime.agents.create("viewers", globex)
+    with Journal(palette := load(), where, keep_days=10**6) as journal:
+        assert report(where) == before
+        assert ask(palette, "thumbnail") == ["resize"]
+        assert ask(palette, "terminal", tenant="acme") == ["bash"]
+        assert ask(palette, "letter", globex) == ["send_mail"]
+        assert ask(palette, "slack", viewers) == ["post_message"]
+        journal.forget("globex")
+        assert ask(palette, "letter", globex) == ask(palette, "slack", viewers) == []
+
+
+def test_a_journal_of_release_0_3_opens_with_its_rows_and_lessons(load, where):
+    restore(3, where)
     before = report(where)
     with Journal(palette := load(), where, keep_days=10**6):
         pass

@@ -30,7 +30,12 @@ def test_a_tenant_is_a_short_text(runtime, tenant):
 def test_without_a_tenant_the_key_is_the_ancestors_except_runs(runtime):
     role = runtime.agents.create("viewers", runtime.agents.create("acme"))
     below_run = runtime.agents.create("helper", runtime.agents.create("run", role, is_run=True))
-    assert (below_run.tenant, below_run.tenant_key) == (None, ("acme", "viewers"))
+    assert (below_run.tenant, below_run.tenant_key) == (None, (None, "acme", "viewers"))
+
+
+def test_a_tenants_name_is_never_taken_for_an_agents_id(runtime):
+    below = runtime.agents.create("chat", runtime.agents.create("42"))
+    assert below.tenant_key != runtime.agents.create("customer", tenant="42").tenant_key
 
 
 def test_a_hosts_signal_can_name_the_tenant(runtime):
