@@ -1,5 +1,6 @@
 """The events that the journal records, and the votes that it learns from."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +19,7 @@ class Search:
         loaded: The tools that the search loaded, including any that were already loaded.
         listed: The other tools that the search's result named.
         number: The search's position in its conversation, assigned when its row is written.
+        agent: The `name_hash` of the agent's id, if it has no named tenant.
     """
 
     at: float
@@ -29,6 +31,7 @@ class Search:
     listed: list[str]
     bytes: int
     number: int = 0
+    agent: str | None = ""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,10 @@ class Vote(NamedTuple):
     tool: str
     is_direct: bool
     """Whether the query's own result loaded or listed the tool."""
+
+
+def name_hash(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()
 
 
 def storable(text: str) -> str:

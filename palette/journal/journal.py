@@ -78,16 +78,18 @@ class Journal:
 
         Args:
             tenant: The tenant's name, or the tenant's agent. An agent that was created without
-                `tenant=` covers all its descendants, and so does that agent's id.
+                `tenant=` covers itself and all its descendants, and so does that agent's id.
 
         Returns:
             The number of deleted rows.
 
         Raises:
             OSError: The database cannot be reached.
-            ValueError: The agent inherits its tenant from an ancestor.
+            ValueError: The agent inherits its tenant from an ancestor, or an earlier release may
+                have stored its searches among those of other agents.
         """
-        return self._worker.writer.forget(self._tenants.names(tenant))
+        names, shared_key = self._tenants.names(tenant), self._tenants.shared_key(tenant)
+        return self._worker.writer.forget(names, shared_key)
 
     def close(self) -> None:
         """Stop recording and learning, and write the events that are still queued."""

@@ -45,6 +45,7 @@ def _from_version_2(connection: Connection) -> None:
 
     A key with one entry may be either, so both get what was learnt under it.
     """
+    connection.exec_driver_sql(f"ALTER TABLE {searches.name} ADD COLUMN agent TEXT")
     stored = read_lessons(connection, after=0)
     changed, free_slot = {}, max(stored, default=-1) + 1
     for slot, lesson in stored.items():

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable
 
 from palette import Agent, Palette, SearchResult, Tool, ToolCall, ToolResult
 from palette.journal.conversations import Conversations
-from palette.journal.events import Call, Catalog, Search, storable
+from palette.journal.events import Call, Catalog, Search, name_hash, storable
 from palette.journal.replica import Replica
 from palette.journal.tables import GLOBAL
-from palette.journal.tenants import Tenants
+from palette.journal.tenants import Tenants, is_named
 from palette.manager import declared_size
 
 _CATALOG_SECONDS = 60
@@ -52,6 +52,7 @@ class Recorder:
                 loaded=[*map(storable, loaded)],
                 listed=[storable(name) for name in named if name not in loaded],
                 bytes=size,
+                agent="" if is_named(tenant) else name_hash(agent.id),
             )
             conversation.events.add_search(search)
             self._replica.add(search)

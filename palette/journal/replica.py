@@ -7,7 +7,6 @@ Each write increments the database's revision and stamps the changed rows with i
 catches up by reading the rows that are newer than the last revision it saw.
 """
 
-import hashlib
 import json
 import threading
 import time
@@ -18,7 +17,7 @@ from sqlalchemy import Connection
 
 from palette.journal import rows
 from palette.journal.database import LONG_SECONDS, Database
-from palette.journal.events import Event, Vote
+from palette.journal.events import Event, Search, Vote, name_hash
 from palette.journal.learning import Lessons, Slots
 from palette.journal.lessons import Lesson
 from palette.journal.recording import record
@@ -68,7 +67,9 @@ class Replica:
     def was_forgotten(self, tenant: str, since: float) -> bool:
         """Return whether any name in the tenant key was forgotten at or after the time `since`."""
         names = json.loads(tenant) if self._forgotten_at and tenant.startswith("[") else ()
-        return any(self._forgotten_at.get(_hash(name), 0) >= since for name in filter(None, names))
+        return any(
+            self._forgotten_at.get(name_hash(name), 0) >= since for name in filter(None, names)
+        )
 
     def exchange(self) -> None:
         """Write all queued events, and then read what any worker has changed."""
@@ -92,17 +93,24 @@ class Replica:
             self._store_lessons(connection, revise=lambda lesson: lesson.since(cutoff))
             return rows.delete_expired(connection, cutoff)
 
+    def has_unattributed_searches(self, key: str) -> bool:
+        with self._database.transaction(writes=False, seconds=LONG_SECONDS) as connection:
+            return rows.has_unattributed_searches(connection, key)
+
     def forget(self, names: Collection[str]) -> int:
-        """Delete the rows and lessons of the named tenants. Return the number of deleted rows."""
+        """Delete the rows and lessons of the named tenants and agents. Return how many rows."""
 
         def unless_forgotten(lesson: Lesson) -> Lesson | None:
-            return None if rows.belongs_to(lesson.tenant, names) else lesson
+            is_taught = any(ballot.conversation in conversations for ballot in lesson.ballots)
+            return None if is_taught or rows.belongs_to(lesson.tenant, names) else lesson
 
         self.exchange()
         with self._database.transaction(writes=True, seconds=LONG_SECONDS) as connection:
+            conversations = rows.conversations_of(connection, names)
             revision = self._store_lessons(connection, revise=unless_forgotten)
             deleted = rows.delete_tenant(connection, names)
-            markers = [{"name_hash": _hash(name), "at": time.time()} for name in names]
+            deleted += rows.delete_conversations(connection, conversations)
+            markers = [{"name_hash": name_hash(name), "at": time.time()} for name in names]
             connection.execute(tombstones.insert().values(revision=revision), markers)
         self.read()
         return deleted
@@ -115,12 +123,17 @@ class Replica:
         last_at = max(event.at for event in self._batch)
         with self._database.transaction(writes=True) as connection:
             self._forgotten_at |= rows.read_tombstones(connection, self._revision)
-            kept = [each for each in self._batch if not self.was_forgotten(each.tenant, each.at)]
+            kept = [each for each in self._batch if not self._is_forgotten(each)]
             self._store_lessons(connection, record(connection, kept), written_up_to=last_at)
         with self._lock:
             self._batch = []
             while self._early_votes and self._early_votes[0].at <= last_at:
                 self._early_votes.popleft()
+
+    def _is_forgotten(self, event: Event) -> bool:
+        agent = event.agent if isinstance(event, Search) else None
+        is_agent_forgotten = self._forgotten_at.get(agent or "", 0) >= event.at
+        return is_agent_forgotten or self.was_forgotten(event.tenant, event.at)
 
     def _store_lessons(
         self,
@@ -166,7 +179,3 @@ class Replica:
         for vote in self._early_votes:
             if vote.at > after and not self.was_forgotten(vote.tenant, vote.at):
                 self._lessons.learn(vote)
-
-
-def _hash(name: str) -> str:
-    return hashlib.sha256(name.encode(errors="replace")).hexdigest()

@@ -15,6 +15,7 @@ from palette.journal.tables import GLOBAL, calls, catalogs, searches
 _BASELINE_SHARE = 0.5
 """A tool that this share of conversations loads and calls would be cheaper in the baseline."""
 _MIN_CONVERSATIONS = 3
+_SEARCH_COLUMNS = [column.name for column in searches.c if column.name != "agent"]
 _CALL_COLUMNS = ("tenant", "conversation", "tool", "number", "query", "is_direct")
 """The columns that every version of the journal has."""
 
@@ -45,7 +46,7 @@ def report(
     with Database(where).reading() as connection:
         for call in selected(connection, calls, _CALL_COLUMNS):
             tally.add_call(call)
-        for search in selected(connection, searches, searches.c.keys()):
+        for search in selected(connection, searches, _SEARCH_COLUMNS):
             tally.add_search(search)
         known = {
             name

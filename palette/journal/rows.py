@@ -7,10 +7,10 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 import sqlalchemy as sql
-from sqlalchemy import Connection, Table
+from sqlalchemy import Column, Connection, Table
 from sqlalchemy.exc import DBAPIError
 
-from palette.journal.events import Call, Search
+from palette.journal.events import Call, Search, name_hash
 from palette.journal.learning import Slots
 from palette.journal.lessons import Lesson
 from palette.journal.tables import GLOBAL, about, calls, catalogs, lessons, searches, tombstones
@@ -104,9 +104,31 @@ def delete_tenant(connection: Connection, names: Collection[str]) -> int:
     deleted = 0
     for table in (searches, calls, catalogs):
         keys = [key for key in tenant_keys(connection, table) if belongs_to(key, names)]
-        for start in range(0, len(keys), 10_000):  # a statement can have only so many parameters
-            matching = table.c.tenant.in_(keys[start : start + 10_000])
-            deleted += connection.execute(table.delete().where(matching)).rowcount
+        deleted += _delete_where(connection, table.c.tenant, keys)
+    return deleted
+
+
+def conversations_of(connection: Connection, ids: Collection[str]) -> set[str]:
+    """Return the conversations in which an agent with one of these ids and no tenant searched."""
+    is_theirs = searches.c.agent.in_([*map(name_hash, ids)])
+    return {*connection.scalars(sql.select(searches.c.conversation).where(is_theirs))}
+
+
+def delete_conversations(connection: Connection, ids: Collection[str]) -> int:
+    return sum(_delete_where(connection, each.c.conversation, [*ids]) for each in (searches, calls))
+
+
+def has_unattributed_searches(connection: Connection, key: str) -> bool:
+    """Tell whether a key has searches from before version 3, which do not say who made them."""
+    found = sql.exists().where(searches.c.tenant == key, searches.c.agent.is_(None))
+    return bool(connection.scalar(sql.select(found)))
+
+
+def _delete_where(connection: Connection, column: Column[str], values: Sequence[str]) -> int:
+    deleted = 0
+    for start in range(0, len(values), 10_000):  # a statement can have only so many parameters
+        matching = column.in_(values[start : start + 10_000])
+        deleted += connection.execute(column.table.delete().where(matching)).rowcount
     return deleted
 
 

@@ -31,6 +31,9 @@ searches = Table(
     Column("loaded", JSON, nullable=False),
     Column("listed", JSON, nullable=False),
     Column("bytes", Integer, nullable=False),
+    # Agents without a tenant share a key with their siblings, so `forget` finds one agent's rows by
+    # this hash of its id. It is empty under a named tenant, and NULL before version 3.
+    Column("agent", Text),
     Index("ix_palette_searches_conversation", "conversation"),
 )
 # A tool's first call in a conversation has one row for each credited query, or a single row if no

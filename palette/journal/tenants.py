@@ -35,6 +35,16 @@ class Tenants:
             names.update(filter(None, [self._given_name(tenant)]))
         return names
 
+    def shared_key(self, tenant: object) -> str | None:
+        """Return the key under which earlier releases mixed an agent's rows with its siblings'."""
+        if not isinstance(tenant, Agent) or tenant.tenant is not None:
+            return None
+        with suppress(Exception):
+            if self._given_name(tenant) is not None:
+                return None
+        _, *ids = tenant.tenant_key
+        return _as_key(*(id for id in reversed(ids) if id != tenant.id))
+
     def _given_name(self, agent: Agent) -> str | None:
         tenant = self._given(agent) if self._given else None
         if tenant is None:

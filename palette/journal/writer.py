@@ -15,6 +15,11 @@ logger = logging.getLogger("palette")
 _INTERVAL_SECONDS = 1
 _CLOSING_SECONDS = 30
 _EXPIRY_SECONDS = 3600
+_UNATTRIBUTED = (
+    "Nothing was deleted. This agent has no tenant=, and before release 0.5 its searches were not "
+    "kept apart from its siblings', so those can only expire. To delete all its other rows, pass "
+    "its id to forget()."
+)
 
 
 class Writer:
@@ -34,10 +39,13 @@ class Writer:
         self._thread = threading.Thread(target=self._run, name="palette journal", daemon=True)
         self._thread.start()
 
-    def forget(self, names: Collection[str]) -> int:
+    def forget(self, names: Collection[str], shared_key: str | None) -> int:
+        """Delete the rows of these names, unless some may be hidden among those of `shared_key`."""
         with self._lock:
             try:
                 self._prepare()
+                if shared_key and self.replica.has_unattributed_searches(shared_key):
+                    raise ValueError(_UNATTRIBUTED)
                 return self.replica.forget(names)
             except SQLAlchemyError as error:
                 text = f"{self._database.name}: {cause_of(error)}. Call forget() again."

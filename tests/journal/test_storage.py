@@ -101,6 +101,8 @@ def test_a_journal_of_release_0_4_teaches_the_agents_that_it_taught(runtime, loa
         assert ask(palette, "terminal", tenant="acme") == ["bash"]
         assert ask(palette, "letter", globex) == ["send_mail"]
         assert ask(palette, "slack", viewers) == ["post_message"]
+        with pytest.raises(ValueError, match="pass its id"):  # a root made one of the searches
+            journal.forget(globex)
         journal.forget("globex")
         assert ask(palette, "letter", globex) == ask(palette, "slack", viewers) == []
 

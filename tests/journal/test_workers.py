@@ -101,6 +101,26 @@ def test_forget_covers_all_below_a_tenants_agent_and_counts_the_rows(
     assert "merger" not in stored_text(where) and "thumbnail" in stored_text(where)
 
 
+@pytest.mark.parametrize("parent", [None, "shop"])
+@pytest.mark.parametrize("by_id", [False, True])
+def test_forget_deletes_the_queries_of_an_agent_without_a_tenant(where, parent, by_id):
+    def person(palette, id):
+        agents = palette.runtime.agents
+        if parent and parent not in agents:
+            agents.create(parent)
+        return agents.create(id, parent)
+
+    with Journal(earlier := new_palette(), where):
+        for id, query in (("ann", "scale the x-ray of Ann Miller"), ("bob", "scale a thumbnail")):
+            earlier.search(agent := person(earlier, id), query)
+            assert not agent.execute_sync("resize").is_error
+    with Journal(one := new_palette(), where) as journal, Journal(two := new_palette(), where):
+        two.search(person(two, "ann"), "mail Ann Miller")
+        assert journal.forget("ann" if by_id else person(one, "ann")) >= 2
+    assert "Miller" not in stored_text(where)
+    assert "thumbnail" in stored_text(where)
+
+
 def test_forget_refuses_one_member_of_a_tenant(runtime, load, tmp_path):
     user = runtime.agents.create("user", runtime.agents.create("acme", tenant="acme"))
     with Journal(load(), tmp_path / "db") as journal, pytest.raises(ValueError, match="'acme'"):
