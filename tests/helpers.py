@@ -28,8 +28,8 @@ def tool(name, description="", handler=None, **fields):
     return Tool(name=name, description=description, handler=handler, **fields)
 
 
-def runtime_with(*tools):
-    runtime = ToolRuntime()
+def runtime_with(*tools, **options):
+    runtime = ToolRuntime(**options)
     for each in tools:
         runtime.register(each)
     return runtime
@@ -62,3 +62,9 @@ def python(*arguments, cwd=ROOT, **options):
 
 def cli(*arguments, **options):
     return python("-m", "palette", *arguments, **options)
+
+
+def spend_once():
+    """Returns a store for `spend_approval`, which several runtimes can share."""
+    spent = set()
+    return lambda key: key not in spent and not spent.add(key)

@@ -8,7 +8,7 @@ from tests.helpers import python
 
 EXPORTS = {
     "palette": """Access Agent Ask Binding Explanation Handle ImageContent Match Palette
-        PaletteConfig Pending Ranker Restriction SearchResult Session TextContent Tool
+        PaletteConfig Pause Pending Ranker Restriction Resumed SearchResult Session TextContent Tool
         ToolCall ToolError ToolResult ToolRuntime ToolSchema""",
     "palette.code_mode": "CodeMode Limits",
     "palette.hosts": """Adapter Boundary CallingThread Calls ClaudeFiles Native Parent RealCall Run

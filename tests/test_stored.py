@@ -1,15 +1,16 @@
 """What earlier releases have stored. Never change these files.
 
-`stored/1` was written by commit b3e0122, `stored/2` by a193eab, and `stored/3` by 2a93a83.
+`stored/1` was written by commit b3e0122, `stored/2` by a193eab, `stored/3` by 2a93a83,
+and `stored/4` by e90fb44.
 """
 
 import json
 
 import pytest
 
-from palette import Ask
+from palette import Ask, Pending, Session
 from palette.code_mode import CodeMode
-from tests.helpers import ROOT, tool
+from tests.helpers import CATALOGUE, ROOT, runtime_with, spend_once, tool
 from tests.hosts.frameworks import Script, run_langchain, run_pydantic_ai
 from tests.providers.formats import FORMATS, Gemini
 
@@ -27,6 +28,12 @@ def without_search(declared):
     return [
         name if name == "tool_search" else each for name, each in zip(names, functions, strict=True)
     ]
+
+
+@pytest.fixture
+def runtime():
+    """Other processes made these requests, so answering them takes a store."""
+    return runtime_with(*(tool(*each) for each in CATALOGUE.items()), spend_approval=spend_once())
 
 
 @pytest.fixture
@@ -78,6 +85,63 @@ async def test_a_paused_turn_of_format_3_goes_on_below_its_tenant_alone(runtime,
     assert "ran read" in added
     assert "ran resize" in added
     assert tools.state()["cut"] == turn["state"]["cut"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+async def test_a_state_and_a_paused_turn_of_format_4_go_on(runtime, palette, format):
+    kind, create = format.__name__.lower(), runtime.agents.create
+    state, turn = (json.loads(stored(4, f"{each}-{kind}")) for each in ("state", "turn"))
+    runtime.register(tool("dump"))
+    runtime.guard(lambda call: Ask("Run it?") if call.name == "resize" else None)
+    format.tools_class(palette, create("idle"), state=state)
+    assert palette.unlocked("idle") == ["resize", "dump"]
+    with pytest.raises(ValueError, match="tenant="):
+        format.tools_class(palette, create("other", tenant="globex"), state=turn["state"])
+    for id, expected in (("first", "ran resize"), ("second", "used already")):
+        tools = format.tools_class(palette, create(id, tenant="acme"), state=turn["state"])
+        added = str(await tools.answer(turn["reply"], {turn["pending"]["id"]: True}))
+        assert "ran read" in added
+        assert expected in added
+
+
+async def test_an_interrupted_call_of_format_4_does_not_run_again(runtime, palette):
+    runtime.register(tool("pay"))
+    state = json.loads(stored(4, "state-interrupted"))
+    session = Session(palette, runtime.agents.create("chat", tenant="acme"), state=state)
+    [result] = await session.answer([("c1", "pay", {})], {"c1": True})
+    assert "outcome is unknown" in result["text"]
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "place"),
+    [
+        (3, "below", {"parent": "acme"}),
+        (4, "root", {}),
+        (4, "below", {"parent": "acme"}),
+        (4, "named", {"tenant": "acme"}),
+    ],
+)
+async def test_a_stored_request_approves_its_call_once_under_its_old_key(version, kind, place):
+    documents = json.loads(stored(version, "pending" if version == 4 else "turn-chat"))
+    fields, keys = documents[kind if version == 4 else "pending"], []
+    runtime = runtime_with(tool("resize"), spend_approval=lambda key: not keys.append(key))
+    runtime.guard(lambda call: Ask("Run it?"))
+    for tenant in ("acme", "globex"):
+        runtime.register(tool("ledger"), scope=runtime.agents.create(tenant))
+    pending = Pending.model_validate_json(Pending.model_validate(fields).model_dump_json())
+    other, own = runtime.agents.create("other", "globex"), runtime.agents.create("own", **place)
+    results = [
+        await agent.execute("resize", pending.arguments, approved=pending)
+        for agent in (other, own, own)
+    ]
+    assert [result.is_error for result in results] == [True, False, True]
+    assert keys == [fields["nonce"]]
+
+
+async def test_a_request_of_format_2_opens_and_is_asked_again(runtime):
+    runtime.guard(lambda call: Ask("Run it?"))
+    pending = Pending.model_validate(json.loads(stored(2, "turn-chat"))["pending"])
+    assert (await runtime.execute("resize", approved=pending)).pending.id == pending.id
 
 
 @pytest.mark.parametrize(

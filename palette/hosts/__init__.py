@@ -16,7 +16,8 @@ An adapter deals with three kinds of tool:
 
 A run is one invocation of a framework's agent. A step is one request to the model, with the calls
 in its reply. An adapter keeps its settings in an `Adapter`, and creates a `Run` for each run. The
-run has a `Boundary`, which rewrites requests and replies, and `Calls`, which executes calls.
+run has a `Boundary`, which rewrites requests and replies, `Calls`, which executes calls, and
+`RunApprovals`, which takes the answers to approval requests.
 
 A call takes this path:
 
@@ -36,8 +37,8 @@ The docstring of each traces this path through its framework.
 from palette.clients.claude_files import ClaudeFiles
 from palette.extras import needs, require_names
 from palette.manager import TOOL_SEARCH
-from palette.runtime import CallingThread, run_blocking
-from palette.session import TOOL_CALL, declined, parts, refusal_for, text_or_blocks, wire_name
+from palette.runtime import CallingThread, declined, run_blocking
+from palette.session import TOOL_CALL, parts, refusal_for, text_or_blocks, wire_name
 
 # isort: split
 from palette.hosts.adapter import Adapter, Parent, Setup, Tenant

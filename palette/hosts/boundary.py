@@ -52,7 +52,7 @@ class Boundary:
         agent: Agent,
         state: Mapping[str, Any] | None,
         history: Sequence[tuple[str, Any]],
-        end_turn: Callable[[], None],
+        end_turn: Callable[[bool], None],
     ) -> None:
         self._adapter, self._agent, self._state, self._end_turn = adapter, agent, state, end_turn
         self._palette, self._runtime = adapter.palette, adapter.palette.runtime
@@ -77,6 +77,11 @@ class Boundary:
             made = [call for call in calls if not call.refusal and call.sent.name != TOOL_CALL]
             self._palette.recover(self._agent, [(call.name, call.arguments) for call in made])
         return session
+
+    @property
+    def has_declared(self) -> bool:
+        """Whether the run has made a request. If not, its calls resume those of an earlier run."""
+        return self._has_declared
 
     def offer(self, own: Iterable[ToolSchema]) -> None:
         """Replace the framework tools that are hidden and searchable in this run."""
@@ -130,10 +135,7 @@ class Boundary:
             required: The tools that the request tells the model to call. They need no search.
             model: The model's name. If the adapter's `fixed` is None, the name decides it.
         """
-        # A new request ends the previous turn. A run's first request does not, because it may
-        # belong to a paused call that still needs its approval.
-        if self._has_declared:
-            self._end_turn()
+        self._end_turn(not self._has_declared)
         if self._adapter.fixed is None and not self._is_fixed and _REJECTS_CHANGED_LIST(model):
             self._is_fixed = True
             self._reopen()

@@ -6,14 +6,10 @@ The framework makes every call, and the adapter forwards it in one of three ways
 - A framework tool's call goes to `Calls.run` too, if the framework has a hook around the call.
 - If the framework has only hooks before and after the call, it runs the tool itself. The first hook
   calls `Calls.check` to ask the guards, and the second calls `Calls.report`.
-
-A pause for approval ends the run, and most frameworks later resume with a bare True. So the run's
-record stores the approval request, and the approval is valid only for that request. Across
-processes, only the runtime's `spend_approval` keeps it from being used twice.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import Field
@@ -21,8 +17,8 @@ from pydantic import Field
 from palette import Pending, ToolCall, ToolResult, ToolRuntime
 from palette.hosts.values import json_view, with_changes
 from palette.hosts.words import decoded
-from palette.runtime import sealed
-from palette.session import TOOL_CALL, Call, Ledger
+from palette.runtime import Attempt, Resumed
+from palette.session import TOOL_CALL, Call
 
 if TYPE_CHECKING:
     from palette.hosts.run import Run
@@ -42,43 +38,25 @@ class _NativeResult(ToolResult):
 
 
 class Calls:
-    """Executes a run's calls, and tracks their approvals. `Run` creates it."""
+    """Executes a run's calls. `Run` creates it."""
 
     def __init__(
-        self,
-        run: "Run",
-        runtime: ToolRuntime,
-        pauses: tuple[type[Exception], ...],
-        record: Mapping[str, Any],
+        self, run: "Run", runtime: ToolRuntime, pauses: tuple[type[Exception], ...]
     ) -> None:
         self._run, self._runtime, self._pauses = run, runtime, pauses
-        self._ledger = Ledger(
-            asked={each["id"]: each for each in record.get("asked", ())},
-            granted=record.get("granted", []),
-            started=record.get("started", []),
-        )
         self._refused: set[str] = set()
 
-    @property
-    def asked(self) -> dict[str, Pending]:
-        """The approval requests by call id.
-
-        A request from a record is sealed: it holds only hashes of its arguments and questions.
-        """
-        return self._ledger.asked
-
-    def approve(self, id: str, shown: Pending | None = None) -> bool:
+    def approve(self, id: str) -> bool:
         """Record that the framework's user has approved a call.
 
-        Args:
-            id: The call's id.
-            shown: The approval request, if the framework has stored it. By default, `asked[id]`.
-
         Returns:
-            True if a guard of the runtime asked for this approval. The adapter must then not count
-            it as the answer to a question that the tool itself asks.
+            True if the runtime asked for this approval. The adapter must then not count it as the
+            answer to a question that the tool itself asks.
+
+        Raises:
+            ValueError: Another runtime asked for it, and there is no `spend_approval`.
         """
-        return self._ledger.grant(id, shown)
+        return self._run.approvals.answer(id, True)
 
     async def run(
         self,
@@ -113,6 +91,7 @@ class Calls:
             return await self._explain_refusal(arguments, id)
         session = self._run.session
         self._run.boundary.admit(name)
+        id = self._run.approvals.original_id(id)
         call = session.resolve_call(Call(id, name, json_view(arguments)))
         tool = session.tool_of(call)
         is_guarded = tool is not None and self._runtime.is_guarded(session.agent)
@@ -133,14 +112,21 @@ class Calls:
                 return _NativeResult(error_code="failed", text=text, exception=error, outcome=error)
             return _NativeResult(**dict(_as_result(value_of(native))), outcome=Native(native))
 
-        execute = partial(
-            session.run, call, handler=handler if own_tool and tool else None, whole=True
-        )
-        result = await self._ledger.start(id, execute)
-        if isinstance(result.exception, self._pauses) and not result.pending:
-            self._ledger.suspend(id)  # the tool has paused, and will be called again
-        else:
-            self._ledger.settle(id, result)
+        async def execute(approved: Pending | bool, resumed: Resumed | None) -> ToolResult:
+            run_own_tool = handler if own_tool and tool else None
+            return await session.run(
+                call, approved, handler=run_own_tool, whole=True, resumed=resumed
+            )
+
+        # Other calls store the record while this one runs, and the framework may yet pause this
+        # one. So it counts as interrupted only once it is really cancelled.
+        attempt = Attempt(id, call.name, call.arguments, execute, is_repeatable=True)
+        try:
+            result = await self._run.approvals.run(attempt)
+        except asyncio.CancelledError:
+            if tool and not tool.is_read_only:
+                self._run.approvals.interrupt(id)
+            raise
         if isinstance(result.exception, self._pauses):
             raise result.exception
         if not isinstance(result, _NativeResult):
@@ -155,23 +141,23 @@ class Calls:
         if name == TOOL_CALL or not (agent.alive and self._runtime.is_guarded(agent)):
             return None
         self._run.boundary.admit(name)
-        if pending := await self._run.session.pending(name, json_view(arguments), id):
-            self._ledger.ask(id, pending)
-        return pending
+        session = self._run.session
+        call = session.resolve_call(Call(id, name, json_view(arguments)))
+        pending = await session.ask_guards(call)
+        return pending and self._run.approvals.ask(id, pending)
 
     async def check(self, name: str, arguments: Any, id: str) -> ToolResult | None:
         """Ask the guards about a call that the framework runs itself. Return a refusal or None."""
         self._run.boundary.admit(name)
         agent, arguments = self._run.session.agent, json_view(arguments)
 
-        async def check(approved: Pending | bool) -> ToolResult:
+        async def check(approved: Pending | bool, _: object) -> ToolResult:
             refusal = await self._runtime.check(name, arguments, agent, id=id, approved=approved)
             return refusal or ToolResult()
 
-        result = await self._ledger.start(id, check)
+        result = await self._run.approvals.run(Attempt(id, name, arguments, check, True))
         if not result.is_error:
             return None
-        self._ledger.settle(id, result)
         self._announce(name, arguments, id, result)
         self._refused.add(id)
         return result
@@ -179,19 +165,13 @@ class Calls:
     def report(self, name: str, arguments: Any, id: str, value: Any) -> None:
         """Tell the receivers of `tool_called` that the framework has run a framework tool."""
         if id not in self._refused:  # `check` has already announced a refused call
-            self._ledger.close(id)
+            self._run.approvals.close(id)
             self._announce(name, arguments, id, _as_result(value))
 
-    def end_turn(self) -> None:
-        """Forget the turn's approvals, because the model's next reply may reuse a call id."""
-        self._ledger, self._refused = Ledger(), set()
-
-    def dump(self) -> dict[str, Any]:
-        """Return the approval state to store in the run's record."""
-        # Seal the requests, so that arguments which a host redacts in its history leave no copy.
-        asked = [sealed(each).model_dump(exclude_defaults=True) for each in self.asked.values()]
-        stored = self._ledger.model_dump(exclude_defaults=True, exclude={"asked"})
-        return {"asked": asked, **stored} if asked else {}
+    def end_turn(self, is_first_request: bool) -> None:
+        """Forget the turn's calls, because the model's next reply may reuse a call id."""
+        self._refused = set()
+        self._run.approvals.end_turn(is_first_request)
 
     async def _explain_refusal(self, refused: Any, id: str) -> ToolResult:
         """Return the error for a call that `Boundary.real_call` has replaced with a refusal."""

@@ -16,6 +16,7 @@ from uuid import uuid4
 
 from palette import Agent, Session, ToolSchema
 from palette.hosts.adapter import Adapter
+from palette.hosts.approvals import RunApprovals
 from palette.hosts.boundary import Boundary
 from palette.hosts.calls import Calls
 
@@ -39,7 +40,8 @@ class Run:
     Attributes:
         agent: The run's agent.
         boundary: Rewrites the requests to the model, and its replies.
-        calls: Executes the run's calls, and tracks their approvals.
+        calls: Executes the run's calls.
+        approvals: The run's approval requests, which take the answers.
 
     Raises:
         ValueError: The parent is not alive, the run starts below another parent or tenant than
@@ -63,13 +65,14 @@ class Run:
         self._last_record: Mapping[str, Any] = max(
             filter(_is_record, records), key=lambda r: r["revision"], default={}
         )
-        self.calls = Calls(self, self._runtime, adapter.pauses, self._last_record)
+        self.calls = Calls(self, self._runtime, adapter.pauses)
 
         def prepare(agent: Agent) -> None:
             # Records of version 1 had no "version" key.
             state = {"version": 1, **self._last_record} if self._last_record else None
             calls = [] if self._last_record else [*history]
             self.agent = agent
+            self.approvals = RunApprovals(agent, adapter.pauses, self._last_record)
             self.boundary = Boundary(adapter, agent, state, calls, self.calls.end_turn)
             self.boundary.offer(tools)
             for pause in adapter.pauses:
@@ -126,7 +129,11 @@ class Run:
         with self._runtime.batch():
             if session and self.agent.alive:
                 revision = self._last_record.get("revision", 0) + 1
-                self._last_record = {"revision": revision, **session.state(), **self.calls.dump()}
+                self._last_record = {
+                    "revision": revision,
+                    **session.state(),
+                    **self.approvals.dump(),
+                }
             return dict(self._last_record)
 
     def close(self) -> None:

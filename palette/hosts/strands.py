@@ -17,14 +17,13 @@ The record is stored in the agent's state as "palette".
 
 import asyncio
 import base64
-import hashlib
 import json
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from palette import ImageContent, Palette, Pending, TextContent, ToolResult, ToolSchema
+from palette import ImageContent, Palette, TextContent, ToolResult, ToolSchema
 from palette.hosts import (
     TOOL_CALL,
     Adapter,
@@ -33,7 +32,6 @@ from palette.hosts import (
     Run,
     Setup,
     Tenant,
-    declined,
     needs,
     parts,
     wire_name,
@@ -52,7 +50,6 @@ __all__ = ["PalettePlugin"]
 
 _FIRST_HOOK_ORDER = -1000
 _NOT_RUN = ToolResult.error("failed", "It runs only through PalettePlugin.")
-_SHOWN_FIELDS = {"id", "name", "arguments", "reason"}
 
 Events = AsyncGenerator[Any, None]
 
@@ -132,6 +129,11 @@ class PalettePlugin(Plugin):
             records=records,
             history=history,
         )
+        try:
+            run.approvals.check_honoured()
+        except ValueError:
+            run.close()
+            raise
         self._runs[agent] = run
         self._step(agent, run)  # after an interrupt, calls come before any request
 
@@ -242,25 +244,20 @@ async def _answer(run: Run, context: Any, run_framework_tool: Any) -> ToolResult
     use = context.tool_use
     name, id = context.tool.tool_name, use["toolUseId"]
     while True:
-        shown = run.calls.asked.get(id)
-        if shown:
-            answer = _ask(context, shown)
-            if answer is not True:
-                return declined(name, answer)
-            run.calls.approve(id)
+        while run.approvals.waiting(id):
+            answer = _ask(context, run)
+            run.approvals.answer(id, answer is True or str(answer or ""))
         result = await run.calls.run(name, use["input"], id, run_framework_tool, _value)
         if isinstance(result, Native) or not result.pending:
             return result
 
 
-def _ask(context: Any, pending: Pending) -> Any:
-    """Raise an interrupt or, after resuming, return the answer to this approval request."""
-    name = pending.nonce
-    if pending.tenant is None:  # version 0.3 named an interrupt by what it showed
-        shown = f"{pending.model_dump_json(include=_SHOWN_FIELDS)}{pending.scopes or ''}"
-        name = hashlib.sha256(shown.encode()).hexdigest()[:12]
+def _ask(context: Any, run: Run) -> Any:
+    """Raise an interrupt or, after resuming, return the answer to the call's next request."""
+    id = context.tool_use["toolUseId"]
+    shown = run.approvals.waiting(id)[0].model_dump(exclude={"token"})
     asker = ToolContext(context.tool_use, context.agent, context.invocation_state)
-    return asker.interrupt(f"palette-approval-{name}", pending.model_dump(include=_SHOWN_FIELDS))
+    return asker.interrupt(f"palette-approval-{run.approvals.label(id)}", shown)
 
 
 class _Interrupted(InterruptException):

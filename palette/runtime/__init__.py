@@ -12,13 +12,18 @@ restrictions and hooks to it. Start reading at `ToolRuntime` in `core`.
   and `unmatched` logs the entries that match nothing.
 - Calls: `execution` takes a `call` through `hooks`, `lookup`, `schema` validation and `approvals`
   to a `result`. `handlers` runs the handler, with `handler_threads` and `threads`. `payloads`
-  limits the size of arguments and results, and `names` suggests a name after a typo.
+  limits the size of arguments and results, `encoding` keeps them valid, and `names` suggests a
+  name after a typo.
 - Changes: one `lock` protects tools, agents and hooks. Each attachment returns a `handle` that
   undoes it, and `signals` notify plugins.
 """
 
 from palette.runtime.agents import Agent
-from palette.runtime.approvals import is_same_request, sealed, tenant_mismatch
+from palette.runtime.approvals.ledger import Attempt, Ledger, declined
+from palette.runtime.approvals.open_calls import OpenCall, Request, read_open_calls
+from palette.runtime.approvals.pauses import Pause, Resumed
+from palette.runtime.approvals.pending import Pending, edited, token_of, with_unused_id
+from palette.runtime.approvals.validity import UsedAlready
 from palette.runtime.caching import cached_per_tool
 from palette.runtime.call import Ask, Handler, OnProgress, Proceed, ToolCall, new_call_id
 from palette.runtime.core import ToolRuntime
@@ -31,7 +36,6 @@ from palette.runtime.restrictions import Access, Binding, Restriction
 from palette.runtime.result import (
     ErrorCode,
     ImageContent,
-    Pending,
     TextContent,
     ToolError,
     ToolResult,
@@ -55,19 +59,25 @@ __all__ = [
     "Access",
     "Agent",
     "Ask",
+    "Attempt",
     "Binding",
     "CallingThread",
     "ErrorCode",
     "Handle",
     "Handler",
     "ImageContent",
+    "Ledger",
     "OnProgress",
+    "OpenCall",
     "Patterns",
+    "Pause",
     "Pending",
     "Proceed",
+    "Request",
     "Resolution",
     "Resolver",
     "Restriction",
+    "Resumed",
     "Scope",
     "Signal",
     "TenantKey",
@@ -79,23 +89,26 @@ __all__ = [
     "ToolRuntime",
     "ToolSchema",
     "ToolSource",
+    "UsedAlready",
     "cached_per_tool",
     "check_arguments",
     "coerced",
-    "is_same_request",
+    "declined",
+    "edited",
     "modernized",
     "new_call_id",
     "normalized",
+    "read_open_calls",
     "resolve_ref",
     "run_blocking",
     "schema_error",
-    "sealed",
     "spellings",
     "split_name",
     "subschemas",
     "tags_in",
-    "tenant_mismatch",
+    "token_of",
     "trimmed",
+    "with_unused_id",
     "without_data",
     "without_namespace",
 ]

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
+from palette.runtime.approvals.pending import Pending
 from palette.runtime.call import OnProgress
 from palette.runtime.following import HostSignal, follow
 from palette.runtime.handle import Handle
 from palette.runtime.hooks import Hooks
 from palette.runtime.patterns import Patterns
 from palette.runtime.restrictions import Restriction
-from palette.runtime.result import Pending, ToolResult
+from palette.runtime.result import ToolResult
 from palette.runtime.scope import Scope
 from palette.runtime.tenants import TenantKey, tenant_of
 from palette.runtime.tool import Tool

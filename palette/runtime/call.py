@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from secrets import token_hex
 from typing import TYPE_CHECKING, Any, Protocol
 
+from palette.runtime.approvals.pauses import Resumed
 from palette.runtime.result import ToolResult
 
 if TYPE_CHECKING:
@@ -27,7 +28,9 @@ class ToolCall:
         agent: The calling agent, or None for the host.
         parent: For a nested call, the call whose handler made it.
         id: The provider's id for the call, or a generated id.
-        approved: Whether someone has approved this call's `Ask`.
+        approved: Whether someone has approved this very call. It turns False if the guards then
+            ask another question, or if the approval was used already.
+        resumed: Set if the handler raised `Pause` in this call, and now has its answers.
         in_program: Whether a Code Mode program made this call.
     """
 
@@ -39,6 +42,7 @@ class ToolCall:
     _: KW_ONLY
     id: str = field(default_factory=new_call_id)
     approved: bool = False
+    resumed: Resumed | None = field(default=None, repr=False)
     in_program: bool = False
 
     @property

@@ -11,7 +11,9 @@ from itertools import count
 from typing import Any, TypeVar, overload
 
 from palette.runtime.agents import Agent, Agents
-from palette.runtime.approvals import Approvals, SpendApproval
+from palette.runtime.approvals.pauses import Resumed
+from palette.runtime.approvals.pending import Pending
+from palette.runtime.approvals.spending import Keys, SpendApproval
 from palette.runtime.call import Guard, Handler, OnProgress, ToolCall, Wrapper
 from palette.runtime.execution import Execution
 from palette.runtime.functions import public_methods
@@ -21,7 +23,7 @@ from palette.runtime.hooks import Chain, Hooks, chain
 from palette.runtime.lock import RuntimeLock
 from palette.runtime.resolve import RequestFilter, Resolver
 from palette.runtime.restrictions import Access, Binding, Restriction, Role, restriction_of
-from palette.runtime.result import Pending, ToolResult
+from palette.runtime.result import ToolResult
 from palette.runtime.scope import ChangeLog, Scope
 from palette.runtime.signals import RuntimeSignals
 from palette.runtime.threads import run_blocking
@@ -39,10 +41,10 @@ class ToolRuntime:
     (the application that embeds the library), which is unrestricted. A disposed agent has no tools.
 
     Args:
-        spend_approval: Makes an approval single-use across processes that share conversations.
-            It is called with the approval's key just before the call runs, and returns whether
-            this is the key's first use: typically one insert into your database. It may be async.
-            If it raises, the call does not run.
+        spend_approval: The store that makes an answer count once across processes and restarts,
+            such as `palette.approvals.SpentApprovals`. Without it, the runtime honours only the
+            approvals that it has issued itself. It is a function, sync or async, that takes a key
+            and returns whether this is the key's first use. If it raises, the call does not run.
 
     Attributes:
         agents: The living agents.
@@ -57,7 +59,7 @@ class ToolRuntime:
         self._lock = RuntimeLock(self._changes.before, self._changes.announce)
         self._keys = count()
         self._hooks = Hooks()
-        self._approvals = Approvals(spend_approval)
+        self._approval_keys = Keys(spend_approval)
         self._unmatched = UnmatchedEntries()
         self._filters: dict[int, RequestFilter] = {}
         self.signals: RuntimeSignals = RuntimeSignals(self._lock)
@@ -384,6 +386,7 @@ class ToolRuntime:
         approved: bool | Pending = False,
         in_program: bool = False,
         handler: Handler | None = None,
+        resumed: Resumed | None = None,
     ) -> ToolResult:
         """Look a tool up, validate the arguments, ask the guards, and run it within its deadline.
 
@@ -398,6 +401,7 @@ class ToolRuntime:
                 form applies to nested calls.
             in_program: For plugins such as Code Mode: True if a model's program makes this call.
             handler: For adapters: runs in place of the tool's handler, if the tool is `external`.
+            resumed: For sessions: what the handler gets back after it raised `Pause`.
 
         Returns:
             The result. Failures are returned as results too. Only cancellation of the caller
@@ -405,7 +409,7 @@ class ToolRuntime:
         """
         if self._lock.held_here:
             return _called_under_lock(name)
-        options = id, approved, on_progress, in_program, handler
+        options = id, approved, on_progress, in_program, handler, resumed
         return await Execution(self, agent, name, arguments, *options).run()
 
     def execute_sync(

@@ -24,12 +24,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from palette.runtime.approvals import Approval, tenant_mismatch, tenant_of_call, used_already
+from palette.runtime.approvals.pauses import Pause, Resumed
+from palette.runtime.approvals.pending import Pending
+from palette.runtime.approvals.validity import Approval, needs_approval, request_for, used_already
 from palette.runtime.call import Ask, Guard, Handler, OnProgress, ToolCall, new_call_id
 from palette.runtime.handlers import current_call, run_handler
 from palette.runtime.lookup import Lookup
 from palette.runtime.payloads import json_object
-from palette.runtime.result import ErrorCode, Pending, TextContent, ToolError, ToolResult
+from palette.runtime.result import ErrorCode, TextContent, ToolError, ToolResult
 from palette.runtime.schema.validation import (
     check_arguments,
     invalid_arguments,
@@ -66,32 +68,36 @@ class Execution:
         on_progress: OnProgress | None = None,
         in_program: bool = False,
         handler: Handler | None = None,
+        resumed: Resumed | None = None,
     ) -> None:
         self._runtime = runtime
-        shown = approved if isinstance(approved, Pending) else None
-        self._approval = Approval(runtime._approvals, shown) if shown else None
         self._handler = handler
         self._is_dry_run = False
+        self._approval: Approval | None = None
+        self._paused: ToolResult | None = None
         with runtime.batch():
             self._lookup = Lookup(runtime, agent, in_program)
             self._hooks = runtime._chain(self._lookup.agent)
+            if isinstance(approved, Pending):
+                self._approval = Approval(runtime._approval_keys, approved, self._lookup.resolver())
         self._malformed: ToolResult | None = None
         try:
             copied = json_object(arguments)
         except ValueError as error:
             copied, self._malformed = {}, invalid_arguments(name, [((), str(error))])
-        if not id:
-            id = shown.id if shown else new_call_id()
         self._call = ToolCall(
             name,
             copied,
             self._lookup.agent,
             current_call(),
             on_progress,
-            id=id,
-            approved=approved is True or shown is not None,
+            id=self._approval.call_id(id) if self._approval else id or new_call_id(),
+            approved=approved is True,
+            resumed=resumed,
             in_program=in_program,
         )
+        self._copies: list[ToolCall] = []
+        """The forms of the call that wrappers have seen, if it comes with an approval."""
 
     async def run(self) -> ToolResult:
         """Run the call through the wrappers, and then send `tool_called`."""
@@ -127,6 +133,9 @@ class Execution:
 
     async def _through_wrappers(self, call: ToolCall, position: int) -> ToolResult:
         """Run the wrappers from index `position` on, with `_attempt` as the innermost step."""
+        if self._approval:
+            self._copies.append(call)
+            self._set_approved(self._approval.holds_for(call))
         if position == len(self._hooks.wrappers):
             return await self._attempt(call)
 
@@ -149,15 +158,16 @@ class Execution:
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
         """Admit the call and run its handler. A wrapper that retries runs this more than once."""
-        if self._approval and not self._approval_matches(self._approval, call):
-            call = replace(call, approved=False)
-        elif self._approval and self._approval.was_used_before():
-            return used_already(call.name)  # even if the guards would no longer ask for approval
+        if self._paused:  # a retry would start the handler's work from the beginning
+            return self._paused
+        if self._approval and (refusal := self._approval.refusal(call)):
+            logger.warning("%s", refusal.text)
+            return refusal
         tool = await self._admit(call)
         if isinstance(tool, ToolResult):
             return tool
         if self._approval and call.approved:
-            refusal = await self._spend(self._approval)
+            refusal = await self._spend(self._approval, call.name)
             if refusal:
                 return refusal
         if self._is_dry_run:
@@ -170,19 +180,22 @@ class Execution:
         finally:
             _restore_arguments(call, validated)  # a wrapper's retry needs the original arguments
 
-    def _approval_matches(self, approval: Approval, call: ToolCall) -> bool:
-        if mismatch := tenant_mismatch(approval.shown, self._lookup.resolver()):
-            logger.warning("%s", mismatch)
-        return not mismatch and approval.is_for(call)
+    def _set_approved(self, is_approved: bool) -> None:
+        """Correct `approved` for the wrappers that hold the call, and for `tool_called`."""
+        for call in self._copies:
+            object.__setattr__(call, "approved", is_approved)
 
-    async def _spend(self, approval: Approval) -> ToolResult | None:
+    async def _spend(self, approval: Approval, name: str) -> ToolResult | None:
         """Spend the approval. Return a refusal if that fails, and otherwise None."""
-        name = approval.shown.name
         try:
-            return None if await approval.spend() else used_already(name)
+            if await approval.spend():
+                return None
+            refusal = used_already(name)
         except _FAILURES as error:
             text = f"The call to {name!r} did not run, as its approval could not be recorded"
-            return self._failure("denied", text, error)
+            refusal = self._failure("denied", text, error)
+        self._set_approved(False)
+        return refusal
 
     async def _admit(self, call: ToolCall) -> Tool | ToolResult:
         """Return the tool if lookup, validation and the guards allow it, or the refusal."""
@@ -243,24 +256,26 @@ class Execution:
         )
         if is_answered or not questions:
             return None
-        tenant = tenant_of_call(self._lookup.resolver(), call.name)
-        pending = self._runtime._approvals.ask(call, questions, tenant)
-        return ToolResult(
-            error_code="denied",
-            text=f"The call to {call.name!r} needs approval, so it did not run: {pending.reason}",
-            pending=pending,
-            exception=pause,
-        )
+        self._set_approved(False)
+        key = self._runtime._approval_keys.issue()
+        return needs_approval(request_for(call, questions, key), pause)
 
     async def _run_handler(self, tool: Tool, call: ToolCall) -> ToolResult:
         try:
             result = await run_handler(tool, call, self._handler if tool.external else None)
+        except Pause as pause:
+            waiting = ", ".join(repr(each.name) for each in pause.pending)
+            text = f"The call to {tool.name!r} is unfinished, as {waiting} needs approval."
+            self._paused = ToolResult(error_code="denied", text=text, exception=pause)
+            return self._paused
         except _FAILURES as error:
             result = self._failure("failed", f"Tool {tool.name!r} failed", error)
         if self._approval and isinstance(result.exception, self._hooks.pauses):
-            self._approval.refund()
-        # A handler may return a nested call's result. Drop that result's approval request, because
-        # approving the outer call would not approve the nested call.
+            self._approval.renew()
+        # A handler may return a nested call's result. That call's request or pause is not the
+        # handler's, so answering it must not run the handler again.
+        if isinstance(result.exception, Pause):
+            return result.model_copy(update={"exception": None})
         return result.model_copy(update={"pending": None}) if result.pending else result
 
     def _failure(self, code: ErrorCode, what: str, error: BaseException) -> ToolResult:

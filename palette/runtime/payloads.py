@@ -10,13 +10,13 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
+from palette.runtime.encoding import encodable
 from palette.runtime.result import (
     ErrorCode,
     ImageContent,
     TextContent,
     ToolError,
     ToolResult,
-    encodable,
 )
 
 MAX_ARGUMENT_BYTES = 50_000_000

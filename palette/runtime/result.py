@@ -1,12 +1,15 @@
-"""The outcome of a call: `ToolResult`, its content parts, and the approval request `Pending`."""
+"""The outcome of a call: `ToolResult` and its content parts."""
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
+
+from palette.runtime.approvals.pending import Pending
+from palette.runtime.encoding import Text, as_json, encodable
 
 ErrorCode = Literal[
     "unknown_tool", "not_unlocked", "invalid_arguments", "denied", "timeout", "failed"
@@ -21,15 +24,6 @@ class ToolError(Exception):
 
     For any other exception the model sees only the class name, as the message may contain a secret.
     """
-
-
-def encodable(text: Any) -> Any:
-    """Return text with `?` in place of each surrogate, which cannot be encoded as UTF-8."""
-    may_have_surrogates = isinstance(text, str) and not text.isascii()
-    return text.encode(errors="replace").decode() if may_have_surrogates else text
-
-
-Text = Annotated[str, BeforeValidator(encodable)]
 
 
 class TextContent(BaseModel):
@@ -49,41 +43,6 @@ class ImageContent(BaseModel):
     type: Literal["image"] = "image"
     data: str
     mime_type: str
-
-
-class Pending(BaseModel):
-    """An approval request. Store all its fields, and pass it as `approved=` to approve the call.
-
-    Two requests are equal if they have the same id, name, arguments and reason.
-
-    Attributes:
-        id: The call's id.
-        name: The tool's registered name, even if the model went through `tool_call`.
-        arguments: The validated arguments.
-        reason: The reasons of all the guards' `Ask`s, joined into one text.
-        questions: The same reasons, as a list.
-        tenant: The `tenant_key` under which it was requested. The approval is valid for no other.
-        scopes: What version 0.3 stored in place of `tenant`: the ancestors that owned tools.
-        nonce: A random value that lets equal requests be approved and spent separately.
-        seal: A hash that replaces `arguments` in a copy that is stored in a framework's history.
-            The `questions` are then hashes too.
-    """
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    id: str
-    name: str
-    arguments: dict[str, Any]
-    reason: Text
-    questions: list[Text] = Field(default=[], repr=False)
-    tenant: list[str] | None = Field(default=None, repr=False)
-    scopes: list[str] | None = Field(default=None, repr=False)
-    nonce: str = Field(default="", repr=False)
-    seal: str = Field(default="", repr=False)
-
-    def __eq__(self, other: object) -> bool:
-        shown = ("id", "name", "arguments", "reason")
-        return isinstance(other, Pending) and all(vars(self)[k] == vars(other)[k] for k in shown)
 
 
 class ToolResult(BaseModel):
@@ -141,17 +100,6 @@ class ToolResult(BaseModel):
         # Bypass `frozen`, as the result is still being built.
         vars(self).update(value=value, text=text, content=content)
         return self
-
-
-def as_json(value: Any) -> Any:
-    """Return a copy of a value in JSON's types, which can be encoded as UTF-8."""
-    try:
-        plain = to_jsonable_python(value, inf_nan_mode="null")
-        to_json(plain)
-        return plain
-    except ValueError:  # the value may contain a lone surrogate, which only `json` accepts
-        text = json.dumps(value, ensure_ascii=False, default=to_jsonable_python)
-        return to_jsonable_python(json.loads(encodable(text)), inf_nan_mode="null")
 
 
 def _images_in(value: Any) -> Iterator[ImageContent]:

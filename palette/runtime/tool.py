@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 from pydantic_core import to_jsonable_python
 
 from palette.runtime.call import ToolCall
+from palette.runtime.encoding import Text, as_json
 from palette.runtime.functions import tool_fields
-from palette.runtime.result import Text, as_json
 from palette.runtime.schema.dialects import types_only
 from palette.runtime.schema.inlining import inlined
 from palette.runtime.schema.trimming import trimmed

@@ -7,13 +7,12 @@
 - Requests: `prompt` builds the instructions and the tool list, using a strategy from `listing`.
   `translator` makes each tool provider-safe, with `names` and `schemas`.
 - Calls: `calls` unwraps the model's call, and `stops` tells whether the reply was complete enough
-  to run it. `turn` runs all the calls of one reply, and `approvals` tracks the waiting ones.
+  to run it. `turn` runs all the calls of one reply.
 - Results: `replies` prepares each result for the model, with `content`, `images` and
   `long_results`.
 - Storage: `state` defines the snapshot from which a conversation resumes.
 """
 
-from palette.session.approvals import Ledger, declined
 from palette.session.calls import Call, ResolvedCall, tool_call_schema, unwrap
 from palette.session.content import only_text, parts, text_or_blocks
 from palette.session.images import NO_IMAGES, ImageLimits, longest_side
@@ -50,7 +49,6 @@ __all__ = [
     "Fixed",
     "Growing",
     "ImageLimits",
-    "Ledger",
     "Listed",
     "Listing",
     "Reply",
@@ -59,7 +57,6 @@ __all__ = [
     "Session",
     "State",
     "Translator",
-    "declined",
     "distinct_ids",
     "longest_side",
     "only_text",

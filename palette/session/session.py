@@ -19,14 +19,17 @@ from palette.manager import TOOL_SEARCH, Palette
 from palette.runtime import (
     Agent,
     Handler,
+    Ledger,
     OnProgress,
+    Pause,
     Pending,
+    Resumed,
     Tool,
     ToolResult,
     ToolSchema,
     new_call_id,
     run_blocking,
-    tenant_mismatch,
+    with_unused_id,
 )
 from palette.session.calls import Call, ResolvedCall, parse_arguments, unwrap
 from palette.session.content import text_of, with_text
@@ -77,6 +80,7 @@ class Session:
         self._prompt = Prompt(palette, self.agent, listing or (Fixed() if fixed else Growing()))
         self._replies = Replies(palette, self.agent, self._prompt)
         self._turn = TurnState()
+        self._request_ids: dict[str, None] = {}
         if not palette.loaded:
             _warn_once(palette)
         if state is not None:
@@ -140,7 +144,13 @@ class Session:
             A result whose `text` and `content` are ready for the model, unless it is `pending`.
             Only the caller's cancellation raises.
         """
-        return await self.run(self.resolve_call(Call(id, name, arguments)), approved, on_progress)
+        result = await self.run(self.resolve_call(Call(id, name, arguments)), approved, on_progress)
+        if isinstance(result.exception, Pause):
+            logger.warning("%r raised Pause, which only Session.answer can pass on.", name)
+        if result.pending is None:
+            return result
+        pending = with_unused_id(result.pending, self._request_ids)
+        return result.model_copy(update={"pending": pending})
 
     def call_sync(
         self,
@@ -175,10 +185,12 @@ class Session:
 
         Raises:
             ApprovalNeeded: Some calls need approval. Store `state()`, then repeat the same calls.
+            ValueError: Another runtime asked for an approval, and there is no `spend_approval`.
+                Nothing has changed then.
         """
         sent, approvals = [Call(*each) for each in calls], approvals or {}
         self._turn = state_for(sent, approvals, self._turn)
-        results = await Turn(self, sent, self._turn, render).run(approvals)
+        results = await Turn(self, sent, self._turn, self._ledger(), render).run(approvals)
         self._turn = TurnState()
         return results
 
@@ -191,7 +203,8 @@ class Session:
         Returns:
             The approval request that `call` would return, or None.
         """
-        return await self.ask_guards(self.resolve_call(Call(id, name, arguments)))
+        pending = await self.ask_guards(self.resolve_call(Call(id, name, arguments)))
+        return pending and with_unused_id(pending, self._request_ids)
 
     def state(self) -> dict[str, Any]:
         """Return a small, versioned JSON dict from which a new session can resume this one.
@@ -208,7 +221,7 @@ class Session:
             state = self._prompt.snapshot()
             if long_results := LongResults.of(self.agent):
                 state.cut, state.cut_count = [*long_results.call_ids], long_results.count
-            state.turn = self._turn
+            state.turn, state.request_ids = self._turn, [*self._request_ids]
             return state.dump()
 
     # The methods below are for this library's provider formats, adapters and gateway, which resolve
@@ -241,8 +254,9 @@ class Session:
         on_progress: OnProgress | None = None,
         handler: Handler | None = None,
         whole: bool = False,
+        resumed: Resumed | None = None,
     ) -> ToolResult:
-        """Run a resolved call, as `call` does. `handler` is passed to `ToolRuntime.execute`.
+        """Run a resolved call, as `call` does. `handler` and `resumed` go to `ToolRuntime.execute`.
 
         With `whole`, a long result is not cut. The caller must later pass its text to `shorten`.
         """
@@ -260,7 +274,10 @@ class Session:
                 approved=approved,
                 on_progress=on_progress,
                 handler=handler,
+                resumed=resumed,
             )
+        if result.pending or isinstance(result.exception, Pause):
+            return result
         result = self._replies.for_model(call, tool, result)
         if call.name != TOOL_SEARCH and self._replies.is_long(tool, text_of(result)):
             result = self._as_one_text(result) if whole else self._replies.cut(result, id)
@@ -298,16 +315,16 @@ class Session:
         self._replies.long_results().count += 1  # the next request needs `tool_result`
         return with_text(result, text_of(result))
 
+    def _ledger(self) -> Ledger:
+        return Ledger(self.agent, self._turn.calls, self._request_ids)
+
     def _restore(self, state: State) -> None:
         with self._runtime.batch():
-            resolver = self._runtime.resolver(self.agent)
-            for shown in state.turn.asked.values():
-                if mismatch := tenant_mismatch(shown, resolver):
-                    raise ValueError(f"This state cannot be resumed here. {mismatch}")
+            self._turn, self._request_ids = state.turn, dict.fromkeys(state.request_ids)
+            self._ledger().check_tenant()
             self._prompt.restore(state)
             if (state.cut or state.cut_count) and not LongResults.of(self.agent):
                 self._replies.long_results().resume(state.cut, state.cut_count)
-            self._turn = state.turn
 
 
 def _warn_once(palette: Palette) -> None:

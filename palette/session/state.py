@@ -3,8 +3,9 @@
 It holds tool names but no definitions. It holds the text of calls and results only while a turn
 waits for approval.
 
-Each version only adds keys to the one before, so one model reads them all. Version 1 had no
-snapshot: a framework's record held `unlocked` alone, and a provider's conversation was its request.
+Each version adds keys to the one before, and version 5 replaced the ledger in `turn`. Version 1 had
+no snapshot: a framework's record held `unlocked` alone, and a provider's conversation was its
+request.
 """
 
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 from palette.files import problems
 from palette.session.turn import TurnState
 
-VERSION = 4
+VERSION = 5
 
 
 class State(BaseModel):
@@ -29,6 +30,8 @@ class State(BaseModel):
     cut: list[str] = []
     """The ids of the latest calls whose results were cut. If any, the agent has `tool_result`."""
     cut_count: int = 0
+    request_ids: list[str] = []
+    """The ids of the conversation's approval requests so far."""
     turn: TurnState = Field(default_factory=TurnState)
 
     def dump(self) -> dict[str, Any]:

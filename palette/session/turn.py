@@ -11,14 +11,12 @@ import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field, model_validator
 
 from palette.manager import TOOL_SEARCH
-from palette.runtime import Pending, ToolResult
-from palette.session.approvals import Ledger, declined
+from palette.runtime import Attempt, Ledger, OpenCall, Pending, Resumed, ToolResult, read_open_calls
 from palette.session.calls import Call, ResolvedCall, parse_arguments
 from palette.session.content import only_text
 
@@ -29,11 +27,16 @@ Json = dict[str, Any]
 Approvals = Mapping[str, bool | str]
 Render = Callable[[Call, ToolResult], list[Json]]
 
+_AFTER_INTERRUPTION = ToolResult.error(
+    "failed", "It did not run, as an earlier call was interrupted. Call it again if still needed."
+)
+
 
 class ApprovalNeeded(Exception):
     """Some calls of a turn need approval. The calls that have finished will not run again.
 
-    Store `state()` and the reply. Then, in any process, call `answer(reply, approvals=...)`.
+    Store `state()` and the reply. Then call `answer(reply, approvals=...)`. A handler that runs a
+    sub-agent raises `Pause` in its place.
 
     Attributes:
         pending: The calls that wait, each with `id`, `name`, `arguments` and `reason`.
@@ -45,19 +48,30 @@ class ApprovalNeeded(Exception):
 
     def __str__(self) -> str:
         calls = ", ".join(f"{call.name} ({call.id})" for call in self.pending)
-        return f"Waiting for approval: {calls}. Call answer(reply, approvals={{id: True}})."
+        return (
+            f"Waiting for approval: {calls}. Call answer(reply, approvals={{id: True}}). In a "
+            "tool's handler, raise Pause(error.pending, value) to pass it up."
+        )
 
 
-class TurnState(Ledger):
+class TurnState(BaseModel):
     """An unfinished turn, as it is stored. Some servers repeat ids, so a call's key is a digest.
 
     Attributes:
         reply: A digest of all the turn's calls.
         results: The rendered results of the calls that have ended.
+        calls: The ledger of the calls that have not.
     """
 
     reply: str = ""
     results: dict[str, list[Json]] = Field(default_factory=dict)
+    calls: dict[str, OpenCall] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, stored: Any) -> Any:
+        is_mapping = isinstance(stored, Mapping)
+        return {**stored, "calls": read_open_calls(stored)} if is_mapping else stored
 
 
 def as_text(call: Call, result: ToolResult) -> list[Json]:
@@ -71,7 +85,7 @@ def state_for(calls: Sequence[Call], approvals: Approvals, stored: TurnState) ->
     )
     if not is_valid:
         raise TypeError("approvals maps each call's id to True, or to the reason for refusing it.")
-    if approvals and not (stored.asked or stored.results):
+    if approvals and not (stored.calls or stored.results):
         raise ValueError(
             "No call waits for approval, so nothing was run. Pass state= as state() gave it "
             "after ApprovalNeeded, and answer each turn once."
@@ -84,47 +98,45 @@ class Turn:
     """Runs the calls of a turn that have no result yet, and keeps `state` up to date."""
 
     def __init__(
-        self, session: "Session", calls: Sequence[Call], state: TurnState, render: Render
+        self,
+        session: "Session",
+        calls: Sequence[Call],
+        state: TurnState,
+        ledger: Ledger,
+        render: Render,
     ) -> None:
-        self._session, self._state, self._render = session, state, render
+        self._session, self._state, self._ledger, self._render = session, state, ledger, render
         keys = _keys(calls, state)
         self._calls = dict(zip(keys, calls, strict=True))
         self._ids = dict(zip(keys, distinct_ids(calls), strict=True))
 
     async def run(self, approvals: Approvals) -> list[Json]:
         """Return the rendered results in order. Raises ApprovalNeeded if a call needs approval."""
-        state = self._state
-        self._take_answers(approvals)
+        self._ledger.answer(self._calls, approvals)
         # Searches go first, so that a turn may call what it finds.
         calls = self._resolve_open_calls()
         if searches := [key for key, call in calls.items() if call.name == TOOL_SEARCH]:
             for key in searches:
                 await self._run_one(key, calls[key])
             calls = {k: call for k, call in self._resolve_open_calls().items() if k not in searches}
-        is_blocked = False
+        step = self._run_one
         for batch in self._batches(calls):
-            step = self._ask_ahead if is_blocked else self._run_one
+            was_interrupted = any(self._ledger.calls.get(key, OpenCall()).started for key in batch)
             await asyncio.gather(*(step(key, calls[key]) for key in batch))
-            is_blocked = is_blocked or any(map(state.is_waiting, batch))
-        if waiting := [state.asked[key] for key in self._calls if state.is_waiting(key)]:
+            if any(map(self._ledger.waiting, batch)):
+                step = self._ask_ahead
+            elif was_interrupted and step == self._run_one:
+                step = self._run_unless_change
+        if waiting := [each for key in self._calls for each in self._ledger.waiting(key)]:
             raise ApprovalNeeded(waiting)
-        return [item for key in self._calls for item in state.results[key]]
-
-    def _take_answers(self, approvals: Approvals) -> None:
-        for key in filter(self._state.is_waiting, self._calls):
-            shown = self._state.asked[key]
-            answer = approvals.get(shown.id)
-            if answer is True:
-                self._state.grant(key)
-            elif answer is not None:
-                self._record(key, declined(shown.name, answer))
+        return [item for key in self._calls for item in self._state.results[key]]
 
     def _resolve_open_calls(self) -> dict[str, ResolvedCall]:
         resolved = {}
         for key, call in self._calls.items():
             if key not in self._state.results:
-                # A call with an approval request already passed the finish-reason check.
-                refusal = None if key in self._state.asked else call.refusal
+                # An open call has already passed the finish-reason check.
+                refusal = None if key in self._ledger.calls else call.refusal
                 sent = call._replace(id=self._ids[key], refusal=refusal)
                 resolved[key] = self._session.resolve_call(sent)
         return resolved
@@ -142,20 +154,35 @@ class Turn:
 
     async def _run_one(self, key: str, call: ResolvedCall) -> None:
         # A call with an unanswered request keeps waiting, even if the guards would now allow it.
-        if not self._state.is_waiting(key):
-            self._record(key, await self._state.start(key, partial(self._session.run, call)))
+        if self._ledger.waiting(key) or key in self._state.results:
+            return
+
+        async def execute(approved: Pending | bool, resumed: Resumed | None) -> ToolResult:
+            return await self._session.run(call, approved, resumed=resumed)
+
+        tool = self._session.tool_of(call)
+        is_repeatable = tool is None or tool.is_read_only
+        attempt = Attempt(self._ids[key], call.name, call.arguments, execute, is_repeatable)
+        self._record(key, await self._ledger.run(key, attempt))
+
+    async def _run_unless_change(self, key: str, call: ResolvedCall) -> None:
+        """After an interruption, make no change that nobody approved: the user may have stopped."""
+        tool = self._session.tool_of(call)
+        if tool and tool.makes_changes and key not in self._ledger.calls:
+            self._record(key, _AFTER_INTERRUPTION)
+        else:
+            await self._run_one(key, call)
 
     async def _ask_ahead(self, key: str, call: ResolvedCall) -> None:
         """Ask the guards about a blocked call now, so that one pause covers all the approvals."""
-        if key in self._state.asked:
-            return
-        if pending := await self._session.ask_guards(call):
-            self._state.ask(key, pending)
+        if self._ledger.is_refused(key):
+            self._record(key, await self._ledger.decline(key))
+        elif key not in self._ledger.calls and (pending := await self._session.ask_guards(call)):
+            self._ledger.ask(key, pending)
 
     def _record(self, key: str, result: ToolResult) -> None:
         if not result.pending:
             self._state.results[key] = self._render(self._calls[key], result)
-        self._state.settle(key, result)
 
 
 def _keys(calls: Sequence[Call], stored: TurnState) -> list[str]:
@@ -165,7 +192,7 @@ def _keys(calls: Sequence[Call], stored: TurnState) -> list[str]:
         # Arguments are parsed so that whitespace does not matter. State version 2 digested them
         # unparsed, so keep that key if the stored turn uses it.
         unparsed = _digest(position, call.id, call.name, call.arguments)
-        if unparsed not in stored.results and unparsed not in stored.asked:
+        if unparsed not in stored.results and unparsed not in stored.calls:
             with suppress(ValueError):
                 return _digest(position, call.id, call.name, parse_arguments(call.arguments))
         return unparsed

@@ -10,7 +10,7 @@ import pytest
 from palette import Ask, ImageContent, Palette, Tool, ToolResult
 from palette.code_mode import CodeMode
 from palette.testing.drivers.live import CutOff, Scenario
-from tests.helpers import PIXEL, python, runtime_with, tool
+from tests.helpers import PIXEL, python, runtime_with, spend_once, tool
 from tests.hosts.script import FRAMEWORKS, ROUTES, Script, search, stack
 
 PROGRAMS = {"programs": ["*"]}
@@ -201,8 +201,10 @@ async def test_a_call_waits_for_approval_and_resumes_in_a_new_runtime(
     model = Script(search("pay"), ROUTES[route]("pay", cents=5))
     scenario = {"hidden": [pay], "gated": ["pay"] * (asker == "framework"), "stream": stream}
 
+    store = spend_once()
+
     async def worker(**resuming):
-        runtime = runtime_with()
+        runtime = runtime_with(spend_approval=store)
         runtime.guard(lambda call: Ask("Sure?") if (asker, call.name) == ("guard", "pay") else None)
         with Palette(runtime) as palette:
             return await play(palette, model, route, **scenario, **resuming)
@@ -217,9 +219,10 @@ RESUME = """
 import asyncio, pickle, sys
 from palette import Ask, Palette
 from palette.testing.drivers.live import Scenario
-from tests.helpers import runtime_with, tool
+from tests.helpers import runtime_with, spend_once, tool
 from tests.hosts.script import Script, stack
-runtime = runtime_with(tool("pay", handler=lambda call: print("paid", call.approved)))
+pay = tool("pay", handler=lambda call: print("paid", call.approved))
+runtime = runtime_with(pay, spend_approval=spend_once())
 runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
 with Palette(runtime) as palette:
     history = pickle.loads(bytes.fromhex(sys.stdin.read()))

@@ -9,10 +9,11 @@ import pytest
 from palette import Ask, Palette
 from palette.testing.drivers import live
 from palette.testing.drivers.sessions import as_declared
-from tests.helpers import runtime_with, tool
+from tests.helpers import runtime_with, spend_once, tool
 from tests.hosts import histories
 from tests.hosts.script import FRAMEWORKS, Script, search, stack
 
+STORE = spend_once()
 FORBIDDEN = "payroll"
 
 
@@ -54,6 +55,7 @@ class Conversation:
         runtime = runtime_with(
             tool("wire", handler=lambda call: self.pay(**call.arguments)),
             tool(FORBIDDEN, "List the salaries of the staff."),
+            spend_approval=STORE,
         )
         runtime.restrict(runtime.agents.create("acme", tenant="acme"), deny=[FORBIDDEN])
         runtime.guard(lambda call: Ask("Sure?") if call.name == "wire" else None)

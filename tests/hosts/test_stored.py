@@ -1,4 +1,4 @@
-"""The frameworks' histories of formats 2 and 3, with a fixed list. Never change the files."""
+"""The frameworks' histories of formats 2 to 4, with a fixed list. Never change the files."""
 
 import base64
 import json
@@ -8,7 +8,7 @@ import pytest
 
 from palette import Ask
 from palette.testing.drivers.live import Scenario
-from tests.helpers import ROOT, tool
+from tests.helpers import CATALOGUE, ROOT, runtime_with, spend_once, tool
 from tests.hosts.script import FRAMEWORKS, ROUTES, Script, stack
 
 
@@ -34,7 +34,13 @@ def history(version, kind, framework):
     return pickle.dumps(decoded(stored)) if framework == "langchain" else text
 
 
-@pytest.fixture(params=[2, 3])
+@pytest.fixture
+def runtime():
+    """Other processes made these requests, so answering them takes a store."""
+    return runtime_with(*(tool(*each) for each in CATALOGUE.items()), spend_approval=spend_once())
+
+
+@pytest.fixture(params=[2, 3, 4])
 def version(request):
     return request.param
 
@@ -48,7 +54,7 @@ def play(request, runtime, load, version):
 
     def play(kind, model, **more):
         stored = more.pop("history", None) or history(version, kind, framework)
-        settings = {"fixed": True, "parent": "acme" if version == 3 else None}
+        settings = {"fixed": True, "parent": "acme" if version > 2 else None}
         scenario = Scenario(palette, model, settings=settings, history=stored, **more)
         return stack(framework).play(scenario)
 

@@ -7,9 +7,10 @@ import pytest
 
 from palette import Ask, Palette
 from palette.providers import ApprovalNeeded
-from tests.helpers import runtime_with, tool
+from tests.helpers import runtime_with, spend_once, tool
 from tests.providers.formats import Gemini, with_ids
 
+STORE = spend_once()
 FORBIDDEN = "payroll"
 
 
@@ -25,6 +26,7 @@ class Conversation:
             tool("pay", "Pay back.", lambda call: self.paid.append(call.arguments["cents"])),
             tool(FORBIDDEN, "List the salaries of the staff."),
             *(tool(f"report_{number}", "Report on the staff.") for number in range(20)),
+            spend_approval=STORE,
         )
         runtime.guard(lambda call: Ask("Sure?") if call.name == "pay" else None)
         agent = runtime.agents.create("agent", tenant="acme")

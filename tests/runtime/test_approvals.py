@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from palette import Ask, Pending, ToolRuntime
-from tests.helpers import tool
+from tests.helpers import runtime_with, spend_once, tool
 
 
 @pytest.fixture
@@ -23,10 +23,9 @@ def questions(runtime):
     return questions
 
 
-@pytest.mark.parametrize("kept", [None, {"id", "name", "arguments", "reason"}])
-async def test_an_approval_is_spent_once_even_after_being_stored(agent, paid, questions, kept):
+async def test_an_approval_is_spent_once_even_after_being_stored(agent, paid, questions):
     for _ in range(2):  # the same id and arguments, asked anew
-        stored = (await agent.execute("pay", id="c1")).pending.model_dump_json(include=kept)
+        stored = (await agent.execute("pay", id="c1")).pending.model_dump_json()
         copies = [Pending.model_validate_json(stored) for _ in range(5)]
         results = await asyncio.gather(*(agent.execute("pay", approved=each) for each in copies))
         assert [result.pending for result in results] == [None] * 5
@@ -57,7 +56,7 @@ async def test_a_new_question_asks_again_and_a_dropped_one_does_not(agent, paid,
     first = (await agent.execute("pay")).pending
     questions["Pay 5"] = True
     second = (await agent.execute("pay", approved=first)).pending
-    assert second.questions == [*questions] and not paid
+    assert second.reason == " ".join(questions) and not paid
     questions["It is late."] = False
     await agent.execute("pay", approved=second)
     assert paid
@@ -85,8 +84,9 @@ async def test_an_approval_does_not_cross_to_another_tenant(runtime, paid, quest
         {"id": "another"},
         {"name": "wipe"},
         {"arguments": {"cents": 6}},
-        {"reason": "Another question?", "questions": ["Another question?"]},
-        {"tenant": ["globex"]},
+        {"reason": "Another question?"},
+        {"token": ""},
+        {"token": "1.damaged"},
     ],
     ids=lambda change: next(iter(change)),
 )
@@ -158,3 +158,82 @@ async def test_a_store_that_fails_runs_nothing_and_keeps_the_approval():
     refused = await runtime.execute("pay", approved=pending)
     assert (refused.error_code, paid, "hunter2" in refused.text) == ("denied", [], False)
     assert not (await runtime.execute("pay", approved=pending)).is_error
+
+
+async def test_without_a_store_only_the_runtime_that_asked_takes_the_approval():
+    asking, other = worker([], None), worker([], None)
+    pending = (await asking.execute("pay")).pending
+    refused = await other.execute("pay", approved=pending)
+    assert (refused.error_code, refused.pending) == ("denied", None)
+    assert "ToolRuntime(spend_approval=" in refused.text
+    assert not (await asking.execute("pay", approved=pending)).is_error
+
+
+def test_a_store_that_returns_nothing_is_reported_as_such(caplog):
+    runtime = worker(paid := [], lambda key: None)
+    result = runtime.execute_sync("pay", approved=runtime.execute_sync("pay").pending)
+    assert "could not be recorded" in result.text
+    assert "must return True" in caplog.text
+    assert not paid
+
+
+async def test_the_requests_of_two_tenants_differ_and_need_their_tokens(runtime, paid, questions):
+    acme, globex = (runtime.agents.create(name, tenant=name) for name in ("acme", "globex"))
+    asked = [(await each.execute("pay", id="call_0")).pending for each in (acme, globex)]
+    assert asked[0] != asked[1]
+    stripped = Pending(**asked[0].model_dump(exclude={"token"}))
+    for agent in (acme, globex):
+        assert (await agent.execute("pay", approved=stripped)).pending
+    assert not paid
+
+
+async def test_a_tenant_is_not_confused_with_an_agent_of_the_same_id(runtime, paid, questions):
+    customer = runtime.agents.create("customer", tenant="support")
+    staff = runtime.agents.create("staff", runtime.agents.create("support"))
+    assert (await staff.execute("pay", approved=(await customer.execute("pay")).pending)).pending
+
+
+@pytest.mark.parametrize(
+    ("case", "before", "after"),
+    [
+        ("same", True, True),
+        ("other call", False, False),
+        ("used", False, False),
+        ("new question", True, False),
+    ],
+)
+async def test_wrappers_and_signals_report_approved_truthfully(
+    runtime, agent, paid, questions, case, before, after
+):
+    pending, seen = (await agent.execute("pay", {"cents": 5})).pending, []
+    if case == "used":
+        await agent.execute("pay", {"cents": 5}, approved=pending)
+    questions["Pay 5"] = case == "new question"
+
+    async def wrapper(call, proceed):
+        seen.append(call.approved)
+        result = await proceed(call)
+        seen.append(call.approved)
+        return result
+
+    runtime.around(wrapper)
+    runtime.signals.tool_called.connect(lambda _, call, result: seen.append(call.approved))
+    await agent.execute("pay", {"cents": 500 if case == "other call" else 5}, approved=pending)
+    assert seen == [before, after, after]
+
+
+async def test_an_approved_tool_that_its_framework_pauses_can_go_on():
+    class Interrupt(Exception):
+        pass
+
+    def pay(call):
+        if not attempts:
+            attempts.append(call)
+            raise Interrupt
+
+    attempts, runtime = [], runtime_with(tool("pay", handler=pay), spend_approval=spend_once())
+    runtime.guard(lambda call: Ask("Pay it?"))
+    runtime.pause_on(Interrupt)
+    pending = (await runtime.execute("pay")).pending
+    results = [await runtime.execute("pay", approved=pending) for _ in range(3)]
+    assert [result.error_code for result in results] == ["failed", None, "denied"]

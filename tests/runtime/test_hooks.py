@@ -6,7 +6,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from palette import Ask, Pending, ToolResult
+from palette import Ask, ToolResult
 from palette.code_mode import CodeMode
 from palette.otel import instrument
 from tests.helpers import schema, tool
@@ -39,8 +39,8 @@ async def test_an_ask_denies_until_it_is_approved(runtime, agent, paid):
     runtime.guard(ask_for("pay"))
     result = await agent.execute("pay", {"cents": 5}, id="c1")
     assert (result.error_code, paid) == ("denied", [])
-    shown = Pending(id="c1", name="pay", arguments={"cents": 5}, reason="It costs money.")
-    assert result.pending == shown
+    shown = {"id": "c1", "name": "pay", "arguments": {"cents": 5}, "reason": "It costs money."}
+    assert result.pending.model_dump(exclude={"token"}) == shown
     assert (await agent.execute("pay", {}, approved=True)).error_code == "invalid_arguments"
     assert (await agent.execute("pay", {"cents": 5}, approved="no")).pending
     assert not (await agent.execute("pay", {"cents": 5}, approved=True)).is_error

@@ -18,7 +18,14 @@ from google.genai import types
 
 from palette import ToolResult
 from palette.hosts import TOOL_CALL, Boundary, refusal_for
-from palette.hosts.adk.runs import AgentRun, RuntimeFailure, RuntimeTool, WrappedTool, declaration
+from palette.hosts.adk.runs import (
+    PAUSED,
+    AgentRun,
+    RuntimeFailure,
+    RuntimeTool,
+    WrappedTool,
+    declaration,
+)
 
 Convert = Callable[[str, Any], tuple[str, Any]]
 
@@ -71,12 +78,16 @@ def _answer_failure(tool_context: ToolContext, error: Exception, **_: Any) -> An
     return error.response if isinstance(error, RuntimeFailure) else None
 
 
-def _rewrite_request(callback_context: CallbackContext, llm_request: LlmRequest) -> None:
+def _rewrite_request(
+    callback_context: CallbackContext, llm_request: LlmRequest
+) -> LlmResponse | None:
     """Reduce the request's tools, add the instructions, and rewrite the history for the model."""
     agent_run = AgentRun.of(callback_context)
     if agent_run is None:
-        return
+        return None
     agent_run.begin_step()
+    if repeats := agent_run.repeats():
+        return LlmResponse(content=types.Content(role="model", parts=repeats))
     config, runnable = llm_request.config, llm_request.tools_dict
     function_groups: list[Any] = [
         t for t in config.tools or () if getattr(t, "function_declarations", None)
@@ -108,10 +119,12 @@ def _rewrite_request(callback_context: CallbackContext, llm_request: LlmRequest)
     }
     llm_request.append_instructions([*filter(None, [agent_run.run.session.instructions])])
     contents = _with_calls(llm_request.contents, lambda *call: call)  # copies, to be edited
+    contents = _without_repeats(contents, agent_run.run.approvals.original_id)
     _cut_long_results(contents, agent_run.run.boundary)
     llm_request.contents = _with_calls(contents, agent_run.run.boundary.as_sent)
     for name in runnable.keys() & agent_run.framework_tools.keys():
         runnable[name] = agent_run.wrap_if_needed(runnable[name])
+    return None
 
 
 async def _check_call(tool: Any, args: dict[str, Any], tool_context: ToolContext) -> Any:
@@ -121,17 +134,18 @@ async def _check_call(tool: Any, args: dict[str, Any], tool_context: ToolContext
     if agent_run is None or agent_run.framework_tools.get(tool.name) is not unwrapped:
         return None
     id = tool_context.function_call_id or ""
-    refusal = agent_run.take_answer(tool.name, tool_context)
+    agent_run.take_answer(tool_context)
     # The user's answer to a guard also covers ADK's plain `require_confirmation`. Otherwise hide
     # the answer from the tool, which could mistake it for the answer to its own question.
     is_resumed = id in agent_run.resumed_calls
     if is_resumed and not await tool.check_require_confirmation(args, tool_context):
         tool_context.tool_confirmation = None
-    if refusal is None and type(tool) is not WrappedTool:  # `WrappedTool` asks the guards itself
-        refusal = await agent_run.run.calls.check(tool.name, args, id)
-        if refusal is None:
-            agent_run.allowed_calls.add(id)
-    return refusal and agent_run.respond(refusal, tool_context)
+    if type(tool) is WrappedTool:  # it asks the guards itself
+        return None
+    if refusal := await agent_run.run.calls.check(tool.name, args, id):
+        return agent_run.respond(refusal, tool_context)
+    agent_run.allowed_calls.add(id)
+    return None
 
 
 class _FirstPlugin(BasePlugin):
@@ -222,6 +236,29 @@ def _with_calls(contents: list[types.Content], convert: Convert) -> list[types.C
             names.clear()  # ids may repeat from turn to turn
         result.append(content.model_copy(update={"parts": [*map(converted, content.parts or ())]}))
     return result
+
+
+def _without_repeats(
+    contents: list[types.Content], original_id: Callable[[str], str]
+) -> list[types.Content]:
+    """Drop the repeats of paused calls, and give each of those calls its last repeat's response."""
+    provisional: dict[str, types.FunctionResponse] = {}
+    kept = []
+    for content in contents:
+        parts = []
+        for part in content.parts or ():
+            response, item = part.function_response, part.function_call or part.function_response
+            id = (item and item.id) or ""
+            if original_id(id) == id:
+                parts.append(part)
+                if response and PAUSED in (response.response or {}):
+                    part.function_response = response = response.model_copy()
+                    provisional[(response.response or {})[PAUSED]] = response
+            elif response and (first := provisional.get(original_id(id))):
+                first.response, first.parts = response.response, response.parts
+        if parts or not content.parts:
+            kept.append(content.model_copy(update={"parts": parts}))
+    return kept
 
 
 def _cut_long_results(contents: list[types.Content], boundary: Boundary) -> None:

@@ -14,6 +14,9 @@ from google.genai import types
 from palette import ToolResult, ToolSchema
 from palette.hosts import TOOL_CALL, Adapter, Native, Run, StandIn, declined, parts
 
+PAUSED = "palette_paused"
+"""Marks a provisional response with its call's id. ADK removes ids from most models' requests."""
+
 
 class AgentRun:
     """One ADK agent's `Run` within one invocation, with the state that the hooks share.
@@ -91,16 +94,21 @@ class AgentRun:
         is_wrapped = self.run.agent.alive and self._runtime.is_wrapped(self.run.agent)
         return WrappedTool(tool, self) if is_wrapped and type(tool) is not WrappedTool else tool
 
-    def take_answer(self, name: str, context: ToolContext) -> ToolResult | None:
-        """Apply the user's answer to a guard's approval request. Return a refusal if declined."""
+    def take_answer(self, context: ToolContext) -> None:
+        """Record the user's answer, if the runtime has asked about this call."""
         answer, id = context.tool_confirmation, context.function_call_id or ""
-        if answer and self.run.calls.approve(id):
+        if answer and self.run.approvals.answer(id, answer.confirmed):
             self.resumed_calls.add(id)
-            if not answer.confirmed:
-                refusal = declined(name)
-                self.run.calls.report(name, {}, id, refusal)
-                return refusal
-        return None
+
+    def repeats(self) -> list[types.Part]:
+        """Return a repeat of each resumed call that still waits, as ADK cannot pause it again."""
+        approvals = self.run.approvals
+        due, self.resumed_calls = {*map(approvals.original_id, self.resumed_calls)}, set()
+        return [
+            types.Part(function_call=types.FunctionCall(id=id, name=name, args=arguments))
+            for id, name, arguments in approvals.repeats()
+            if approvals.original_id(id) in due
+        ]
 
     def respond(self, result: ToolResult, context: ToolContext) -> dict[str, Any]:
         """Store the record and return a result as a function response. Pause if it is pending."""
@@ -121,6 +129,9 @@ class AgentRun:
             if part.type == "image"
         ]
         response: dict[str, Any] = {"error" if result.is_error else "result": text}
+        id = context.function_call_id or ""
+        if self.run.approvals.paused(id):
+            response[PAUSED] = self.run.approvals.original_id(id)
         return response | ({"images": images} if images else {})
 
     @classmethod
@@ -154,12 +165,12 @@ class RuntimeTool(BaseTool):
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
         agent_run, answer = self._agent_run, tool_context.tool_confirmation
-        result: Any = agent_run.take_answer(self.name, tool_context)
-        if answer and not answer.confirmed:
-            result = declined(self.name)
-        result = result or await agent_run.run.calls.run(
-            self.name, args, tool_context.function_call_id or ""
-        )
+        id = tool_context.function_call_id or ""
+        agent_run.take_answer(tool_context)
+        if answer and not answer.confirmed and id not in agent_run.resumed_calls:
+            result: Any = declined(self.name)  # one of the user's hooks had asked
+        else:
+            result = await agent_run.run.calls.run(self.name, args, id)
         response = agent_run.respond(result, tool_context)
         if result.error_code in ("failed", "timeout") and self.name != TOOL_CALL:
             raise RuntimeFailure(response)

@@ -8,6 +8,7 @@ cannot be, so a call that one of them may concern is refused.
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -253,7 +254,8 @@ class PaletteServer:
             run.calls.approve(id)
             return "allow", ""
         if answer is not None:
-            return "deny", answer or "It was not approved."
+            used = await run.approvals.refuse(id, answer or None)
+            return "deny", used.text if used else answer or "It was not approved."
         if pending := await run.calls.pending(name, arguments, id):
             return "ask" if self._user_options.can_use_tool else "defer", pending.reason
         is_allowed = name == TOOL_SEARCH or allows(self._user_options, real)
@@ -266,20 +268,41 @@ class PaletteServer:
         if admitted is None:
             return await ask(called, sent, context)
         input = {**admitted.input, "tool_input": sent}
-        calls, id = admitted.run.calls, str(context.tool_use_id)
+        approvals, id = admitted.run.approvals, str(context.tool_use_id)
         real = self._unwrapped_call(input)
         answer = await ask(*(real or (called, sent)), context)
         if not isinstance(answer, PermissionResultAllow):
             return answer
-        shown, edited = calls.asked.get(id), answer.updated_input
+        edited = answer.updated_input
         is_edited = edited is not None and edited != (real[1] if real else sent)
-        calls.approve(
-            id, shown.model_copy(update={"arguments": edited}) if shown and is_edited else None
-        )
+        if edited is not None and is_edited:
+            approvals.edit(id, edited)
+        approvals.answer(id, True)
         if real is None:
             return answer
         # A standing permission would be for `tool_call`, and so for every tool.
         return PermissionResultAllow(updated_input=as_called(input, edited) if is_edited else sent)
+
+    async def _ask_passed_up(self, run: Run, id: str) -> bool:
+        """Answer the requests that a call's handler has passed up, and return whether it had any.
+
+        Claude Code cannot defer a call that has started, so only `can_use_tool` can be asked.
+        """
+        if not run.approvals.paused(id):
+            return False
+        ask = self._user_options.can_use_tool
+        for pending in run.approvals.waiting(id):
+            if ask is None:
+                run.approvals.answer(id, "The host has no can_use_tool, so nobody can be asked.")
+                continue
+            context = ToolPermissionContext(tool_use_id=pending.id, decision_reason=pending.reason)
+            answer = await ask(self._rule_name(pending.name), {**pending.arguments}, context)
+            if not isinstance(answer, PermissionResultAllow):
+                run.approvals.answer(id, answer.message)
+            else:
+                is_unedited = answer.updated_input in (None, pending.arguments)
+                run.approvals.answer(id, is_unedited or "A sub-agent's call cannot be edited.")
+        return True
 
     async def _call_tool(self, _: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         """Handle an MCP call: run it, if the `PreToolUse` hook admitted it as the same tool."""
@@ -294,9 +317,12 @@ class PaletteServer:
                     return await client.call_tool(name, given)
 
             if name in (admitted.name, TOOL_CALL):
-                result = await admitted.run.calls.run(
-                    name, arguments, id, run_framework_tool, _value
+                run_call = partial(
+                    admitted.run.calls.run, name, arguments, id, run_framework_tool, _value
                 )
+                result = await run_call()
+                while await self._ask_passed_up(admitted.run, id):
+                    result = await run_call()
         if isinstance(result, Native):
             return types.CallToolResult(
                 content=result.value.content, is_error=result.value.is_error

@@ -1,24 +1,21 @@
-"""Runs a LangChain tool call through the runtime, and interrupts the graph for an approval."""
+"""Runs a LangChain tool call through the runtime."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
-from langgraph.func import task
-from langgraph.types import interrupt
 
-from palette import ImageContent, Pending, TextContent, ToolResult
+from palette import ImageContent, TextContent, ToolResult
 from palette.hosts import (
     TOOL_CALL,
     CallingThread,
     Native,
     Run,
     StandIn,
-    declined,
     text_or_blocks,
 )
+from palette.hosts.langchain.review import Review
 
 RunTool = Callable[[Any], Awaitable[Any]]
 
@@ -72,21 +69,13 @@ async def answer(run: Run, call: Any, run_framework_tool: RunTool | None = None)
         nonlocal returned
         return _value(returned := native)
 
+    review = Review(run, id)
+    if run_framework_tool is None and not run.boundary.has_declared:
+        await review.resume()
     result = await run.calls.run(name, arguments, id, run_framework_tool, value_of)
     while isinstance(result, ToolResult) and result.pending:
-        shown = await _as_first_shown(result.pending)
-        match _decision(shown):
-            case {"type": "approve"}:
-                run.calls.approve(id, shown)
-            case {"type": "edit", "edited_action": {"name": shown.name, "args": edited}}:
-                arguments = edited
-                run.calls.approve(id, shown.model_copy(update={"arguments": edited}))
-            case {"type": "edit"}:
-                result = declined(name, "the reviewer's edit names another tool.")
-                break
-            case other:
-                result = declined(name, other.get("message"))
-                break
+        edited = await review.ask(result.pending)
+        arguments = arguments if edited is None else edited
         result = await run.calls.run(name, arguments, id, run_framework_tool, value_of)
     if isinstance(result, Native):
         return result.value
@@ -99,30 +88,6 @@ async def answer(run: Run, call: Any, run_framework_tool: RunTool | None = None)
         name=TOOL_CALL if run_framework_tool and result.is_error else name,
         status="error" if result.is_error else "success",
     )
-
-
-@task
-def _palette_approval(pending: dict[str, Any]) -> dict[str, Any]:
-    return pending
-
-
-async def _as_first_shown(pending: Pending) -> Pending:
-    """Return the approval request that was shown before the interrupt.
-
-    A resumed node runs again from its start, but a LangGraph task replays its first result.
-    """
-    stored: Any = _palette_approval(pending.model_dump())
-    return Pending(**(await stored if asyncio.isfuture(stored) else stored.result()))
-
-
-def _decision(pending: Pending) -> dict[str, Any]:
-    """Interrupt as `HumanInTheLoopMiddleware` does, so that one review screen serves both."""
-    action = {"name": pending.name, "args": pending.arguments, "description": pending.reason}
-    review = {"action_name": pending.name, "allowed_decisions": ["approve", "edit", "reject"]}
-    match interrupt({"action_requests": [action], "review_configs": [review]}):
-        case {"decisions": [{"type": "approve" | "edit" | "reject"} as decision]}:
-            return dict(decision)
-    return {"message": 'the answer was not of the form {"decisions": [{"type": "approve"}]}.'}
 
 
 def _only_adds_text(result: ToolResult, returned: ToolMessage) -> bool:

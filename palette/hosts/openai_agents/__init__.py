@@ -11,8 +11,8 @@
    the run has guards, an input guardrail from `StepTools._guarded` first calls `Calls.check`. If it
    has wrappers, the call goes to `Calls.run` instead.
 
-For an approval, the tool's `needs_approval` returns True, so the SDK interrupts the run. The record
-is stored in the `provider_data` of the reply's items.
+For an approval, the tool's `needs_approval` returns True, so the SDK interrupts the run, and
+`answers` reads its decisions. The record is stored in the `provider_data` of the reply's items.
 """
 
 from palette.hosts import needs, require_names

@@ -9,6 +9,7 @@ from agents.mcp import MCPUtil
 
 from palette import Palette, ToolSchema
 from palette.hosts import TOOL_CALL, Adapter, Parent, Setup, Tenant
+from palette.hosts.openai_agents.answers import Provisional
 from palette.hosts.openai_agents.model import OWNER, with_boundary, with_model_proxy
 from palette.hosts.openai_agents.runner import current_runs
 from palette.hosts.openai_agents.step import StepTools, by_name, is_discovery, is_enabled
@@ -77,8 +78,14 @@ class PaletteAgent(Agent[Any]):
         # Only a subclass can filter this method's result. Without one, the SDK need not be given
         # the hidden tools.
         is_filtered = type(self).get_all_tools is not PaletteAgent.get_all_tools
-        needed = None if is_filtered else [*runs.needed, str(self.model_settings.tool_choice)]
-        agent_run.step = step = StepTools(run, self.palette.runtime, framework_tools, run_context)
+        paused = run.approvals.open_tools()
+        needed = (
+            None if is_filtered else [*runs.needed, *paused, str(self.model_settings.tool_choice)]
+        )
+        await agent_run.answers.take_refusals(run_context)
+        agent_run.step = step = StepTools(
+            run, self.palette.runtime, framework_tools, run_context, agent_run.answers
+        )
         step_tools = step.build_tools({tool.name for tool in direct_tools}, needed)
         setattr(step.tools[TOOL_CALL], OWNER, agent_run)
         run.enter()  # the tasks of this step's calls inherit it
@@ -111,6 +118,8 @@ class PaletteAgent(Agent[Any]):
 def _after_calls(behavior: Any, context: RunContextWrapper[Any], results: list[Any]) -> Any:
     """Apply the user's `tool_use_behavior`, ignoring calls of `tool_search` and `tool_call`."""
     work = [each for each in results if not is_discovery(each.tool)]
+    if any(isinstance(each.output, Provisional) for each in work):
+        work = []
     if callable(behavior) and work:
         return behavior(context, work)
     if isinstance(behavior, dict):

@@ -10,9 +10,11 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agents import Model, ModelProvider, ModelResponse, RunConfig
+from agents import Model, ModelProvider, ModelResponse, RunConfig, Usage
+from openai.types.responses import Response, ResponseCompletedEvent
 
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
+from palette.hosts.openai_agents.answers import Answers, without_repeats
 from palette.hosts.openai_agents.step import StepTools, namespace_of
 
 RECORDS, PENDING = "palette", "palette_pending"
@@ -37,6 +39,7 @@ class AgentRun:
     agent: Any
     run: Run
     stores_records: bool
+    answers: Answers
     step: StepTools | None = None
     tool_choice: Any = None
     """The pending `tool_choice`. The SDK clears it after any call, even `tool_search`, so it is
@@ -52,12 +55,20 @@ class BoundaryModel(StandIn):
 
     async def get_response(self, *positional: Any, **named: Any) -> ModelResponse:
         exchange = _Exchange(self.original, positional, named)
+        if repeats := exchange.repeats():
+            return ModelResponse(repeats, Usage(), None)
         response: ModelResponse = await exchange.send(self.original.get_response)
         response.output = [await exchange.real_item(item) for item in response.output]
         return response
 
     async def stream_response(self, *positional: Any, **named: Any) -> AsyncIterator[Any]:
         exchange = _Exchange(self.original, positional, named)
+        if repeats := exchange.repeats():
+            reply = Response.model_construct(id=None, output=repeats, usage=None)
+            yield ResponseCompletedEvent(
+                type="response.completed", response=reply, sequence_number=0
+            )
+            return
         async with aclosing(exchange.send(self.original.stream_response)) as events:
             async for event in _with_whole_calls(events, exchange):
                 if event.type == "response.output_item.done":
@@ -99,6 +110,14 @@ class _Exchange:
         self._owner: AgentRun | None = next((owner for owner in owners if owner), None)
         self._real_calls: dict[tuple[str, str, str], Any] = {}
         self._direct_names: set[str] = set()
+
+    def repeats(self) -> list[Any]:
+        """Return the repeats of paused calls. If there are any, the model is not asked."""
+        owner = self._owner
+        if not (owner and owner.step and (repeats := owner.answers.repeats(self._request))):
+            return []
+        owner.step.report(self._request["input"])
+        return [_with_record(each, owner) for each in repeats]
 
     def send(self, method: Any) -> Any:
         request = self._request
@@ -241,4 +260,5 @@ def _as_sent(history: list[Any], step: StepTools) -> list[Any]:
             return item | {"output": boundary.result_as_sent(names.get(id, ""), id, item["output"])}
         return item
 
+    history = without_repeats(history, step.run.approvals.original_id)
     return [as_sent(_without_palette_data(item)) for item in history]

@@ -8,6 +8,7 @@ from agents import Agent, RunContextWrapper, Runner, RunResult, RunResultStreami
 
 from palette import ToolSchema
 from palette.hosts import Adapter, Run, run_blocking
+from palette.hosts.openai_agents.answers import Answers
 from palette.hosts.openai_agents.model import (
     PENDING,
     RECORDS,
@@ -32,6 +33,7 @@ class Runs:
         self.context = copy_context()
         self.context.run(current_runs.set, self)
         paused = input.get_interruptions() if isinstance(input, RunState) else []
+        self._interruptions = paused
         self._paused = [each.raw_item for each in paused]
         for item in self._paused:
             provider_data(item).pop(PENDING, None)  # already shown; drop this copy of the arguments
@@ -78,7 +80,9 @@ class Runs:
             ],
             beside=earlier[0] if earlier else None,
         )
-        self.open[context, adapter] = AgentRun(agent, run, self._stores_records)
+        self.open[context, adapter] = AgentRun(
+            agent, run, self._stores_records, Answers(run, self._interruptions)
+        )
         return self.open[context, adapter]
 
     def close(self, result: RunResult | RunResultStreaming | None) -> None:
@@ -106,9 +110,9 @@ class Runs:
 def _approval_request_data(call: Any, runs: list[AgentRun]) -> dict[str, Any]:
     """Return a paused call's approval request as `provider_data`, for the user who decides."""
     for each in runs:
-        pending = each.run.calls.asked.get(getattr(call, "call_id", ""))
-        if pending and not pending.seal:
-            return {PENDING: pending.model_dump(include={"id", "name", "arguments", "reason"})}
+        waiting = each.run.approvals.waiting(getattr(call, "call_id", ""))
+        if waiting and (waiting[0].reason or waiting[0].arguments):  # else it is from a record
+            return {PENDING: waiting[0].model_dump(exclude={"token"})}
     return {}
 
 

@@ -21,11 +21,11 @@ from agents.tool_context import ToolContext
 
 from palette import ImageContent, TextContent, ToolResult, ToolRuntime, ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run, text_or_blocks
+from palette.hosts.openai_agents.answers import STANDING_APPROVAL_NOTE, Answers, Provisional
 
 _IS_DISCOVERY = "palette_discovery"
 _SDK_FAILURE = "An error occurred while"
 """How the SDK's default `failure_error_function` begins its message."""
-_STANDING_APPROVAL_NOTE = "No earlier or standing approval answers that question."
 
 
 class StepTools:
@@ -37,12 +37,12 @@ class StepTools:
         runtime: ToolRuntime,
         framework_tools: dict[str, FunctionTool],
         context: agents.RunContextWrapper[Any],
+        answers: Answers,
     ) -> None:
         self.run, self._framework_tools = run, framework_tools
-        self._context = context
+        self._context, self._answers = context, answers
         self._is_wrapped = run.agent.alive and runtime.is_wrapped(run.agent)
         self.tools: dict[str, FunctionTool] = {}
-        self._asked_before_step = set(run.calls.asked)
         self._paused_calls: set[str] = set()
 
     def build_tools(self, others: set[str], needed: list[str] | None) -> list[FunctionTool]:
@@ -62,8 +62,8 @@ class StepTools:
                 # The copy also clears `defer_loading`, because the SDK's own search is not used.
                 is_plain = not (needs_check or tool.defer_loading)
                 self.tools[name] = tool if is_plain else self._guarded(name, tool)
-        for pending in self.run.calls.asked.values():
-            self._pause_for_approvals(pending.name)
+        for name in self.run.approvals.open_tools():
+            self._pause_for_approvals(name)
         return [*self.tools.values()]
 
     def convert(self, schema: ToolSchema) -> FunctionTool:
@@ -134,7 +134,7 @@ class StepTools:
             # afterwards.
             if is_unanswered and id in self._paused_calls:
                 return ToolGuardrailFunctionOutput.allow()
-            self._take_answer(context)
+            self._answers.take_approval(context)
             # With wrappers, `invoke` takes the call through the runtime, which asks the guards.
             if not self._is_wrapped:
                 refusal = await self.run.calls.check(name, arguments, id)
@@ -175,7 +175,7 @@ class StepTools:
         )
 
         async def needs_approval(context: Any, arguments: Any, id: str) -> bool:
-            if id in self.run.calls.asked:
+            if self.run.approvals.waiting(id):
                 self._paused_calls.add(id)
                 return True
             answer = rule(context, arguments, id) if callable(rule) else rule
@@ -183,20 +183,11 @@ class StepTools:
 
         tool.needs_approval = needs_approval
 
-    def _take_answer(self, context: ToolContext[Any]) -> None:
-        """Pass the SDK's approval of a call to the runtime, if the user answered this request."""
-        id, is_approved = context.tool_call_id, context.is_tool_approved
-        # "Always approve" covers every call id, so it would also answer approval requests that
-        # nobody has seen. Detect it by asking about an id that no call has.
-        has_standing_approval = is_approved(context.qualified_tool_name, f"any call but {id}")
-        is_answer = id in self._asked_before_step or not has_standing_approval
-        if is_answer and is_approved(context.qualified_tool_name, id):
-            self.run.calls.approve(id)
-
     async def _invoke(self, name: str, context: ToolContext[Any], arguments: str) -> Any:
-        self._take_answer(context)
-        result: Any = await self.run.calls.run(name, _decoded(arguments), context.tool_call_id)
-        return _output(result)
+        self._answers.take_approval(context)
+        id = context.tool_call_id
+        result: Any = await self.run.calls.run(name, _decoded(arguments), id)
+        return Provisional(result.text) if self.run.approvals.paused(id) else _output(result)
 
 
 def is_discovery(tool: Any) -> bool:
@@ -234,7 +225,7 @@ def _decoded(arguments: str) -> Any:
 
 def _output(result: ToolResult) -> Any:
     if result.pending:
-        return f"{result.text} {_STANDING_APPROVAL_NOTE}"
+        return f"{result.text} {STANDING_APPROVAL_NOTE}"
     return text_or_blocks(result, _block)
 
 

@@ -6,7 +6,14 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
-from pydantic_ai import InstructionPart, ModelResponse, RunContext, ToolCallPart, ToolReturnPart
+from pydantic_ai import (
+    CallToolsNode,
+    InstructionPart,
+    ModelResponse,
+    RunContext,
+    ToolCallPart,
+    ToolReturnPart,
+)
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, UserError
 from pydantic_ai.messages import PartDeltaEvent, PartEndEvent, PartStartEvent
@@ -75,6 +82,12 @@ class PaletteCapability(AbstractCapability[Any]):
             "its hidden tools would run in workflow code, and again at each replay. Give this "
             "agent its toolsets directly"
         )
+
+    async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        """Let the toolset see the answers with which a run resumes, as a refusal calls no tool."""
+        if self._toolset and isinstance(node, CallToolsNode) and node.tool_call_results:
+            await self._toolset.take_refusals(node.tool_call_results)
+        return node
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -152,7 +165,7 @@ class PaletteCapability(AbstractCapability[Any]):
         run, name, id = self._run, call.tool_name, call.tool_call_id
         if run is None or not self._is_streamed or not run.boundary.permits(name):
             return args
-        is_new = id not in run.calls.asked
+        is_new = not run.approvals.has_request(id)
         if is_new and await run.calls.pending(name, as_json(args, tool_def, call), id):
             store_with_call(call, run)
         return args

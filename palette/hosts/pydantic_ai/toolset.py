@@ -11,8 +11,10 @@ from pydantic_ai import (
     BinaryContent,
     ModelResponse,
     RunContext,
+    ToolApproved,
     ToolCallPart,
     ToolDefinition,
+    ToolDenied,
     ToolReturn,
 )
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed, UserError
@@ -47,6 +49,10 @@ class RunToolset(AbstractToolset[Any]):
         self._direct_names: list[str] | None = None
         self._is_listing_direct_tools = False
         self._exit_stack = AsyncExitStack()
+        self._answers: dict[str, Any] = {}
+        """Pydantic AI's own dict of the answers that the run resumes with, until the run starts."""
+        self._refused: set[str] = set()
+        """The calls that resume with a refusal for a sub-agent, dressed as an approval."""
 
     @property
     def id(self) -> str:
@@ -84,6 +90,7 @@ class RunToolset(AbstractToolset[Any]):
         schemas = [_schema(name, tool.tool_def) for name, tool in tools.items()]
         run = self.run = self.run or self._start(ctx, schemas)
         run.boundary.offer(schemas)
+        await self.take_refusals(self._answers)
         await self._find_direct_tools(ctx)
         # When a run resumes, the last reply's calls include the paused ones.
         last_called = [call.tool_name for call in _last_reply(ctx).tool_calls]
@@ -97,6 +104,21 @@ class RunToolset(AbstractToolset[Any]):
         self._step_tools |= {schema.name: self._as_tool(schema, ctx) for schema in runtime_schemas}
         return self._step_tools
 
+    async def take_refusals(self, answers: dict[str, Any]) -> None:
+        """Pass the refusals among a resumed run's answers to the runtime, and amend them."""
+        if self.run is None:
+            self._answers = answers
+            return
+        self._answers = {}
+        for id, answer in answers.items():
+            if not isinstance(answer, ToolDenied):
+                continue
+            if used := await self.run.approvals.refuse(id, answer.message):
+                answers[id] = ToolDenied(used.text)
+            elif self.run.approvals.paused(id):  # its handler must go on, and get the refusal
+                answers[id] = ToolApproved()
+                self._refused.add(id)
+
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
@@ -108,7 +130,8 @@ class RunToolset(AbstractToolset[Any]):
             self._framework_tools.get(name),
         )
         arguments = as_json(tool_args, tool.tool_def, _call_of(ctx))
-        answers_guard = ctx.tool_call_approved and calls.approve(id)
+        answers_guard = ctx.tool_call_approved and id not in self._refused and calls.approve(id)
+        self._refused.discard(id)
         # An approval for a guard must not count as the answer to a question that the tool has yet
         # to ask. It does cover a tool that always requires approval (kind "unapproved").
         if answers_guard and tool.tool_def.kind != "unapproved":

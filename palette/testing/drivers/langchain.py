@@ -65,9 +65,9 @@ async def play(scenario: Scenario) -> Outcome:
     graph: Any = create_agent(model, scenario.plain, middleware=middleware, checkpointer=saver)
     input: Any = {"messages": [("user", "Go.")]}
     if scenario.approve is not None:
-        input = Command(
-            resume={"decisions": [{"type": "approve" if scenario.approve else "reject"}]}
-        )
+        answers = scenario.approve if isinstance(scenario.approve, list) else [scenario.approve]
+        decisions = [{"type": "approve" if each else "reject"} for each in answers]
+        input = Command(resume={"decisions": decisions})
     thread = {"configurable": {"thread_id": "1"}}
     options = {"context": scenario.user, "durability": "exit"}
     if scenario.stream:

@@ -49,8 +49,8 @@ class Scenario:
     user: str | None = None
     """The user id to put in the framework's context."""
     history: Any = None
-    approve: bool | None = None
-    """Whether to approve the call at which `history` is paused."""
+    approve: Any = None
+    """Whether to approve the call at which `history` is paused. LangChain takes a list too."""
     stream: bool = False
 
 

@@ -1,0 +1,76 @@
+"""The ledger's entries, in the form in which they are stored."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, TypeAdapter
+
+from palette.runtime.approvals.pending import Pending, redacted
+from palette.runtime.approvals.stored import upgraded_ledger
+
+
+class Request(BaseModel):
+    """A request and its answer: None until there is one, and only True approves."""
+
+    pending: Pending
+    answer: bool | str | None = None
+
+
+class PausedCall(BaseModel):
+    """A call whose handler has raised `Pause`.
+
+    Attributes:
+        requests: What the handler has passed up, by the key under which it expects each answer.
+            Their tokens are the ledger's own. The first is spent when the handler resumes.
+    """
+
+    name: str
+    arguments: dict[str, Any]
+    value: Any = None
+    requests: dict[str, Request]
+
+    @property
+    def first(self) -> Request:
+        """The request with the lowest key, as a database may not keep the order of a dict."""
+        return self.requests[min(self.requests)]
+
+
+class OpenCall(BaseModel):
+    """A call that has no result yet.
+
+    Attributes:
+        request: The guards' request for the call itself.
+        started: Whether the call is running or was interrupted, and so must not start again.
+    """
+
+    request: Request | None = None
+    pause: PausedCall | None = None
+    started: bool = False
+
+    @property
+    def requests(self) -> list[Request]:
+        passed_up = self.pause.requests.values() if self.pause else ()
+        return [*filter(None, [self.request]), *passed_up]
+
+    @property
+    def waiting(self) -> list[Pending]:
+        return [each.pending for each in self.requests if each.answer is None]
+
+    def redacted(self) -> Self:
+        """Return a copy that does not repeat the arguments of the call's own request."""
+        if self.request is None:
+            return self
+        request = Request(pending=redacted(self.request.pending), answer=self.request.answer)
+        return self.model_copy(update={"request": request})
+
+
+_OPEN_CALLS = TypeAdapter(dict[str, OpenCall])
+
+
+def read_open_calls(stored: Mapping[str, Any]) -> dict[str, OpenCall]:
+    """Return the `calls` of a turn or a record of any release. Raises ValueError if damaged."""
+    try:
+        calls = upgraded_ledger(stored) if "asked" in stored else stored.get("calls", {})
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError("its approval requests cannot be read") from None
+    return _OPEN_CALLS.validate_python(calls)
