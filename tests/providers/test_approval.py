@@ -7,7 +7,8 @@ import pytest
 
 from palette import Ask, Session
 from palette.providers import AnthropicTools, ApprovalNeeded, GeminiTools
-from tests.helpers import tool
+from tests import delegation
+from tests.helpers import spend_once, tool
 from tests.providers.formats import Anthropic, FixedChat, Gemini
 
 
@@ -238,3 +239,16 @@ async def test_a_reply_that_was_stored_with_other_spaces_is_the_same_turn(load, 
         await session.answer([("1", "log", '{"a": 1}'), ("2", "pay", '{"a": 1}')])
     await session.answer([("1", "log", '{"a":1}'), ("2", "pay", '{"a":1}')], {"2": True})
     assert [name for name, _ in ran] == ["log", "pay"]
+
+
+async def test_the_pauses_of_sub_agents_pass_up(format):
+    ran, store = [], spend_once()
+    first, second = (delegation.worker(ran, store) for _ in range(2))
+    talk = format(first, first.runtime.agents.create("first"))
+    ann, bob = await paused(talk, reply := talk.reply([("delegate", {"to": "manager"})]))
+    agent, state = second.runtime.agents.create("second"), talk.tools.state()
+    tools = format.tools_class(second, agent, state=json.loads(json.dumps(state)))
+    added = str(await tools.answer(reply, {ann.id: True, bob.id: "Too much."}))
+    assert ran[2:] == ["refund by ann"]
+    assert "refund by ann: done" in added
+    assert "Too much." in added
