@@ -11,7 +11,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, database=Non
 settings.register_profile("fuzz", deadline=None, database=None, max_examples=3000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["pytester", "tests.databases"]
 
 # Subprocesses test this checkout too, not a copy that is installed.
 os.environ["PYTHONPATH"] = str(ROOT)

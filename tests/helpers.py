@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 import time
@@ -53,6 +54,11 @@ def wait_until(condition, seconds=90):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return outcome
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def python(*arguments, cwd=ROOT, **options):

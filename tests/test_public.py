@@ -10,6 +10,7 @@ EXPORTS = {
     "palette": """Access Agent Ask Binding Explanation Handle ImageContent Match Palette
         PaletteConfig Pause Pending Ranker Restriction Resumed SearchResult Session TextContent Tool
         ToolCall ToolError ToolResult ToolRuntime ToolSchema""",
+    "palette.approvals": "SpentApprovals",
     "palette.code_mode": "CodeMode Limits",
     "palette.hosts": """Adapter Boundary CallingThread Calls ClaudeFiles Native Parent RealCall Run
         Setup StandIn TOOL_CALL TOOL_SEARCH Tenant as_sent declined json_view needs parts
@@ -67,6 +68,7 @@ EXTRAS = {
     "otel": ("palette.otel", "opentelemetry"),
     "strands": ("palette.hosts.strands", "strands"),
     "code": ("palette.code_mode", "pydantic_monty"),
+    "database": ("palette.approvals", "sqlalchemy"),
     "journal": ("palette.journal", "sqlalchemy"),
     "langchain": ("palette.hosts.langchain", "langchain"),
     "mcp": ("palette.mcp", "mcp"),

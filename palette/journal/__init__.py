@@ -6,7 +6,7 @@
 - Deciding which query led to a call: `credit`.
 - Learning: `lessons` (one query), `tenant_lessons` (one tenant) and `learning` (all tenants).
 - Synchronising with the database: `writer`, `replica` and `recording`.
-- Storage: `database`, `backends`, `tables`, `rows` and `migration`.
+- Storage: `database`, `tables`, `rows` and `migration`.
 - Statistics for `palette report` and `palette eval`: `report`.
 """
 

@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from os import PathLike
 
 import sqlalchemy as sql
 from sqlalchemy import Connection
 from sqlalchemy.exc import DatabaseError
 
-from palette.journal.backends import backend_for
+from palette.database import Sqlite, Where, backend_for, cause_of
 from palette.journal.migration import migrate
 from palette.journal.tables import VERSION, about, metadata
-
-Where = str | PathLike[str] | sql.URL
 
 LONG_SECONDS = 300
 """The timeout of a transaction that may scan every row."""
@@ -32,9 +29,8 @@ class Database:
 
     def prepare(self) -> None:
         """Create or migrate the tables. Raises ValueError if the database is not a journal."""
-        if self._path and not self._path.exists():
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._path.touch(mode=0o600)
+        if isinstance(self._backend, Sqlite):
+            self._backend.create()
         with self._rejecting_other_files(), self.transaction(writes=False) as connection:
             if self._version(connection) == VERSION:
                 return
@@ -86,8 +82,8 @@ class Database:
         """Return the journal's schema version, or None if its tables do not exist yet."""
         tables = sql.inspect(connection).get_table_names()
         if about.name not in tables:
-            # a PostgreSQL database may be shared, but a file may not
-            if tables and self._path:
+            # A PostgreSQL database may be shared with the application, but a file may not.
+            if self._path and not all(name.startswith("palette_") for name in tables):
                 raise self._not_a_journal()
             return None
         version: int | None = connection.scalar(sql.select(about.c.version))
@@ -105,8 +101,3 @@ class Database:
             f"{self.name} is not a journal, or is damaged, so it was left unchanged. Give another "
             "path or URL, or move this one away to start a new journal."
         )
-
-
-def cause_of(error: BaseException) -> str:
-    """Return the first line of the driver's error, without the SQL statement and its values."""
-    return str(getattr(error, "orig", error)).partition("\n")[0]

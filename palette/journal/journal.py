@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from typing import NamedTuple, Self
 
 from palette import Agent, Palette, SearchResult, ToolCall, ToolResult
-from palette.journal.database import Where
+from palette.database import Where
 from palette.journal.recorder import Recorder
 from palette.journal.tenants import Tenants
 from palette.journal.writer import Writer

@@ -8,7 +8,8 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import Connection, Table
 
-from palette.journal.database import Database, Where
+from palette.database import Where
+from palette.journal.database import Database
 from palette.journal.rows import belongs_to
 from palette.journal.tables import GLOBAL, calls, catalogs, searches
 

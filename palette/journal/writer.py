@@ -7,7 +7,8 @@ from collections.abc import Collection
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from palette.journal.database import Database, Where, cause_of
+from palette.database import Where, cause_of
+from palette.journal.database import Database
 from palette.journal.replica import Replica
 
 logger = logging.getLogger("palette")

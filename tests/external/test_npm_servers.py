@@ -10,7 +10,8 @@ from mcp import Client, StdioServerParameters
 
 from palette import ToolRuntime
 from palette.mcp import connect
-from tests.mcp.servers import call, config_file, free_port, gateway, listed, listening, search
+from tests.helpers import free_port
+from tests.mcp.servers import call, config_file, gateway, listed, listening, search
 
 pytestmark = pytest.mark.external
 

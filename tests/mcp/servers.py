@@ -38,11 +38,6 @@ def config_file(folder, **servers):
     return folder / "mcp.json"
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 @contextmanager
 def listening(port, command, **env):
     def is_up():

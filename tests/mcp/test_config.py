@@ -7,8 +7,8 @@ import pytest
 
 from palette import ToolRuntime
 from palette.mcp import connect
-from tests.helpers import cli
-from tests.mcp.servers import HERE, config_file, free_port, http_shop, rough
+from tests.helpers import cli, free_port
+from tests.mcp.servers import HERE, config_file, http_shop, rough
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ import pytest
 
 from palette import Palette, ToolRuntime
 from palette.mcp import connect
-from tests.helpers import sees, tool
-from tests.mcp.servers import free_port, http_shop, is_gone, journal, rough, shop, until
+from tests.helpers import free_port, sees, tool
+from tests.mcp.servers import http_shop, is_gone, journal, rough, shop, until
 
 pytestmark = pytest.mark.slow
 

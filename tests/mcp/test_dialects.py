@@ -10,8 +10,8 @@ import pytest
 
 from palette import ToolRuntime
 from palette.mcp import connect
-from tests.helpers import sees, tool
-from tests.mcp.servers import free_port, listening, rough
+from tests.helpers import free_port, sees, tool
+from tests.mcp.servers import listening, rough
 
 # `say` answers with the result that it is given, as JSON text so that any string can pass.
 PARROT = """

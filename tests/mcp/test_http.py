@@ -8,7 +8,8 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.mcp.servers import call, config_file, free_port, listed, listening, search, shop
+from tests.helpers import free_port
+from tests.mcp.servers import call, config_file, listed, listening, search, shop
 
 pytestmark = pytest.mark.slow
 

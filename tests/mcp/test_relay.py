@@ -7,7 +7,8 @@ import mcp_types as types
 import pytest
 from mcp import Client, MCPError
 
-from tests.mcp.servers import HERE, call, config_file, free_port, gateway, listening, serve_entry
+from tests.helpers import free_port
+from tests.mcp.servers import HERE, call, config_file, gateway, listening, serve_entry
 
 pytestmark = pytest.mark.slow
 

@@ -11,12 +11,11 @@ import pytest
 
 from palette import ToolRuntime
 from palette.mcp import connect
-from tests.helpers import cli
+from tests.helpers import cli, free_port
 from tests.mcp.servers import (
     HERE,
     call,
     config_file,
-    free_port,
     gateway,
     journal,
     listening,

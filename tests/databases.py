@@ -1,3 +1,5 @@
+"""Fixtures for real databases."""
+
 import glob
 import os
 import shutil
@@ -9,8 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import wait_until
-from tests.mcp.servers import free_port
+from tests.helpers import free_port, wait_until
 
 _numbers = count()
 

@@ -1,4 +1,7 @@
-"""Connects to SQLite or PostgreSQL, and hides how their transactions differ."""
+"""Connects to SQLite or PostgreSQL, and hides how their transactions differ.
+
+The journal and the store of spent approvals both use it.
+"""
 
 import os
 import re
@@ -16,11 +19,13 @@ from sqlalchemy.exc import ArgumentError
 
 from palette.extras import needs
 
+Where = str | os.PathLike[str] | sql.URL
+
 _CONNECT_SECONDS = 2
 _FIRST_ANSWER_SECONDS = 5
 _WRITERS_LOCK = 0x70616C65
 """The key of the PostgreSQL advisory lock that serialises writers: "pale" in ASCII."""
-_ADVICE = "A journal is a file's path, or a URL such as postgresql://user:password@host/name."
+_ADVICE = "Give a file's path, or a URL such as postgresql://user:password@host/name."
 _IS_LIBPQ_STRING = re.compile(
     r"\s*(host(addr)?|port|dbname|user|password|service|sslmode)\s*="
 ).match
@@ -33,9 +38,15 @@ class Sqlite:
 
     def __init__(self, path: Path) -> None:
         if path.is_dir():
-            raise ValueError(f"{path} is a folder. Name the journal's file, such as palette.db.")
+            raise ValueError(f"{path} is a folder. Name a file, such as palette.db.")
         self.path, self.name = path, str(path)
         self._engine = sql.create_engine("sqlite://", creator=self._connect, poolclass=sql.NullPool)
+
+    def create(self) -> None:
+        """Create the file, if there is none."""
+        if not self.path.exists():
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
 
     @contextmanager
     def transaction(self, seconds: float, writes: bool) -> Iterator[Connection]:
@@ -71,7 +82,7 @@ class Postgres:
         self.name = f"{url.host}/{url.database}"
         given = {_LIBPQ_NAMES.get(k, k): v for k, v in url.query.items() if k not in _ASYNCPG_ONLY}
         settings = {"connect_timeout": str(_CONNECT_SECONDS), **given, "client_encoding": "utf8"}
-        with needs("journal"):
+        with needs("database"):
             self._engine = sql.create_engine(
                 url.set(drivername="postgresql+psycopg", query=settings),
                 pool_size=1,
@@ -119,10 +130,10 @@ class Postgres:
             copy.shutdown(socket.SHUT_RDWR)
 
 
-def backend_for(where: "str | os.PathLike[str] | sql.URL") -> Sqlite | Postgres:
+def backend_for(where: Where) -> Sqlite | Postgres:
     """Return the backend for a path or URL. No error message contains a password.
 
-    Raises ValueError if a journal cannot be stored there.
+    Raises ValueError if nothing can be stored there.
     """
     if not isinstance(where, sql.URL):
         text = os.fspath(where)
@@ -135,9 +146,14 @@ def backend_for(where: "str | os.PathLike[str] | sql.URL") -> Sqlite | Postgres:
     if kind != "sqlite":
         raise ValueError(f"{kind!r} is not supported. {_ADVICE}")
     if not database or ":memory:" in database or where.query.get("mode") == "memory":
-        raise ValueError(f"A journal cannot be kept in memory. {_ADVICE}")
+        raise ValueError(f"The database cannot be kept in memory. {_ADVICE}")
     path = database.removeprefix("file:") if where.query.get("uri") else database
     return Sqlite(Path(path).expanduser().absolute())
+
+
+def cause_of(error: BaseException) -> str:
+    """Return the first line of the driver's error, without the SQL statement and its values."""
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
 def _parse_url(text: str) -> sql.URL:
