@@ -32,6 +32,8 @@ class Prompt:
         self._prefix: _Prefix | None = None
         self._unlocked_at_start: list[str] = []
         self._order: list[str] = []
+        self._rules_at_restore: list[object] | None = None
+        """The rules under which `restore` built the prefix, until a request has used it."""
         self._delayed_unlocks: list[str] = []
         """Stored unlocks that cannot be applied yet: the palette is not loaded, or the name is
         encoded and its tool is not registered."""
@@ -39,6 +41,12 @@ class Prompt:
     def open(self) -> _Prefix:
         """Return the prefix, building it on first use. Call this before a tool can be unlocked."""
         with self._runtime.batch():
+            rules, self._rules_at_restore = self._rules_at_restore, None
+            if rules is not None and self._agent.alive and rules != self._rules():
+                # The host has restricted the agent since, and the model has yet to see the prefix.
+                state, self._prefix = self.snapshot(), None
+                self.restore(state)
+                self._rules_at_restore = None
             if self._prefix is None:
                 self._prefix = self._make_prefix()
                 self._unlocked_at_start = self._palette.unlocked(self._agent)
@@ -78,6 +86,12 @@ class Prompt:
                 self._palette.restore(self._agent, [*state.last_used, *from_host])
             # Before version 3, Anthropic's list was not stored. It may refer to any unlock.
             self._order = state.order or [*first, *map(wire_name, state.unlocked)]
+            self._rules_at_restore = self._rules()
+
+    def _rules(self) -> list[object]:
+        resolver = self._runtime.resolver(self._agent)
+        restrictions = [each.restriction for each in resolver.bindings]
+        return [*resolver.filters, *restrictions, *(each.cache_key() for each in restrictions)]
 
     def _make_prefix(self) -> _Prefix:
         listed = self.listing.first(self.translator)

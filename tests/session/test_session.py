@@ -214,3 +214,20 @@ async def test_a_custom_loop_gets_turns_and_their_approvals(runtime, load, agent
 async def test_half_an_emoji_in_the_arguments_is_an_error_result(load, agent):
     result = await Session(load(), agent).call("read", '{"path": "\ud83d"}')
     assert result.error_code == "invalid_arguments"
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("name", ["resize", "bash", "read"])
+def test_a_resumed_session_names_no_tool_that_is_forbidden_before_its_first_request(
+    runtime, load, agent, fixed, name
+):
+    (palette := load()).unlock(agent, ["bash"])
+    first = Session(palette, agent, fixed)
+    first.call_sync("tool_search", {"names": ["send_mail"]})
+    session = Session(palette, runtime.agents.create("later"), fixed, first.state())
+    runtime.restrict("later", deny=[name])
+    assert name not in session.instructions.split()
+    assert [s.name for s in session.schemas()] == [
+        s.name for s in first.schemas() if s.name != name
+    ]
+    assert "send_mail" in palette.unlocked("later")
