@@ -56,6 +56,17 @@ class LongResults:
         """Resume from a stored state, so that an id in the history is not reused for a new text."""
         self.call_ids, self.count = dict.fromkeys(call_ids), max(count, len(call_ids))
 
+    def texts(self) -> dict[str, str]:
+        """Return the texts that are kept, by id."""
+        with self._budget.lock:
+            return self._texts.copy()
+
+    def restore(self, texts: dict[str, str]) -> None:
+        """Keep texts that `texts` returned, perhaps in another process."""
+        with self._budget.lock:
+            for id in [id for id in texts if id not in self._texts]:
+                self._store(id, texts[id])
+
     def drop_oldest(self) -> None:
         self.kept_bytes -= sys.getsizeof(self._texts.pop(next(iter(self._texts))))
 

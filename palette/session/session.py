@@ -190,7 +190,13 @@ class Session:
         """
         sent, approvals = [Call(*each) for each in calls], approvals or {}
         self._turn = state_for(sent, approvals, self._turn)
-        results = await Turn(self, sent, self._turn, self._ledger(), render).run(approvals)
+        cut_before = self._cut_texts().keys() - self._turn.cut_texts
+        try:
+            results = await Turn(self, sent, self._turn, self._ledger(), render).run(approvals)
+        except BaseException:
+            texts = self._cut_texts().items()
+            self._turn.cut_texts = {id: text for id, text in texts if id not in cut_before}
+            raise
         self._turn = TurnState()
         return results
 
@@ -315,6 +321,10 @@ class Session:
         self._replies.long_results().count += 1  # the next request needs `tool_result`
         return with_text(result, text_of(result))
 
+    def _cut_texts(self) -> dict[str, str]:
+        long_results = LongResults.of(self.agent)
+        return long_results.texts() if long_results else {}
+
     def _ledger(self) -> Ledger:
         return Ledger(self.agent, self._turn.calls, self._request_ids)
 
@@ -325,6 +335,8 @@ class Session:
             self._prompt.restore(state)
             if (state.cut or state.cut_count) and not LongResults.of(self.agent):
                 self._replies.long_results().resume(state.cut, state.cut_count)
+            if state.turn.cut_texts:
+                self._replies.long_results().restore(state.turn.cut_texts)
 
 
 def _warn_once(palette: Palette) -> None:

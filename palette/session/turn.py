@@ -61,11 +61,14 @@ class TurnState(BaseModel):
         reply: A digest of all the turn's calls.
         results: The rendered results of the calls that have ended.
         calls: The ledger of the calls that have not.
+        cut_texts: The whole texts of the results that were cut, by the id that their notes give.
+            The model has yet to read those notes.
     """
 
     reply: str = ""
     results: dict[str, list[Json]] = Field(default_factory=dict)
     calls: dict[str, OpenCall] = Field(default_factory=dict)
+    cut_texts: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod

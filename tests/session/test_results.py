@@ -7,8 +7,8 @@ import struct
 
 import pytest
 
-from palette import ImageContent, Session, TextContent, ToolResult
-from palette.providers import AnthropicTools
+from palette import Ask, ImageContent, Session, TextContent, ToolResult
+from palette.providers import AnthropicTools, ApprovalNeeded
 from palette.session import long_results
 from tests.helpers import PIXEL, tool
 from tests.hosts.script import ROUTES
@@ -209,3 +209,23 @@ def test_an_image_never_also_goes_as_text(runtime, returned):
     result = runtime.execute_sync("shoot")
     texts = [result.text, *(part.text for part in result.content if part.type == "text")]
     assert IMAGE in result.content and PIXEL not in "".join(texts)
+
+
+async def test_a_result_that_is_cut_beside_a_pause_can_be_read_after_it(runtime, load):
+    runtime.register(tool("report", handler=lambda call: f"{'x' * 50_000}{call.id}!{'x' * 50_000}"))
+    runtime.guard(lambda call: Ask("Sure?") if call.name == "bash" else None)
+    palette, state = load(keep=["*"]), None
+    turn = [("new", "report", {}), ("2", "bash", {})]
+    for request in range(2):
+        with runtime.agents.create("request") as agent:
+            session = Session(palette, agent, state=state)
+            if request == 0:
+                await session.answer([("old", "report", {})])
+            with pytest.raises(ApprovalNeeded):
+                await session.answer(turn)
+            state = session.state()
+    assert "old!" not in str(state)
+    session = Session(palette, runtime.agents.create("last"), state=state)
+    await session.answer(turn, {"2": True})
+    assert "new!" in (await session.call("tool_result", {"id": "new", "find": "new!"})).text
+    assert "new!" not in str(session.state())
