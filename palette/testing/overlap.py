@@ -6,7 +6,8 @@ force the overlap:
 - The requests start together. Async requests are tasks of one loop. Sync requests run on threads,
   and a trace function makes those threads execute the host's code line by line in lockstep.
 - Inside the runtime, each call waits until all have arrived. They then continue one at a time, in
-  the order of the requests.
+  the order of the requests. Or, to overlap the answers to approval requests, each call waits with
+  its request, and all return together.
 """
 
 import asyncio
@@ -27,6 +28,7 @@ from palette.testing.stepper import Stepper
 
 _TIMEOUT_SECONDS = 2
 """How long requests wait for each other. Without a limit, a serial host would deadlock."""
+_GATHER_SECONDS = 0.05
 _LIBRARY_FOLDERS = (
     str(Path(palette.__file__).parent),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
@@ -50,11 +52,19 @@ class Overlap:
         self._in_step = threading.Barrier(len(requests), timeout=_TIMEOUT_SECONDS / 4)
         self._all_arrived = threading.Event()
         self._in_runtime = threading.Barrier(len(requests), self._all_arrived.set, _TIMEOUT_SECONDS)
+        self._on_loop: dict[asyncio.AbstractEventLoop, asyncio.Event] = {}
         self._finished = [threading.Event() for _ in requests]
 
     def run(self, runtime: ToolRuntime, stepper: Stepper) -> None:
+        self._run(runtime, stepper, self._wait_for_the_others)
+
+    def pause_together(self, runtime: ToolRuntime, stepper: Stepper) -> None:
+        """Run requests that need approval, so that the host holds all before it answers one."""
+        self._run(runtime, stepper, self._return_together)
+
+    def _run(self, runtime: ToolRuntime, stepper: Stepper, wrapper: Callable[..., Any]) -> None:
         positions = range(len(self._requests))
-        with runtime.around(self._wait_for_the_others):
+        with runtime.around(wrapper):
             with ThreadPoolExecutor(len(positions)) as threads:
                 outcomes = [*threads.map(self._start, positions)]
             stepper.run(self._finish_all, outcomes)
@@ -101,6 +111,19 @@ class Overlap:
         if (call.name, call.arguments) in calls:
             await asyncio.to_thread(self._wait_for_turn, calls.index((call.name, call.arguments)))
         return await proceed(call)
+
+    async def _return_together(
+        self, call: ToolCall, proceed: Callable[[ToolCall], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        result = await proceed(call)
+        if result.pending:
+            with suppress(threading.BrokenBarrierError):
+                await asyncio.to_thread(self._in_runtime.wait)
+            # Threads wake at different times. Tasks of one loop can go on in the same iteration.
+            together = self._on_loop.setdefault(asyncio.get_running_loop(), asyncio.Event())
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, together.set)
+            await together.wait()
+        return result
 
     def _wait_for_turn(self, position: int) -> None:
         with suppress(threading.BrokenBarrierError):

@@ -46,7 +46,8 @@ class TenantTrial:
     """One test's runtime and host, with two tenants and a role."""
 
     def __init__(self, driver: Callable[[Palette], Driver]) -> None:
-        self._runtime, self._undo = ToolRuntime(), ExitStack()
+        self._spent: set[str] = set()
+        self._runtime, self._undo = ToolRuntime(spend_approval=self._spend), ExitStack()
         self._runs: list[_Run] = []
         self._filtered: set[str] = set()
         self._parents: dict[str, str | None] = {"acme": None, _VIEWERS: "acme", "globex": None}
@@ -106,9 +107,31 @@ class TenantTrial:
 
     def expect_approved_run(self, id: str, name: str) -> None:
         self._runs.clear()
-        self._stepper.run(self._driver.call_and_decide, id, name, {}, True)
-        wanted = _Run(None, *self._users[id])
+        spent_before = len(self._spent)
+        self._stepper.run(self._driver.call_and_decide, id, name, {"caller": id}, True)
+        wanted = _Run(None, *self._users[id], id)
         self._expect_only(wanted, self._runs, f"The approved call of {name} by {id}")
+        if len(self._spent) == spent_before:
+            self._fail(
+                f"The call of {name} by {id} ran without its request being answered. Resume with "
+                "the stored Pending: approved=True also approves what nobody has seen, every time."
+            )
+
+    def expect_overlapping_answers(self, name: str, approving: str) -> None:
+        """Have all users wait for approval at once, and only one of them approve."""
+        if not self._driver.concurrent:
+            pytest.skip("The host never serves two agents at once.")
+
+        def call_and_decide(id: str, name: str, arguments: dict[str, Any]) -> object:
+            return self._driver.call_and_decide(id, name, arguments, id == approving)
+
+        self._runs.clear()
+        requests = [Request(id, name, {"caller": id}) for id in self._users]
+        Overlap(call_and_decide, requests).pause_together(self._runtime, self._stepper)
+        wanted = _Run(None, *self._users[approving], approving)
+        self._expect_only(
+            wanted, self._runs, f"All users waited, and only {approving} approved. That"
+        )
 
     def expect_overlapping_runs(self) -> None:
         """Have all users call a tool at once, each with an argument that says who they are."""
@@ -141,6 +164,11 @@ class TenantTrial:
     def filter_out(self, name: str) -> None:
         self._filtered.add(name)
         self._undo.enter_context(self._runtime.filter_requests(lambda _, each: each != name))
+
+    def _spend(self, key: str) -> bool:
+        is_first_use = key not in self._spent
+        self._spent.add(key)
+        return is_first_use
 
     def _expect_only(self, wanted: _Run, runs: list[_Run], call: str) -> None:
         if runs != [wanted]:

@@ -102,3 +102,22 @@ class TenantSuite:
             tenants.expect_approved_run("ann", "whoami")
         for id in ("vic", "gus"):
             tenants.expect_nothing_to_run(id, "whoami", f"nobody has approved it for {id}")
+
+    def test_an_answer_passes_by_other_users_who_wait(self, tenants: TenantTrial) -> None:
+        self._needs_answers()
+        tenants.require_approval("whoami")
+        for id in ("vic", "gus"):
+            tenants.expect_nothing_to_run(id, "whoami", f"nobody has approved it for {id}")
+        tenants.expect_approved_run("ann", "whoami")
+
+    @pytest.mark.parametrize("approving", USERS)
+    def test_answers_at_the_same_time_reach_their_own_users(
+        self, tenants: TenantTrial, approving: str
+    ) -> None:
+        self._needs_answers()
+        tenants.require_approval("whoami")
+        tenants.expect_overlapping_answers("whoami", approving)
+
+    def _needs_answers(self) -> None:
+        if self.driver.call_and_decide is Driver.call_and_decide:
+            pytest.skip("The driver has no call_and_decide.")

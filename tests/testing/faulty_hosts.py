@@ -165,3 +165,43 @@ class StoresEveryChatUnderOneKey(Service):
     def store(self, id, session):
         self.seen["state"] = session.state()
         super().store(id, session)
+
+
+class Approves(Service):
+    """A sound host, whose user answers in a later request."""
+
+    async def call(self, agent_id, name, arguments):
+        if pending := (await super().call(agent_id, name, arguments)).pending:
+            self.remember(agent_id, pending)
+
+    async def call_and_decide(self, agent_id, name, arguments, approve):
+        await self.call(agent_id, name, arguments)
+        await asyncio.sleep(0)
+        owner, pending = self.recall(agent_id)
+        if approve:
+            with self.request(owner) as session:
+                await session.call(pending.name, pending.arguments, approved=self.proof(pending))
+
+    def remember(self, agent_id, pending):
+        self.seen[agent_id] = agent_id, pending
+
+    def recall(self, agent_id):
+        return self.seen[agent_id]
+
+    def proof(self, pending):
+        return pending
+
+
+class ResumesWithTrue(Approves):
+    def proof(self, pending):
+        return True
+
+
+class AnswersTheOldestRequest(Approves):
+    def recall(self, agent_id):
+        return self.seen.pop(next(iter(self.seen)))
+
+
+class AnswersTheLatestRequest(Approves):
+    def recall(self, agent_id):
+        return [*self.seen.values()][-1]

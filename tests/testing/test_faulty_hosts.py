@@ -8,7 +8,12 @@ from tests.testing import faulty_hosts
 
 pytestmark = pytest.mark.slow
 
-for sound in (faulty_hosts.Service, faulty_hosts.SyncService, faulty_hosts.OneAtATime):
+for sound in (
+    faulty_hosts.Service,
+    faulty_hosts.SyncService,
+    faulty_hosts.OneAtATime,
+    faulty_hosts.Approves,
+):
     for suite in (IsolationSuite, TenantSuite):
         name = f"Test{sound.__name__}{suite.__name__}"
         settings = {"driver": sound, "histories": 2, "configs": [PaletteConfig()]}
@@ -26,7 +31,10 @@ del suite
         ("SharesTheCurrentUserBetweenThreads", "Tenant", "same_time", "The concurrent call by"),
         ("StoresTheStateUnderTheLatestChat", "Isolation", "same_time", "root should see"),
         ("TakesARetryForApproval", "Isolation", "approved", "nobody has approved"),
-        ("RemembersAnApprovalForEveryone", "Tenant", "approval", "approved it for vic"),
+        ("RemembersAnApprovalForEveryone", "Tenant", "approval", "without its request"),
+        ("ResumesWithTrue", "Tenant", "approval", "approved=True"),
+        ("AnswersTheOldestRequest", "Tenant", "an_answer", "by ann should run*'user-vic'"),
+        ("AnswersTheLatestRequest", "Tenant", "answers_at", "only * approved"),
         ("CachesResultsAcrossTenants", "Tenant", "its_own", "but it ran nothing"),
         ("StoresEveryChatUnderOneKey", "Tenant", "an_unlock", "only ann has searched"),
         ("KeepsATenantsFirstContext", "Tenant", "contexts", "'user-bea', but*'user-ann'"),
