@@ -53,6 +53,7 @@ def authenticate(request):
     task = asyncio.current_task()
     interruptions = {
         "cancel": lambda: task.get_loop().call_soon_threadsafe(task.cancel),
+        "wait": lambda: None,
         "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     }
     interrupt.set(interruptions.get(request.headers.get("on-refund")))
