@@ -15,6 +15,7 @@ RETURNED = {
     "palette.runtime.resolve": "Resolver Resolution",
     "palette.runtime.scope": "Scope",
     "palette.manager.results": "Related",
+    "palette.hosts.approvals": "RunApprovals",
     "palette.mcp.client.servers": "Servers",
 }
 """Public objects that users get from others, and so need not import."""
