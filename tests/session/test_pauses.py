@@ -16,7 +16,7 @@ NOTES = ["note by ann", "note by bob"]
 
 def session_in(palette, state=None, **agent):
     agent = palette.runtime.agents.create(uuid4().hex, **agent)
-    return Session(palette, agent, state=json.loads(json.dumps(state)))
+    return Session(palette, agent, state=json.loads(json.dumps(state, sort_keys=True)))
 
 
 async def paused(answering):

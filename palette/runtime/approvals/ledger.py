@@ -186,24 +186,33 @@ class Ledger:
             call.request = approved and self._reissued(approved)
             return needs_approval(call.waiting[0])
         if call.pause:
-            call.pause.first.pending = self._reissued(call.pause.first).pending
+            self._keys.renew(self._keys.latest(token_of(call.pause.first.pending).key))
+            self._follow_renewal(call.pause.first)
         if result.pending:
             return result.model_copy(update={"pending": self.ask(key, result.pending)})
         if approved:
-            successor = self._keys.latest(token_of(approved.pending).key)
-            approved.pending = rebound(approved.pending, key=successor)
+            self._follow_renewal(approved)
         return result
+
+    def _follow_renewal(self, request: Request) -> None:
+        """Store a spent request under its successor, which other processes do not know of."""
+        successor = self._keys.latest(token_of(request.pending).key)
+        request.pending = rebound(request.pending, key=successor)
 
     def _paused(self, attempt: Attempt, pause: Pause) -> PausedCall:
         """Issue a request for each that a handler has passed up, bound to the handler's call."""
         call, tenant = attempt[:3], tenant_of(self._agent, attempt.name)
-        requests = {}
-        for key, inner in zip(pause._answer_keys(), pause.pending, strict=True):
+        requests = []
+        for inner in pause.pending:
             token = bound_token(self._keys.issue(), *call, tenant)
             outer = with_unused_id(inner.model_copy(update={"token": token}), self.used_ids)
-            requests[key] = Request(pending=outer)
+            requests.append(Request(pending=outer))
         return PausedCall(
-            name=attempt.name, arguments=attempt.arguments, value=pause.value, requests=requests
+            name=attempt.name,
+            arguments=attempt.arguments,
+            value=pause.value,
+            requests=requests,
+            keys=pause._answer_keys(),
         )
 
     def _reissued(self, request: Request) -> Request:
@@ -245,7 +254,10 @@ def _unspent(call: OpenCall) -> list[Request]:
 
 
 def _resumed(pause: PausedCall) -> Resumed:
-    answers = {key: request.answer or False for key, request in pause.requests.items()}
+    answers = {
+        key: request.answer or False
+        for key, request in zip(pause.keys, pause.requests, strict=True)
+    }
     # A copy, so that the stored value stays as it is if the handler edits it and is interrupted.
     return Resumed(pause.model_copy(deep=True).value, answers)
 

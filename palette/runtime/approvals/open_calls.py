@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 
 from palette.runtime.approvals.pending import Pending, redacted
 from palette.runtime.approvals.stored import upgraded_ledger
@@ -20,19 +20,20 @@ class PausedCall(BaseModel):
     """A call whose handler has raised `Pause`.
 
     Attributes:
-        requests: What the handler has passed up, by the key under which it expects each answer.
-            Their tokens are the ledger's own. The first is spent when the handler resumes.
+        requests: What the handler has passed up. Their tokens are the ledger's own, and the first
+            is spent when the handler resumes.
+        keys: The key under which the handler expects each request's answer.
     """
 
     name: str
     arguments: dict[str, Any]
     value: Any = None
-    requests: dict[str, Request]
+    requests: list[Request] = Field(min_length=1)
+    keys: list[str]
 
     @property
     def first(self) -> Request:
-        """The request with the lowest key, as a database may not keep the order of a dict."""
-        return self.requests[min(self.requests)]
+        return self.requests[0]
 
 
 class OpenCall(BaseModel):
@@ -49,7 +50,7 @@ class OpenCall(BaseModel):
 
     @property
     def requests(self) -> list[Request]:
-        passed_up = self.pause.requests.values() if self.pause else ()
+        passed_up = self.pause.requests if self.pause else ()
         return [*filter(None, [self.request]), *passed_up]
 
     @property
