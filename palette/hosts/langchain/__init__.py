@@ -17,9 +17,12 @@ closes the run when the graph ends. `order` detects middleware that is listed to
 runtime tools.
 """
 
-from palette.hosts import needs
+from palette.hosts import needs, require_names
 
 with needs("langchain"):
+    import langchain  # noqa: F401
+
+    require_names("langgraph", "langgraph._internal._constants:CONFIG_KEY_SCRATCHPAD")
     from palette.hosts.langchain.middleware import PaletteMiddleware
 
 __all__ = ["PaletteMiddleware"]

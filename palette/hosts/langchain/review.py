@@ -10,6 +10,8 @@ import asyncio
 from typing import Any
 from uuid import uuid4
 
+from langchain_core.runnables import ensure_config
+from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
 from langgraph.func import task
 from langgraph.types import interrupt
 
@@ -31,22 +33,23 @@ class Review:
 
     async def resume(self) -> None:
         """Restore a handler that has paused, which would otherwise start from its beginning."""
-        end = {"end": uuid4().hex}
+        end, latest = {"end": uuid4().hex}, None
         while (entry := await _logged(end)) != end:
-            if "end" not in entry:
+            if "paused" in entry:
+                latest, self._replayed = entry, []
+            elif "end" not in entry:
                 self._replayed.append(entry)
-        last = max((at for at, each in enumerate(self._replayed) if "paused" in each), default=None)
-        if last is not None:
-            for _ in range(last):
-                interrupt(None)  # skips an answer that has been used
-            self._approvals.restore(self._id, self._replayed[last]["paused"])
-            self._replayed = []
+        if latest:
+            # Skip the answers that have been used, among them those to a guard's own interrupts.
+            for _ in range(latest["answers_before"]):
+                interrupt(None)
+            self._approvals.restore(self._id, latest["paused"])
             self._ask_about_sub_agents()
 
     async def ask(self, pending: Pending) -> Json | None:
         """Interrupt, and record the answers. Return the arguments if a reviewer edited them."""
         if paused := self._approvals.paused(self._id):
-            await _logged({"paused": paused})
+            await _logged({"paused": paused, "answers_before": _answers_so_far()})
             self._ask_about_sub_agents()
             return None
         first = self._replayed.pop(0) if self._replayed else await _logged(pending.model_dump())
@@ -74,6 +77,10 @@ async def _logged(entry: Json) -> Json:
     """Return the log's next entry. That is `entry`, unless an earlier execution has written one."""
     stored: Any = _palette_approval(entry)
     return dict(await stored if asyncio.isfuture(stored) else stored.result())
+
+
+def _answers_so_far() -> int:
+    return len(ensure_config()["configurable"][CONFIG_KEY_SCRATCHPAD].resume)
 
 
 def _decisions(requests: list[Pending], allowed: list[str]) -> list[Any]:
