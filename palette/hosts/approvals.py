@@ -136,10 +136,14 @@ class RunApprovals:
     def repeats(self) -> list[Repeat]:
         """Return a new repeat of each call whose handler has raised `Pause`."""
         return [
-            Repeat(f"palette-{token_hex(4)}-{id}", call.pause.name, call.pause.arguments)
+            Repeat(self.new_id(id), call.pause.name, call.pause.arguments)
             for id, call in self._ledger.calls.items()
             if call.pause and not call.started
         ]
+
+    def new_id(self, id: str) -> str:
+        """Return another id for a call, so that an answer under the old one cannot reach it."""
+        return f"palette-{token_hex(4)}-{self.original_id(id)}"
 
     @staticmethod
     def original_id(id: str) -> str:

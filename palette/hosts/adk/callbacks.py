@@ -86,8 +86,8 @@ def _rewrite_request(
     if agent_run is None:
         return None
     agent_run.begin_step()
-    if repeats := agent_run.repeats():
-        return LlmResponse(content=types.Content(role="model", parts=repeats))
+    if reply := agent_run.in_models_place(callback_context.session.events):
+        return reply
     config, runnable = llm_request.config, llm_request.tools_dict
     function_groups: list[Any] = [
         t for t in config.tools or () if getattr(t, "function_declarations", None)

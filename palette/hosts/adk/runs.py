@@ -4,16 +4,19 @@ import asyncio
 import base64
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from google.adk.agents.readonly_context import ReadonlyContext
+from google.adk.models import LlmResponse
 from google.adk.tools import BaseTool, ToolContext
 from google.genai import types
 
 from palette import ToolResult, ToolSchema
 from palette.hosts import TOOL_CALL, Adapter, Native, Run, StandIn, declined, parts
 
+_CONFIRMATION = "adk_request_confirmation"
 PAUSED = "palette_paused"
 """Marks a provisional response with its call's id. ADK removes ids from most models' requests."""
 
@@ -100,15 +103,28 @@ class AgentRun:
         if answer and self.run.approvals.answer(id, answer.confirmed):
             self.resumed_calls.add(id)
 
-    def repeats(self) -> list[types.Part]:
-        """Return a repeat of each resumed call that still waits, as ADK cannot pause it again."""
-        approvals = self.run.approvals
-        due, self.resumed_calls = {*map(approvals.original_id, self.resumed_calls)}, set()
-        return [
+    def in_models_place(self, events: list[Any]) -> LlmResponse | None:
+        """Return a reply that repeats each resumed call that still waits, or None if none does.
+
+        ADK cannot pause a call twice. It also drops what happens between a call and its response,
+        so while another confirmation is open, the reply is empty and the invocation ends.
+        """
+        approvals, turn = self.run.approvals, _since_last_text(events)
+        calls = [call for event in turn for call in event.get_function_calls()]
+        answered = {each.id for event in turn for each in event.get_function_responses()}
+        still_open = [c for c in calls if c.name == _CONFIRMATION and c.id not in answered]
+        due = {approvals.original_id(call.id or "") for call in calls}
+        due -= {approvals.original_id(c.args["originalFunctionCall"]["id"]) for c in still_open}
+        repeats = [
             types.Part(function_call=types.FunctionCall(id=id, name=name, args=arguments))
             for id, name, arguments in approvals.repeats()
             if approvals.original_id(id) in due
         ]
+        if not repeats:
+            return None
+        return LlmResponse(
+            content=None if still_open else types.Content(role="model", parts=repeats)
+        )
 
     def respond(self, result: ToolResult, context: ToolContext) -> dict[str, Any]:
         """Store the record and return a result as a function response. Pause if it is pending."""
@@ -211,12 +227,12 @@ def declaration(schema: ToolSchema) -> types.FunctionDeclaration:
 
 def _unanswered(events: list[Any]) -> list[str]:
     """Return the tools that were called since the user's last text. Any of them may be paused."""
-    names = []
-    for event in reversed(events):
-        if event.author == "user" and not event.get_function_responses():
-            break
-        names += [call.name or "" for call in event.get_function_calls()]
-    return names
+    return [call.name or "" for e in _since_last_text(events) for call in e.get_function_calls()]
+
+
+def _since_last_text(events: list[Any]) -> list[Any]:
+    """Return the events since the user's last text, latest first."""
+    return [*takewhile(lambda e: e.author != "user" or e.get_function_responses(), events[::-1])]
 
 
 def _key(context: Any) -> tuple[str, ...]:
