@@ -9,7 +9,6 @@ from agents.mcp import MCPUtil
 
 from palette import Palette, ToolSchema
 from palette.hosts import TOOL_CALL, Adapter, Parent, Setup, Tenant
-from palette.hosts.openai_agents.answers import Provisional
 from palette.hosts.openai_agents.model import OWNER, with_boundary, with_model_proxy
 from palette.hosts.openai_agents.runner import current_runs
 from palette.hosts.openai_agents.step import StepTools, by_name, is_discovery, is_enabled
@@ -118,7 +117,8 @@ class PaletteAgent(Agent[Any]):
 def _after_calls(behavior: Any, context: RunContextWrapper[Any], results: list[Any]) -> Any:
     """Apply the user's `tool_use_behavior`, ignoring calls of `tool_search` and `tool_call`."""
     work = [each for each in results if not is_discovery(each.tool)]
-    if any(isinstance(each.output, Provisional) for each in work):
+    runs = [each.run for (key, _), each in current_runs.get().open.items() if key is context]
+    if runs and runs[-1].approvals.repeats():  # a paused handler has yet to give its result
         work = []
     if callable(behavior) and work:
         return behavior(context, work)

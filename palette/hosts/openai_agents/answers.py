@@ -15,10 +15,10 @@ from openai.types.responses import ResponseFunctionToolCall
 from palette.hosts import Run
 
 STANDING_APPROVAL_NOTE = "No earlier or standing approval answers that question."
-
-
-class Provisional(str):
-    """The output of a call whose handler has paused. It must not end the run."""
+_ABANDONED = (
+    "The user has forbidden this tool. Any work that it had begun is unfinished, and part of it "
+    "may have taken effect."
+)
 
 
 class Answers:
@@ -37,8 +37,7 @@ class Answers:
             if each.call_id and run.approvals.waiting(each.call_id)
         }
         """The calls that the user has seen, until their answers are taken."""
-        self._repeats: dict[str, str] = {}
-        """The tool of each repeat that has been made, until its answer is taken."""
+        self._repeats: set[str] = set()
 
     def take_approval(self, context: ToolContext[Any]) -> None:
         """Pass the SDK's approval of a call to the runtime, if the user answered this request."""
@@ -47,7 +46,7 @@ class Answers:
         # nobody has seen. Detect it by asking about an id that no call has.
         has_standing_approval = context.is_tool_approved(name, f"any call but {id}")
         is_answer = self._shown.pop(id, None) is not None or not has_standing_approval
-        is_repeat = self._repeats.pop(id, None) is not None
+        is_repeat = id in self._repeats
         if is_answer and context.is_tool_approved(name, id):
             self._approvals.answer(id, True)
         elif is_repeat:  # the SDK will never ask, so waiting on would repeat it for ever
@@ -62,10 +61,10 @@ class Answers:
                 reason = context.get_rejection_message(name, id, existing_pending=item)
                 if used := await self._approvals.refuse(id, reason):
                     context.reject_tool(item, rejection_message=used.text)
-        for id, name in [*self._repeats.items()]:
-            if context.is_tool_approved(name, id) is False:  # "always reject", so nothing resumes
-                del self._repeats[id]
-                self._approvals.close(id)
+                is_standing = context.is_tool_approved(name, f"any call but {id}") is False
+                if is_standing and self._approvals.paused(id):  # the SDK would reject each repeat
+                    self._approvals.close(id)
+                    context.reject_tool(item, always_reject=True, rejection_message=_ABANDONED)
 
     def repeats(self, request: dict[str, Any]) -> list[ResponseFunctionToolCall]:
         """Return the calls with which to answer a request in the model's place, if any."""
@@ -76,7 +75,7 @@ class Answers:
             for each in repeats:
                 self._approvals.close(each.id)
             return []
-        self._repeats |= {each.id: each.name for each in repeats}
+        self._repeats |= {each.id for each in repeats}
         return [
             ResponseFunctionToolCall(
                 type="function_call", call_id=id, name=name, arguments=json.dumps(arguments)

@@ -21,7 +21,7 @@ from agents.tool_context import ToolContext
 
 from palette import ImageContent, TextContent, ToolResult, ToolRuntime, ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run, text_or_blocks
-from palette.hosts.openai_agents.answers import STANDING_APPROVAL_NOTE, Answers, Provisional
+from palette.hosts.openai_agents.answers import STANDING_APPROVAL_NOTE, Answers
 
 _IS_DISCOVERY = "palette_discovery"
 _SDK_FAILURE = "An error occurred while"
@@ -185,9 +185,8 @@ class StepTools:
 
     async def _invoke(self, name: str, context: ToolContext[Any], arguments: str) -> Any:
         self._answers.take_approval(context)
-        id = context.tool_call_id
-        result: Any = await self.run.calls.run(name, _decoded(arguments), id)
-        return Provisional(result.text) if self.run.approvals.paused(id) else _output(result)
+        result: Any = await self.run.calls.run(name, _decoded(arguments), context.tool_call_id)
+        return _output(result)
 
 
 def is_discovery(tool: Any) -> bool:

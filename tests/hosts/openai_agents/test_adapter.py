@@ -1,9 +1,12 @@
+from functools import partial
+
 import agents
 import pytest
 
 from palette import Ask
 from palette.hosts.openai_agents import PaletteAgent, PaletteRunner
 from palette.testing.drivers.openai_agents import ScriptedModel
+from tests import delegation
 from tests.hosts.script import ROUTES, Script, search
 
 QUIET = {"run_config": agents.RunConfig(tracing_disabled=True)}
@@ -132,3 +135,21 @@ async def test_a_call_that_ends_the_run_is_reported(runtime, load):
     agent = make(load(), Script(search("pay"), ("pay", {})), hidden_tools=[paying([])], **ends)
     await PaletteRunner.run(agent, "Go.", **QUIET)
     assert called == ["tool_search", "pay"]
+
+
+@pytest.mark.parametrize(
+    ("always", "told"), [(False, "refund by first: done"), (True, "may have taken effect")]
+)
+async def test_a_rejection_hides_no_work_that_a_sub_agent_has_done(always, told):
+    agent = PaletteAgent(
+        name="lead",
+        model=ScriptedModel(Script(("delegate", {"to": "twice"}))),
+        palette=delegation.worker([]),
+        tool_use_behavior="stop_on_first_tool",
+    )
+    run = partial(PaletteRunner.run, agent, run_config=agents.RunConfig(tracing_disabled=True))
+    state = (await run("Go.")).to_state()
+    state.approve(*state.get_interruptions())
+    state = (await run(state)).to_state()
+    state.reject(*state.get_interruptions(), always_reject=always)
+    assert told in (await run(state)).final_output
