@@ -6,6 +6,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.types import Command, interrupt
 
 from palette import Ask
+from tests import delegation
 from tests.hosts.frameworks import Script, langchain_agent, pydantic_agent, search
 
 GO = {"messages": [("user", "Go.")]}
@@ -79,3 +80,34 @@ def test_a_langchain_run_past_its_recursion_limit_is_disposed(runtime, load):
     with pytest.raises(GraphRecursionError):
         graph.invoke(GO, {"recursion_limit": 4})
     assert not [*runtime.agents]
+
+
+def delegating(framework, ran, **options):
+    model = Script(("delegate", {"to": "manager"}))
+    return framework(palette := delegation.worker(ran), model, options=options), palette.runtime
+
+
+def test_a_guards_own_interrupt_does_not_answer_for_a_sub_agent_in_langchain():
+    graph, runtime = delegating(langchain_agent, ran := [], checkpointer=InMemorySaver())
+
+    def ask_first(call):
+        if call.arguments == {"to": "manager"} and not call.resumed:
+            interrupt("Delegate?")
+
+    runtime.guard(ask_first)
+    approve, reject = ({"decisions": [{"type": each}] * 2} for each in ("approve", "reject"))
+    for input in (GO, Command(resume=approve), Command(resume=reject)):
+        state = graph.invoke(input, {"configurable": {"thread_id": "1"}})
+    assert state["messages"][-1].content == "done"
+    assert sorted(ran) == ["note by ann", "note by bob"]
+
+
+async def test_a_repeated_answer_does_not_reach_the_next_sub_agent_in_pydantic_ai():
+    output_type = [str, pydantic_ai.DeferredToolRequests]
+    agent, _ = delegating(pydantic_agent, ran := [], output_type=output_type)
+    result = await agent.run("Go.")
+    click = pydantic_ai.DeferredToolResults(approvals=dict.fromkeys(result.output.metadata, True))
+    result = await agent.run(message_history=result.all_messages(), deferred_tool_results=click)
+    with pytest.raises(pydantic_ai.UserError):
+        await agent.run(message_history=result.all_messages(), deferred_tool_results=click)
+    assert "refund by bob" not in ran

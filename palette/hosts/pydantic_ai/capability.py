@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from pydantic_ai import (
     CallToolsNode,
+    DeferredToolRequests,
     InstructionPart,
     ModelResponse,
     RunContext,
@@ -19,9 +20,10 @@ from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, UserError
 from pydantic_ai.messages import PartDeltaEvent, PartEndEvent, PartStartEvent
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, CombinedToolset
+from pydantic_graph import End
 
 from palette import Palette
-from palette.hosts import TOOL_CALL, Adapter, Boundary, Parent, Run, Setup, Tenant, refusal_for
+from palette.hosts import TOOL_CALL, Adapter, Parent, Run, Setup, Tenant, refusal_for
 from palette.hosts.pydantic_ai.toolset import (
     RECORD,
     TOOLSET_ID,
@@ -89,6 +91,13 @@ class PaletteCapability(AbstractCapability[Any]):
             await self._toolset.take_refusals(node.tool_call_results)
         return node
 
+    async def after_node_run(self, ctx: RunContext[Any], *, node: Any, result: Any) -> Any:
+        """Let the toolset see the requests with which a run ends."""
+        output = result.data.output if isinstance(result, End) else None
+        if self._toolset and isinstance(output, DeferredToolRequests):
+            self._toolset.renumber(output)
+        return result
+
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
@@ -116,7 +125,7 @@ class PaletteCapability(AbstractCapability[Any]):
             function_tools=[each for each in shown if each not in outputs],
             instruction_parts=[*(parameters.instruction_parts or ()), *guide] or None,
         )
-        messages = _as_sent(request_context.messages, run.boundary)
+        messages = _as_sent(request_context.messages, run)
         return replace(request_context, messages=messages, model_request_parameters=parameters)
 
     async def after_model_request(
@@ -192,21 +201,26 @@ def _unwrapped(part: Any, run: Run) -> Any:
     return replace(part, tool_name=name, args=arguments)
 
 
-def _as_sent(messages: Sequence[Any], boundary: Boundary) -> list[Any]:
+def _as_sent(messages: Sequence[Any], run: Run) -> list[Any]:
     """Return the history for the model: with its original calls, and with long results cut."""
+    boundary, original_id = run.boundary, run.approvals.original_id
     sent_names: dict[tuple[str, str], str] = {}
 
     def as_sent(part: Any) -> Any:
         if part.part_kind == "tool-call":
             name, arguments = boundary.as_sent(part.tool_name, part.args)
             sent_names[part.tool_call_id, part.tool_name] = name
-            return replace(part, tool_name=name, args=arguments)
+            return replace(
+                part, tool_name=name, args=arguments, tool_call_id=original_id(part.tool_call_id)
+            )
         if part.part_kind not in ("tool-return", "retry-prompt") or not part.tool_name:
             return part
         name = sent_names.get((part.tool_call_id, part.tool_name), part.tool_name)
         content = part.content
         if isinstance(part, ToolReturnPart):
             content = boundary.result_as_sent(part.tool_name, part.tool_call_id, content)
-        return replace(part, tool_name=name, content=content)
+        return replace(
+            part, tool_name=name, content=content, tool_call_id=original_id(part.tool_call_id)
+        )
 
     return [replace(message, parts=[*map(as_sent, message.parts)]) for message in messages]

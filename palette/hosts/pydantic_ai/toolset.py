@@ -9,6 +9,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 from pydantic_ai import (
     BinaryContent,
+    DeferredToolRequests,
     ModelResponse,
     RunContext,
     ToolApproved,
@@ -51,6 +52,7 @@ class RunToolset(AbstractToolset[Any]):
         self._exit_stack = AsyncExitStack()
         self._answers: dict[str, Any] = {}
         """Pydantic AI's own dict of the answers that the run resumes with, until the run starts."""
+        self._paused_again: dict[str, ToolCallPart] = {}
         self._refused: set[str] = set()
         """The calls that resume with a refusal for a sub-agent, dressed as an approval."""
 
@@ -119,6 +121,16 @@ class RunToolset(AbstractToolset[Any]):
                 answers[id] = ToolApproved()
                 self._refused.add(id)
 
+    def renumber(self, requests: DeferredToolRequests) -> None:
+        """Give a new id to each call that has paused again.
+
+        Answers are keyed by the call's id, and a repeated one must not reach the next request.
+        """
+        for call in requests.approvals:
+            if self.run and (in_history := self._paused_again.pop(old := call.tool_call_id, None)):
+                call.tool_call_id = in_history.tool_call_id = self.run.approvals.new_id(old)
+                requests.metadata[call.tool_call_id] = requests.metadata.pop(old, {})
+
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
@@ -130,7 +142,8 @@ class RunToolset(AbstractToolset[Any]):
             self._framework_tools.get(name),
         )
         arguments = as_json(tool_args, tool.tool_def, _call_of(ctx))
-        answers_guard = ctx.tool_call_approved and id not in self._refused and calls.approve(id)
+        is_resumed = ctx.tool_call_approved
+        answers_guard = is_resumed and id not in self._refused and calls.approve(id)
         self._refused.discard(id)
         # An approval for a guard must not count as the answer to a question that the tool has yet
         # to ask. It does cover a tool that always requires approval (kind "unapproved").
@@ -160,6 +173,8 @@ class RunToolset(AbstractToolset[Any]):
                 raise ApprovalRequired(shown)
         except (ApprovalRequired, CallDeferred):
             if call := _call_of(ctx):
+                if is_resumed and self.run.approvals.paused(id):
+                    self._paused_again[id] = call
                 store_with_call(call, self.run)
             raise
         if isinstance(result, Native):
