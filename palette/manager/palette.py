@@ -15,7 +15,7 @@ from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.hierarchy import Hierarchy
 from palette.manager.naming import find_named
 from palette.manager.ranking import prepare_ranking
-from palette.manager.request import BadRequest, Request, search_tool
+from palette.manager.request import BadRequest, Request, request_in, search_tool
 from palette.manager.results import Explanation, SearchOutcome, SearchResult
 from palette.manager.search_index import IndexPool
 from palette.manager.selection import search_result, select
@@ -29,7 +29,6 @@ from palette.runtime import (
     ToolCall,
     ToolResult,
     ToolRuntime,
-    check_arguments,
 )
 from palette.search import engine_for
 
@@ -284,10 +283,9 @@ class Palette:
                     view = self._view(agent)
                     self._grant(view, [name] if view.permits(name) else [])
                 continue
-            corrected = search.read({**arguments})
-            if check_arguments(name, search.parameters, corrected) is None:
+            if request := request_in(search, arguments):
                 with suppress(BadRequest):
-                    self._search(agent, Request.of(**corrected), for_program=False, is_replay=True)
+                    self._search(agent, request, for_program=False, is_replay=True)
 
     def release(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
         """Hide unlocked tools again, also from ancestors that had them only through this agent.

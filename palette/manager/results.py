@@ -66,8 +66,7 @@ class SearchResult(BaseModel):
         """The result as the model reads it."""
         lines = self.lines()
         if not (self.matches or self.already_loaded or self.related):
-            more = self.hidden_global_count
-            advice = f" Try other words: {more} tools are hidden." if more else ""
+            advice = " Search again with other words." if self.hidden_global_count else ""
             lines.append(f"No tool matches.{advice}")
         return "\n".join(lines)
 
@@ -80,7 +79,7 @@ class SearchResult(BaseModel):
             lines.append(f"Already loaded, so call directly: {', '.join(first)}.")
         for enabled, heading in (
             (True, "Loaded, and ready to call:"),
-            (False, "Not loaded; to load one, search again with its name in `names`:"),
+            (False, f"Not loaded; {self._how_to_load()}:"),
         ):
             matches = [match for match in self.matches if match.enabled is enabled]
             if matches and enabled and self.is_by_name:  # the definitions follow anyway
@@ -111,10 +110,14 @@ class SearchResult(BaseModel):
         """Return the lines of `text` that help with the next search."""
         return [*self.caveat(), *self._related_lines()]
 
+    def _how_to_load(self) -> str:
+        unlock = ", and with `unlock` true" if self.is_preview else ""
+        return f"to load one, search with its name in `names`{unlock}"
+
     def _related_lines(self) -> list[str]:
         if not self.related:
             return []
-        heading = "Related, and not loaded; to load one, search with its name in `names`:"
+        heading = f"Related, and not loaded; {self._how_to_load()}:"
         return [heading, *(f"- {each.name}: {each.description}" for each in self.related)]
 
 
