@@ -20,6 +20,8 @@ class Named(NamedTuple):
     unmanaged: list[str]
     """Named tools that are local or exempt, and so are never hidden."""
     unknown: list[str]
+    groups: list[list[str]]
+    """The tools of each group or pattern that the request names."""
     left_out: list[str]
     """The surplus when one name matches more than `max_results` hidden tools."""
     query_is_name: bool
@@ -31,11 +33,18 @@ def find_named(view: View, request: Request) -> Named:
     query = request.query
     names = [*dict.fromkeys(part for name in request.names for part in _names_in(view, name))]
     is_one_word = len(query.split()) == 1
+    is_pattern = is_one_word and "*" in query and bool(view.fitting(query))
+    names += [query] * is_pattern
     # "list issues" is a query even if a tool is called `list_issues`, but `listIssues` is a name.
     named_by_query = view.meant_by(query) if is_one_word else view.matching(query, view.tool)
     identifiers = _identifiers_in(query)
     unmanaged = [*filter(view.has_unmanaged, dict.fromkeys([*names, query, *identifiers]))]
     asked = {name: view.meant_by(name) for name in names if name not in unmanaged}
+    groups = {
+        name: view.fitting(name) if "*" in name else view.group(name)
+        for name, meant in asked.items()
+        if not meant
+    }
 
     tools: dict[str, None] = {}
     left_out: list[str] = []
@@ -49,11 +58,12 @@ def find_named(view: View, request: Request) -> Named:
 
     # A plain word such as "search" may be a tool's short name by chance, so it is ranked too.
     is_full_name = query in unmanaged or query.casefold() in map(str.casefold, named_by_query)
-    is_lookup = is_full_name or bool(named_by_query and _LOOKS_LIKE_IDENTIFIER(query))
+    is_lookup = is_full_name or is_pattern or bool(named_by_query and _LOOKS_LIKE_IDENTIFIER(query))
     return Named(
         tools=[*tools],
         unmanaged=unmanaged,
-        unknown=[name[:MAX_NAME_CHARS] for name, meant in asked.items() if not meant],
+        unknown=[name[:MAX_NAME_CHARS] for name, members in groups.items() if not members],
+        groups=[*filter(None, groups.values())],
         left_out=[name for name in dict.fromkeys(left_out) if name not in tools][:MAX_NAMES],
         query_is_name=is_lookup or bool(named_by_query),
         needs_ranking=bool(query) and not is_lookup,

@@ -1,18 +1,23 @@
 """The second step of a search: ranking, which may be slow and so runs outside the lock."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from palette.manager.naming import Named
 from palette.manager.request import Request
 from palette.manager.services import requiring
 from palette.manager.view import View
+from palette.runtime import without_namespace
 from palette.search import Allowed, boosted
 
 _MAX_LOADED_OR_LISTED = 30
 """How many hidden tools to rank if a search loads the best ones and lists the next best."""
-_MAX_GROUP_LISTING = 200
+MAX_GROUP_LISTING = 200
+_MAX_NEAR_MISSES = 8
 _MAX_ALREADY_LOADED = 64
+_SEPARATORS = re.compile(r"[\W_]+")
 
 
 class Ranking(NamedTuple):
@@ -25,6 +30,8 @@ class Ranking(NamedTuple):
     """The tools with a boost of 1 or more, which may displace the best match."""
     unmentioned: tuple[str, ...] = ()
     """If nothing matches well, the words of the query that no tool mentions."""
+    nearest: tuple[str, ...] = ()
+    """For each unknown name, the best match for its words."""
 
 
 Rank = Callable[[Mapping[str, float]], Ranking]
@@ -33,10 +40,32 @@ Rank = Callable[[Mapping[str, float]], Ranking]
 
 def prepare_ranking(view: View, request: Request, named: Named) -> Rank:
     """Gather what ranking needs, under the lock, and return a function to call outside it."""
+    rank = _for_query(view, request, named)
+    if not named.unknown:
+        return rank
+    engine, allowed = view.index.pool.engine, view.allowed()
+    lazy_indexes = dict.fromkeys(scope.search.open() for scope in view.scopes)
+
+    def with_near_misses(boosts: Mapping[str, float]) -> Ranking:
+        indexes = [each.current() for each in lazy_indexes]
+        # `mcp` and a provider's namespace are in many names, and say nothing about the tool.
+        guesses = [without_namespace(name).removeprefix("mcp__") for name in named.unknown]
+        ranked = [engine.rank(indexes, _as_words(n), allowed) for n in guesses[:_MAX_NEAR_MISSES]]
+        nearest = [name for each in ranked for name in islice(boosted(each, {}), 1)]
+        return rank(boosts)._replace(nearest=(*nearest,))
+
+    return with_near_misses
+
+
+def _as_words(name: str) -> str:
+    return _SEPARATORS.sub(" ", name)
+
+
+def _for_query(view: View, request: Request, named: Named) -> Rank:
     config, query = view.config, request.query
-    group = view.group(query.removeprefix("+")) if config.max_load_bytes else []
-    if group:
-        listed = _first_hidden(view, group, _MAX_GROUP_LISTING)
+    is_group = config.max_load_bytes and "*" not in query
+    if group := view.group(query.removeprefix("+")) if is_group else []:
+        listed = _first_hidden(view, group, MAX_GROUP_LISTING)
         return lambda boosts: Ranking(listed, is_group_listing=True)
     if not named.needs_ranking:
         return lambda boosts: Ranking([])

@@ -15,7 +15,7 @@ from palette.manager.inventory import Inventory, label_of
 from palette.manager.results import Related
 from palette.manager.search_index import SearchIndex
 from palette.manager.summaries import Summaries
-from palette.runtime import Scope, Tool, spellings
+from palette.runtime import Scope, Tool, normalized, spellings
 from palette.search import Subset
 
 _KEPT_WITHOUT_OWNER = 32
@@ -88,11 +88,11 @@ class ScopeIndex:
                 del self.names_by_spelling[spelling]
 
     def labels_like(self, label: str) -> list[str]:
-        """Return the group labels that equal `label`, ignoring case."""
+        """Return the group labels that equal `label`, ignoring case and separators."""
         if not self._labels:
             for each in self.unrestricted.inventory.groups:
-                self._labels.setdefault(each.casefold(), []).append(each)
-        return self._labels.get(label.casefold(), [])
+                self._labels.setdefault(normalized(each), []).append(each)
+        return self._labels.get(normalized(label), []) if normalized(label) else []
 
     def related(self, tool: Tool) -> Related:
         """Return the one-line summary with which a search lists a deferred tool."""

@@ -4,12 +4,13 @@ A search first finds the tools that the request names (`naming`), and then ranks
 (`ranking`). Restrictions may change while it ranks, so this step looks each tool up again.
 """
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from palette.manager.naming import Named
-from palette.manager.ranking import Ranking
+from palette.manager.ranking import MAX_GROUP_LISTING, Ranking
 from palette.manager.request import Request
 from palette.manager.results import Match, SearchResult
 from palette.manager.services import of_named_services
@@ -33,6 +34,29 @@ class Selection(NamedTuple):
 
 def select(view: View, request: Request, named: Named, ranking: Ranking) -> Selection:
     """Split the found tools into those to load, those to list, and those already visible."""
+    asked, listed = [*named.tools, *ranking.nearest], []
+    for members in map(view.tools, named.groups):
+        if _all_fit(view, members):
+            asked += [tool.name for tool in members]
+        else:
+            listed += [tool for tool in members if not view.is_visible(tool.name)]
+    selection = _select(view, request, named._replace(tools=[*dict.fromkeys(asked)]), ranking)
+    if not listed:
+        return selection
+    related = {tool.name: tool for tool in (*listed[:MAX_GROUP_LISTING], *selection.related)}
+    for tool in selection.matches:
+        related.pop(tool.name, None)
+    return selection._replace(related=[*related.values()])
+
+
+def _all_fit(view: View, group: list[Tool]) -> bool:
+    """Tell whether a group is small enough to load. It is not ranked, so all or none load."""
+    hidden = [tool for tool in group if not view.is_visible(tool.name)]
+    budget = view.config.max_load_bytes or math.inf
+    return len(hidden) <= view.config.max_results and sum(map(declared_size, hidden)) <= budget
+
+
+def _select(view: View, request: Request, named: Named, ranking: Ranking) -> Selection:
     names = dict.fromkeys([*named.tools, *ranking.names])
     found = view.tools(names)
     visible = [tool.name for tool in found if view.is_visible(tool.name)]
@@ -41,25 +65,31 @@ def select(view: View, request: Request, named: Named, ranking: Ranking) -> Sele
     ranked = hidden[len(by_name) :]
     wanted_again = [name for name in named.tools if name in visible]
     max_results = min(view.config.max_results, request.limit or view.config.max_results)
-    places = max(max_results - len(by_name), 0)
+    places = max(max_results - len(by_name), 1)  # a query is answered beside any number of names
 
     budget = view.config.max_load_bytes
     if budget is None:
         return Selection(by_name + ranked[:places], [], visible, wanted_again)
-    if ranking.is_group_listing:  # a group is not ranked, so load all of it or none
-        if len(ranked) <= places and sum(map(declared_size, hidden)) <= budget:
+    if ranking.is_group_listing:
+        if len(ranked) <= max_results and _all_fit(view, ranked):
             again = _while_they_fit([], [tool for tool in found if tool.name in visible], budget)
             return Selection(hidden, [], visible, _with_unlocked(view, wanted_again, again))
         return Selection(by_name, ranked, visible, wanted_again)
 
-    candidates = _candidates(request, found, preferred={*named.tools, *ranking.trusted})
-    if candidates and candidates[0].name in visible:  # the agent has the best match already
-        wanted_again = [*dict.fromkeys([candidates[0].name, *wanted_again])]
+    candidates = _candidates(request, view.tools(ranking.names), {*named.tools, *ranking.trusted})
+    best = candidates[0] if candidates else None
+    # A query that mentions a loaded tool, as in "refund it after find_order", is after another.
+    if best and best.name in wanted_again and best.name in request.query:
+        best = next((tool for tool in candidates if tool.name not in wanted_again), best)
+    ranked_names = {tool.name for tool in ranked}
+    best_first = [tool for tool in candidates if tool.name in ranked_names][:places]
+    if best is None or best.name in visible:  # the agent has the best match already
+        wanted_again = [*dict.fromkeys([*([best.name] if best else []), *wanted_again])]
         matches = by_name
+    elif best.name in named.tools:
+        matches = _while_they_fit(by_name, best_first[: max(max_results - len(by_name), 0)], budget)
     else:
-        ranked_names = {tool.name for tool in ranked}
-        best_first = [tool for tool in candidates if tool.name in ranked_names]
-        matches = _while_they_fit(by_name, best_first[:places], budget)
+        matches = _while_they_fit([*by_name, *best_first[:1]], best_first[1:], budget)
     if visible:  # the earlier result with their definitions may have left the model's context
         wanted_again = _with_unlocked(
             view, wanted_again, _while_they_fit([], [*candidates[:max_results]], budget)

@@ -16,7 +16,9 @@ from palette.manager.results import Explanation, Related
 from palette.manager.scope_index import Admission
 from palette.manager.tool_index import ToolIndex
 from palette.runtime import (
+    MAX_NAME_CHARS,
     Access,
+    LoosePatterns,
     Resolution,
     Scope,
     Tool,
@@ -162,8 +164,10 @@ class View:
             return self.tool(name)
 
     def group(self, label: str) -> list[str]:
-        """Return the names of the deferred tools in the group with this label, ignoring case."""
-        labels = {each for scope in self.scopes for each in scope.labels_like(label)}
+        """Return the names of the deferred tools in the group with this label, in any style."""
+        labels = {
+            each for scope in self.scopes for each in scope.labels_like(label.removeprefix("mcp__"))
+        }
         if not labels:
             return []
         groups = [
@@ -172,6 +176,13 @@ class View:
             for each in labels & {*inventory.groups}
         ]
         return sorted(name for group in groups for name in group.tools if self.tool(name))
+
+    def fitting(self, pattern: str) -> list[str]:
+        """Return the names of the deferred tools that fit a `*` pattern."""
+        fits = LoosePatterns.of([pattern[:MAX_NAME_CHARS]]).match
+        groups = [group for each in self._inventories for group in each.groups.values()]
+        names = [t.name for group in groups for t in group.tools.values() if fits(t.name, t.group)]
+        return sorted(filter(self.tool, names))
 
     def labels(self) -> set[str]:
         """Return the labels of the groups in which the agent has a deferred tool."""

@@ -29,7 +29,7 @@ from palette.runtime.call import Ask, Handler, OnProgress, Proceed, ToolCall, ne
 from palette.runtime.core import ToolRuntime
 from palette.runtime.execution import MAX_CAUSE_CHARS
 from palette.runtime.handle import Handle
-from palette.runtime.names import UNGROUPED, normalized, spellings, without_namespace
+from palette.runtime.names import UNGROUPED, LoosePatterns, normalized, spellings, without_namespace
 from palette.runtime.patterns import Patterns
 from palette.runtime.resolve import Resolution, Resolver
 from palette.runtime.restrictions import Access, Binding, Restriction
@@ -67,6 +67,7 @@ __all__ = [
     "Handler",
     "ImageContent",
     "Ledger",
+    "LoosePatterns",
     "OnProgress",
     "OpenCall",
     "Patterns",
