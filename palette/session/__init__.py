@@ -5,7 +5,7 @@
 `session` joins the other modules:
 
 - Requests: `prompt` builds the instructions and the tool list, using a strategy from `listing`.
-  `translator` makes each tool provider-safe, with `names` and `schemas`.
+  `translator` makes each tool provider-safe, with `names`, `schemas` and `grammars`.
 - Calls: `calls` unwraps the model's call, and `stops` tells whether the reply was complete enough
   to run it. `turn` runs all the calls of one reply.
 - Results: `replies` prepares each result for the model, with `content`, `images` and

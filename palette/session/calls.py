@@ -44,10 +44,10 @@ def tool_call_schema() -> ToolSchema:
             "type": "object",
             "properties": {
                 "name": {"type": "string", "description": "The tool's exact name."},
+                # Strict mode closes every object, which would leave only `{}`. Text still fits.
                 "arguments": {
-                    "type": "object",
-                    "description": "As its schema asks.",
-                    "additionalProperties": True,
+                    "anyOf": [{"type": "object", "additionalProperties": True}, {"type": "string"}],
+                    "description": "As its schema asks: an object, or else its JSON as text.",
                 },
             },
             "required": ["name"],

@@ -19,10 +19,12 @@ from palette.runtime import (
     subschemas,
     trimmed,
 )
+from palette.session.grammars import move_into_description
 from palette.session.names import wire_key, wire_name
 
 Provider = Literal["anthropic", "openai"]
 PROVIDERS: tuple[Provider, ...] = ("anthropic", "openai")
+Rejecter = Provider | Literal["llama.cpp", "any"]
 
 Schema = dict[str, Any]
 
@@ -32,7 +34,7 @@ _NOT_AT_ROOT = ("$ref", *_COMBINATORS, "enum", "not")
 
 class Problem(NamedTuple):
     tool: str
-    provider: Provider | Literal["any"]
+    provider: Rejecter
     outcome: Literal["adapted", "set aside"]
     reason: str
 
@@ -98,6 +100,8 @@ class Adaptation:
                 self._expand_boolean_schemas(node["properties"])
             if "anthropic" in providers and isinstance(node.get("properties"), dict):
                 self._encode_keys(node)
+            for keyword in move_into_description(node):
+                self._note("llama.cpp", f"a {keyword} in its schema moves into the description")
         if self.problems and (broken := schema_error(root)):
             return f"its schema breaks when it is adapted: {broken}"
         return None
@@ -122,7 +126,7 @@ class Adaptation:
         if isinstance(node.get("required"), list):
             node["required"] = [wire.get(key, key) for key in node["required"]]
 
-    def _note(self, provider: Provider | Literal["any"], reason: str) -> None:
+    def _note(self, provider: Rejecter, reason: str) -> None:
         if (problem := Problem(self._real_name, provider, "adapted", reason)) not in self.problems:
             self.problems.append(problem)
 
