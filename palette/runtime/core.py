@@ -19,7 +19,7 @@ from palette.runtime.execution import Execution
 from palette.runtime.functions import public_methods
 from palette.runtime.handle import Handle
 from palette.runtime.handlers import current_call
-from palette.runtime.hooks import Chain, Hooks, chain
+from palette.runtime.hooks import Chain, Hooks, Outages, chain
 from palette.runtime.lock import RuntimeLock
 from palette.runtime.resolve import RequestFilter, Resolver
 from palette.runtime.restrictions import Access, Binding, Restriction, Role, restriction_of
@@ -255,6 +255,28 @@ class ToolRuntime:
         """
         with self._lock:
             return self._attach(self._hooks_of(agent).pauses, exception)
+
+    def report_outages(self, fn: Outages, agent: Agent | str | None = None) -> Handle:
+        """Let searches tell the model that a source of tools, such as an MCP server, is down.
+
+        Args:
+            fn: Returns sentences for the model. It takes a function that tells, for a server's
+                name, whether the agent may hear of it. It runs under the runtime's lock.
+            agent: Limits this to the searches of this agent and its descendants.
+
+        Returns:
+            A handle that undoes this.
+        """
+        with self._lock:
+            return self._attach(self._hooks_of(agent).outages, fn)
+
+    def outages(self, agent: Agent, may_name: Callable[[str], bool]) -> list[str]:
+        """Return the sentences of each `report_outages` that applies to an agent."""
+        with self._lock:
+            levels = [self._hooks, *(each._hooks for each in agent.lineage() if each._hooks)]
+            return [
+                line for hooks in levels for fn in hooks.outages.values() for line in fn(may_name)
+            ]
 
     def filter_requests(
         self,

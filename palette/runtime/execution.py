@@ -78,6 +78,8 @@ class Execution:
         with runtime.batch():
             self._lookup = Lookup(runtime, agent, in_program)
             self._hooks = runtime._chain(self._lookup.agent)
+            if isinstance(name, str) and name not in runtime._global.tools:
+                name = self._lookup.resolver().registered_name(name)
             if isinstance(approved, Pending):
                 self._approval = Approval(runtime._approval_keys, approved, self._lookup.resolver())
         self._malformed: ToolResult | None = None

@@ -1,10 +1,12 @@
-"""Storage and ordering of call hooks: guards, wrappers and the exceptions that pause a run."""
+"""Storage and ordering of hooks: guards, wrappers, reports of outages, and pausing exceptions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from palette.runtime.call import Guard, Wrapper
+
+Outages = Callable[[Callable[[str], bool]], Sequence[str]]
 
 
 @dataclass(slots=True)
@@ -17,6 +19,7 @@ class Hooks:
     guards: dict[int, Guard] = field(default_factory=dict)
     wrappers: dict[int, Wrapper] = field(default_factory=dict)
     pauses: dict[int, type[Exception]] = field(default_factory=dict)
+    outages: dict[int, Outages] = field(default_factory=dict)
 
 
 class Chain(NamedTuple):

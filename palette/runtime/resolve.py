@@ -131,6 +131,13 @@ class Resolver:
                 positioned.append((position, name, found))
         return [found for _, _, found in sorted(positioned)]
 
+    def registered_name(self, name: str) -> str:
+        """Return the name of the tool that is `declared_as` this name, or else the name itself."""
+        if self.scopes and self.nearest(name)[0] is None:
+            shared = self.scopes[-1]
+            return next((n for n in shared.exempt if shared.tools[n].declared_as == name), name)
+        return name
+
     def nearest(self, name: str) -> tuple[Tool | None, Scope | None]:
         """Return the tool that a name refers to and its scope, ignoring restrictions."""
         if name in self.local:

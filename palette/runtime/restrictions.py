@@ -53,6 +53,10 @@ class Restriction(ABC):
     def access(self, name: str) -> Access:
         """Return the access that an agent under this restriction has to the tool `name`."""
 
+    def access_to(self, tool: Tool) -> Access:
+        """Return the access to a registered tool. By default, that goes by its name alone."""
+        return self.access(tool.name)
+
     def listing(self) -> Mapping[str, int] | None:
         """Map every name that may be `DECLARED` to its position in a request, or return None.
 
@@ -88,7 +92,6 @@ class NameFilter(Restriction):
         return self._access(name, None)
 
     def access_to(self, tool: Tool) -> Access:
-        """Return what `access` does, but go by the whole tool, such as its group."""
         return self._access(tool.name, tool.group)
 
     def listing(self) -> Mapping[str, int] | None:
@@ -177,7 +180,7 @@ class Binding:
             tool: The tool to pass to a role. By default, the tool that `name` refers to for
                 `agent`.
         """
-        if isinstance(self.restriction, NameFilter) and (tool := tool or self._tool_named(name)):
+        if tool := tool or self._tool_named(name):
             answer = self.restriction.access_to(tool)
         else:
             answer = self.restriction.access(name)

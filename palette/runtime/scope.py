@@ -18,22 +18,26 @@ class Scope:
         inherited: Whether the owner's descendants have its tools too.
         tools: The tools by name. This is a live, read-only view.
         exempt: The names of the exempt tools, to which restrictions do not apply.
+        version: A number that grows with each change.
     """
 
-    __slots__ = ("_tools", "exempt", "inherited", "owner", "tools")
+    __slots__ = ("_tools", "exempt", "inherited", "owner", "tools", "version")
 
     def __init__(self, owner: "Agent | None", inherited: bool = True) -> None:
         self.owner, self.inherited = owner, inherited
         self._tools: dict[str, Tool] = {}
         self.tools = MappingProxyType(self._tools)
         self.exempt: set[str] = set()
+        self.version = 0
 
     def _add(self, tool: Tool) -> None:
+        self.version += 1
         self._tools[tool.name] = tool
         if tool.exempt:
             self.exempt.add(tool.name)
 
     def _remove(self, name: str) -> None:
+        self.version += 1
         del self._tools[name]
         self.exempt.discard(name)
 

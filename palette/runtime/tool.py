@@ -88,12 +88,18 @@ class Tool(BaseModel):
     handler: Callable[[ToolCall], Any]
     group: Text | None = None
     """The tool's group in the catalog. By default, the server of an `mcp__<server>__` name."""
+    group_instructions: Text = ""
+    """How to use the group's tools. A session sends it once, with the first of them."""
     output_schema: JsonObject | None = None
     annotations: JsonObject | None = None
     timeout: float | None = Field(default=None, gt=0)
     """The time limit in seconds. A sync handler that exceeds it is abandoned, not stopped."""
     exempt: bool = False
     """If True, restrictions do not apply to the tool, and searches and tool counts leave it out."""
+    always_visible: bool = False
+    """If True, a palette never hides the tool. Restrictions still apply."""
+    declared_as: str | None = None
+    """For an exempt global tool: the name that the model sees, and that calls may use too."""
     external: bool = False
     """True for a framework tool, whose arguments the framework validates.
 
@@ -160,7 +166,8 @@ class Tool(BaseModel):
             parameters = to_jsonable_python(self.parameters)
         else:
             parameters = trimmed(self.parameters)
-        return ToolSchema(name=self.name, description=self.description, parameters=parameters)
+        name = self.declared_as or self.name
+        return ToolSchema(name=name, description=self.description, parameters=parameters)
 
     @field_validator("name")
     @classmethod
