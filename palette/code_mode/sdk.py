@@ -51,19 +51,20 @@ def usage_and_stubs(tools: Iterable[Tool]) -> str:
 
 def stubs(tools: Iterable[Tool]) -> str:
     tools = [*tools]
-    taken = _RESERVED | {tool.name for tool in tools}
+    taken = _RESERVED | {tool.declared_as or tool.name for tool in tools}
     blocks, methods, subscripts = [], [], []
     for tool in tools:
         stub = _Stub(tool, taken)
         blocks += stub.definitions
         # In a class, a method called `list` would shadow the type `list` in the other methods.
-        if _is_safe_identifier(tool.name) and tool.name not in _RESERVED:
-            methods.append(stub.method(tool.name))
+        shown = tool.declared_as or tool.name
+        if _is_safe_identifier(shown) and shown not in _RESERVED:
+            methods.append(stub.method(shown))
         else:
             name = unused_name(f"{stub.name}Tool", taken)
             taken.add(name)
             blocks.append(f"class {name}(Protocol):\n{stub.method('__call__')}")
-            subscripts.append((f"Literal[{tool.name!r}]", name))
+            subscripts.append((f"Literal[{shown!r}]", name))
     members = ["class Tools(Protocol):", *methods, *_getitem_overloads(subscripts)]
     return "\n\n".join([*blocks, "\n".join(members)])
 

@@ -14,8 +14,11 @@ and no search reveals it.
 - A search: `request` parses the arguments, `naming` looks up names, `ranking` ranks the other
   tools, and `selection` decides which to unlock. `services` narrows a query that names a group.
 - Output: `results` defines what a search returns, and `catalog` writes the system prompt's text.
+  `briefing` tells a session what a model needs to hear of its tools.
 """
 
+from palette.manager.briefing import Briefing
+from palette.manager.catalog import Contents, Line
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.palette import Palette
 from palette.manager.request import selected
@@ -24,7 +27,10 @@ from palette.manager.selection import declared_size
 
 __all__ = [
     "TOOL_SEARCH",
+    "Briefing",
+    "Contents",
     "Explanation",
+    "Line",
     "Match",
     "Palette",
     "PaletteConfig",

@@ -15,10 +15,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 
-from palette.manager.config import TOOL_SEARCH
 from palette.manager.scope_index import Admission
 from palette.manager.tool_index import ToolIndex
-from palette.runtime import Access, Agent, Restriction
+from palette.runtime import Access, Agent, Restriction, Tool
 
 _clock = count(1)
 
@@ -75,13 +74,17 @@ class AllowList(Restriction):
             return Access.CALLABLE
         return Access.PASSED_THROUGH if name in self._needed_below else Access.EXCLUDED
 
+    def access_to(self, tool: Tool) -> Access:
+        return Access.DECLARED if tool.always_visible else self.access(tool.name)
+
     def listing(self) -> Mapping[str, int]:
         places = {name: place for place, name in enumerate(self.unlocks, start=1)}
         return places | dict.fromkeys(self._index.baseline(self.agent), 0)
 
     def refusal(self, name: str) -> str:
         arguments = json.dumps({"names": [name]}, ensure_ascii=False)
-        return f"Tool {name!r} is not loaded. Call {TOOL_SEARCH} with {arguments}, then try again."
+        search = self._index.config.search_name
+        return f"Tool {name!r} is not loaded. Call {search} with {arguments}, then try again."
 
     def lineage(self) -> Iterator["AllowList"]:
         """Yield this list, and then the lists of the agent's ancestors."""

@@ -44,6 +44,10 @@ class PaletteConfig(BaseModel):
 
     With a limit under 500, the catalog names no tools and only counts them.
     """
+    groups: dict[str, Annotated[str, Field(max_length=200)]] = Field(default={}, repr=False)
+    """A few words on what each group is for, by its name. The catalog shows them."""
+    search_name: str = Field(default=TOOL_SEARCH, pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,47}$")
+    """What the model sees in place of `tool_search`, which xAI reserves. Hooks see no change."""
     max_results: Count = 8
     """The most tools that one query unlocks. Tools requested by name may exceed this number."""
     max_query_chars: Count = 400
@@ -93,6 +97,13 @@ class PaletteConfig(BaseModel):
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"{repeated[0]!r} is listed twice; list it once")
         return names
+
+    @field_validator("search_name")
+    @classmethod
+    def _check_search_name(cls, name: str) -> str:
+        if name in ("tool_call", "tool_read", "tool_result"):
+            raise ValueError(f"{name} is the name of another of the palette's tools")
+        return name
 
     @field_validator("ranker", mode="before")
     @classmethod

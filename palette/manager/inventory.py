@@ -28,6 +28,7 @@ class Group:
     def __init__(self, tools: Iterable[Tool] = ()) -> None:
         self.tools = {tool.name: tool for tool in tools}
         self._names: str | None = None
+        self._prefixes: set[str] = set()
 
     def add(self, tool: Tool) -> None:
         self.tools[tool.name], self._names = tool, None
@@ -40,7 +41,13 @@ class Group:
         """Return the tools' names as the catalog shows them, with spaces between."""
         if self._names is None:
             self._names = " ".join(sorted(map(_shown_name, self.tools.values())))
+            self._prefixes = {*map(_hidden_prefix, self.tools.values())}
         return self._names
+
+    def prefixes(self) -> set[str]:
+        """Return what `names` leaves out from the start of each name."""
+        self.names()
+        return self._prefixes
 
 
 class Inventory:
@@ -64,7 +71,7 @@ class Inventory:
 
     def add(self, tool: Tool) -> None:
         self.version = next(_versions)
-        if not self._defers(tool.name):
+        if tool.always_visible or not self._defers(tool.name):
             self.baseline.add(tool.name)
             return
         label = label_of(tool.group)
@@ -98,5 +105,9 @@ class Inventory:
 
 def _shown_name(tool: Tool) -> str:
     """Return a tool's name for the catalog, without a server prefix that repeats its group."""
-    server, short_name = split_name(tool.name)
-    return _UNSAFE.sub("_", short_name if server == tool.group else tool.name)
+    return _UNSAFE.sub("_", tool.name.removeprefix(_hidden_prefix(tool)))
+
+
+def _hidden_prefix(tool: Tool) -> str:
+    server, _ = split_name(tool.name)
+    return f"mcp__{server}__" if server is not None and server == tool.group else ""

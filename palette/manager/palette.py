@@ -29,6 +29,7 @@ from palette.runtime import (
     ToolCall,
     ToolResult,
     ToolRuntime,
+    ToolSource,
 )
 from palette.search import engine_for
 
@@ -72,6 +73,7 @@ class Palette:
         self._config = _checked(config or PaletteConfig())
         self._hierarchy: Hierarchy | None = None
         self._undo = ExitStack()
+        self._search_tool = ToolSource(runtime)
 
     @property
     def config(self) -> PaletteConfig:
@@ -104,7 +106,9 @@ class Palette:
                         f"{TOOL_SEARCH!r} is already registered. Unload the runtime's other "
                         "palette, or rename that tool."
                     )
-                undo.enter_context(self.runtime.register(search_tool(self._answer, self.catalog)))
+                self._check_search_name(config)
+                self._register_search(config)
+                undo.callback(self._search_tool.dispose)
                 index = ToolIndex(self.runtime, config, pool)
                 hierarchy = Hierarchy(self.runtime, index, self._announce)
                 hierarchy.attach(undo)
@@ -136,6 +140,9 @@ class Palette:
             hierarchy = self._loaded()
             for agent in hierarchy.allow_lists:
                 hierarchy.check_baseline(config, agent)
+            if config.search_name != old.search_name:
+                self._check_search_name(config)
+                self._register_search(config)
             hierarchy.index.configure(config, pool)
             self._config = config
             changes = Changes()
@@ -345,7 +352,8 @@ class Palette:
     def catalog(self, agent: Agent | str) -> str:
         """Return the text for the system prompt of `agent`: how to load tools, and their names.
 
-        Unlocks never change the text, so they do not invalidate the prompt cache.
+        Unlocks never change the text, so they do not invalidate the prompt cache. It is empty if
+        the settings hide none of the agent's tools.
 
         Raises:
             ValueError: The palette is not loaded, or the agent is not alive.
@@ -363,6 +371,13 @@ class Palette:
         """
         with self.runtime.batch():
             return self._view(agent).explain(name)
+
+    def _check_search_name(self, config: PaletteConfig) -> None:
+        if config.search_name != TOOL_SEARCH and self.runtime.get(config.search_name):
+            raise ValueError(f"search_name is {config.search_name!r}, as is a tool. Pick another.")
+
+    def _register_search(self, config: PaletteConfig) -> None:
+        self._search_tool.update([search_tool(self._answer, self.catalog, config.search_name)])
 
     def _loaded(self) -> Hierarchy:
         hierarchy = self._hierarchy
@@ -394,7 +409,10 @@ class Palette:
                 wanted = [tool.name for tool in selection.matches]
                 changes = self._loaded().grant(view, wanted, spared=named.tools)
             unlocked, released = changes.unlocked.get(agent, []), changes.released.get(agent, [])
-            result = search_result(view, request, named, ranking, selection, unlocked, released)
+            outages = self.runtime.outages(agent, view.may_name_server)
+            result = search_result(
+                view, request, named, ranking, selection, unlocked, released, outages
+            )
             self._announce(changes)
             if not is_replay:
                 self.signals.searched.notify(self, agent=agent, result=result)
@@ -409,7 +427,7 @@ class Palette:
 
     def _grant(self, view: View, names: list[str]) -> list[str]:
         allow_list = view.allow_list
-        lacking = [n for n in names if n not in allow_list.unlocks and view.index.defers(n)]
+        lacking = [n for n in names if n not in allow_list.unlocks and view.defers(n)]
         changes = self._loaded().grant(view, [*dict.fromkeys(lacking)], spared=names)
         allow_list.use(names)
         self._announce(changes)

@@ -53,10 +53,13 @@ class SearchTool(Tool):
         return _ACCEPTED
 
 
-def search_tool(handler: Callable[[ToolCall], ToolResult], catalog: Callable[[Agent], str]) -> Tool:
+def search_tool(
+    handler: Callable[[ToolCall], ToolResult], catalog: Callable[[Agent], str], declared_as: str
+) -> Tool:
     """Make `tool_search`. Its definition never changes, as the prompt cache depends on it."""
     return SearchTool(
         name=TOOL_SEARCH,
+        declared_as=declared_as,
         description=(
             "Load more tools. Give the names of all that you need in one call. When no name fits, "
             "give a query for one capability, in a few keywords (action, object, service)."

@@ -55,6 +55,8 @@ class SearchResult(BaseModel):
     """The next best tools, which are not loaded."""
     unmentioned: list[str] = Field(default=[], exclude=True)
     """If nothing matches well, the query's words that no tool mentions. Shown only in `text`."""
+    outages: list[str] = Field(default=[], exclude=True)
+    """Sentences on the servers that are down. Shown only in `text`."""
     wanted_again: list[str] = Field(default=[], exclude=True)
     """The tools in `already_loaded` that were named, or that the search would have loaded."""
     is_by_name: bool = Field(default=False, exclude=True)
@@ -68,7 +70,7 @@ class SearchResult(BaseModel):
         if not (self.matches or self.already_loaded or self.related):
             advice = " Search again with other words." if self.hidden_global_count else ""
             lines.append(f"No tool matches.{advice}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self.outages])
 
     def lines(self) -> list[str]:
         """Return the lines of `text`, without its advice for a search that found nothing."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from weakref import WeakValueDictionary
 
 from palette.manager.catalog import Catalog, write_catalog
+from palette.manager.config import PaletteConfig
 from palette.manager.inventory import Inventory, label_of
 from palette.manager.results import Related
 from palette.manager.search_index import SearchIndex
@@ -33,11 +34,14 @@ class Admission:
         self.inventory, self.subset = inventory, subset
         self._catalog: tuple[object, Catalog] | None = None
 
-    def catalog(self, inventories: Sequence[Inventory], max_bytes: int) -> Catalog:
-        """Return the catalog of an agent whose nearest scope this is. The latest one is cached."""
-        key = max_bytes, [each.version for each in inventories]
+    def catalog(self, inventories: Sequence[Inventory], config: PaletteConfig) -> Catalog:
+        """Return the catalog of an agent whose nearest scope this is. The latest one is cached.
+
+        New settings bring new inventories, so they need no place in the key.
+        """
+        key = [each.version for each in inventories]
         if self._catalog is None or self._catalog[0] != key:
-            self._catalog = key, write_catalog(inventories, max_bytes)
+            self._catalog = key, write_catalog(inventories, config)
         return self._catalog[1]
 
 
@@ -132,4 +136,5 @@ class ScopeIndex:
 
     def _summaries_with(self, tool: Tool) -> Summaries | None:
         """Return the summaries of a deferred tool's group, if they have been built."""
-        return self._summaries.get(label_of(tool.group)) if self._defers(tool.name) else None
+        is_deferred = self._defers(tool.name) and not tool.always_visible
+        return self._summaries.get(label_of(tool.group)) if is_deferred else None

@@ -109,6 +109,7 @@ def search_result(
     selection: Selection,
     unlocked: list[str],
     released: list[str],
+    outages: list[str],
 ) -> SearchResult:
     """Build the result of a search, after its selection has been unlocked."""
     max_chars = view.config.description_max_chars
@@ -129,6 +130,7 @@ def search_result(
         left_out=[name for name in named.left_out if name not in shown and view.tool(name)],
         related=[*map(view.related, selection.related)],
         unmentioned=[*ranking.unmentioned],
+        outages=outages,
         wanted_again=[*named.unmanaged, *selection.wanted_again],
         is_by_name=named.query_is_name or not request.query,
         is_preview=not request.unlock,

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 
 from palette.manager.allow_list import AllowList
-from palette.manager.catalog import Catalog
+from palette.manager.catalog import Catalog, groups_in
 from palette.manager.config import TOOL_SEARCH
-from palette.manager.inventory import Inventory, label_of
+from palette.manager.inventory import Group, Inventory, label_of
 from palette.manager.results import Explanation, Related
 from palette.manager.scope_index import Admission
 from palette.manager.tool_index import ToolIndex
@@ -74,7 +74,12 @@ class View:
 
     def is_visible(self, name: str) -> bool:
         """Return whether a permitted tool is unlocked or in the baseline."""
-        return name in self.allow_list.unlocks or not self.index.defers(name)
+        return name in self.allow_list.unlocks or not self.defers(name)
+
+    def defers(self, name: str) -> bool:
+        """Return whether the agent's tool of this name is hidden until it is unlocked."""
+        tool, _ = self._resolver.nearest(name)
+        return self.index.defers(name) and not (tool and tool.always_visible)
 
     def is_unmanaged(self, name: str) -> bool:
         """Return whether `name` is a local or an exempt tool, which the palette never hides."""
@@ -117,7 +122,7 @@ class View:
             return Explanation(**about, status="filtered")
         if found.scope is None:
             return Explanation(**about, status="local")
-        if found.tool.exempt or not self.index.defers(name):
+        if found.tool.exempt or not self.defers(name):
             return Explanation(**about, status="baseline")
         if name in self.allow_list.unlocks:
             return Explanation(**about, status="unlocked", by=self.allow_list.unlocked_by(name).id)
@@ -198,7 +203,7 @@ class View:
         """Return how many findable tools are visible, and how many are hidden."""
         baseline = sum(len(each.baseline) for each in self._inventories)
         deferred = sum(each.deferred_count for each in self._inventories)
-        unlocked = sum(self.index.defers(n) and bool(self.tool(n)) for n in self.allow_list.unlocks)
+        unlocked = sum(self.defers(n) and bool(self.tool(n)) for n in self.allow_list.unlocks)
         return baseline + unlocked, deferred - unlocked
 
     def catalog(self) -> Catalog:
@@ -209,13 +214,30 @@ class View:
             del self._admissions, self._inventories
         return self._cached_catalog()
 
+    def groups(self) -> dict[str, list[Group]]:
+        """Return the deferred tools that the agent may find, by their group's label."""
+        return groups_in(self._inventories)
+
+    def is_removed(self, name: str) -> bool:
+        """Return whether a tool is no longer registered, and would not be forbidden if it were."""
+        return self._resolver.resolve(name) is None and not self.forbidden_by(name)
+
+    def may_name_server(self, server: str) -> bool:
+        """Return whether the agent has tools of an MCP server, or might once that is running."""
+        label = label_of(server)
+        if any(label in each.unrestricted.inventory.groups for each in self.scopes):
+            return label in self.labels()
+        hints = {"readOnlyHint": True}
+        example = Tool(name=f"mcp__{server}__tool", handler=repr, annotations=hints)
+        return self._resolver.judge(example, self._resolver.scopes[-1]).is_usable(self._for_request)
+
     def not_named_in_catalog(self, tools: list[Tool]) -> list[Tool]:
         """Return the tools in `tools` whose group the catalog only counts."""
         named = self._cached_catalog().named_labels if tools else ()
         return [tool for tool in tools if label_of(tool.group) not in named]
 
     def _cached_catalog(self) -> Catalog:
-        return self._admissions[0].catalog(self._inventories, self.config.max_catalog_bytes)
+        return self._admissions[0].catalog(self._inventories, self.config)
 
     @cached_property
     def _admissions(self) -> list[Admission]:

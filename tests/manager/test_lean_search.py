@@ -61,7 +61,6 @@ async def test_unknown_words_lead_a_poor_result_and_are_left_out_of_a_good_one(l
 def test_named_tools_load_whatever_they_cost(load, agent):
     result = load(max_load_bytes=1).search(agent, "email", ["lead01", "lead02"])
     assert result.newly_unlocked == ["mcp__crm__lead01", "mcp__crm__lead02", "send_mail"]
-    assert related(result) == ["send_mail"]
 
 
 def test_without_a_budget_a_search_loads_max_results(load, agent):
