@@ -63,4 +63,5 @@ def gateway_bytes(tools: Iterable[Tool]) -> int:
         runtime.register(tool)
     with Palette(runtime, PaletteConfig(max_catalog_bytes=MAX_CATALOG_BYTES)) as palette:
         search = request_bytes(palette, runtime.agents.create("setup"))
-    return search + 2 * declared_bytes([tool_call_schema()])  # `tool_call` and `tool_read`
+    tool_call = tool_call_schema(palette.config.search_name)
+    return search + 2 * declared_bytes([tool_call])  # `tool_read` is as large

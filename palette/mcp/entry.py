@@ -32,7 +32,7 @@ _HEADER_VALUE = re.compile(r"[ -~]*")
 _TYPES = {"local": "stdio", "remote": ""}
 # These keys restrict nothing, so they can be ignored. Any other unknown key is reported.
 _HARMLESS = """
-    description name source icon gallery version dev settings note comment $comment alwaysLoad
+    description name source icon gallery version dev settings note comment $comment
     required startup_timeout_sec startup_timeout_ms omit_tools_from supports_parallel_tool_calls
     trust alwaysAllow autoApprove watchPaths isActive bundled display_name connectionTimeout
     tools default_tools_approval_mode
@@ -111,6 +111,7 @@ class Entry(BaseModel):
     server: Annotated[Any, AfterValidator(_only_a_server)] = _aliased(
         "palette_server", default=None
     )
+    always_load: bool = _aliased("alwaysLoad", default=False)
     oauth: OAuthClient = OAuthClient()
     tool_timeout_sec: PositiveFloat | None = None
     timeout: PositiveFloat | None = None

@@ -17,13 +17,11 @@ from palette.gateway.server.requests import Request
 from palette.gateway.server.tool_list import TOOL_READ, ToolList
 from palette.manager import TOOL_SEARCH, Palette
 from palette.mcp.client.servers import Servers
-from palette.mcp.client.upstream import ADVICE, STARTING, State
+from palette.mcp.client.upstream import State
 from palette.mcp.results import LinksNeeded
 from palette.runtime import Agent, Pending, ToolResult, split_name
 from palette.session import TOOL_CALL, Call, ResolvedCall, SearchReply, Session
 
-_MAX_NAMES_CHARS = 1500
-_MAX_INSTRUCTIONS_CHARS = 4000
 _SIGN_IN_SECONDS = 3
 _START_SECONDS = 60
 # The form needs a field, because Codex in full-access mode accepts an empty form automatically.
@@ -44,7 +42,7 @@ class Calls:
         tool_list: ToolList,
         growing_list: GrowingList | None,
     ) -> None:
-        self._runtime, self._servers = palette.runtime, servers
+        self._palette, self._runtime, self._servers = palette, palette.runtime, servers
         self._tool_list, self._growing_list = tool_list, growing_list
 
     async def run(self, request: Request, called: str, sent: Any) -> ToolResult:
@@ -74,8 +72,11 @@ class Calls:
                 return ToolResult.error("denied", text)
             result = await self._call(request, session, call)
             if result.error_code == "unknown_tool":
-                text = withheld or f"{result.text} Find the exact name with {TOOL_SEARCH}."
-                text = "\n".join([text, *self._server_problems()])
+                text = (
+                    withheld
+                    or f"{result.text} Find the exact name with {self._palette.config.search_name}."
+                )
+                text = "\n".join([text, *self._servers.outages()])
                 if via != TOOL_CALL:
                     raise MCPError(types.INVALID_PARAMS, text)
                 return ToolResult.error("unknown_tool", text)
@@ -83,9 +84,7 @@ class Calls:
             if isinstance(result, LinksNeeded) and can_open_links:
                 raise MCPError(result.original.code, result.original.message, result.original.data)
             if isinstance(result, SearchReply):
-                return ToolResult(
-                    text="\n".join([result.text, *self._notes(result), *self._server_problems()])
-                )
+                return ToolResult(text="\n".join([result.text, *self._notes(result)]))
             return result
 
     @contextmanager
@@ -152,22 +151,7 @@ class Calls:
         if names := [tool.name for tool in tools if tool.is_read_only and not tool.exempt]:
             advice = "" if self._growing_list else f", so use {TOOL_READ}"
             lines.append(f"Read-only{advice}: {', '.join(names)}.")
-        for group in dict.fromkeys(tool.group or "" for tool in tools):
-            if (upstream := self._servers.upstreams.get(group)) and upstream.offer.instructions:
-                said = upstream.entry.secrets.hide(upstream.offer.instructions)
-                lines.append(f"The server {group} says:\n{said[:_MAX_INSTRUCTIONS_CHARS]}")
         return lines
-
-    def _server_problems(self) -> list[str]:
-        problems, upstreams = self._servers.problems, self._servers.upstreams
-        locked = [name for name, each in upstreams.items() if each.state is State.NEEDS_SIGN_IN]
-        starting = [name for name in problems if problems[name] == STARTING]
-        down = [name for name in problems if name not in (*locked, *starting)]
-        lines = [f"The server {name}: {problems[name]}" for name in locked[:20]]
-        for names, state in ((starting, "still starting"), (down, "not running at present")):
-            if names:
-                lines.append(f"These servers are {state}: {', '.join(names)[:_MAX_NAMES_CHARS]}.")
-        return [*lines, ADVICE] if starting or down else lines
 
 
 async def _refusal(request: Request, pending: Pending) -> str | None:

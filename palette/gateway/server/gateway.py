@@ -19,7 +19,7 @@ from palette.gateway.server.growing_list import GrowingList
 from palette.gateway.server.relay import Relay
 from palette.gateway.server.requests import Context, Peer, Request, Requests
 from palette.gateway.server.tool_list import MAX_CATALOG_BYTES, ToolList
-from palette.manager import TOOL_SEARCH, Palette, PaletteConfig
+from palette.manager import Palette, PaletteConfig
 from palette.mcp.client.auth import Auth
 from palette.mcp.client.caller import caller
 from palette.mcp.client.servers import Servers, open_servers
@@ -160,7 +160,7 @@ class Gateway:
         names = ", ".join(servers.names)[:_MAX_NAMES_CHARS]
         of_servers = f", of {names}," if names else ""
         self.server.instructions = (
-            f"More tools{of_servers} are behind {TOOL_SEARCH}. "
+            f"More tools{of_servers} are behind {palette.config.search_name}. "
             "Search before you say that something cannot be done."
         )
 

@@ -12,9 +12,10 @@ import mcp_types as types
 from pydantic import ValidationError
 
 from palette.files import problems
-from palette.manager import TOOL_SEARCH, Palette
+from palette.manager import TOOL_SEARCH, Briefing, Palette
 from palette.runtime import Access, Agent, Restriction, Tool, ToolSchema, modernized
 from palette.session import (
+    INVITATION,
     TOOL_CALL,
     Adaptation,
     Fixed,
@@ -30,7 +31,7 @@ TOOL_READ = "tool_read"
 
 _LISTING = Fixed(limit=math.inf)
 _MAX_NAME_CHARS = 64 - len("mcp__palette__")  # clients add this prefix, and providers allow 64
-MAX_CATALOG_BYTES = 1600
+MAX_CATALOG_BYTES = 1500
 """Claude Code cuts descriptions at 2,000 characters, and `tool_search`'s holds the catalog."""
 _MAX_LATE_SERVERS_CHARS = 200
 # Otherwise Claude Code hides the gateway's tools behind its own tool search.
@@ -107,7 +108,7 @@ class ToolList:
         """Rebuild the list from the tools that the agent sees. Return whether it has changed."""
         with self._palette.runtime.batch():
             schemas = Session(self._palette, self._agent, listing=_LISTING).schemas()
-            tools = {wire_name(t.name): t for t in self._palette.runtime.requested(self._agent)}
+            tools = {_sent_name(t): t for t in self._palette.runtime.requested(self._agent)}
         before, fresh = self._items, {}
         for schema in schemas:
             if (old := before.get(schema.name)) and old.schema == schema:
@@ -116,7 +117,8 @@ class ToolList:
                 tool = tools.get(schema.name)
                 fresh[schema.name] = _Item(schema, self._entry(schema, tool), tool)
         if call := fresh.get(TOOL_CALL):
-            description = f"As {TOOL_CALL}, for the tools that {TOOL_SEARCH} shows as read-only."
+            search = self._palette.config.search_name
+            description = f"As {TOOL_CALL}, for the tools that {search} shows as read-only."
             update = {"name": TOOL_READ, "description": description, "annotations": _ONLY_READS}
             fresh[TOOL_READ] = call._replace(entry=call.entry.model_copy(update=update))
         self._items = {name: fresh[name] for name in (*before, *fresh) if name in fresh}
@@ -135,27 +137,32 @@ class ToolList:
         return Session(self._palette, agent, listing=self._fetched)
 
     def has(self, tool: Tool) -> bool:
-        return wire_name(tool.name) in self._items
+        return _sent_name(tool) in self._items
 
     def client_has(self, tool: Tool) -> bool:
-        return wire_name(tool.name) in self._fetched.listed
+        return _sent_name(tool) in self._fetched.listed
 
     def listed_name(self, tool: Tool) -> str:
-        return _shortened(wire_name(tool.name))
+        return _shortened(_sent_name(tool))
 
     def short_name(self, tool: Tool) -> str | None:
         """Return the tool's name in the client's list if it had to be shortened, or else None."""
-        is_cut = len(wire_name(tool.name)) > _MAX_NAME_CHARS
+        is_cut = len(_sent_name(tool)) > _MAX_NAME_CHARS
         return self.listed_name(tool) if is_cut and self.client_has(tool) else None
 
     def full_name(self, listed: str) -> str:
         return next((n for n, item in self._items.items() if item.entry.name == listed), listed)
 
+    def _has_names(self) -> bool:
+        return Briefing(self._palette, self._agent).contents().has_names
+
     def _entry(self, schema: ToolSchema, tool: Tool | None) -> types.Tool:
         # All clients show the model a tool's description, but not all show a server's instructions.
         guide = tool.instructions(self._agent) if tool and tool.instructions else ""
+        if guide and tool and tool.name == TOOL_SEARCH and self._has_names():
+            guide += f"\n{INVITATION}"
         description = "\n\n".join(filter(None, [schema.description, guide]))
-        if schema.name == TOOL_SEARCH and self.late_servers:
+        if tool and tool.name == TOOL_SEARCH and self.late_servers:
             late = f"\nAlso: {', '.join(self.late_servers)}"[:_MAX_LATE_SERVERS_CHARS]
             description += late
         return types.Tool(
@@ -165,6 +172,10 @@ class ToolList:
             annotations=_annotations(tool) if tool else _MAY_DO_ANYTHING,
             _meta=(self.meta_of(tool) if tool else {}) | _ALWAYS_LOAD,
         )
+
+
+def _sent_name(tool: Tool) -> str:
+    return wire_name(tool.declared_as or tool.name)
 
 
 def _is_usable(tool: Tool) -> bool:

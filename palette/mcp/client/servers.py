@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -13,21 +13,23 @@ import httpx2
 from palette.mcp.client.auth import Auth, as_httpx_auth, login_command, stored_sign_in
 from palette.mcp.client.caller import Listener
 from palette.mcp.client.tools import ServerTools, withheld_because_of
-from palette.mcp.client.upstream import STARTING, Settings, Upstream
+from palette.mcp.client.upstream import ADVICE, STARTING, Settings, State, Upstream
 from palette.mcp.config import McpConfig, Withheld, read_servers
 from palette.mcp.entry import Entry
 from palette.runtime import Agent, ToolRuntime
 
 logger = logging.getLogger("palette")
 
+_MAX_NAMES_CHARS = 1500
+
 
 class Servers:
     """The state of the connected servers. `connect` yields it."""
 
     def __init__(
-        self, servers: Mapping[str, Upstream | str], rule_files: Mapping[str, Path]
+        self, servers: Mapping[str, Upstream | str], rule_files: Mapping[str, Path], advice: str
     ) -> None:
-        self._servers, self._rule_files = servers, rule_files
+        self._servers, self._rule_files, self._advice = servers, rule_files, advice
         self.upstreams = {n: each for n, each in servers.items() if isinstance(each, Upstream)}
 
     @property
@@ -48,6 +50,19 @@ class Servers:
         for upstream in self.upstreams.values():
             reasons |= upstream.withheld
         return reasons
+
+    def outages(self, may_name: Callable[[str], bool] = lambda server: True) -> list[str]:
+        """Return sentences that tell a model which servers it cannot call at present."""
+        problems = {name: reason for name, reason in self.problems.items() if may_name(name)}
+        states = {name: upstream.state for name, upstream in self.upstreams.items()}
+        locked = [name for name in problems if states.get(name) is State.NEEDS_SIGN_IN]
+        starting = [name for name in problems if problems[name] == STARTING]
+        down = [name for name in problems if name not in (*locked, *starting)]
+        lines = [f"The server {name}: {problems[name]}" for name in locked[:20]]
+        for names, state in ((starting, "still starting"), (down, "not running at present")):
+            if names:
+                lines.append(f"These servers are {state}: {', '.join(names)[:_MAX_NAMES_CHARS]}.")
+        return [*lines, self._advice] if starting or down else lines
 
     async def wait(self, seconds: float) -> None:
         """Wait at most this long for the servers that are starting, and log any that still are."""
@@ -160,9 +175,10 @@ async def open_servers(
             )
             undo.enter_context((tools := ServerTools(runtime, owner)).source)
             started[name] = Upstream(name, settings, partial(offered, tools))
-        servers = Servers(
-            started, {n: e.file for n, e in entries.items() if isinstance(e, Withheld)}
-        )
+        rule_files = {n: e.file for n, e in entries.items() if isinstance(e, Withheld)}
+        # Only the gateway has a listener, and only its user has `palette status`.
+        servers = Servers(started, rule_files, ADVICE if listener else "Try again later.")
+        undo.enter_context(runtime.report_outages(servers.outages, owner))
         if owner:
             undo.enter_context(runtime.signals.agent_disposed.connected_to(on_disposed))
         try:

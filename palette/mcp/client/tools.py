@@ -25,6 +25,8 @@ from palette.runtime import (
     tags_in,
 )
 
+_MAX_INSTRUCTIONS_CHARS = 4000
+
 
 def withheld_because_of(file: Path) -> str:
     """Return the reason for withholding a server or tool that a rule in `file` may concern."""
@@ -42,6 +44,8 @@ class ServerTools:
 
     def update(self, upstream: Upstream) -> None:
         self._upstream, self._prefix = upstream, f"mcp__{upstream.name}__"
+        said = upstream.entry.secrets.hide(upstream.offer.instructions or "")
+        self._instructions = said[:_MAX_INSTRUCTIONS_CHARS]
         offered = [each for each in upstream.offer.tools if upstream.entry.offers(each.name)]
         reasons = {self._prefix + each.name: self._reason_to_withhold(each) for each in offered}
         upstream.withheld = {name: reason for name, reason in reasons.items() if reason}
@@ -77,6 +81,8 @@ class ServerTools:
                 parameters=listed.input_schema,
                 handler=self._call,
                 group=self._upstream.name,
+                group_instructions=self._instructions,
+                always_visible=self._upstream.entry.always_load,
                 output_schema=listed.output_schema,
                 annotations=hints.model_dump(by_alias=True, exclude_none=True) or None,
                 timeout=self._upstream.entry.tool_timeout_sec,
