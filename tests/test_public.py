@@ -34,8 +34,8 @@ EXPORTS = {
 METHODS = {
     "palette.ToolRuntime": """around batch check current_call execute execute_sync filter_requests
         get guard instructions is_guarded is_wrapped
-        pause_on register register_methods requested resolver restrict restrictions schemas
-        tool tools""",
+        outages pause_on register register_methods report_outages requested resolver restrict
+        restrictions schemas tool tools""",
     "palette.Palette": """boost catalog config explain held hidden load loaded recover release
         reload restore resume search unload unlock unlocked""",
     "palette.Agent": """alive context dispose execute execute_sync has_programs id lineage
@@ -54,6 +54,8 @@ INTERNAL = {
     "palette.Session": [
         "ask_guards",
         "forget_long_results",
+        "open",
+        "wire_name",
         "resolve_call",
         "run",
         "shorten",

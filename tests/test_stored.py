@@ -14,6 +14,7 @@ from tests.helpers import CATALOGUE, ROOT, runtime_with, spend_once, tool
 from tests.hosts.frameworks import Script, run_langchain, run_pydantic_ai
 from tests.providers.formats import FORMATS, Gemini
 
+OWN_TOOLS = ("tool_search", "tool_call", "run_code")
 UNLOCKED = ["send_mail", "crm.find", "bash"]
 
 
@@ -22,11 +23,11 @@ def stored(version, name):
 
 
 def without_search(declared):
-    """The wording of `tool_search` is output, which any release may change."""
+    """The definitions of the palette's own tools are output, which any release may change."""
     functions = declared[0].get("function_declarations", declared)
     names = [each.get("function", each).get("name", "tool_search") for each in functions]
     return [
-        name if name == "tool_search" else each for name, each in zip(names, functions, strict=True)
+        name if name in OWN_TOOLS else each for name, each in zip(names, functions, strict=True)
     ]
 
 
@@ -53,7 +54,7 @@ async def test_a_request_becomes_a_state(runtime, palette, agent, version, forma
             history, sent = json.dumps(request["messages"]), talk.tools.declare()
             for each in request["tools"]:
                 is_read = "defer_loading" not in each or f'"tool_name": "{each["name"]}"' in history
-                assert each in sent or not is_read or each["name"] == "tool_search"
+                assert each in sent or not is_read or each["name"] in OWN_TOOLS
             request["tools"] = sent
         declared = request.get("config", request)["tools"]
         assert without_search(talk.tools.declare()) == without_search(declared)

@@ -85,7 +85,7 @@ class AnthropicTools:
         messages = [*messages]
         if messages:
             self._images = _images_in(messages)
-        self._session.schemas()  # build the prompt prefix before anything is unlocked
+        self._session.open()  # build the prompt prefix before anything is unlocked
         self._listing.referred = _references(messages)
         self._unlock(self._listing.never_sent())
         schemas = {schema.name: schema for schema in self._session.schemas()}

@@ -1,6 +1,6 @@
 """The OpenAI chat completions format, which DeepSeek, vLLM and Ollama also use."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from palette.manager import Palette
@@ -13,10 +13,9 @@ from palette.session import (
     Adaptation,
     Approvals,
     Call,
-    Fixed,
-    Growing,
     Session,
     distinct_ids,
+    listing_for,
     only_text,
     refusal_for,
 )
@@ -29,6 +28,7 @@ class ChatTools:
         palette: The palette.
         agent: A living agent, or its id.
         fixed: Never change the tool list. The model calls found tools through `tool_call`.
+        small_model: For a model that cannot drive a search. See `Session`, and `declare`.
         state: The dict that `state()` returned, to resume a conversation.
     """
 
@@ -38,9 +38,10 @@ class ChatTools:
         agent: Agent | str,
         *,
         fixed: bool = False,
+        small_model: bool = False,
         state: Mapping[str, Any] | None = None,
     ) -> None:
-        listing = Fixed(("openai",)) if fixed else Growing(("openai",))
+        listing = listing_for(fixed, small_model, ("openai",))
         self._runtime = palette.runtime
         self._session = Session(palette, agent, state=state, listing=listing)
 
@@ -49,9 +50,14 @@ class ChatTools:
         """Text for the system prompt. It never changes."""
         return self._session.instructions
 
-    def declare(self) -> list[Json]:
-        """Return the `tools` of the next request."""
-        schemas = self._session.schemas()
+    def declare(self, messages: Iterable[Any] = ()) -> list[Json]:
+        """Return the `tools` of the next request.
+
+        Args:
+            messages: The history. With `small_model`, the user's latest message is searched first.
+        """
+        latest = next((m for m in reversed([*messages]) if field(m, "role") == "user"), None)
+        schemas = self._session.schemas(text_of(field(latest, "content")))
         return [{"type": "function", "function": vars(schema)} for schema in schemas]
 
     async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from palette.manager import TOOL_SEARCH, Palette
+from palette.manager import Palette
 from palette.providers.replies import NO_REPLY, Json, as_sent, field, set_ids, stopped_by
 from palette.providers.requests import ParsedRequest, state_of
 from palette.runtime import Agent, ToolResult
@@ -32,7 +32,7 @@ _FAILED_CALLS = {
     "MALFORMED_FUNCTION_CALL": "Your function call was malformed, so it did not run. Call again.",
     "UNEXPECTED_TOOL_CALL": (
         "You called a function that is not declared, so it did not run. "
-        f"Call only the declared ones, and find others with {TOOL_SEARCH}."
+        "Call only the declared ones, and search for others."
     ),
     "MALFORMED_RESPONSE": "Your reply was malformed, so no call in it ran. Try again.",
     "TOO_MANY_TOOL_CALLS": "You made too many calls at once, so none ran. Make fewer.",

@@ -170,7 +170,7 @@ def _call(item: Any) -> Call:
 def _output(call: Call, result: ToolResult) -> list[Json]:
     output = text_or_blocks(result, _part, _IMAGES)
     items = [{"type": "function_call_output", "call_id": call.id, "output": output}]
-    if isinstance(result, Reply) and not isinstance(result, SearchReply):  # it brings tools
+    if isinstance(result, Reply) and result.attached:
         tools = [*map(_definition, result.attached)]
         return [{"type": "additional_tools", "role": "developer", "tools": tools}, *items]
     return items

@@ -9,7 +9,8 @@
 - Calls: `calls` unwraps the model's call, and `stops` tells whether the reply was complete enough
   to run it. `turn` runs all the calls of one reply.
 - Results: `replies` prepares each result for the model, with `content`, `images` and
-  `long_results`.
+  `long_results`. `changes` announces what has become of the tools since the first request.
+- `small_model` has all that differs for a weak model.
 - Storage: `state` defines the snapshot from which a conversation resumes.
 """
 
@@ -26,16 +27,18 @@ from palette.session.listing import (
     unavailable,
 )
 from palette.session.names import TOOL_CALL, wire_name
+from palette.session.prompt import INVITATION
 from palette.session.replies import Reply, SearchReply
 from palette.session.schemas import Adaptation
-from palette.session.session import Session
+from palette.session.session import Session, listing_for
 from palette.session.state import State
 from palette.session.stops import CUT_OFF, REFUSED, refusal_for
 from palette.session.translator import Listed, Translator
-from palette.session.turn import ApprovalNeeded, Approvals, distinct_ids
+from palette.session.turn import ApprovalNeeded, Approvals, distinct_ids, not_read_yet
 
 __all__ = [
     "CUT_OFF",
+    "INVITATION",
     "NO_IMAGES",
     "REFUSED",
     "TOOL_CALL",
@@ -58,7 +61,9 @@ __all__ = [
     "State",
     "Translator",
     "distinct_ids",
+    "listing_for",
     "longest_side",
+    "not_read_yet",
     "only_text",
     "parts",
     "refusal_for",

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from palette.manager import TOOL_SEARCH
 from palette.runtime import ToolResult, ToolSchema
 from palette.session.names import TOOL_CALL
 
@@ -35,15 +34,15 @@ class ResolvedCall(NamedTuple):
     """The error to return instead of running the call, if it is malformed or `sent` has one."""
 
 
-def tool_call_schema() -> ToolSchema:
+def tool_call_schema(search_name: str) -> ToolSchema:
     """Return the definition of `tool_call`, through which the model calls unlisted tools."""
     return ToolSchema(
         name=TOOL_CALL,
-        description=f"Call a tool that is not in your list, once {TOOL_SEARCH} has shown it.",
+        description=f"Call a tool that is not in your list, once {search_name} has shown it.",
         parameters={
             "type": "object",
             "properties": {
-                "name": {"type": "string", "description": "The tool's exact name."},
+                "name": {"type": "string", "description": "The tool's name."},
                 # Strict mode closes every object, which would leave only `{}`. Text still fits.
                 "arguments": {
                     "anyOf": [{"type": "object", "additionalProperties": True}, {"type": "string"}],

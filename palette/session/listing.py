@@ -9,14 +9,15 @@ list invalidates the prompt cache. Each strategy is one answer to that:
 - `ClientSearch` uses OpenAI's search output, which carries the definitions.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from palette.manager import TOOL_SEARCH
 from palette.runtime import ToolSchema
 from palette.session.calls import tool_call_schema
-from palette.session.names import TOOL_CALL, wire_name
+from palette.session.names import TOOL_CALL
 from palette.session.schemas import PROVIDERS, Provider
 from palette.session.translator import Listed, Translator
 
@@ -37,28 +38,37 @@ class Delivery(NamedTuple):
     """Sent as text, to be called through `tool_call`."""
 
 
-class Listing(Protocol):
+class Listing(ABC):
     """A strategy for listing tools in requests, and for delivering the tools a search finds."""
 
-    @property
-    def providers(self) -> tuple[Provider, ...]:
-        """The providers whose rules for names and schemas apply."""
+    providers: tuple[Provider, ...]
+    """The providers whose rules for names and schemas apply."""
+    is_current = False
+    """Whether each request lists today's definition of every loaded tool."""
 
+    def search_has_text(self, attached: bool) -> bool:
+        """Tell whether the model gets a search result's text, if it has attachments or not."""
+        return True
+
+    @abstractmethod
     def first(self, translator: Translator) -> Listed:
         """Return the list of the first request."""
 
     def next(self, translator: Translator, order: Iterable[str]) -> Listed | None:
         """Return the next list, given the previous one's `order`, or None to keep the first."""
+        return None
 
     def deliver(self, found: Listed, listed: Listed) -> Delivery:
         """Say how tools reach the model with a search's result."""
+        return self.deliver_with_text(found, listed)
 
     def deliver_with_text(self, found: Listed, listed: Listed) -> Delivery:
         """Say how tools reach the model with any other result, whose text must stay."""
+        return Delivery({}, undeclared(found, listed))
 
 
 @dataclass(frozen=True)
-class Fixed:
+class Fixed(Listing):
     """The list never changes. Found tools come as text."""
 
     providers: tuple[Provider, ...] = PROVIDERS
@@ -66,22 +76,16 @@ class Fixed:
 
     def first(self, translator: Translator) -> Listed:
         listed = _flat_list(translator, (), self.limit)
-        return listed | {TOOL_CALL: tool_call_schema()} if TOOL_SEARCH in listed else listed
-
-    def next(self, translator: Translator, order: Iterable[str]) -> None:
-        return None
-
-    def deliver(self, found: Listed, listed: Listed) -> Delivery:
-        return Delivery({}, undeclared(found, listed))
-
-    deliver_with_text = deliver
+        search = translator.search_name
+        return listed | {TOOL_CALL: tool_call_schema(search)} if search in listed else listed
 
 
 @dataclass(frozen=True)
-class Growing:
+class Growing(Listing):
     """An unlock adds to the end of the list. Once that is full, found tools come as text."""
 
     providers: tuple[Provider, ...] = PROVIDERS
+    is_current = True
 
     def first(self, translator: Translator) -> Listed:
         return self.next(translator, ())
@@ -89,19 +93,14 @@ class Growing:
     def next(self, translator: Translator, order: Iterable[str]) -> Listed:
         return _flat_list(translator, order, MAX_TOOLS)
 
-    def deliver(self, found: Listed, listed: Listed) -> Delivery:
-        return Delivery({}, undeclared(found, listed))
 
-    deliver_with_text = deliver
-
-
-class Deferred:
+class Deferred(Listing):
     """Anthropic's strategy: a search returns references, and later requests add deferred tools.
 
     A definition must never change once a result refers to it, so each one that is sent is kept.
     """
 
-    providers: tuple[Provider, ...] = ("anthropic",)
+    providers = ("anthropic",)
 
     def __init__(self) -> None:
         self._listed: Listed = {}
@@ -111,11 +110,11 @@ class Deferred:
 
     def first(self, translator: Translator) -> Listed:
         listed = translator.declare(translator.requested())
-        if TOOL_SEARCH in listed:
+        if (search := translator.search_name) in listed:
             # Adding the first deferred tool changes the cached prefix, so start with a placeholder.
             # It must not be last: hosts put the cache mark on the last tool, and a deferred tool
             # cannot take one.
-            listed |= {PLACEHOLDER: unavailable(PLACEHOLDER), TOOL_CALL: tool_call_schema()}
+            listed |= {PLACEHOLDER: unavailable(PLACEHOLDER), TOOL_CALL: tool_call_schema(search)}
         self._listed = listed.copy()
         return listed
 
@@ -123,10 +122,16 @@ class Deferred:
         # Only a resumed conversation has names whose definitions are not kept here yet.
         names = [name for name in (*order, *self.referred) if name not in self._listed]
         if names:
-            tools = {wire_name(t.name): t for t in (*translator.hidden(), *translator.requested())}
+            tools = {
+                translator.wire_name(t.name): t
+                for t in (*translator.hidden(), *translator.requested())
+            }
             self._defer(translator.declare(tools[name] for name in names if name in tools))
             self._seen.update(names)
         return self._listed
+
+    def search_has_text(self, attached: bool) -> bool:
+        return not attached
 
     def never_sent(self) -> list[str]:
         """Return the names that the history refers to, but that no search or state has given."""
@@ -153,7 +158,7 @@ class Deferred:
 
 
 @dataclass(frozen=True)
-class ClientSearch:
+class ClientSearch(Listing):
     """The strategy for OpenAI's Responses API: a search's output holds the definitions."""
 
     providers: tuple[Provider, ...] = ("openai",)
@@ -166,14 +171,12 @@ class ClientSearch:
             search.parameters["properties"].pop("unlock", None)
         return listed
 
-    def next(self, translator: Translator, order: Iterable[str]) -> None:
-        return None
+    def search_has_text(self, attached: bool) -> bool:
+        return False
 
-    def deliver(self, found: Listed, listed: Listed) -> Delivery:
+    def deliver_with_text(self, found: Listed, listed: Listed) -> Delivery:
         others = {name: schema for name, schema in found.items() if name != TOOL_SEARCH}
         return Delivery(undeclared(others, listed), {})
-
-    deliver_with_text = deliver
 
 
 def unavailable(name: str) -> DeferredSchema:
@@ -197,9 +200,9 @@ def _flat_list(translator: Translator, order: Iterable[str], limit: float) -> Li
     schemas = translator.declare(requested)
     listed = {name: schemas[name] for name in (*order, *schemas) if name in schemas}
     if len(listed) >= limit:
-        exempt = {wire_name(tool.name) for tool in requested if tool.exempt}
+        exempt = {translator.wire_name(tool.name) for tool in requested if tool.exempt}
         others = [name for name in listed if name not in exempt]
         for name in others[int(limit) - 1 - len(exempt) :]:
             del listed[name]
-        listed[TOOL_CALL] = tool_call_schema()
+        listed[TOOL_CALL] = tool_call_schema(translator.search_name)
     return listed

@@ -19,18 +19,18 @@ def wire_name(name: str) -> str:
     """Return a tool's provider-safe name. Most names are already safe, and are unchanged."""
     legal = _IS_LEGAL_NAME(name) and name != TOOL_CALL
     # A name that merely looks encoded is encoded too, or it could collide with another tool's.
-    return name if legal and not is_encoded(name) else _encode(name)
+    return name if legal and not is_encoded(name) else encoded(name)
 
 
 def wire_key(key: str) -> str:
-    return key if _IS_LEGAL_KEY(key) and not is_encoded(key) else _encode(key)
+    return key if _IS_LEGAL_KEY(key) and not is_encoded(key) else encoded(key)
 
 
 def is_encoded(name: str) -> bool:
     return bool(_ENCODED_SUFFIX.search(name))
 
 
-def _encode(text: str) -> str:
+def encoded(text: str) -> str:
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
     short = text if len(text) <= 52 else f"{text[:19]}_{text[-32:]}"
     return f"{_ILLEGAL.sub('_', short)}_x{digest[:10]}"

@@ -8,13 +8,20 @@ records which tools were unlocked when it was built.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from palette.manager import Palette
+from palette.manager import TOOL_SEARCH, Briefing, Contents, Palette
 from palette.runtime import Agent
+from palette.session import small_model
+from palette.session.changes import Changes, rules_of
 from palette.session.listing import Listing
 from palette.session.long_results import LongResults
-from palette.session.names import is_encoded, wire_name
+from palette.session.names import TOOL_CALL, is_encoded
 from palette.session.state import State
 from palette.session.translator import Listed, Translator
+
+INVITATION = (
+    "If your first step only reads and its arguments are obvious, make that call through "
+    f"{TOOL_CALL} in the same turn as the search."
+)
 
 
 class _Prefix(NamedTuple):
@@ -29,6 +36,11 @@ class Prompt:
         self._palette, self._runtime, self._agent = palette, palette.runtime, agent
         self.listing = listing
         self.translator = Translator(palette, agent, listing.providers)
+        self.changes = Changes(palette, agent)
+        self.is_for_small_model = isinstance(listing, small_model.ForSmallModel)
+        self._briefing = Briefing(palette, agent)
+        self._catalog: Contents | None = None
+        """What the prefix says of the hidden tools."""
         self._prefix: _Prefix | None = None
         self._unlocked_at_start: list[str] = []
         self._order: list[str] = []
@@ -42,7 +54,11 @@ class Prompt:
         """Return the prefix, building it on first use. Call this before a tool can be unlocked."""
         with self._runtime.batch():
             rules, self._rules_at_restore = self._rules_at_restore, None
-            if rules is not None and self._agent.alive and rules != self._rules():
+            if (
+                rules is not None
+                and self._agent.alive
+                and rules != rules_of(self._palette, self._agent)
+            ):
                 # The host has restricted the agent since, and the model has yet to see the prefix.
                 state, self._prefix = self.snapshot(), None
                 self.restore(state)
@@ -66,16 +82,22 @@ class Prompt:
         with self._runtime.batch():
             self.listed()
             unlocked, by_last_use = self._own_unlocks(), self._palette.held(self._agent)
+            # The list is rebuilt with today's definitions, so only the others can be outdated.
+            read = {} if self.listing.is_current else self.changes.read
             return State(
                 unlocked=[*unlocked, *self._delayed_unlocks],
                 unlocked_at_start=self._unlocked_at_start,
                 last_used=[] if by_last_use == unlocked else by_last_use,
                 order=self._order,
+                introduced_by=self.translator.introduced_by,
+                read={name: read[name] for name in unlocked if name in read},
             )
 
     def restore(self, state: State) -> None:
         """Rebuild the prefix from the unlocks that it was built with, then add the later ones."""
         with self._runtime.batch():
+            self.translator.introduced_by = state.introduced_by.copy()
+            self.changes.read = state.read.copy()
             at_start = state.unlocked_at_start
             from_host = [name for name in self._own_unlocks() if name not in (at_start or ())]
             if at_start is not None:
@@ -85,23 +107,43 @@ class Prompt:
             if state.last_used and self._palette.loaded:
                 self._palette.restore(self._agent, [*state.last_used, *from_host])
             # Before version 3, Anthropic's list was not stored. It may refer to any unlock.
-            self._order = state.order or [*first, *map(wire_name, state.unlocked)]
-            self._rules_at_restore = self._rules()
+            self._order = state.order or [*first, *map(self.translator.wire_name, state.unlocked)]
+            self._rules_at_restore = rules_of(self._palette, self._agent)
+            restored = self.translator.requested()
+            self.changes.mark_read(tool for tool in restored if tool.name not in self.changes.read)
 
-    def _rules(self) -> list[object]:
-        resolver = self._runtime.resolver(self._agent)
-        restrictions = [each.restriction for each in resolver.bindings]
-        return [*resolver.filters, *restrictions, *(each.cache_key() for each in restrictions)]
+    def mark_list_read(self) -> None:
+        """Note that the model gets the next request, if that has all of today's definitions."""
+        if self.listing.is_current:
+            self.changes.mark_read(self.translator.requested())
 
     def _make_prefix(self) -> _Prefix:
-        listed = self.listing.first(self.translator)
-        requested = self.translator.declare(self.translator.requested())
+        listed, tools = self.listing.first(self.translator), self.translator.requested()
+        requested = self.translator.declare(tools)
+        self.changes.mark_read(tools)
         if long_results := LongResults.of(self._agent):  # an earlier session has added it
             listed.pop(long_results.name, None)
             requested.pop(long_results.name, None)
-        instructions = self._runtime.instructions(self._agent) if self._agent.alive else ""
+        texts = [
+            self._search_guide(listed)
+            if tool.name == TOOL_SEARCH
+            else tool.instructions(self._agent)
+            for tool in self._runtime.tools(self._agent)
+            if tool.instructions
+        ]
         left_out = [name for name in requested if name not in listed]
-        return _Prefix(_tool_guide(instructions, left_out), listed)
+        return _Prefix(_tool_guide("\n\n".join(filter(None, texts)), left_out), listed)
+
+    def _search_guide(self, listed: Listed) -> str:
+        """Return the catalog, or what stands in its place. With nothing hidden, that is nothing."""
+        search, has_hidden_tools = self.translator.search_name, self._briefing.has_hidden_tools()
+        if self.is_for_small_model:
+            return small_model.instructions(search) if has_hidden_tools else ""
+        self.changes.catalog = self._catalog = self._briefing.contents()
+        if not has_hidden_tools:
+            return ""
+        is_inviting = TOOL_CALL in listed and self._catalog.has_names
+        return "\n".join([self._catalog.text(search), *[INVITATION] * is_inviting])
 
     def _own_unlocks(self) -> list[str]:
         """Return the agent's own unlocks. An unlock shared by a descendant must end with it."""

@@ -6,18 +6,20 @@ the tool is not in the list. A result may also have to deliver newly unlocked to
 format to send in its native form.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from pydantic import Field, ValidationError
 
 from palette.manager import TOOL_SEARCH, Palette, SearchOutcome, SearchResult
 from palette.runtime import Agent, Tool, ToolResult, ToolSchema
+from palette.session import small_model
 from palette.session.calls import ResolvedCall
 from palette.session.content import NO_OUTPUT, text_of, with_text
 from palette.session.listing import undeclared
 from palette.session.long_results import LongResults
-from palette.session.names import TOOL_CALL, wire_name
+from palette.session.names import TOOL_CALL
 from palette.session.prompt import Prompt
 
 
@@ -63,10 +65,14 @@ class Replies:
         """Return the result with the text that the model should get."""
         if call.name == TOOL_SEARCH:
             return self._search_reply(result)
+        if self._prompt.is_for_small_model and result.error_code == "not_unlocked":
+            return with_text(
+                result, small_model.not_loaded(call.name, self._translator.search_name)
+            )
         if tool and tool.external:  # the framework formats a framework tool's results
             return result
         if tool and result.error_code == "invalid_arguments" and self._lacks_schema(call, tool):
-            return _with_line(result, _schema_lines([tool]))
+            return _with_line(result, self._schema_lines([tool]))
         if all(part.type == "text" and not part.text.strip() for part in result.content):
             return result.model_copy(update={"text": NO_OUTPUT.text, "content": (NO_OUTPUT,)})
         return result
@@ -100,17 +106,40 @@ class Replies:
         tools = self._callable_tools(
             [name for name in self._palette.held(self._agent) if name not in known]
         )
+        return self._with_definitions(result, tools)
+
+    def with_news(self, result: ToolResult) -> ToolResult:
+        """Announce the tools that have arrived, gone or changed, if the result can hold text."""
+        listing, changes = self._prompt.listing, self._prompt.changes
+        if isinstance(result, SearchReply) and not listing.search_has_text(bool(result.attached)):
+            return result
+        lines, changed = changes.take_news(listing.is_current)
+        announced = _with_line(result, "\n".join(lines)) if lines else result
+        return self._with_definitions(announced, changed)
+
+    def after_change(self, tool: Tool) -> ToolResult:
+        """Return the result of a call that was written for an earlier definition of its tool."""
+        text = f"The definition of {tool.name!r} has changed, so it did not run. Call it again."
+        return self._with_definitions(ToolResult.error("invalid_arguments", text), [tool])
+
+    def _with_definitions(self, result: ToolResult, tools: Sequence[Tool]) -> ToolResult:
         if not tools:
             return result
+        self._prompt.changes.mark_read(tools)
         schemas, listed = self._translator.declare(tools), self._prompt.listed()
         attached, as_text = self._prompt.listing.deliver_with_text(schemas, listed)
         if as_text and TOOL_CALL in listed:
-            return _with_line(
-                result, _schema_lines([t for t in tools if wire_name(t.name) in as_text])
-            )
-        earlier = result.attached if isinstance(result, Reply) else ()
-        fields = {name: getattr(result, name) for name in ToolResult.model_fields}
-        return Reply(**fields, attached=(*earlier, *attached.values())) if attached else result
+            unlisted = [tool for tool in tools if self._translator.wire_name(tool.name) in as_text]
+            return _with_line(result, self._schema_lines(unlisted))
+        if not attached:
+            return result
+        reply = result if isinstance(result, Reply) else Reply(**_fields(result))
+        return reply.model_copy(update={"attached": (*reply.attached, *attached.values())})
+
+    def _schema_lines(self, tools: Sequence[Tool]) -> str:
+        lines = [tool.declaration().model_dump_json() for tool in tools]
+        introductions = filter(None, map(self._translator.introduction, tools))
+        return "\n".join([f"Call through {TOOL_CALL}:", *lines, *introductions])
 
     def long_results(self) -> LongResults:
         """Return the agent's store of cut results. The first use registers `tool_result`."""
@@ -153,14 +182,24 @@ class Replies:
             return result  # the search was refused, or a wrapper replaced its result
         tools = self._to_deliver(found)
         self._mark_known([tool.name for tool in tools])
+        self._prompt.changes.mark_read(tools)
         schemas, listed = self._translator.declare(tools), self._prompt.listed()
         attached, as_text = self._prompt.listing.deliver(schemas, listed)
-        text = _search_text(
-            found,
-            direct=(schemas.keys() | listed.keys()) - as_text.keys(),
-            as_text=[tool for tool in tools if wire_name(tool.name) in as_text],
-            broken=sorted(tool.name for tool in tools if wire_name(tool.name) not in schemas),
-        )
+        wire_name = self._translator.wire_name
+        unlisted = [tool for tool in tools if wire_name(tool.name) in as_text]
+        if self._prompt.is_for_small_model and not unlisted:
+            text = small_model.search_text(found, [*schemas])
+        else:
+            text = _search_text(
+                found,
+                wire_name,
+                direct=(schemas.keys() | listed.keys()) - as_text.keys(),
+                as_text={tool.name for tool in unlisted},
+                definitions=self._schema_lines(unlisted) if unlisted else "",
+                broken=sorted(tool.name for tool in tools if wire_name(tool.name) not in schemas),
+            )
+        if not self._prompt.listing.search_has_text(bool(attached)):
+            self._prompt.changes.postponed = found.outages.copy()
         return SearchReply(
             value=result.value, text=text, tools=(*tools,), attached=(*attached.values(),)
         )
@@ -180,49 +219,56 @@ class Replies:
 
 
 def _search_text(
-    found: SearchResult, direct: Collection[str], as_text: Sequence[Tool], broken: Sequence[str]
+    found: SearchResult,
+    wire_name: Callable[[str], str],
+    direct: Collection[str],
+    as_text: Collection[str],
+    definitions: str,
+    broken: Sequence[str],
 ) -> str:
     """Return the text of a search result.
 
     Args:
         found: The result.
+        wire_name: Gives a tool's provider-safe name.
         direct: The provider-safe names that the model can call without `tool_call`.
         as_text: The tools whose definitions go into the text.
+        definitions: Those definitions.
         broken: The names of the tools that were found, but whose schemas no provider accepts.
     """
-    shown = {tool.name for tool in as_text}
 
     def callable_name(name: str) -> str:
         return wire_name(name) if wire_name(name) in direct else name
 
-    loaded = [name for name in found.already_loaded if name not in shown]
+    loaded = [name for name in found.already_loaded if name not in as_text]
     remainder = found.model_copy(
         update={
             "matches": [
                 match.model_copy(update={"name": callable_name(match.name)})
                 for match in found.matches
-                if match.name not in shown
+                if match.name not in as_text
             ],
             "unmentioned": [],
+            "outages": [],
             "already_loaded": [callable_name(name) for name in loaded if wire_name(name) in direct],
         }
     )
     lines = found.caveat()
-    lines += [_schema_lines(as_text), *remainder.lines()] if as_text else [remainder.text]
+    lines += [definitions, *remainder.lines()] if as_text else [remainder.text]
     if earlier := [name for name in loaded if wire_name(name) not in direct]:
         lines.append(
             f"Loaded earlier; search by name to see the schema again: {', '.join(earlier)}."
         )
     if broken:
         lines.append(f"But these have faulty schemas and do not work: {', '.join(broken)}.")
-    return "\n".join(lines)
-
-
-def _schema_lines(tools: Sequence[Tool]) -> str:
-    lines = [tool.declaration().model_dump_json() for tool in tools]
-    return "\n".join([f"Call through {TOOL_CALL}:", *lines])
+    return "\n".join([*lines, *found.outages])
 
 
 def _with_line(result: ToolResult, line: str) -> ToolResult:
-    fields = {name: getattr(result, name) for name in ToolResult.model_fields}
-    return with_text(ToolResult(**fields), f"{text_of(result)}\n{line}")
+    # Any other subclass would stand for the unchanged result, as a framework tool's does.
+    extensible = result if isinstance(result, Reply) else ToolResult(**_fields(result))
+    return with_text(extensible, f"{text_of(result)}\n{line}")
+
+
+def _fields(result: ToolResult) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in ToolResult.model_fields}

@@ -15,7 +15,7 @@ from weakref import WeakSet
 
 from pydantic_core import to_jsonable_python
 
-from palette.manager import TOOL_SEARCH, Palette
+from palette.manager import TOOL_SEARCH, Briefing, Palette
 from palette.runtime import (
     Agent,
     Handler,
@@ -38,6 +38,8 @@ from palette.session.long_results import LongResults
 from palette.session.names import TOOL_CALL
 from palette.session.prompt import Prompt
 from palette.session.replies import Replies
+from palette.session.schemas import PROVIDERS, Provider
+from palette.session.small_model import ForSmallModel, search_ahead
 from palette.session.state import State, read_state
 from palette.session.turn import Approvals, Render, Turn, TurnState, as_text, state_for
 
@@ -55,6 +57,8 @@ class Session:
         fixed: Never change the tool list, which preserves the prompt cache. Tools that a search
             finds are then described as text, and the model calls them through `tool_call`.
         state: The dict that `state()` returned, to resume a conversation in any process.
+        small_model: For a model that cannot drive a search. The list grows, there is no catalog,
+            and the search takes only a query. Pass each message of the user to `schemas`.
         listing: The strategy by which tools reach the model. It overrides `fixed`, and is for this
             library's provider formats.
 
@@ -73,11 +77,14 @@ class Session:
         fixed: bool = False,
         state: Mapping[str, Any] | None = None,
         *,
+        small_model: bool = False,
         listing: Listing | None = None,
     ) -> None:
         self.agent = palette.runtime.agents.require(agent)
         self._palette, self._runtime = palette, palette.runtime
-        self._prompt = Prompt(palette, self.agent, listing or (Fixed() if fixed else Growing()))
+        self._prompt = Prompt(palette, self.agent, listing or listing_for(fixed, small_model))
+        self._briefing = Briefing(palette, self.agent)
+        self._searched_message = ""
         self._replies = Replies(palette, self.agent, self._prompt)
         self._turn = TurnState()
         self._request_ids: dict[str, None] = {}
@@ -91,8 +98,14 @@ class Session:
         """Text for the system prompt: the catalog and any Code Mode stubs. It never changes."""
         return self._prompt.open().instructions
 
-    def schemas(self) -> list[ToolSchema]:
-        """Return the tools of the next request, with provider-safe names and schemas."""
+    def schemas(self, message: str = "") -> list[ToolSchema]:
+        """Return the tools of the next request, with provider-safe names and schemas.
+
+        Args:
+            message: The user's latest message. With `small_model`, it is searched first, once.
+        """
+        self.open(message)
+        self._prompt.mark_list_read()
         return [
             type(s)(
                 name=s.name, description=s.description, parameters=to_jsonable_python(s.parameters)
@@ -192,7 +205,9 @@ class Session:
         self._turn = state_for(sent, approvals, self._turn)
         cut_before = self._cut_texts().keys() - self._turn.cut_texts
         try:
-            results = await Turn(self, sent, self._turn, self._ledger(), render).run(approvals)
+            results = await Turn(self, self._palette, sent, self._turn, self._ledger(), render).run(
+                approvals
+            )
         except BaseException:
             texts = self._cut_texts().items()
             self._turn.cut_texts = {id: text for id, text in texts if id not in cut_before}
@@ -233,6 +248,14 @@ class Session:
     # The methods below are for this library's provider formats, adapters and gateway, which resolve
     # a call once and then pass the `ResolvedCall` on.
 
+    def open(self, message: str = "") -> None:
+        """Fix the prefix of the requests, and search a small model's new message."""
+        self._prompt.open()
+        is_new = message and message != self._searched_message
+        if is_new and self._prompt.is_for_small_model and self._palette.loaded and self.agent.alive:
+            self._searched_message = message
+            search_ahead(self._palette, self.agent, message)
+
     def resolve_call(self, sent: Call) -> ResolvedCall:
         """Return the real call behind the model's original call."""
         if sent.name == TOOL_CALL and TOOL_CALL not in self._prompt.listed():
@@ -247,7 +270,16 @@ class Session:
         except ValueError as error:
             refusal = ToolResult.error("invalid_arguments", str(error))
             return ResolvedCall(sent, sent.name, {}, sent.refusal or refusal)
-        return ResolvedCall(sent, *self._prompt.translator.decode(name, arguments), sent.refusal)
+        decode = self._prompt.translator.decode
+        call = ResolvedCall(sent, *decode(name, arguments), sent.refusal)
+        if sent.name == TOOL_CALL and self._runtime.get(call.name, self.agent) is None:
+            meant = self._briefing.tool_meant_by(call.name)
+            return ResolvedCall(sent, *decode(meant, arguments), sent.refusal)
+        return call
+
+    def wire_name(self, name: str) -> str:
+        """Return the name under which the model sees a tool."""
+        return self._prompt.translator.wire_name(name)
 
     def tool_of(self, call: ResolvedCall) -> Tool | None:
         """Return the tool that a call would run, or None if it would run nothing."""
@@ -261,15 +293,20 @@ class Session:
         handler: Handler | None = None,
         whole: bool = False,
         resumed: Resumed | None = None,
+        has_news: bool = True,
     ) -> ToolResult:
         """Run a resolved call, as `call` does. `handler` and `resumed` go to `ToolRuntime.execute`.
 
         With `whole`, a long result is not cut. The caller must later pass its text to `shorten`.
+        Without `has_news`, the result announces no change to the tools.
         """
         self._prompt.open()
         if call.refusal:
             return call.refusal
         tool = self.tool_of(call)
+        is_vouched_for = approved or resumed or (tool and (tool.is_read_only or tool.external))
+        if tool and not is_vouched_for and self._prompt.changes.is_unread(tool):
+            return self._replies.after_change(tool)
         id = call.sent.id or (approved.id if isinstance(approved, Pending) else new_call_id())
         with self._replies.tracking_known_tools(call) as known:
             result = await self._runtime.execute(
@@ -287,11 +324,12 @@ class Session:
         result = self._replies.for_model(call, tool, result)
         if call.name != TOOL_SEARCH and self._replies.is_long(tool, text_of(result)):
             result = self._as_one_text(result) if whole else self._replies.cut(result, id)
-        if tool is None or (tool.exempt and tool.instructions):
-            return result  # `tool_search` and `run_code` report their own unlocks
-        # Text cannot be appended to an object that a framework tool returned.
-        can_append = not tool.external or isinstance(result.value, str)
-        return self._replies.with_new_tools(result, known) if can_append else result
+        if tool and tool.external and not isinstance(result.value, str):
+            return result  # text cannot be appended to an object that a framework tool returned
+        # `tool_search` and `run_code` report their own unlocks.
+        if tool and not (tool.exempt and tool.instructions):
+            result = self._replies.with_new_tools(result, known)
+        return self._replies.with_news(result) if has_news else result
 
     def shorten(self, name: str, id: str, text: str) -> str:
         """Return the text of a result from `run(whole=True)`, cut if it is too long."""
@@ -337,6 +375,14 @@ class Session:
                 self._replies.long_results().resume(state.cut, state.cut_count)
             if state.turn.cut_texts:
                 self._replies.long_results().restore(state.turn.cut_texts)
+
+
+def listing_for(
+    fixed: bool, small_model: bool, providers: tuple[Provider, ...] = PROVIDERS
+) -> Listing:
+    if fixed and small_model:
+        raise ValueError("small_model=True needs a list that grows. Leave fixed= out.")
+    return (Fixed if fixed else ForSmallModel if small_model else Growing)(providers)
 
 
 def _warn_once(palette: Palette) -> None:

@@ -30,6 +30,10 @@ class State(BaseModel):
     cut: list[str] = []
     """The ids of the latest calls whose results were cut. If any, the agent has `tool_result`."""
     cut_count: int = 0
+    read: dict[str, str] = {}
+    """A digest of the definition that the model got of each unlocked tool."""
+    introduced_by: dict[str, str] = {}
+    """For each server, the tool with which the model got its instructions."""
     request_ids: list[str] = []
     """The ids of the conversation's approval requests so far."""
     turn: TurnState = Field(default_factory=TurnState)

@@ -6,7 +6,7 @@ from typing import Any
 
 from palette.manager import TOOL_SEARCH, Palette, selected
 from palette.runtime import Agent, Tool, ToolSchema
-from palette.session.names import is_encoded, wire_name
+from palette.session.names import encoded, is_encoded, wire_name
 from palette.session.schemas import Provider, adapt
 
 logger = logging.getLogger("palette")
@@ -22,8 +22,27 @@ class Translator:
         self._palette = palette
         self._agent = agent
         self._providers = providers
-        self._real_names: dict[str, str] = {}
+        self.search_name = palette.config.search_name
+        """It does not follow a reload, because the conversation's list may be fixed."""
+        self.introduced_by: dict[str, str] = {}
+        """For each group with instructions, the tool whose definition carries them."""
+        self._real_names: dict[str, str] = {self.search_name: TOOL_SEARCH}
         self._set_aside: set[str] = set()
+
+    def wire_name(self, name: str) -> str:
+        """Return the name under which this conversation's model sees a tool."""
+        if name == TOOL_SEARCH:
+            return self.search_name
+        return encoded(name) if name == self.search_name else wire_name(name)
+
+    def introduction(self, tool: Tool) -> str:
+        """Return its group's instructions if this is the first tool of the group, or else ""."""
+        if not (tool.group and tool.group_instructions):
+            return ""
+        first = self.introduced_by.get(tool.group)
+        if first is None or self._palette.runtime.get(first, self._agent) is None:
+            first = self.introduced_by[tool.group] = tool.name
+        return f"The server {tool.group} says:\n{tool.group_instructions}" * (first == tool.name)
 
     def requested(self) -> list[Tool]:
         return self._palette.runtime.requested(self._agent)
@@ -37,10 +56,14 @@ class Translator:
         schemas = {}
         for tool in tools:
             adapted = adapt(tool, self._providers)
-            if adapted.name != tool.name:
-                self._real_names[adapted.name] = tool.name
+            name, schema = self.wire_name(tool.name), adapted.schema
+            if name != tool.name:
+                self._real_names[name] = tool.name
             if adapted.usable:
-                schemas[adapted.name] = adapted.schema
+                if (introduction := self.introduction(tool)) or name != schema.name:
+                    text = "\n\n".join(filter(None, [schema.description, introduction]))
+                    schema = schema.model_copy(update={"name": name, "description": text})
+                schemas[name] = schema
             elif tool.name not in self._set_aside:
                 self._set_aside.add(tool.name)
                 logger.warning("Tool %r is set aside: %s", tool.name, adapted.problems[-1].reason)
@@ -52,14 +75,15 @@ class Translator:
         if any(is_encoded(name) for name in map(str, names) if name not in known):
             tools = [*self._palette.runtime.tools(self._agent), *self.hidden()]
             for tool in tools:
-                encoded = wire_name(tool.name)
-                if encoded != tool.name:
-                    known[encoded] = tool.name
+                if (sent := self.wire_name(tool.name)) != tool.name:
+                    known[sent] = tool.name
         return [known.get(str(name), name) for name in names]
 
     def decode(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         """Return a call's registered name and real argument keys. Unencoded ones are kept."""
-        [name] = self.real_names([name])
+        [name] = (
+            [TOOL_SEARCH] if name == self._palette.config.search_name else self.real_names([name])
+        )
         if tool := self._palette.runtime.get(name, self._agent):
             arguments = adapt(tool, self._providers).restore(arguments)
             if name == TOOL_SEARCH:  # its `names` may have come as text

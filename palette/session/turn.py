@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field, model_validator
 
-from palette.manager import TOOL_SEARCH
+from palette.manager import TOOL_SEARCH, Palette
 from palette.runtime import Attempt, Ledger, OpenCall, Pending, Resumed, ToolResult, read_open_calls
 from palette.session.calls import Call, ResolvedCall, parse_arguments
 from palette.session.content import only_text
@@ -77,6 +77,13 @@ class TurnState(BaseModel):
         return {**stored, "calls": read_open_calls(stored)} if is_mapping else stored
 
 
+def not_read_yet(name: str) -> str:
+    return (
+        f"{name!r} makes changes, so it did not run beside the search. "
+        "Read its definition, and call it again."
+    )
+
+
 def as_text(call: Call, result: ToolResult) -> list[Json]:
     return [{"id": call.id, "text": only_text(result), "is_error": result.is_error}]
 
@@ -103,12 +110,14 @@ class Turn:
     def __init__(
         self,
         session: "Session",
+        palette: Palette,
         calls: Sequence[Call],
         state: TurnState,
         ledger: Ledger,
         render: Render,
     ) -> None:
         self._session, self._state, self._ledger, self._render = session, state, ledger, render
+        self._palette = palette
         keys = _keys(calls, state)
         self._calls = dict(zip(keys, calls, strict=True))
         self._ids = dict(zip(keys, distinct_ids(calls), strict=True))
@@ -119,8 +128,10 @@ class Turn:
         # Searches go first, so that a turn may call what it finds.
         calls = self._resolve_open_calls()
         if searches := [key for key, call in calls.items() if call.name == TOOL_SEARCH]:
+            known = self._palette.unlocked(self._session.agent)
             for key in searches:
                 await self._run_one(key, calls[key])
+            self._hold_unread_changes(known)
             calls = {k: call for k, call in self._resolve_open_calls().items() if k not in searches}
         step = self._run_one
         for batch in self._batches(calls):
@@ -143,6 +154,14 @@ class Turn:
                 sent = call._replace(id=self._ids[key], refusal=refusal)
                 resolved[key] = self._session.resolve_call(sent)
         return resolved
+
+    def _hold_unread_changes(self, known: list[str]) -> None:
+        """Stop the calls that make changes with a tool that this turn's searches have loaded."""
+        new = {*self._palette.unlocked(self._session.agent)}.difference(known)
+        for key, call in self._resolve_open_calls().items():
+            tool = self._session.tool_of(call)
+            if tool and tool.makes_changes and tool.name in new and key not in self._ledger.calls:
+                self._record(key, ToolResult.error("invalid_arguments", not_read_yet(tool.name)))
 
     def _batches(self, calls: dict[str, ResolvedCall]) -> list[list[str]]:
         """Group the calls that may run concurrently. A call that makes changes runs alone."""

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -107,3 +108,14 @@ def test_any_names_and_schemas_give_a_legal_request(specs):
     with Palette(runtime, {"keep": ["*"]}) as palette, runtime.agents.create("a") as agent:
         check_chat({"tools": ChatTools(palette, agent).declare(), "messages": []}, None)
         check_anthropic({"tools": AnthropicTools(palette, agent).declare(), "messages": []}, None)
+
+
+@pytest.mark.parametrize("search_name", ["tool_search", "find_tools"])
+async def test_responses_delivers_a_tool_if_the_search_comes_as_a_function(
+    load, agent, search_name
+):
+    tools = ResponsesTools(load(search_name=search_name), agent)
+    arguments = json.dumps({"names": ["resize"]})
+    item = {"type": "function_call", "call_id": "1", "name": search_name, "arguments": arguments}
+    _, added, _ = await tools.answer({"status": "completed", "output": [item]})
+    assert [each["description"] for each in added["tools"]] == ["Scale an image."]

@@ -189,7 +189,7 @@ async def test_a_name_that_only_looks_encoded_collides_with_no_other_tool(runtim
     encoded = session.schemas()[-1].name
     runtime.register(tool(encoded))
     palette.unlock(agent, [encoded])
-    results = [(await session.call(schema.name)).text for schema in session.schemas()[-2:]]
+    results = [(await session.call(schema.name)).value for schema in session.schemas()[-2:]]
     assert results == ["ran crm.find", f"ran {encoded}"]
 
 
