@@ -34,6 +34,7 @@ class Adapter:
         runs_unlisted: Whether the framework still runs a tool that a filter removed from the
             request.
         tenant: The tenant of each run, or a function that returns it for the run's context.
+        small_model: As in `Session`. The list then grows, whatever `fixed` says.
     """
 
     palette: Palette
@@ -44,6 +45,7 @@ class Adapter:
     pauses: tuple[type[Exception], ...] = ()
     runs_unlisted: bool = False
     tenant: Tenant | None = None
+    small_model: bool = False
     _has_warned: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:

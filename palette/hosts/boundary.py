@@ -24,9 +24,9 @@ from palette.hosts.adapter import Adapter
 from palette.hosts.own_tools import FrameworkTools, is_same_definition
 from palette.hosts.step import Step, StepRestriction
 from palette.hosts.words import RealCall, decoded, refused_as_sent, rewritten_call, wrapped
-from palette.manager import TOOL_SEARCH
+from palette.manager import TOOL_SEARCH, Briefing
 from palette.runtime import cached_per_tool
-from palette.session import TOOL_CALL, Call, wire_name
+from palette.session import TOOL_CALL, Call, not_read_yet
 
 Definition = TypeVar("Definition")
 
@@ -69,10 +69,17 @@ class Boundary:
         """The run's session. Add its `instructions` to each request, after calling `declare`."""
         with self._runtime.batch():
             if self._session is None:
-                self._session = Session(self._palette, self._agent, self._is_fixed, self._state)
+                small_model = self._adapter.small_model
+                self._session = Session(
+                    self._palette,
+                    self._agent,
+                    self._is_fixed and not small_model,
+                    self._state,
+                    small_model=small_model,
+                )
             session, history, self._history = self._session, self._history, ()
         if history and self._palette.loaded:  # outside the lock, because `recover` runs searches
-            session.schemas()  # build the prompt prefix before anything is unlocked
+            session.open()  # build the prompt prefix before anything is unlocked
             calls = [session.resolve_call(Call(None, *each)) for each in history]
             made = [call for call in calls if not call.refusal and call.sent.name != TOOL_CALL]
             self._palette.recover(self._agent, [(call.name, call.arguments) for call in made])
@@ -87,7 +94,9 @@ class Boundary:
         """Replace the framework tools that are hidden and searchable in this run."""
         self._framework_tools.replace(own)
 
-    def step(self, others: Iterable[str], needed: Iterable[str] | None = None) -> list[ToolSchema]:
+    def step(
+        self, others: Iterable[str], needed: Iterable[str] | None = None, message: str = ""
+    ) -> list[ToolSchema]:
         """Begin a step, and return the runtime tools to give to the framework.
 
         Args:
@@ -95,11 +104,13 @@ class Boundary:
                 the same name is unavailable in this run.
             needed: The hidden tools to include, such as those of paused calls. None includes them
                 all. A short list keeps a step fast with thousands of tools, but pass one only if no
-                hook or filter can see the tools or add a call.
+                hook or filter can see the tools or add a call. A tool that the reply calls
+                beside its search joins the step later, and the framework gets it from `schema`.
+            message: The user's latest message, which is searched first for a small model.
         """
         needs_all = needed is None or not self._palette.config.enforce
-        if not needs_all and self._agent.alive:
-            self.session.schemas()  # only for its effect: it restores the stored unlocks
+        if (not needs_all or self._adapter.small_model) and self._agent.alive:
+            self.session.open(message)
         with self._runtime.batch():
             self._step = step = Step(others=set(others))
             if self._agent.alive:
@@ -116,7 +127,11 @@ class Boundary:
 
     def schema(self, name: str) -> ToolSchema:
         """Return the definition of a tool that the run `permits`, or of `tool_call`."""
-        return _REFUSAL_TOOL if name == TOOL_CALL else self._step.tools[name].declaration()
+        return (
+            _REFUSAL_TOOL
+            if name == TOOL_CALL
+            else _declaration(self._step.tools[name]).model_copy(deep=True)
+        )
 
     def declare(
         self,
@@ -169,13 +184,13 @@ class Boundary:
         has_tool_call = TOOL_CALL in self._declared
         if name == TOOL_CALL:
             name, arguments = refused_as_sent(arguments, has_tool_call)
-            return name if name == TOOL_CALL else wire_name(name), arguments
+            return name if name == TOOL_CALL else self.session.wire_name(name), arguments
         real = self.session.real_name(name, None)
         if real in self._step.others or not (self._is_managed(real) or self._is_outside_step(real)):
             return name, arguments
         if has_tool_call and real not in self._declared:
             return wrapped(real, arguments)
-        return wire_name(real), arguments
+        return self.session.wire_name(real), arguments
 
     def result_as_sent(self, name: str, id: str | None, content: Any) -> Any:
         """Return a result in the history as the model should see it.
@@ -247,14 +262,29 @@ class Boundary:
             refused["direct"] = True  # so that `as_sent` does not wrap it in `tool_call`
         if call.refusal or call.name == TOOL_CALL:
             refused["why"] = refusal.text if refusal else _MALFORMED_CALL
-        if "why" in refused or not self._can_call(call.name):
+        elif call.name in self._step.searches and self._step.tools[call.name].makes_changes:
+            refused["why"] = not_read_yet(call.name)
+        if "why" in refused or not (call.name in self._step.searches or self._can_call(call.name)):
             return rewritten_call(name, arguments, TOOL_CALL, refused)
+        if call.name == TOOL_SEARCH:
+            self._expect_calls_beside(call.arguments)
         tool = self._step.tools[call.name]
         is_read_by_framework = tool.external and not is_guarded
         given = call.arguments if is_read_by_framework else tool.read(call.arguments)
         if call.name == name and given == decoded(arguments):
             return RealCall(name, arguments)
         return rewritten_call(name, arguments, call.name, given)
+
+    def search_for(self, name: str) -> dict[str, Any] | None:
+        """Return the arguments of the search, in this step's reply, that loads a tool by name."""
+        return self._step.searches.get(name)
+
+    def _expect_calls_beside(self, search: dict[str, Any]) -> None:
+        """Let the reply's later calls use the tools that a search names, before it has run."""
+        with self._runtime.batch():
+            for tool in self._hidden(Briefing(self._palette, self._agent).named_in_search(search)):
+                self._step.tools.setdefault(tool.name, tool)
+                self._step.searches[tool.name] = search
 
     def _hidden(self, names: Iterable[str] | None) -> list[Tool]:
         """Return all the hidden tools, or those among `names`."""
@@ -307,4 +337,4 @@ class Boundary:
 @cached_per_tool
 def _declaration(tool: Tool) -> ToolSchema:
     """Return the same object at each step, so that adapters can cache its conversion."""
-    return tool.declaration()
+    return tool.declaration().model_copy(update={"name": tool.name})

@@ -17,6 +17,7 @@ from pydantic import Field
 from palette import Pending, ToolCall, ToolResult, ToolRuntime
 from palette.hosts.values import json_view, with_changes
 from palette.hosts.words import decoded
+from palette.manager import TOOL_SEARCH
 from palette.runtime import Attempt, Resumed
 from palette.session import TOOL_CALL, Call
 
@@ -90,7 +91,7 @@ class Calls:
         if name == TOOL_CALL:  # `Boundary.real_call` has unwrapped valid calls, so it is a refusal
             return await self._explain_refusal(arguments, id)
         session = self._run.session
-        self._run.boundary.admit(name)
+        await self._admit(name)
         id = self._run.approvals.original_id(id)
         call = session.resolve_call(Call(id, name, json_view(arguments)))
         tool = session.tool_of(call)
@@ -114,8 +115,10 @@ class Calls:
 
         async def execute(approved: Pending | bool, resumed: Resumed | None) -> ToolResult:
             run_own_tool = handler if own_tool and tool else None
+            # Before its first request, a run does not know what the framework filters out.
+            has_news = self._run.boundary.has_declared
             return await session.run(
-                call, approved, handler=run_own_tool, whole=True, resumed=resumed
+                call, approved, handler=run_own_tool, whole=True, resumed=resumed, has_news=has_news
             )
 
         # Other calls store the record while this one runs, and the framework may yet pause this
@@ -140,7 +143,7 @@ class Calls:
         agent = self._run.agent
         if name == TOOL_CALL or not (agent.alive and self._runtime.is_guarded(agent)):
             return None
-        self._run.boundary.admit(name)
+        await self._admit(name)
         session = self._run.session
         call = session.resolve_call(Call(id, name, json_view(arguments)))
         pending = await session.ask_guards(call)
@@ -148,7 +151,7 @@ class Calls:
 
     async def check(self, name: str, arguments: Any, id: str) -> ToolResult | None:
         """Ask the guards about a call that the framework runs itself. Return a refusal or None."""
-        self._run.boundary.admit(name)
+        await self._admit(name)
         agent, arguments = self._run.session.agent, json_view(arguments)
 
         async def check(approved: Pending | bool, _: object) -> ToolResult:
@@ -172,6 +175,13 @@ class Calls:
         """Forget the turn's calls, because the model's next reply may reuse a call id."""
         self._refused = set()
         self._run.approvals.end_turn(is_first_request)
+
+    async def _admit(self, name: str) -> None:
+        """Unlock a call's tool, unless the search beside the call is one that a guard refuses."""
+        agent, search = self._run.agent, self._run.boundary.search_for(name)
+        is_ahead_of_search = search is not None and self._runtime.get(name, agent) is None
+        if not (is_ahead_of_search and await self._runtime.check(TOOL_SEARCH, search, agent)):
+            self._run.boundary.admit(name)
 
     async def _explain_refusal(self, refused: Any, id: str) -> ToolResult:
         """Return the error for a call that `Boundary.real_call` has replaced with a refusal."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from palette import Access, Restriction, Tool
 
@@ -13,10 +14,12 @@ class Step:
     Attributes:
         tools: The runtime tools and framework tools that the run may use, hidden or not.
         others: The names of the tools that are attached directly to the framework's agent.
+        searches: For each tool that the step's reply loads by name, the arguments of that search.
     """
 
     tools: dict[str, Tool] = field(default_factory=dict)
     others: Collection[str] = ()
+    searches: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class StepRestriction(Restriction):

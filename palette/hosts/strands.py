@@ -64,6 +64,8 @@ class PalettePlugin(Plugin):
         tools: Your own tools or functions, to be hidden and searched.
         fixed: Never change the tool list. The model calls found tools through `tool_call`. By
             default, this is on for Claude only.
+        small_model: For a model that cannot drive a search. The list grows, there is no catalog,
+            and each message of the user is searched before the model sees it.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
         parent: The parent of each run's agent, or a function that returns it for the context.
         tenant: The tenant of each run, or a function that returns it for the context.
@@ -78,6 +80,7 @@ class PalettePlugin(Plugin):
         *,
         tools: Sequence[AgentTool | Callable[..., Any]] = (),
         fixed: bool | None = None,
+        small_model: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
         tenant: Tenant | None = None,
@@ -94,6 +97,7 @@ class PalettePlugin(Plugin):
             (InterruptException,),
             runs_unlisted=True,
             tenant=tenant,
+            small_model=small_model,
         )
         self._framework_tools: dict[str, AgentTool] = {
             each.tool_name: each for each in framework_tools
@@ -143,8 +147,10 @@ class PalettePlugin(Plugin):
 
     def _step(self, agent: Any, run: Run) -> list[ToolSchema]:
         names = set(agent.tool_names)
+        texts = (_text(each) for each in reversed(agent.messages) if each["role"] == "user")
+        message = next(filter(None, texts), "")
         run.boundary.offer(schema for schema in self._schemas if schema.name in names)
-        return run.boundary.step(names - self._framework_tools.keys())
+        return run.boundary.step(names - self._framework_tools.keys(), message=message)
 
     def _add_runtime_tools(self, context: Any) -> Any:
         if (run := self._runs.get(context.agent)) is None:
@@ -317,6 +323,10 @@ def _make_real(reply: Any, run: Run) -> None:
             # Strands rejects the same names as providers do, so keep the name encoded.
             use["name"] = real.name if real.name == TOOL_CALL else wire_name(real.name)
             use["input"] = real.arguments
+
+
+def _text(message: Any) -> str:
+    return " ".join(block["text"] for block in message["content"] if "text" in block)
 
 
 def _uses(message: Any) -> list[Any]:

@@ -89,6 +89,7 @@ def _rewrite_request(
     if reply := agent_run.in_models_place(callback_context.session.events):
         return reply
     config, runnable = llm_request.config, llm_request.tools_dict
+    agent_run.runnable = runnable
     function_groups: list[Any] = [
         t for t in config.tools or () if getattr(t, "function_declarations", None)
     ]
@@ -175,6 +176,7 @@ class _FirstPlugin(BasePlugin):
                 # A refusal without "why" is a well-formed call of a tool that is not callable. Keep
                 # its arguments, so that `_as_attempted` can restore the call.
                 is_guess = real.name == TOOL_CALL and "why" not in real.arguments
+                agent_run.make_runnable(real.name)
                 call.name = real.name
                 call.args = (
                     real.arguments | {"arguments": arguments} if is_guess else real.arguments

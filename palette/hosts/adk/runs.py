@@ -41,6 +41,8 @@ class AgentRun:
         """The hidden tools that ADK is given in this step. None means all of them."""
         self.allowed_calls: set[str] = set()
         """The ids of the framework tool calls that the guards allowed, until they are reported."""
+        self.runnable: dict[str, Any] = {}
+        """The dict in which ADK looks up the calls of the latest request."""
         self.resumed_calls: set[str] = set()
         """The ids of the calls that resumed with an answer to a guard's approval request."""
         self._stored: dict[str, Any] = {}
@@ -96,6 +98,13 @@ class AgentRun:
         """Return a framework tool, as a `WrappedTool` if runtime wrappers must see its calls."""
         is_wrapped = self.run.agent.alive and self._runtime.is_wrapped(self.run.agent)
         return WrappedTool(tool, self) if is_wrapped and type(tool) is not WrappedTool else tool
+
+    def make_runnable(self, name: str) -> None:
+        """Give ADK a tool that the model has called beside its search."""
+        if name not in self.runnable and self.run.boundary.search_for(name) is not None:
+            own = self.framework_tools.get(name)
+            schema = self.run.boundary.schema(name)
+            self.runnable[name] = self.wrap_if_needed(own) if own else RuntimeTool(self, schema)
 
     def take_answer(self, context: ToolContext) -> None:
         """Record the user's answer, if the runtime has asked about this call."""

@@ -26,6 +26,8 @@ class PaletteToolset(BaseToolset):
         tools: Your own tools, functions and toolsets, to be hidden and searched.
         fixed: Never change the tool list. The model calls found tools through `tool_call`. By
             default, this is on for Claude only.
+        small_model: For a model that cannot drive a search. The list grows, there is no catalog,
+            and each message of the user is searched before the model sees it.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
         parent: The parent of each run's agent, or a function that returns it for the context.
         tenant: The tenant of each run, or a function that returns it for the context.
@@ -41,13 +43,16 @@ class PaletteToolset(BaseToolset):
         *,
         tools: Sequence[BaseTool | BaseToolset | Callable[..., Any]] = (),
         fixed: bool | None = None,
+        small_model: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
         tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
         super().__init__(disable_invocation_cache=True)
-        self._adapter = Adapter(palette, fixed, setup, parent, programs, tenant=tenant)
+        self._adapter = Adapter(
+            palette, fixed, setup, parent, programs, tenant=tenant, small_model=small_model
+        )
         framework_tools = [
             t if isinstance(t, BaseTool | BaseToolset) else FunctionTool(t) for t in tools
         ]
@@ -96,7 +101,9 @@ class PaletteToolset(BaseToolset):
             agent_run.needed_hidden = [*agent_run.paused_tools, *_forced(invocation)]
         direct = getattr(invocation.agent, "tools", ())
         direct_names = {*map(_name, direct), *agent_run.direct_names}
-        runtime_schemas = boundary.step(direct_names, agent_run.needed_hidden)
+        parts = (context.user_content and context.user_content.parts) or ()
+        message = " ".join(part.text for part in parts if part.text)
+        runtime_schemas = boundary.step(direct_names, agent_run.needed_hidden, message)
         if agent_run.needed_hidden is not None:
             framework_tools = [
                 tool for tool in framework_tools if _is_given_to_adk(tool, agent_run)

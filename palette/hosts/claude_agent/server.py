@@ -165,7 +165,8 @@ class PaletteServer:
             ("SubagentStop", self._sub_agent_ended),
         ):
             hooks[event] = [*hooks.get(event, ()), HookMatcher(hooks=[hook])]  # type: ignore[list-item]
-        discovery_tools = [self._prefix + name for name in (TOOL_SEARCH, TOOL_CALL)]
+        search = self._adapter.palette.config.search_name
+        discovery_tools = [self._prefix + name for name in (search, TOOL_CALL)]
         agents = {
             key: each
             if each.tools is None

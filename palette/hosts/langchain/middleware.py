@@ -53,6 +53,8 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         tools: Your own tools or functions, to be hidden and searched like the runtime's tools.
         fixed: Never change the tool list. The model calls found tools through `tool_call`. By
             default, this is on for Claude only.
+        small_model: For a model that cannot drive a search. The list grows, there is no catalog,
+            and each message of the user is searched before the model sees it.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
         parent: The parent of each run's agent, or a function that returns it for a run's `context`.
         tenant: The tenant of each run, or a function that returns it for the context.
@@ -67,6 +69,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         *,
         tools: Sequence[BaseTool | Callable[..., Any]] = (),
         fixed: bool | None = None,
+        small_model: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
         tenant: Tenant | None = None,
@@ -87,6 +90,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             pauses=(GraphBubbleUp,),
             runs_unlisted=True,
             tenant=tenant,
+            small_model=small_model,
         )
         self._schemas = {each.name: _schema(each) for each in framework_tools}
         self._original_tool_ids = {*map(id, framework_tools)}
@@ -184,10 +188,11 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         )
         # When a run resumes, the last reply's calls include the paused ones.
         needed = None if self._has_company else [call["name"] for call in _last_calls(state)]
+        message = next((m.text for m in reversed(state["messages"]) if m.type == "human"), "")
         others = [name for name in names if name not in self._schemas]
         # Reuse the previous step's LangChain tool if the schema is the same object.
         known, current = self._runtime_tools, {}
-        for schema in run.boundary.step(others, needed):
+        for schema in run.boundary.step(others, needed, message):
             is_known = schema.name in known and known[schema.name][0] is schema
             current[schema.name] = known[schema.name] if is_known else (schema, _as_tool(schema))
         self._runtime_tools = current

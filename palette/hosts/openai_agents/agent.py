@@ -26,6 +26,8 @@ class PaletteAgent(Agent[Any]):
         hidden_tools: Your own function tools, to be hidden and searched.
         fixed: Never change the tool list. The model calls found tools through `tool_call`. By
             default, this is on for Claude only.
+        small_model: For a model that cannot drive a search. The list grows, there is no catalog,
+            and each message of the user is searched before the model sees it.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
         parent: The parent of each run's agent, or a function that returns it for the context.
         tenant: The tenant of each run, or a function that returns it for the context.
@@ -35,6 +37,7 @@ class PaletteAgent(Agent[Any]):
     palette: Palette
     hidden_tools: list[FunctionTool] = field(default_factory=list)
     fixed: bool | None = None
+    small_model: bool = False
     setup: Setup | None = None
     parent: Parent | None = None
     tenant: Tenant | None = None
@@ -45,7 +48,13 @@ class PaletteAgent(Agent[Any]):
         if not all(isinstance(tool, FunctionTool) for tool in self.hidden_tools):
             raise TypeError("hidden_tools takes FunctionTools. Use @function_tool on a function.")
         self._adapter = Adapter(
-            self.palette, self.fixed, self.setup, self.parent, self.programs, tenant=self.tenant
+            self.palette,
+            self.fixed,
+            self.setup,
+            self.parent,
+            self.programs,
+            tenant=self.tenant,
+            small_model=self.small_model,
         )
 
     def as_tool(self, *positional: Any, **named: Any) -> FunctionTool:
@@ -85,7 +94,8 @@ class PaletteAgent(Agent[Any]):
         agent_run.step = step = StepTools(
             run, self.palette.runtime, framework_tools, run_context, agent_run.answers
         )
-        step_tools = step.build_tools({tool.name for tool in direct_tools}, needed)
+        message = _latest_message(run_context) if self.small_model else ""
+        step_tools = step.build_tools({tool.name for tool in direct_tools}, needed, message)
         setattr(step.tools[TOOL_CALL], OWNER, agent_run)
         run.enter()  # the tasks of this step's calls inherit it
         return [*direct_tools, *step_tools]
@@ -112,6 +122,12 @@ class PaletteAgent(Agent[Any]):
             if value == "run_llm_again" or is_already_wrapped
             else partial(_after_calls, value)
         )
+
+
+def _latest_message(context: RunContextWrapper[Any]) -> str:
+    items: list[Any] = [dict(item) for item in context.turn_input]
+    content = next((i["content"] for i in reversed(items) if i.get("role") == "user"), "")
+    return content if isinstance(content, str) else " ".join(p.get("text", "") for p in content)
 
 
 def _after_calls(behavior: Any, context: RunContextWrapper[Any], results: list[Any]) -> Any:

@@ -106,6 +106,8 @@ class _Exchange:
         self._model_name = str(getattr(model, "model", ""))
         self._positional_names = _PARAMETERS[: len(positional)]
         self._request = dict(zip(self._positional_names, positional, strict=True)) | named
+        self._sdk_tools: list[Any] = self._request["tools"]
+        """The SDK's own list, in which it looks up the calls of the reply."""
         owners = (getattr(tool, OWNER, None) for tool in self._request["tools"])
         self._owner: AgentRun | None = next((owner for owner in owners if owner), None)
         self._real_calls: dict[tuple[str, str, str], Any] = {}
@@ -178,6 +180,8 @@ class _Exchange:
             name, arguments, _ = owner.run.boundary.real_call(
                 name or call.name, call.arguments, refusal
             )
+            if name not in step.tools:
+                self._sdk_tools.append(step.add(name))
             tool = step.tools[name]
             update = {"name": tool.name, "arguments": arguments}
             if call.namespace != namespace_of(tool):

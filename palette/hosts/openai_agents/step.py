@@ -42,29 +42,43 @@ class StepTools:
         self.run, self._framework_tools = run, framework_tools
         self._context, self._answers = context, answers
         self._is_wrapped = run.agent.alive and runtime.is_wrapped(run.agent)
+        self._has_hooks = run.has_hooks
         self.tools: dict[str, FunctionTool] = {}
         self._paused_calls: set[str] = set()
 
-    def build_tools(self, others: set[str], needed: list[str] | None) -> list[FunctionTool]:
+    def build_tools(
+        self, others: set[str], needed: list[str] | None, message: str
+    ) -> list[FunctionTool]:
         """Return the step's tools. The arguments are those of `Boundary.step`."""
-        boundary, has_hooks = self.run.boundary, self.run.has_hooks
+        boundary = self.run.boundary
         if needed is not None:
             needed = [
                 *needed,
                 *(name for name, tool in self._framework_tools.items() if tool.name in needed),
             ]
-        self.tools = {schema.name: self.convert(schema) for schema in boundary.step(others, needed)}
+        self.tools = {
+            schema.name: self.convert(schema) for schema in boundary.step(others, needed, message)
+        }
         for name, tool in self._framework_tools.items():
             # A paused call may be for a tool that has been forbidden since. It needs its refusal.
             is_permitted = boundary.permits(name)
             if name not in others and (is_permitted or needed is None or name in needed):
-                needs_check = has_hooks or not is_permitted or callable(tool.is_enabled)
-                # The copy also clears `defer_loading`, because the SDK's own search is not used.
-                is_plain = not (needs_check or tool.defer_loading)
-                self.tools[name] = tool if is_plain else self._guarded(name, tool)
+                self.tools[name] = self._prepared(name, tool)
         for name in self.run.approvals.open_tools():
             self._pause_for_approvals(name)
         return [*self.tools.values()]
+
+    def add(self, name: str) -> FunctionTool:
+        """Add to the step a tool that the model has called beside its search, and return it."""
+        own = self._framework_tools.get(name)
+        tool = self._prepared(name, own) if own else self.convert(self.run.boundary.schema(name))
+        return self.tools.setdefault(name, tool)
+
+    def _prepared(self, name: str, tool: FunctionTool) -> FunctionTool:
+        is_permitted = self.run.boundary.permits(name)
+        needs_check = self._has_hooks or not is_permitted or callable(tool.is_enabled)
+        # The copy also clears `defer_loading`, because the SDK's own search is not used.
+        return self._guarded(name, tool) if needs_check or tool.defer_loading else tool
 
     def convert(self, schema: ToolSchema) -> FunctionTool:
         """Return a `FunctionTool` that passes its calls to the runtime."""

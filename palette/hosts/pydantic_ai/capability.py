@@ -44,6 +44,8 @@ class PaletteCapability(AbstractCapability[Any]):
         toolsets: Your own toolsets, to be hidden and searched like the runtime's tools.
         fixed: Never change the tool list. The model calls found tools through `tool_call`. By
             default, this is on for Claude only.
+        small_model: For a model that cannot drive a search. The list grows, there is no catalog,
+            and each message of the user is searched before the model sees it.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
         parent: The parent of each run's agent, or a function that returns it for a run's `deps`.
         tenant: The tenant of each run, or a function that returns it for the context.
@@ -56,13 +58,16 @@ class PaletteCapability(AbstractCapability[Any]):
         *,
         toolsets: Sequence[AbstractToolset[Any]] = (),
         fixed: bool | None = None,
+        small_model: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
         tenant: Tenant | None = None,
         programs: Sequence[str] | None = None,
     ) -> None:
         pauses = ApprovalRequired, CallDeferred
-        self._adapter = Adapter(palette, fixed, setup, parent, programs, pauses, tenant=tenant)
+        self._adapter = Adapter(
+            palette, fixed, setup, parent, programs, pauses, tenant=tenant, small_model=small_model
+        )
         self._user_toolset = toolsets[0] if len(toolsets) == 1 else CombinedToolset([*toolsets])
         self._toolset: RunToolset | None = None
         self._is_streamed = False
@@ -140,6 +145,10 @@ class PaletteCapability(AbstractCapability[Any]):
                 refusal = refusal_for(response.finish_reason, part is response.tool_calls[-1])
                 real = run.boundary.real_call(part.tool_name, part.args, refusal)
                 parts[at] = replace(part, tool_name=real.name, args=real.arguments)
+        assert self._toolset
+        await self._toolset.amend_step(
+            ctx, [p.tool_name for p in parts if p.part_kind == "tool-call"]
+        )
         # Each reply has the record, so that it survives whichever messages a host keeps.
         metadata = {**(response.metadata or {}), RECORD: run.record()}
         return replace(response, parts=parts, metadata=metadata)

@@ -48,7 +48,7 @@ class RunToolset(AbstractToolset[Any]):
         self._framework_tools: Tools = {}
         self._step_tools: Tools = {}
         self._direct_names: list[str] | None = None
-        self._is_listing_direct_tools = False
+        self._is_listing_direct_tools = self._is_amending = False
         self._exit_stack = AsyncExitStack()
         self._answers: dict[str, Any] = {}
         """Pydantic AI's own dict of the answers that the run resumes with, until the run starts."""
@@ -83,6 +83,8 @@ class RunToolset(AbstractToolset[Any]):
         # `_find_direct_tools` lists all the agent's toolsets, which includes this one.
         if self._is_listing_direct_tools:
             return {}
+        if self._is_amending:
+            return self._step_tools
         if ctx.realtime:
             raise UserError(
                 "PaletteCapability cannot hide tools in a realtime session, which runs no model "
@@ -97,7 +99,7 @@ class RunToolset(AbstractToolset[Any]):
         # When a run resumes, the last reply's calls include the paused ones.
         last_called = [call.tool_name for call in _last_reply(ctx).tool_calls]
         needed = None if _has_hooks(ctx) else last_called
-        runtime_schemas = run.boundary.step(self._direct_names or (), needed)
+        runtime_schemas = run.boundary.step(self._direct_names or (), needed, _latest_message(ctx))
         self._step_tools = {
             name: self._prepared(run, tool)
             for name, tool in tools.items()
@@ -105,6 +107,26 @@ class RunToolset(AbstractToolset[Any]):
         }
         self._step_tools |= {schema.name: self._as_tool(schema, ctx) for schema in runtime_schemas}
         return self._step_tools
+
+    async def amend_step(self, ctx: RunContext[Any], names: list[str]) -> None:
+        """Give Pydantic AI the tools that the model has called beside their search."""
+        run, manager = self.run, ctx.tool_manager
+        late = [n for n in names if run and n not in self._step_tools and run.boundary.permits(n)]
+        if not (late and run and manager and manager.tools is not None):
+            return
+        for name in late:
+            own = self._framework_tools.get(name)
+            tool = (
+                self._prepared(run, own) if own else self._as_tool(run.boundary.schema(name), ctx)
+            )
+            self._step_tools[name] = tool
+        # Its tools are wrapped by the toolsets around this one, so it has to list them again.
+        self._is_amending = True
+        try:
+            tools = await manager.toolset.get_tools(manager.ctx or ctx)
+        finally:
+            self._is_amending = False
+        manager.tools.update({name: tools[name] for name in late if name in tools})
 
     async def take_refusals(self, answers: dict[str, Any]) -> None:
         """Pass the refusals among a resumed run's answers to the runtime, and amend them."""
@@ -279,6 +301,15 @@ def _has_hooks(ctx: RunContext[Any]) -> bool:
 def _schema(name: str, tool: ToolDefinition) -> ToolSchema:
     return ToolSchema(
         name=name, description=tool.description or "", parameters=tool.parameters_json_schema
+    )
+
+
+def _latest_message(ctx: RunContext[Any]) -> str:
+    parts = (part for message in reversed(ctx.messages) for part in reversed(message.parts))
+    prompts = (part.content for part in parts if part.part_kind == "user-prompt")
+    content = ctx.prompt or next(prompts, "")
+    return (
+        content if isinstance(content, str) else " ".join(c for c in content if isinstance(c, str))
     )
 
 
