@@ -21,9 +21,8 @@ class Adapter:
 
     Attributes:
         palette: The palette.
-        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
-            default this is on for Claude, whose API rejects earlier thinking blocks once the list
-            has changed.
+        fixed: Never change the tool list, which preserves the prompt cache. The model calls found
+            tools through `tool_call`. If false, each unlock adds to the list.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
         parent: The parent of each run's agent, such as a tenant's agent, or a function that returns
             it for the run's context. A run that starts inside another run becomes a child of that
@@ -38,7 +37,7 @@ class Adapter:
     """
 
     palette: Palette
-    fixed: bool | None = None
+    fixed: bool = True
     setup: Setup | None = None
     parent: Parent | None = None
     programs: Sequence[str] | None = None

@@ -15,7 +15,6 @@ tool's name. `real_call` turns it into a refusal: a call of `tool_call` that nam
 framework holds a `tool_call` tool for this purpose alone, and running it returns the error.
 """
 
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -35,7 +34,6 @@ _REFUSAL_TOOL = ToolSchema(
     description="Explains why a call did not run.",
     parameters={"type": "object", "properties": {}, "additionalProperties": True},
 )
-_REJECTS_CHANGED_LIST = re.compile("claude|anthropic", re.IGNORECASE).search
 _TEXT_KEYS = ("text", "result", "error")
 _MALFORMED_CALL = (
     f"Call the tools in your list directly. If it has {TOOL_CALL}, call others with exactly "
@@ -56,7 +54,7 @@ class Boundary:
     ) -> None:
         self._adapter, self._agent, self._state, self._end_turn = adapter, agent, state, end_turn
         self._palette, self._runtime = adapter.palette, adapter.palette.runtime
-        self._history, self._is_fixed = history, bool(adapter.fixed)
+        self._history = history
         self._session: Session | None = None
         self._declared: Collection[str] = ()
         self._framework_tools = FrameworkTools(adapter, agent)
@@ -73,7 +71,7 @@ class Boundary:
                 self._session = Session(
                     self._palette,
                     self._agent,
-                    self._is_fixed and not small_model,
+                    self._adapter.fixed and not small_model,
                     self._state,
                     small_model=small_model,
                 )
@@ -138,7 +136,6 @@ class Boundary:
         definitions: Mapping[str, Definition],
         convert: Callable[[ToolSchema], Definition],
         required: Iterable[str] = (),
-        model: str = "",
     ) -> list[Definition]:
         """Reduce the tools of the framework's request to the list that the model gets.
 
@@ -148,12 +145,8 @@ class Boundary:
             convert: Builds a definition in the framework's form. It is used if a tool needs an
                 encoded name or an adapted schema, or is not in `definitions`.
             required: The tools that the request tells the model to call. They need no search.
-            model: The model's name. If the adapter's `fixed` is None, the name decides it.
         """
         self._end_turn(not self._has_declared)
-        if self._adapter.fixed is None and not self._is_fixed and _REJECTS_CHANGED_LIST(model):
-            self._is_fixed = True
-            self._reopen()
         step = self._step
         step.others = [name for name in definitions if not self._is_managed(name)]
         unfiltered = {name: step.tools[name] for name in definitions if name in step.tools}

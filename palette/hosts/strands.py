@@ -62,8 +62,8 @@ class PalettePlugin(Plugin):
     Args:
         palette: The palette.
         tools: Your own tools or functions, to be hidden and searched.
-        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
-            default, this is on for Claude only.
+        fixed: Never change the tool list, which preserves the prompt cache. The model calls found
+            tools through `tool_call`. If false, each unlock adds to the list.
         small_model: For a model that cannot drive a search. The list grows, there is no catalog,
             and each message of the user is searched before the model sees it.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
@@ -79,7 +79,7 @@ class PalettePlugin(Plugin):
         palette: Palette,
         *,
         tools: Sequence[AgentTool | Callable[..., Any]] = (),
-        fixed: bool | None = None,
+        fixed: bool = True,
         small_model: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
@@ -278,11 +278,7 @@ def _rewrite_request(context: Any, run: Run) -> Any:
     """Reduce the request's tools, add the instructions, and rewrite the history for the model."""
     forced_tool = (context.tool_choice or {}).get("tool")
     required = [forced_tool["name"]] if forced_tool else []
-    model = context.agent.model
-    model_name = f"{type(model).__name__} {dict(model.get_config() or {}).get('model_id', '')}"
-    specs = run.boundary.declare(
-        {s["name"]: s for s in context.tool_specs}, _spec, required, model_name
-    )
+    specs = run.boundary.declare({s["name"]: s for s in context.tool_specs}, _spec, required)
     prompt, instructions = context.system_prompt, run.session.instructions
     if isinstance(prompt, list):
         prompt = [*prompt, {"text": instructions}] if instructions else prompt

@@ -102,9 +102,7 @@ def _rewrite_request(
     }
     calling = config.tool_config and config.tool_config.function_calling_config
     required = (calling and calling.allowed_function_names) or ()
-    agent_run.declare = lambda: agent_run.run.boundary.declare(
-        definitions, declaration, required, llm_request.model or ""
-    )
+    agent_run.declare = lambda: agent_run.run.boundary.declare(definitions, declaration, required)
     shown = agent_run.declare()
     kept = [
         tool for tool in config.tools or () if not any(tool is each for each in function_groups)

@@ -24,8 +24,8 @@ class PaletteToolset(BaseToolset):
     Args:
         palette: The palette.
         tools: Your own tools, functions and toolsets, to be hidden and searched.
-        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
-            default, this is on for Claude only.
+        fixed: Never change the tool list, which preserves the prompt cache. The model calls found
+            tools through `tool_call`. If false, each unlock adds to the list.
         small_model: For a model that cannot drive a search. The list grows, there is no catalog,
             and each message of the user is searched before the model sees it.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
@@ -42,7 +42,7 @@ class PaletteToolset(BaseToolset):
         palette: Palette,
         *,
         tools: Sequence[BaseTool | BaseToolset | Callable[..., Any]] = (),
-        fixed: bool | None = None,
+        fixed: bool = True,
         small_model: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,

@@ -48,17 +48,15 @@ class BoundaryModel(StandIn):
         return self.bind_tools([], **options)  # LangChain calls `bind` if a filter left no tool
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
-        model, model_name = self.original, _name_of_model(self.original)
+        model = self.original
         # `tool_call` must take its arguments as JSON text where a free-form object is impossible:
         # strict schemas forbid one, and LangChain converts it to an empty object for Gemini.
-        as_text = (
-            bool(options.get("strict")) or "ChatGoogle" in model_name or "ChatVertex" in model_name
-        )
+        as_text = bool(options.get("strict")) or _is_from_google_package(model)
         # A tool without a name gets a key that no name can collide with.
         definitions = {name_of(tool) or f"\0{at}": tool for at, tool in enumerate(tools)}
         convert = partial(_definition, arguments_as_text=as_text)
         required = [name_of(options.get("tool_choice"))]
-        shown = self._run.boundary.declare(definitions, convert, required, model_name)
+        shown = self._run.boundary.declare(definitions, convert, required)
         if not shown:
             options.pop("tool_choice", None)
         bound = model.bind_tools(shown, **options) if shown else model.bind(**options)
@@ -111,10 +109,9 @@ def name_of(tool: Any) -> str:
     return tool if isinstance(tool, str) else getattr(tool, "name", "")
 
 
-def _name_of_model(model: Any) -> str:
-    model = getattr(model, "bound", model)
-    names = (getattr(model, key, "") for key in ("model", "model_name", "model_id"))
-    return " ".join([type(model).__name__, *(name for name in names if isinstance(name, str))])
+def _is_from_google_package(model: Any) -> bool:
+    classes = type(getattr(model, "bound", model)).__mro__
+    return any(each.__module__.startswith("langchain_google_") for each in classes)
 
 
 def _definition(schema: ToolSchema, arguments_as_text: bool) -> Any:

@@ -24,8 +24,8 @@ class PaletteAgent(Agent[Any]):
     Attributes:
         palette: The palette.
         hidden_tools: Your own function tools, to be hidden and searched.
-        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
-            default, this is on for Claude only.
+        fixed: Never change the tool list, which preserves the prompt cache. The model calls found
+            tools through `tool_call`. If false, each unlock adds to the list.
         small_model: For a model that cannot drive a search. The list grows, there is no catalog,
             and each message of the user is searched before the model sees it.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
@@ -36,7 +36,7 @@ class PaletteAgent(Agent[Any]):
 
     palette: Palette
     hidden_tools: list[FunctionTool] = field(default_factory=list)
-    fixed: bool | None = None
+    fixed: bool = True
     small_model: bool = False
     setup: Setup | None = None
     parent: Parent | None = None

@@ -103,7 +103,6 @@ class _Exchange:
     """One request and its reply."""
 
     def __init__(self, model: Any, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
-        self._model_name = str(getattr(model, "model", ""))
         self._positional_names = _PARAMETERS[: len(positional)]
         self._request = dict(zip(self._positional_names, positional, strict=True)) | named
         self._sdk_tools: list[Any] = self._request["tools"]
@@ -163,7 +162,7 @@ class _Exchange:
         history = [] if isinstance(request["input"], str) else request["input"]
         step.report(history)
         required = [owner.tool_choice] if isinstance(owner.tool_choice, str) else []
-        request["tools"] = boundary.declare(tools, step.convert, required, self._model_name)
+        request["tools"] = boundary.declare(tools, step.convert, required)
         request["model_settings"] = replace(settings, tool_choice=owner.tool_choice)
         texts = request["system_instructions"], owner.run.session.instructions
         request["system_instructions"] = "\n\n".join(filter(None, texts)) or None

@@ -42,8 +42,8 @@ class PaletteCapability(AbstractCapability[Any]):
     Args:
         palette: The palette.
         toolsets: Your own toolsets, to be hidden and searched like the runtime's tools.
-        fixed: Never change the tool list. The model calls found tools through `tool_call`. By
-            default, this is on for Claude only.
+        fixed: Never change the tool list, which preserves the prompt cache. The model calls found
+            tools through `tool_call`. If false, each unlock adds to the list.
         small_model: For a model that cannot drive a search. The list grows, there is no catalog,
             and each message of the user is searched before the model sees it.
         setup: Called with each run's agent before its first step, to add restrictions or tools.
@@ -57,7 +57,7 @@ class PaletteCapability(AbstractCapability[Any]):
         palette: Palette,
         *,
         toolsets: Sequence[AbstractToolset[Any]] = (),
-        fixed: bool | None = None,
+        fixed: bool = True,
         small_model: bool = False,
         setup: Setup | None = None,
         parent: Parent | None = None,
@@ -121,8 +121,7 @@ class PaletteCapability(AbstractCapability[Any]):
         definitions = {each.name: each for each in (*parameters.function_tools, *outputs)}
         choice: Any = (request_context.model_settings or {}).get("tool_choice")
         required = choice if isinstance(choice, list) else getattr(choice, "function_tools", ())
-        model = request_context.model.model_name
-        shown = run.boundary.declare(definitions, definition, required, model)
+        shown = run.boundary.declare(definitions, definition, required)
         instructions = run.session.instructions
         guide = [InstructionPart(instructions)] if instructions else []
         parameters = replace(
