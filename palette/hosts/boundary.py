@@ -64,7 +64,11 @@ class Boundary:
 
     @property
     def session(self) -> Session:
-        """The run's session. Add its `instructions` to each request, after calling `declare`."""
+        """The run's session.
+
+        After `declare`, put its `instructions` at the start of the system prompt. There they lie
+        before any cache mark, and before any text that differs between conversations.
+        """
         with self._runtime.batch():
             if self._session is None:
                 small_model = self._adapter.small_model

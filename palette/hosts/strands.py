@@ -281,9 +281,9 @@ def _rewrite_request(context: Any, run: Run) -> Any:
     specs = run.boundary.declare({s["name"]: s for s in context.tool_specs}, _spec, required)
     prompt, instructions = context.system_prompt, run.session.instructions
     if isinstance(prompt, list):
-        prompt = [*prompt, {"text": instructions}] if instructions else prompt
+        prompt = [{"text": instructions}, *prompt] if instructions else prompt
     else:
-        prompt = "\n\n".join(filter(None, [prompt, instructions])) or None
+        prompt = "\n\n".join(filter(None, [instructions, prompt])) or None
     names: dict[str, str] = {}
     # These messages are copies, so they can be edited in place.
     for block in (block for message in context.messages for block in message["content"]):

@@ -116,7 +116,7 @@ def _rewrite_request(
         for n, t in runnable.items()
         if n not in agent_run.framework_tools and not isinstance(t, RuntimeTool)
     }
-    llm_request.append_instructions([*filter(None, [agent_run.run.session.instructions])])
+    _prepend_instructions(llm_request, agent_run.run.session.instructions)
     contents = _with_calls(llm_request.contents, lambda *call: call)  # copies, to be edited
     contents = _without_repeats(contents, agent_run.run.approvals.original_id)
     _cut_long_results(contents, agent_run.run.boundary)
@@ -124,6 +124,14 @@ def _rewrite_request(
     for name in runnable.keys() & agent_run.framework_tools.keys():
         runnable[name] = agent_run.wrap_if_needed(runnable[name])
     return None
+
+
+def _prepend_instructions(request: LlmRequest, instructions: str) -> None:
+    given = request.config.system_instruction
+    if instructions and isinstance(given, str):
+        request.config.system_instruction = "\n\n".join(filter(None, [instructions, given]))
+    elif instructions:
+        request.append_instructions([instructions])
 
 
 async def _check_call(tool: Any, args: dict[str, Any], tool_context: ToolContext) -> Any:

@@ -64,16 +64,19 @@ def history_as_sent(
     return [*map(as_sent, messages)]
 
 
-def with_instructions(messages: list[Any], instructions: str) -> list[Any]:
+def with_instructions(messages: list[Any], instructions: str, cache_mark: Any) -> list[Any]:
+    """Start the system prompt with `instructions`. If they are all of it, they get `cache_mark`."""
     if not instructions:
         return messages
+    block = {"type": "text", "text": instructions}
     if not (messages and isinstance(messages[0], SystemMessage)):
-        return [SystemMessage(instructions), *messages]
+        marked: Any = [block | {"cache_control": cache_mark}]
+        return [SystemMessage(marked if cache_mark else instructions), *messages]
     system, *rest = messages
     if isinstance(system.content, str):
-        content: Any = "\n\n".join(filter(None, [system.content, instructions]))
+        content: Any = "\n\n".join(filter(None, [instructions, system.content]))
     else:
-        content = [*system.content, {"type": "text", "text": instructions}]
+        content = [block, *system.content]
     return [system.model_copy(update={"content": content}), *rest]
 
 

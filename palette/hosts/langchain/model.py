@@ -12,11 +12,14 @@ from typing import Any
 
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_function
 
 from palette import ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
 from palette.hosts.langchain.messages import history_as_sent, with_calls, with_instructions
 from palette.hosts.langchain.streaming import showing_real_calls
+from palette.hosts.langchain.tools import RuntimeTool
 
 RECORD = "palette"
 
@@ -57,18 +60,25 @@ class BoundaryModel(StandIn):
         convert = partial(_definition, arguments_as_text=as_text)
         required = [name_of(options.get("tool_choice"))]
         shown = self._run.boundary.declare(definitions, convert, required)
+        # Caching middleware marks the last tool that it sees, which the model may not get.
+        cache_mark = _cache_mark(tools[-1]) if tools else None
+        if cache_mark and shown and not any(each is tools[-1] for each in shown):
+            shown[-1] = _with_cache_mark(shown[-1], cache_mark)
         if not shown:
             options.pop("tool_choice", None)
         bound = model.bind_tools(shown, **options) if shown else model.bind(**options)
         ends_run = {name for name, tool in definitions.items() if getattr(tool, "return_direct", 0)}
-        return _Bound(bound, self._run, as_text, ends_run)
+        return _Bound(bound, self._run, as_text, ends_run, cache_mark)
 
 
 class _Bound(StandIn):
     """A proxy for the model with its tools bound. It rewrites one request and its reply."""
 
-    def __init__(self, bound: Any, run: Run, arguments_as_text: bool, ends_run: set[str]) -> None:
+    def __init__(
+        self, bound: Any, run: Run, arguments_as_text: bool, ends_run: set[str], cache_mark: Any
+    ) -> None:
         super().__init__(bound)
+        self._cache_mark = cache_mark
         self._run, self._arguments_as_text, self._ends_run = run, arguments_as_text, ends_run
 
     def invoke(self, messages: Any, *more: Any, **options: Any) -> Any:
@@ -83,7 +93,7 @@ class _Bound(StandIn):
 
     def _rewrite_messages(self, messages: Sequence[Any]) -> list[Any]:
         history = history_as_sent(messages, self._run.boundary, self._arguments_as_text)
-        return with_instructions(history, self._run.session.instructions)
+        return with_instructions(history, self._run.session.instructions, self._cache_mark)
 
     def _with_real_calls(self, reply: AIMessage) -> AIMessage:
         reasons = (reply.response_metadata.get(key) for key in _FINISH_KEYS)
@@ -112,6 +122,23 @@ def name_of(tool: Any) -> str:
 def _is_from_google_package(model: Any) -> bool:
     classes = type(getattr(model, "bound", model)).__mro__
     return any(each.__module__.startswith("langchain_google_") for each in classes)
+
+
+def _cache_mark(tool: Any) -> Any:
+    return (getattr(tool, "extras", None) or {}).get("cache_control")
+
+
+def _with_cache_mark(tool: Any, mark: Any) -> Any:
+    if isinstance(tool, dict) and "function" in tool:  # this form cannot hold a mark
+        function = convert_to_openai_function(tool["function"])
+        tool = RuntimeTool(
+            name=function["name"],
+            description=function.get("description", ""),
+            args_schema=function.get("parameters", {}),
+        )
+    if not isinstance(tool, BaseTool):
+        return tool
+    return tool.model_copy(update={"extras": {**(tool.extras or {}), "cache_control": mark}})
 
 
 def _definition(schema: ToolSchema, arguments_as_text: bool) -> Any:

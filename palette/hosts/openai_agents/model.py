@@ -164,7 +164,7 @@ class _Exchange:
         required = [owner.tool_choice] if isinstance(owner.tool_choice, str) else []
         request["tools"] = boundary.declare(tools, step.convert, required)
         request["model_settings"] = replace(settings, tool_choice=owner.tool_choice)
-        texts = request["system_instructions"], owner.run.session.instructions
+        texts = owner.run.session.instructions, request["system_instructions"]
         request["system_instructions"] = "\n\n".join(filter(None, texts)) or None
         request["input"] = _as_sent(history, step) or request["input"]
         self._direct_names = {t.name for key, t in tools.items() if key not in step.tools}

@@ -124,10 +124,12 @@ class PaletteCapability(AbstractCapability[Any]):
         shown = run.boundary.declare(definitions, definition, required)
         instructions = run.session.instructions
         guide = [InstructionPart(instructions)] if instructions else []
+        # The cache mark goes on the last static part, and expects those to come first.
+        parts = InstructionPart.sorted([*(parameters.instruction_parts or ()), *guide])
         parameters = replace(
             parameters,
             function_tools=[each for each in shown if each not in outputs],
-            instruction_parts=[*(parameters.instruction_parts or ()), *guide] or None,
+            instruction_parts=parts or None,
         )
         messages = _as_sent(request_context.messages, run)
         return replace(request_context, messages=messages, model_request_parameters=parameters)
