@@ -128,7 +128,8 @@ class Deferred(Listing):
             }
             self._defer(translator.declare(tools[name] for name in names if name in tools))
             self._seen.update(names)
-        return self._listed
+        last = {TOOL_CALL: self._listed[TOOL_CALL]} if TOOL_CALL in self._listed else {}
+        return {name: each for name, each in self._listed.items() if name not in last} | last
 
     def search_has_text(self, attached: bool) -> bool:
         return not attached
