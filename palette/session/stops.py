@@ -10,11 +10,12 @@ _CUT_OFF_REASONS = {
     *("length", "max_tokens", "max_output_tokens", "model_length", "incomplete", "abort", "error"),
     *("model_context_window_exceeded", "insufficient_system_resource", "malformed_function_call"),
     *("malformed_tool_use", "malformed_model_output"),
-    *("schema_enforcement_failed", "server_timeout"),
+    *("schema_enforcement_failed", "server_timeout", "malformed_response", "continuation"),
 }
 _REFUSED_REASONS = {
     *("content_filter", "content_filtered", "refusal", "sensitive", "guardrail_intervened"),
     *("safety", "recitation", "blocklist", "prohibited_content", "spii"),
+    *("model_armor", "escalation", "language"),
 }
 
 
