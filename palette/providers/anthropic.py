@@ -37,7 +37,7 @@ from palette.session import (
     unavailable,
 )
 
-_DROPPED_BEFORE_FALLBACK = ("tool_use", "thinking", "redacted_thinking")
+_DROPPED_BEFORE_FALLBACK = ("tool_use", "thinking", "redacted_thinking", "connector_text")
 _MANY_IMAGES = 20
 _SIDE_AMONG_MANY = 2000
 _TOO_MANY_IMAGES = (
@@ -180,11 +180,13 @@ def _after_fallback(content: list[Any]) -> list[Any]:
     """Drop the calls and thinking of a model that declined and handed over to a fallback model."""
     kinds = [field(block, "type") for block in content]
     last = max((at for at, kind in enumerate(kinds) if kind == "fallback"), default=0)
-    return [
-        block
-        for at, block in enumerate(content)
-        if at >= last or kinds[at] not in _DROPPED_BEFORE_FALLBACK
-    ]
+    answered = {field(block, "tool_use_id") for block in content}
+
+    def is_dropped(block: Any, kind: Any) -> bool:
+        is_unanswered = kind == "server_tool_use" and field(block, "id") not in answered
+        return is_unanswered or kind in _DROPPED_BEFORE_FALLBACK
+
+    return [b for at, b in enumerate(content) if at >= last or not is_dropped(b, kinds[at])]
 
 
 def _block(part: TextContent | ImageContent) -> Json:
