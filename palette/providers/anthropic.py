@@ -31,19 +31,12 @@ from palette.session import (
     SearchReply,
     Session,
     distinct_ids,
-    longest_side,
     parts,
     refusal_for,
     unavailable,
 )
 
 _DROPPED_BEFORE_FALLBACK = ("tool_use", "thinking", "redacted_thinking", "connector_text")
-_MANY_IMAGES = 20
-_SIDE_AMONG_MANY = 2000
-_TOO_MANY_IMAGES = (
-    f"(An image is left out: a conversation can hold over {_MANY_IMAGES} images only if none is "
-    f"over {_SIDE_AMONG_MANY:,} pixels on a side.)"
-)
 
 
 class AnthropicTools:
@@ -65,8 +58,6 @@ class AnthropicTools:
         state: Mapping[str, Any] | None = None,
     ) -> None:
         self._palette, self._listing = palette, Deferred()
-        self._images: list[str] = []
-        """The data of each image in the conversation."""
         self._session = Session(palette, agent, state=state, listing=self._listing)
 
     @property
@@ -84,7 +75,7 @@ class AnthropicTools:
         """
         messages = [*messages]
         if messages:
-            self._images = _images_in(messages)
+            self._session.recount_images(_images_in(messages))
         self._session.open()  # build the prompt prefix before anything is unlocked
         self._listing.referred = _references(messages)
         self._unlock(self._listing.never_sent())
@@ -147,19 +138,9 @@ class AnthropicTools:
         attached = result.attached if isinstance(result, SearchReply) else ()
         references = [{"type": "tool_reference", "tool_name": schema.name} for schema in attached]
         shown = parts(result, NO_IMAGES) if result.is_error else parts(result)
-        content = references or [_block(self._within_image_limit(part)) for part in shown]
+        content = references or [*map(_block, shown)]
         error = {"is_error": True} if result.is_error else {}
         return [{"type": "tool_result", "tool_use_id": call.id, "content": content, **error}]
-
-    def _within_image_limit(self, part: TextContent | ImageContent) -> TextContent | ImageContent:
-        """Return the part, or a note if it is an image that would make the request unsendable."""
-        if part.type == "text":
-            return part
-        images = [*self._images, part.data]
-        if len(images) > _MANY_IMAGES and max(map(longest_side, images)) > _SIDE_AMONG_MANY:
-            return TextContent(text=_TOO_MANY_IMAGES)
-        self._images = images
-        return part
 
 
 def _definition(schema: ToolSchema) -> Json:

@@ -16,7 +16,7 @@
 
 from palette.session.calls import Call, ResolvedCall, tool_call_schema, unwrap
 from palette.session.content import only_text, parts, text_or_blocks
-from palette.session.images import NO_IMAGES, ImageLimits, longest_side
+from palette.session.images import NO_IMAGES, ImageLimits
 from palette.session.listing import (
     ClientSearch,
     Deferred,
@@ -62,7 +62,6 @@ __all__ = [
     "Translator",
     "distinct_ids",
     "listing_for",
-    "longest_side",
     "not_read_yet",
     "only_text",
     "parts",

@@ -5,7 +5,7 @@ A rejected image stays in the history, and so fails every later request of its c
 
 import binascii
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -18,6 +18,12 @@ _SIGNATURES = {
     b"RIFF": "image/webp",
 }
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+
+_MAX_IMAGES = 100
+_MAX_TOTAL_CHARS = 18_000_000
+"""Bedrock takes a request of 20 MB, which must hold the text too."""
+_MANY_IMAGES = 20
+_SIDE_AMONG_MANY = 2000
 
 
 class ImageLimits(NamedTuple):
@@ -57,7 +63,34 @@ def sendable(image: ImageContent, limits: ImageLimits) -> TextContent | ImageCon
     return ImageContent(data=data, mime_type=kind)
 
 
-def longest_side(data: str) -> int:
+class ImageBudget:
+    """Keeps the images of one conversation within Anthropic's limits for a whole request."""
+
+    def __init__(self) -> None:
+        self._images: list[str] = []
+
+    def recount(self, images: Iterable[str]) -> None:
+        """Start again from the base64 of each image that the history still holds."""
+        self._images = [*images]
+
+    def admit(self, image: ImageContent) -> TextContent | ImageContent:
+        """Count the image and return it, or return a note if the request could not hold it."""
+        checked = sendable(image, ANY_PROVIDER)
+        if checked.type == "text":
+            return image  # it is replaced later, so it takes no room
+        images = [*self._images, checked.data]
+        if len(images) > _MAX_IMAGES or sum(map(len, images)) > _MAX_TOTAL_CHARS:
+            return _note("this conversation has no room for more images")
+        if len(images) > _MANY_IMAGES and max(map(_longest_side, images)) > _SIDE_AMONG_MANY:
+            return _note(
+                f"a conversation can hold over {_MANY_IMAGES} images only if none is over "
+                f"{_SIDE_AMONG_MANY:,} pixels on a side"
+            )
+        self._images = images
+        return image
+
+
+def _longest_side(data: str) -> int:
     """Return the longer side in pixels of an image in base64, or 0 if that cannot be read."""
     with suppress(ValueError):
         file = binascii.a2b_base64(data)

@@ -17,6 +17,7 @@ from palette.runtime import Agent, Tool, ToolResult, ToolSchema
 from palette.session import small_model
 from palette.session.calls import ResolvedCall
 from palette.session.content import NO_OUTPUT, text_of, with_text
+from palette.session.images import ImageBudget
 from palette.session.listing import undeclared
 from palette.session.long_results import LongResults
 from palette.session.names import TOOL_CALL
@@ -43,6 +44,7 @@ class Replies:
     def __init__(self, palette: Palette, agent: Agent, prompt: Prompt) -> None:
         self._palette, self._runtime, self._agent = palette, palette.runtime, agent
         self._prompt, self._translator = prompt, prompt.translator
+        self.images = ImageBudget()
         self._known_by_call: dict[object, set[str]] = {}
         """For each running call, the tools that its result need not deliver."""
 
@@ -75,7 +77,7 @@ class Replies:
             return _with_line(result, self._schema_lines([tool]))
         if all(part.type == "text" and not part.text.strip() for part in result.content):
             return result.model_copy(update={"text": NO_OUTPUT.text, "content": (NO_OUTPUT,)})
-        return result
+        return self._within_image_budget(result)
 
     def is_long(self, tool: Tool | None, text: str) -> bool:
         """Tell whether a result must be cut. Framework tools and `tool_result` are exempt."""
@@ -121,6 +123,16 @@ class Replies:
         """Return the result of a call that was written for an earlier definition of its tool."""
         text = f"The definition of {tool.name!r} has changed, so it did not run. Call it again."
         return self._with_definitions(ToolResult.error("invalid_arguments", text), [tool])
+
+    def _within_image_budget(self, result: ToolResult) -> ToolResult:
+        may_be_claude = "anthropic" in self._prompt.listing.providers
+        if result.is_error or not may_be_claude:
+            return result
+        content = tuple(p if p.type == "text" else self.images.admit(p) for p in result.content)
+        if content == result.content:
+            return result
+        reduced = result.model_copy(update={"content": content})
+        return reduced.model_copy(update={"text": text_of(reduced)})
 
     def _with_definitions(self, result: ToolResult, tools: Sequence[Tool]) -> ToolResult:
         if not tools:

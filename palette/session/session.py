@@ -8,7 +8,7 @@ parts, so that another agent in another process can resume the conversation.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -339,6 +339,10 @@ class Session:
             if may_cut and self._replies.is_long(tool or None, text):
                 return self._replies.cut_in_history(text, id)
         return text
+
+    def recount_images(self, images: Iterable[str]) -> None:
+        """Count only these images, in base64, against the limits of a request."""
+        self._replies.images.recount(images)
 
     def forget_long_results(self) -> None:
         """Drop the texts that `shorten` stored, because a hook may have edited the history."""
