@@ -20,6 +20,8 @@ from palette.hosts.approvals import RunApprovals
 from palette.hosts.boundary import Boundary
 from palette.hosts.calls import Calls
 
+_CATALOG = "catalog"
+
 _entered_run: ContextVar["Run | None"] = ContextVar("entered", default=None)
 
 
@@ -31,7 +33,7 @@ class Run:
         name: The prefix of the agent's id.
         context: The framework's context or dependencies, which become `call.context`.
         tools: The framework tools. They are hidden and searchable in this run only.
-        records: What `record()` returned in earlier runs of this conversation. The latest is used.
+        records: What `record()` returned in earlier runs of this conversation. Pass them all.
         history: The name and arguments of each earlier call. If there is no record, as when a chat
             UI has stripped it, the unlocks are recovered from these calls.
         enclosing: The run whose tool call starts this run, if that run cannot use `enter()`.
@@ -62,8 +64,10 @@ class Run:
     ) -> None:
         self._adapter, self._runtime = adapter, adapter.palette.runtime
         self._started_in = self._runtime.current_call
-        self._last_record: Mapping[str, Any] = max(
-            filter(_is_record, records), key=lambda r: r["revision"], default={}
+        newest_first = sorted(filter(_is_record, records), key=lambda r: -r["revision"])
+        self._stored_catalog = next(filter(None, (r.get(_CATALOG) for r in newest_first)), None)
+        self._last_record: Mapping[str, Any] = (
+            {**newest_first[0], _CATALOG: self._stored_catalog} if newest_first else {}
         )
         self.calls = Calls(self, self._runtime, adapter.pauses)
 
@@ -123,8 +127,13 @@ class Run:
         _entered_run.set(self)
         return undo
 
-    def record(self) -> dict[str, Any]:
-        """Return the session's state with a `revision`, to store with the framework's history."""
+    def record(self, alone: bool = False) -> dict[str, Any]:
+        """Return the session's state with a `revision`, to store with the framework's history.
+
+        Args:
+            alone: Whether it will replace the earlier records. Otherwise it has the key `catalog`,
+                which is large, only if no earlier record has the same one.
+        """
         session = self.session if self.agent.alive else None
         with self._runtime.batch():
             if session and self.agent.alive:
@@ -134,7 +143,13 @@ class Run:
                     **session.state(),
                     **self.approvals.dump(),
                 }
-            return dict(self._last_record)
+            record = dict(self._last_record)
+            catalog = record.pop(_CATALOG, None)
+            if catalog and (alone or catalog != self._stored_catalog):
+                record[_CATALOG] = catalog
+            if not alone:
+                self._stored_catalog = catalog
+            return record
 
     def close(self) -> None:
         """Dispose the agent, which also unregisters the framework tools."""

@@ -236,7 +236,7 @@ async def _through_runtime(run: Run, context: Any, proceed: Any, is_framework_to
         result = Native(interruption.event)
     finally:
         task.cancel()
-        context.agent.state.set("palette", run.record())
+        context.agent.state.set("palette", run.record(alone=True))
     if isinstance(result, Native):
         yield result.value
     else:

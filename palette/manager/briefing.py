@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from palette.manager.catalog import Contents, Line, with_names
+from palette.manager.catalog import Contents, Line, with_names, words_on_groups
 from palette.manager.config import TOOL_SEARCH
 from palette.manager.naming import find_named
 from palette.manager.palette import Palette
 from palette.manager.request import MAX_NAMES, request_in
 from palette.manager.view import View
-from palette.runtime import MAX_NAME_CHARS, Agent
+from palette.runtime import MAX_NAME_CHARS, Agent, normalized
 
 
 class Difference(NamedTuple):
@@ -65,6 +65,30 @@ class Briefing:
             if len(request.query) > view.config.max_query_chars:
                 return []
             return [name for name in find_named(view, request).tools if not view.is_visible(name)]
+
+    def still_true(self, stored: Contents) -> Contents | None:
+        """Return a stored catalog, unless it names or counts a tool that the agent no longer has.
+
+        A chat UI sends stored records back, so none of their text is taken on trust: each word of
+        the result is a name that the agent has today, or comes from the settings.
+        """
+        with self._runtime.batch():
+            view = self._view()
+            if view is None or self.difference(stored).is_outdated:
+                return None
+            today = view.catalog().contents
+            if today == stored:
+                return today
+            if stored.size > today.size or stored.lines.keys() - view.groups().keys():
+                return None
+            about = words_on_groups(view.config)
+        lines = {
+            label: line._replace(
+                names=" ".join(line.names.split()), about=about.get(normalized(label), "")
+            )
+            for label, line in stored.lines.items()
+        }
+        return stored._replace(lines=lines)
 
     def difference(self, known: Contents) -> Difference:
         with self._runtime.batch():

@@ -63,6 +63,11 @@ class Contents(NamedTuple):
     def has_names(self) -> bool:
         return any(line.names for line in self.lines.values())
 
+    @property
+    def size(self) -> int:
+        """How many tools it names or counts."""
+        return sum(line.size for line in self.lines.values()) + self.omitted[1]
+
     def text(self, search_name: str) -> str:
         lines = [self.lines[label].text(label) for label in sorted(self.lines)]
         if any(self.omitted):
@@ -94,10 +99,15 @@ def with_names(line: Line, parts: Sequence[Group]) -> Line:
     return line._replace(names=names, prefix=prefixes.pop() if len(prefixes) == 1 else "")
 
 
+def words_on_groups(config: PaletteConfig) -> dict[str, str]:
+    """Return the user's words on each group, by its normalised name."""
+    return {normalized(group): " ".join(text.split()) for group, text in config.groups.items()}
+
+
 def write_catalog(inventories: Sequence[Inventory], config: PaletteConfig) -> Catalog:
     """Return the catalog of an agent, given the inventory of each of its scopes."""
     groups = groups_in(inventories)
-    about = {normalized(group): " ".join(text.split()) for group, text in config.groups.items()}
+    about = words_on_groups(config)
     sizes = {label: sum(len(each.tools) for each in parts) for label, parts in groups.items()}
     counts = {
         label: Line(sizes[label], about=about.get(normalized(label), "") if about else "")

@@ -39,6 +39,16 @@ class Changes:
         self.postponed: list[str] = []
         self._checked: list[object] | None = None
 
+    def announced(self, shown: Contents | None) -> str:
+        """Return a digest of what the announcements have made of the catalog `shown`, or ""."""
+        return "" if self.catalog in (None, shown) else _catalog_digest(self.catalog)
+
+    def resume(self, shown: Contents, announced: str) -> None:
+        """Go on from a stored catalog, and from what `announced` returned for it."""
+        today = self._briefing.contents()
+        self.catalog = today if announced and announced == _catalog_digest(today) else shown
+        self._checked = None
+
     def mark_read(self, tools: Iterable[Tool]) -> None:
         self.read.update({tool.name: _digest(tool) for tool in tools if not tool.exempt})
 
@@ -112,6 +122,10 @@ def rules_of(palette: Palette, agent: Agent) -> list[object]:
 @cached_per_tool
 def _digest(tool: Tool) -> str:
     return hashlib.sha256(tool.declaration().model_dump_json().encode()).hexdigest()[:8]
+
+
+def _catalog_digest(contents: Contents | None) -> str:
+    return hashlib.sha256(repr(contents).encode()).hexdigest()[:8]
 
 
 def _listed(names: list[str]) -> str:

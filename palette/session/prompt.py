@@ -2,7 +2,7 @@
 
 The prefix (the instructions and the first tool list) is built on first use and never changes, so
 that the prompt cache stays valid. Another process can rebuild the same prefix, because the state
-records which tools were unlocked when it was built.
+records its catalog, and which tools were unlocked when it was built.
 """
 
 from collections.abc import Sequence
@@ -42,6 +42,7 @@ class Prompt:
         self._catalog: Contents | None = None
         """What the prefix says of the hidden tools."""
         self._prefix: _Prefix | None = None
+        self._is_resumed = False
         self._unlocked_at_start: list[str] = []
         self._order: list[str] = []
         self._rules_at_restore: list[object] | None = None
@@ -91,6 +92,8 @@ class Prompt:
                 order=self._order,
                 introduced_by=self.translator.introduced_by,
                 read={name: read[name] for name in unlocked if name in read},
+                catalog=self._catalog,
+                announced=self.changes.announced(self._catalog),
             )
 
     def restore(self, state: State) -> None:
@@ -102,7 +105,11 @@ class Prompt:
             from_host = [name for name in self._own_unlocks() if name not in (at_start or ())]
             if at_start is not None:
                 self._replace_unlocks(at_start)
+            self._catalog = kept = state.catalog and self._briefing.still_true(state.catalog)
+            self._is_resumed = True
             first = self.open().listed
+            if kept:
+                self.changes.resume(kept, state.announced)
             self._replace_unlocks([*dict.fromkeys([*state.unlocked, *from_host])])
             if state.last_used and self._palette.loaded:
                 self._palette.restore(self._agent, [*state.last_used, *from_host])
@@ -139,8 +146,10 @@ class Prompt:
         search, has_hidden_tools = self.translator.search_name, self._briefing.has_hidden_tools()
         if self.is_for_small_model:
             return small_model.instructions(search) if has_hidden_tools else ""
-        self.changes.catalog = self._catalog = self._briefing.contents()
-        if not has_hidden_tools:
+        if self._catalog is None:
+            self.changes.catalog = self._briefing.contents()
+            self._catalog = self.changes.catalog if has_hidden_tools else Contents()
+        if not self._catalog.size:
             return ""
         is_inviting = TOOL_CALL in listed and self._catalog.has_names
         return "\n".join([self._catalog.text(search), *[INVITATION] * is_inviting])

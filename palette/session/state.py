@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from palette.files import problems
+from palette.manager import Contents
 from palette.session.turn import TurnState
 
 VERSION = 5
@@ -34,12 +35,16 @@ class State(BaseModel):
     """A digest of the definition that the model got of each unlocked tool."""
     introduced_by: dict[str, str] = {}
     """For each server, the tool with which the model got its instructions."""
+    catalog: Contents | None = None
+    """What the system prompt says of the hidden tools. None means today's catalog."""
+    announced: str = ""
+    """A digest of the catalog as the announcements have amended it, if they have."""
     request_ids: list[str] = []
     """The ids of the conversation's approval requests so far."""
     turn: TurnState = Field(default_factory=TurnState)
 
     def dump(self) -> dict[str, Any]:
-        stored = self.model_dump(exclude_defaults=True, exclude={"turn"})
+        stored = self.model_dump(mode="json", exclude_defaults=True, exclude={"turn"})
         turn = self.turn.model_dump(exclude_defaults=True)
         return {"version": VERSION, **stored, **({"turn": turn} if turn else {})}
 

@@ -117,6 +117,7 @@ def _rewrite_request(
         if n not in agent_run.framework_tools and not isinstance(t, RuntimeTool)
     }
     _prepend_instructions(llm_request, agent_run.run.session.instructions)
+    agent_run.record(callback_context)  # stores the catalog, even if the reply calls no tool
     contents = _with_calls(llm_request.contents, lambda *call: call)  # copies, to be edited
     contents = _without_repeats(contents, agent_run.run.approvals.original_id)
     _cut_long_results(contents, agent_run.run.boundary)

@@ -46,10 +46,15 @@ class AgentRun:
         self.resumed_calls: set[str] = set()
         """The ids of the calls that resumed with an answer to a guard's approval request."""
         self._stored: dict[str, Any] = {}
-        record = context.state.get(f"palette:{self._name}")
+        self._record_key, self._catalog_key = (
+            f"palette:{self._name}",
+            f"palette:{self._name}:catalog",
+        )
+        stored = [context.state.get(key) for key in (self._record_key, self._catalog_key)]
         # An `AgentTool` copies the state into a new session, whose agent starts afresh.
-        is_same_session = isinstance(record, dict) and record.get("session") == context.session.id
-        records = [record] if is_same_session else []
+        records = [
+            r for r in stored if isinstance(r, dict) and r.get("session") == context.session.id
+        ]
         self.tools = tools
         self.declare: Callable[[], list[Any]] = list
         """Calls `Boundary.declare` with the latest request's tools."""
@@ -74,7 +79,7 @@ class AgentRun:
         if agent_run := cls.of(context):
             return agent_run
         if agent_run := cls._ended.pop(key, None):
-            agent_run.start([agent_run.run.record()])
+            agent_run.start([agent_run.run.record(alone=True)])
             agent_run.run.boundary.step(agent_run.direct_names, agent_run.needed_hidden)
             agent_run.declare()
         return agent_run
@@ -135,13 +140,21 @@ class AgentRun:
             content=None if still_open else types.Content(role="model", parts=repeats)
         )
 
+    def record(self, context: Any) -> dict[str, Any]:
+        """Return the run's record. One with a new catalog is also stored under a key of its own."""
+        record = self.run.record() | {"session": context.session.id}
+        if "catalog" in record:
+            context.state[self._catalog_key] = record.copy()
+            del record["catalog"]
+        return record
+
     def respond(self, result: ToolResult, context: ToolContext) -> dict[str, Any]:
         """Store the record and return a result as a function response. Pause if it is pending."""
         # All the calls of a step share one dict, so that the latest record wins in whichever order
         # ADK merges their state changes.
         self._stored.clear()
-        self._stored.update(self.run.record(), session=context.session.id)
-        context.state[f"palette:{self._name}"] = self._stored
+        self._stored.update(self.record(context))
+        context.state[self._record_key] = self._stored
         if result.pending:
             shown = result.pending.model_dump(include={"name", "arguments", "reason"})
             context.request_confirmation(hint=result.pending.reason, payload=shown)

@@ -139,7 +139,7 @@ class PaletteServer:
 
     def state(self) -> dict[str, Any]:
         """Return a small JSON dict to pass as `state=` later. It works after the block too."""
-        return self._runs[None].record()
+        return self._runs[None].record(alone=True)
 
     def _configured(self, session: Session) -> ClaudeAgentOptions:
         """Return the user's options with the palette's server, hooks and instructions added."""

@@ -88,7 +88,7 @@ class Runs:
     def close(self, result: RunResult | RunResultStreaming | None) -> None:
         """Close the runs, and store all their records with each call that waits for approval."""
         runs = [*self.open.values()]
-        by_agent = {each.name: each.run.record() for each in runs}
+        by_agent = {each.name: each.run.record(alone=True) for each in runs}
         for interruption in result.interruptions if result and by_agent else ():
             item: Any = interruption.raw_item
             if not isinstance(item, dict):
