@@ -1,6 +1,7 @@
 """What a conversation needs to know of its agent's tools, beyond the palette's public methods."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from palette.manager.catalog import Contents, Line, with_names, words_on_groups
@@ -8,6 +9,7 @@ from palette.manager.config import TOOL_SEARCH
 from palette.manager.naming import find_named
 from palette.manager.palette import Palette
 from palette.manager.request import MAX_NAMES, request_in
+from palette.manager.selection import declared_size
 from palette.manager.view import View
 from palette.runtime import MAX_NAME_CHARS, Agent, normalized
 
@@ -40,6 +42,14 @@ class Briefing:
     def has_hidden_tools(self) -> bool:
         with self._runtime.batch():
             return bool((view := self._view()) and view.counts()[1])
+
+    def not_worth_hiding(self) -> list[str]:
+        """Return all the hidden tools if they fit in `hide_above_bytes`, and otherwise none."""
+        with self._runtime.batch():
+            limit = self._palette.config.hide_above_bytes
+            hidden = self._palette.hidden(self._agent) if limit and self._view() else []
+        is_over = any(size > limit for size in accumulate(map(declared_size, hidden)))
+        return [] if is_over else [tool.name for tool in hidden]
 
     def is_removed(self, name: str) -> bool:
         """Tell whether a tool is no longer registered, and would not be forbidden if it were."""

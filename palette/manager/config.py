@@ -44,6 +44,8 @@ class PaletteConfig(BaseModel):
 
     With a limit under 500, the catalog names no tools and only counts them.
     """
+    hide_above_bytes: int = Field(default=0, strict=True, ge=0)
+    """An agent whose hidden definitions are no larger gets them all in its first request."""
     groups: dict[str, Annotated[str, Field(max_length=200)]] = Field(default={}, repr=False)
     """A few words on what each group is for, by its name. The catalog shows them."""
     search_name: str = Field(default=TOOL_SEARCH, pattern=r"^[A-Za-z_][A-Za-z0-9_-]{0,47}$")

@@ -65,6 +65,8 @@ class Prompt:
                 self.restore(state)
                 self._rules_at_restore = None
             if self._prefix is None:
+                if not self._is_resumed and (few := self._briefing.not_worth_hiding()):
+                    self._palette.restore(self._agent, few)
                 self._prefix = self._make_prefix()
                 self._unlocked_at_start = self._palette.unlocked(self._agent)
             if self._delayed_unlocks:
