@@ -3,11 +3,20 @@
 Only the searches really run. The user's tools are never called.
 """
 
-import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from palette import Palette, Session, Tool
+from palette.cli.billing import (
+    ANTHROPIC,
+    GEMINI,
+    OPENAI,
+    Json,
+    PromptCache,
+    Rules,
+    encoded,
+    output_cost,
+)
 from palette.manager import TOOL_SEARCH
 
 TEXT_BYTES = 500
@@ -20,71 +29,68 @@ class Assumptions(NamedTuple):
     cached_price: float
 
 
-class Usage(NamedTuple):
-    requests: int
-    bytes: int
-    cost: float
-    """The cost with prompt caching, where an uncached byte costs 1."""
+class Exchange(NamedTuple):
+    """One request, in no provider's format, and its reply."""
+
+    tools: list[Json]
+    system: str
+    messages: list[str]
+    reply: str
+
+    @property
+    def size(self) -> int:
+        return len(encoded([self.tools, self.system, self.messages]))
 
 
 class _Conversation:
-    """Adds up the size and cost of a conversation's requests.
-
-    A request consists of the tools, the system prompt and the messages, in that order. The prefix
-    that it shares with the previous request counts as cached.
-    """
-
-    def __init__(self, session: Session, assumptions: Assumptions) -> None:
-        self._session, self._cached_price = session, assumptions.cached_price
-        has_search = any(schema.name == TOOL_SEARCH for schema in session.schemas())
+    def __init__(self, session: Session, prompt_bytes: int) -> None:
+        self._session = session
+        has_search = any(session.real_name(s.name, None) == TOOL_SEARCH for s in session.schemas())
         self.catalog = session.instructions if has_search else ""
-        self._history = [_encoded("x" * assumptions.prompt_bytes + self.catalog)]
-        self._previous = self._request()  # assume that earlier conversations cached this prefix
-        self.usage = Usage(0, 0, 0)
+        self._system = self.catalog + "x" * prompt_bytes
+        self.messages: list[str] = []
+        self.exchanges: list[Exchange] = []
 
-    def add(self, role: str, content: Any) -> None:
-        self._history.append(_encoded({"role": role, "content": content}))
+    def model_replies(self, reply: str) -> None:
+        tools: list[Json] = [vars(schema) for schema in self._session.schemas()]
+        self.exchanges.append(Exchange(tools, self._system, self.messages.copy(), reply))
+        self.messages.append(reply)
 
-    def model_replies(self, content: Any) -> None:
-        request, cached = self._request(), 0
-        for earlier, item in zip(self._previous, request, strict=False):
-            if earlier != item:
-                break
-            cached += len(item)
-        size = sum(map(len, request))
-        cost = size - cached * (1 - self._cached_price)
-        self.usage = Usage(self.usage.requests + 1, self.usage.bytes + size, self.usage.cost + cost)
-        self._previous = request
-        self.add("assistant", content)
+    def model_calls(self, name: str, arguments: Json) -> None:
+        self.model_replies(encoded({"name": name, "arguments": arguments}).decode())
 
     async def search(self, **arguments: Any) -> None:
-        self.model_replies({"name": TOOL_SEARCH, "arguments": arguments})
-        self.add("tool", (await self._session.call(TOOL_SEARCH, arguments)).text)
-
-    def _request(self) -> list[bytes]:
-        return [*(_encoded(vars(schema)) for schema in self._session.schemas()), *self._history]
+        self.model_calls(TOOL_SEARCH, arguments)
+        self.messages.append((await self._session.call(TOOL_SEARCH, arguments)).text)
 
 
 async def play(
-    palette: Palette, session: Session, needed: Sequence[Tool], assumptions: Assumptions
-) -> Usage:
+    palette: Palette, session: Session, needed: Sequence[Tool], prompt_bytes: int
+) -> list[Exchange]:
     """Play one task for each needed tool: load it if it is hidden, call it, and answer."""
 
     def is_hidden(tool: Tool) -> bool:
         return palette.explain(session.agent, tool.name).status == "hidden"
 
-    conversation, text = _Conversation(session, assumptions), "x" * TEXT_BYTES
+    conversation, text = _Conversation(session, prompt_bytes), "x" * TEXT_BYTES
     catalog = set(conversation.catalog.split())
     for tool in needed:
-        conversation.add("user", text)
+        conversation.messages.append(text)
         if is_hidden(tool) and catalog.isdisjoint((tool.name, tool.short_name)):
             await conversation.search(query=query_for(tool))
         if is_hidden(tool):
             await conversation.search(names=[tool.name])
-        conversation.model_replies({"name": tool.name, "arguments": {}})
-        conversation.add("tool", text)
+        conversation.model_calls(tool.name, {})
+        conversation.messages.append(text)
         conversation.model_replies(text)
-    return conversation.usage
+    return conversation.exchanges
+
+
+def cost_of(exchanges: Sequence[Exchange], rules: Rules) -> float:
+    """Return the cost in tokens of input, if another conversation has cached the system prompt."""
+    cache, body = PromptCache(rules), _BODIES[rules.name]
+    cache.bill(body(exchanges[0]._replace(messages=["Another question."])))
+    return sum(cache.bill(body(each)).cost + output_cost(each.reply) for each in exchanges)
 
 
 def query_for(tool: Tool) -> str:
@@ -92,5 +98,23 @@ def query_for(tool: Tool) -> str:
     return f"{tool.group or ''} {tool.short_name}".replace("_", " ").replace("-", " ").strip()
 
 
-def _encoded(item: object) -> bytes:
-    return json.dumps(item, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+def _anthropic_body(exchange: Exchange) -> Json:
+    mark = {"cache_control": {"type": "ephemeral"}}
+    system = [{"type": "text", "text": exchange.system, **mark}]
+    messages = [{"content": text} for text in exchange.messages]
+    return {"tools": exchange.tools, "system": system, "messages": messages, **mark}
+
+
+def _openai_body(exchange: Exchange) -> Json:
+    mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+    system = [{"type": "text", "text": exchange.system, **mark}]
+    messages = [{"content": content} for content in (system, *exchange.messages)]
+    return {"tools": exchange.tools, "messages": messages}
+
+
+def _gemini_body(exchange: Exchange) -> Json:
+    tools, system, messages, _ = exchange
+    return {"tools": tools, "systemInstruction": system, "contents": messages}
+
+
+_BODIES = {ANTHROPIC.name: _anthropic_body, OPENAI.name: _openai_body, GEMINI.name: _gemini_body}

@@ -43,15 +43,30 @@ def test_many_tools_are_cheaper_with_the_palette(tmp_path):
     without, growing, fixed = report["conversations"]
     assert [each["requests"] for each in (without, growing, fixed)] == [4, 6, 6]
     assert without["bytes"] > 4 * report["bytes_without_palette"]
-    assert fixed["relative_cost"] < growing["relative_cost"] < without["relative_cost"] == 1
-    assert report["verdict"].startswith("The palette saves")
+    assert [each["name"] for each in report["providers"]] == ["Anthropic", "OpenAI", "Gemini"]
+    for provider in report["providers"]:
+        plain, with_growing, with_fixed = provider["relative_cost"].values()
+        assert max(with_fixed, with_growing) < plain == 1
+        assert provider["verdict"].startswith("The palette saves")
+        assert 0 < provider["settings"]["hide_above_bytes"] < report["bytes_without_palette"]
+
+
+def test_a_request_under_geminis_minimum_is_not_counted_as_cached(tmp_path):
+    report = json.loads(inspect(tmp_path, 50, 70, "--json"))
+    anthropic, _, gemini = report["providers"]
+    assert anthropic["cheapest"] == "with a fixed list"
+    assert gemini["cheapest"] == "without the palette"
+    setting = f"hide_above_bytes = {gemini['settings']['hide_above_bytes']}"
+    (tmp_path / "palette.toml").write_text(setting)
+    advised = json.loads(inspect(tmp_path, 50, 70, "--json", "--config", "palette.toml"))
+    assert advised["providers"][2]["relative_cost"]["with a fixed list"] < 1.05
 
 
 def test_a_few_small_tools_under_a_long_prompt_are_better_off_without_it(tmp_path):
     shown = inspect(tmp_path, 50, 6, "--prompt-bytes", 20_000, "--cached-price", 0.25)
     assert "20,000 bytes (--prompt-bytes)" in shown
-    assert "0.25 for a cached byte" in shown
-    assert shown.splitlines()[-1].startswith("You are better off without the palette")
+    assert "0.25 for a cached token" in shown
+    assert "Anthropic: No palette is cheapest." in shown
 
 
 def test_a_command_keeps_the_guards_of_the_users_runtime(tmp_path):
