@@ -1,12 +1,20 @@
 """A scripted model on loopback, in the wire formats of OpenAI, Anthropic and Gemini.
 
-The frameworks' real model classes talk to it. A step of its script is one call, or the final text.
+The frameworks' real model classes talk to it. A step of its script is one call, the final text, an
+`HttpError`, or a function that takes the request and returns one of those.
 """
 
 import json
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
+from typing import NamedTuple
 
 from tests.loopback import LoopbackServer
+
+
+class HttpError(NamedTuple):
+    status: int
+    message: str
 
 
 def chat_reply(step, id):
@@ -17,7 +25,10 @@ def chat_reply(step, id):
         call = {"id": id, "index": 0, "type": "function", "function": function}
         message, reason = {"tool_calls": [call]}, "tool_calls"
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": reason}
-    return {"id": id, "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]}
+    usage = {"prompt_tokens": 1000, "completion_tokens": 10, "total_tokens": 1010}
+    usage["prompt_tokens_details"] = {"cached_tokens": 600}
+    reply = {"id": id, "object": "chat.completion", "created": 1, "model": "gpt-5.4"}
+    return reply | {"choices": [choice], "usage": usage}
 
 
 def as_chat_chunk(reply):
@@ -66,16 +77,22 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(request)
         build = next(build for path, build in REPLIES.items() if path in self.path)
-        reply = build(self.server.script.pop(0), f"call_{len(self.server.requests)}")
-        if request.get("stream"):
-            kind, body = "text/event-stream", f"data: {json.dumps(as_chat_chunk(reply))}\n\n"
+        step = self.server.script.pop(0)
+        step = step(request) if callable(step) else step
+        status, kind = 200, "application/json"
+        if isinstance(step, HttpError):
+            status, body = step.status, json.dumps({"error": {"message": step.message}})
+        elif request.get("stream"):
+            chunk = as_chat_chunk(build(step, f"call_{len(self.server.requests)}"))
+            kind, body = "text/event-stream", f"data: {json.dumps(chunk)}\n\n"
         else:
-            kind, body = "application/json", json.dumps(reply)
-        self.send_response(200)
+            body = json.dumps(build(step, f"call_{len(self.server.requests)}"))
+        self.send_response(status)
         self.send_header("content-type", kind)
         self.send_header("content-length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body.encode())
+        with suppress(ConnectionError):  # the client was interrupted
+            self.wfile.write(body.encode())
 
     def log_message(self, *arguments):
         pass

@@ -9,16 +9,7 @@ import pytest
 from google.adk.agents import LlmAgent
 from google.adk.models import Gemini
 from langchain.agents import create_agent
-from langchain_anthropic import ChatAnthropic
-from langchain_google_genai import ChatGoogleGenerativeAI
-from langchain_openai import ChatOpenAI
 from pydantic import BaseModel
-from pydantic_ai.models.anthropic import AnthropicModel
-from pydantic_ai.models.google import GoogleModel
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.anthropic import AnthropicProvider
-from pydantic_ai.providers.google import GoogleProvider
-from pydantic_ai.providers.openai import OpenAIProvider
 
 from palette.hosts.adk import PaletteToolset
 from palette.hosts.langchain import PaletteMiddleware
@@ -27,18 +18,11 @@ from palette.hosts.pydantic_ai import PaletteCapability
 from palette.testing.drivers.adk import play_agent
 from palette.testing.drivers.live import Scenario
 from tests.hosts.model_server import ModelServer
+from tests.hosts.real_models import NAMES, langchain_model, pydantic_model
 from tests.hosts.script import ROUTES, search
 
-NAMES = {"openai": "gpt-5.4", "anthropic": "claude-opus-5-5", "gemini": "gemini-3-pro-preview"}
 GO = {"messages": [("user", "Go.")]}
 THROUGH_TOOL_CALL = ROUTES["tool_call"]("refund", order="7")
-
-
-def langchain_model(maker, url, **options):
-    chat = {"openai": ChatOpenAI, "anthropic": ChatAnthropic, "gemini": ChatGoogleGenerativeAI}
-    if maker == "openai":
-        options["use_responses_api"] = False
-    return chat[maker](model=NAMES[maker], base_url=url, api_key="none", **options)
 
 
 async def run_langchain(palette, maker, url, fixed):
@@ -47,12 +31,7 @@ async def run_langchain(palette, maker, url, fixed):
 
 
 async def run_pydantic_ai(palette, maker, url, fixed):
-    model, provider = {
-        "openai": (OpenAIChatModel, OpenAIProvider),
-        "anthropic": (AnthropicModel, AnthropicProvider),
-        "gemini": (GoogleModel, GoogleProvider),
-    }[maker]
-    model = model(NAMES[maker], provider=provider(base_url=url, api_key="none"))
+    model = pydantic_model(maker, url)
     agent = pydantic_ai.Agent(model, capabilities=[PaletteCapability(palette, fixed=fixed)])
     await agent.run("Go.", model_settings={"max_tokens": 100})
 
@@ -90,7 +69,7 @@ def refunded(runtime):
     return orders
 
 
-@pytest.mark.parametrize("fixed", [None, True])
+@pytest.mark.parametrize("fixed", [False, True])
 @pytest.mark.parametrize(
     ("run", "maker"),
     [
@@ -100,18 +79,17 @@ def refunded(runtime):
         (run_adk, "gemini"),
     ],
 )
-async def test_a_found_tool_runs_and_claudes_list_never_changes(
+async def test_a_found_tool_runs_and_a_fixed_list_never_changes(
     load, server, refunded, run, maker, fixed
 ):
-    is_fixed = bool(fixed) or maker == "anthropic"
-    call = THROUGH_TOOL_CALL if is_fixed else ("refund", {"order": "7"})
+    call = THROUGH_TOOL_CALL if fixed else ("refund", {"order": "7"})
     server.script = [search("refund"), call, "Done."]
     await run(load(), maker, server.url, fixed)
     first, _, last = server.requests
     assert refunded == ["7"] and "Pay an order back" not in json.dumps(first)
-    assert (first["tools"] == last["tools"]) == is_fixed
+    assert (first["tools"] == last["tools"]) == fixed
     history = json.dumps(last.get("messages") or last["contents"])
-    assert ('"name": "tool_call"' in history) == is_fixed and "revision" not in history
+    assert ('"name": "tool_call"' in history) == fixed and "revision" not in history
 
 
 def test_gemini_gets_a_tool_call_that_can_carry_arguments(load, server, refunded):
