@@ -154,7 +154,7 @@ def inspect(
         int, typer.Option(min=1, max=500, help="Tasks in a conversation. Each needs one tool.")
     ] = 3,
     cached_price: Annotated[
-        float, typer.Option(min=0, max=1, help="The price of a cached byte, where a new one is 1.")
+        float, typer.Option(min=0, max=1, help="The price of a cached token, where a new one is 1.")
     ] = 0.1,
     json: Json = False,
 ) -> None:
@@ -181,10 +181,29 @@ def eval_(
         float | None,
         typer.Option(min=0, max=100, metavar="PERCENT", help="Exit with 1 if hit@8 is lower."),
     ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Have this provider:model work each query as a task."),
+    ] = None,
+    max_cost: Annotated[
+        float, typer.Option(min=0, metavar="DOLLARS", help="With --model, stop at this cost.")
+    ] = 5,
     json: Json = False,
 ) -> None:
-    """Measure hit rates and bytes on labelled queries or a journal's, and list the misses."""
+    """Measure hit rates and bytes on labelled queries or a journal's, and list the misses.
+
+    With --model, compare that model's results and costs with and without the palette.
+    """
     settings = read_config(config, hints)
+    if model:
+        from palette.cli.model_eval import evaluate_model, print_model_evaluation
+
+        if fail_under is not None:
+            raise ValueError("--fail-under judges the search alone. Run it without --model.")
+        with _runtime_with_tools(tools, mcp_config) as runtime:
+            comparison = evaluate_model(runtime, settings, queries, model, max_cost)
+        (print_json if json else print_model_evaluation)(comparison)
+        return
     with _runtime_with_tools(tools, mcp_config) as runtime:
         report = evaluate(runtime, settings, queries)
     show = print_json if json else print_evaluation

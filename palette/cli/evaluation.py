@@ -44,12 +44,31 @@ def _is_journal(where: str) -> bool:
         return file.read(len(_SQLITE)) == _SQLITE
 
 
+def read_labelled(runtime: ToolRuntime, where: str) -> list[Labelled]:
+    """Return the queries of a file or a journal, with the full name of each tool."""
+    queries = read_journal(where, runtime) if _is_journal(where) else read_queries(Path(where))
+    with Palette(runtime) as palette, runtime.agents.create("eval") as agent:
+
+        def full_name(name: str, place: str) -> str:
+            meant = _names(palette.search(agent, names=[name], unlock=False).matches)
+            if len(meant) != 1:
+                choices = f"{name!r} may be {' or '.join(meant)}. Use its full name."
+                cause = choices if meant else f"no tool is named {name!r}."
+                raise ValueError(f"{where}: {place}: {cause}")
+            return meant[0]
+
+        return [
+            each._replace(relevant=[full_name(name, each.place) for name in each.relevant])
+            for each in queries
+        ]
+
+
 def evaluate(runtime: ToolRuntime, config: PaletteConfig, where: str) -> dict[str, Any]:
     """Measure how well the search answers the queries in `where`, with every tool hidden.
 
     Each query is previewed twice: for its top results, and for what `config` would load.
     """
-    queries = read_journal(where, runtime) if _is_journal(where) else read_queries(Path(where))
+    queries = read_labelled(runtime, where)
     kept = {"ranker", "hints", "max_results", "max_load_bytes", "max_catalog_bytes"}
     longest = max(len(each.query) for each in queries)
     loading = PaletteConfig(
@@ -57,23 +76,14 @@ def evaluate(runtime: ToolRuntime, config: PaletteConfig, where: str) -> dict[st
     )
     ranking = loading.model_copy(update={"max_results": _DEPTH, "max_load_bytes": None})
     with Palette(runtime, ranking) as palette, runtime.agents.create("eval") as agent:
-
-        def full_name(name: str) -> str:
-            meant = _names(palette.search(agent, names=[name], unlock=False).matches)
-            if len(meant) != 1:
-                choices = f"{name!r} may be {' or '.join(meant)}. Use its full name."
-                raise ValueError(choices if meant else f"no tool is named {name!r}.")
-            return meant[0]
-
         answerable, unanswerable = [], []
         for each in queries:
             try:
                 found = _names(palette.search(agent, each.query, unlock=False).matches)
-                relevant = [*map(full_name, each.relevant)]
             except ValueError as error:
                 raise ValueError(f"{where}: {each.place}: {error}") from None
-            if relevant:
-                answerable.append({"query": each.query, "relevant": relevant, "found": found})
+            if each.relevant:
+                answerable.append({"query": each.query, "relevant": each.relevant, "found": found})
             else:
                 unanswerable.append(len(found))
         palette.reload(loading)

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from palette.providers import ChatTools
-from tests.helpers import schema, tool
+from tests.helpers import cli, schema, tool
 from tests.llama.server import LlamaServer
 
 pytestmark = pytest.mark.external
@@ -64,3 +64,16 @@ def test_a_schema_that_breaks_the_grammar_is_declared_so_that_it_does_not(
     original = {"type": "function", "function": {"name": "edit", "parameters": parameters}}
     assert not server.accepts([original])
     assert server.accepts(ChatTools(load(keep=["edit"]), agent).declare())
+
+
+def test_eval_compares_the_variants_on_a_local_model(server, tmp_path, monkeypatch):
+    (tmp_path / "shop.py").write_text('def stock():\n    "Count the goods."')
+    (tmp_path / "queries.csv").write_text("query,tool\nCount the goods.,stock")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    options = ["--tools", "shop.py", "--model", "openai-chat:local", "--json"]
+    run = cli("eval", "queries.csv", *options, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    variants = json.loads(run.stdout)["variants"]
+    assert [*variants] == ["all tools", "palette", "small_model"]
+    assert all(each["input_tokens"] > 50 and each["dollars"] is None for each in variants.values())

@@ -26,6 +26,7 @@ class LlamaServer:
             *("llama-server", "--model", os.environ["LLAMA_MODEL"], "--no-webui"),
             *("--host", "127.0.0.1", "--port", str(self._port)),
             *("--ctx-size", str(self._context_tokens), "--parallel", "1", "--cache-ram", "0"),
+            *("--predict", "100"),  # a weak model may never stop by itself
             *("--jinja", "--chat-template-file", template),
         ]
         with ExitStack() as undo:
