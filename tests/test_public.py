@@ -54,6 +54,7 @@ INTERNAL = {
     "palette.Session": [
         "ask_guards",
         "forget_long_results",
+        "recount_images",
         "open",
         "wire_name",
         "resolve_call",

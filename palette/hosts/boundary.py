@@ -75,7 +75,7 @@ class Boundary:
                 self._session = Session(
                     self._palette,
                     self._agent,
-                    self._adapter.fixed and not small_model,
+                    self._adapter.fixed is not False and not small_model,
                     self._state,
                     small_model=small_model,
                 )

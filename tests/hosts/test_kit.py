@@ -45,7 +45,7 @@ async def test_a_hidden_tools_call_reaches_the_framework_only_after_a_search(sta
     assert guess.name == "tool_call"
     assert "not loaded" in (await run.calls.run(guess.name, guess.arguments, "1")).text
     await run.calls.run("tool_search", {"names": [name]}, "2")
-    assert request(run) == ["read", "tool_search", name]
+    assert request(run) == ["read", "tool_search", "tool_call"]
     assert run.boundary.real_call(name, {}).name == name
 
 

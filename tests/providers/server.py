@@ -41,8 +41,10 @@ def check_anthropic(body, before):
     assert not all(tool.get("defer_loading") for tool in body["tools"]), "all are deferred"
     assert not any("cache_control" in t and t.get("defer_loading") for t in body["tools"])
     if before:
-        kept, added = body["tools"][: len(before["tools"])], body["tools"][len(before["tools"]) :]
-        assert body["system"] == before["system"], "system changed"
+        known = {tool["name"] for tool in before["tools"]}
+        kept = [tool for tool in body["tools"] if tool["name"] in known]
+        added = [tool for tool in body["tools"] if tool["name"] not in known]
+        assert body.get("system") == before.get("system"), "system changed"
         assert json.dumps(kept) == json.dumps(before["tools"]), "tools changed"
         assert all(tool.get("defer_loading") for tool in added), "the prefix has grown"
         assert body["messages"][: len(before["messages"])] == before["messages"]

@@ -65,7 +65,7 @@ async def test_two_namespaces_may_each_have_a_tool_of_one_name(load):
         *agents.tool_namespace(name="shop", description="Shop.", tools=[paying(shop)]),
     ]
     model = Script(search("pay"), ("mcp__shop__pay", {}))
-    await PaletteRunner.run(make(load(), model, hidden_tools=own), "Go.", **QUIET)
+    await PaletteRunner.run(make(load(), model, hidden_tools=own, fixed=False), "Go.", **QUIET)
     assert (crm, shop) == ([], [True]) and model.steps[-1].calls[-1] == ("mcp__shop__pay", {})
     assert model.steps[-1].tools[-2:] == ["mcp__crm__pay", "mcp__shop__pay"]
 
