@@ -81,7 +81,9 @@ def output_cost(reply: object) -> float:
 
 
 def encoded(item: object) -> bytes:
-    return json.dumps(item, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    """Return the item as compact JSON, without the escapes of quotes, which no model is given."""
+    text = json.dumps(item, ensure_ascii=False, separators=(",", ":"))
+    return text.replace('\\"', '"').encode(errors="replace")
 
 
 def _running_digests(data: list[bytes]) -> Iterator[bytes]:
