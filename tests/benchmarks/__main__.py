@@ -14,6 +14,7 @@ PARTS = [
     "speed",
     "memory",
     "conversation",
+    "cost",
     "service",
     "code_mode",
     "gateway",
