@@ -9,7 +9,7 @@ from palette import Palette, PaletteConfig, SearchResult, ToolRuntime
 from palette.cli.output import one_line, out, plain, print_table
 from palette.cli.queries import Labelled, read_queries
 from palette.files import reading
-from palette.manager import declared_size
+from palette.manager import Briefing, declared_size
 
 _DEPTH = 8
 _SQLITE = b"SQLite format 3\0"
@@ -50,12 +50,12 @@ def read_labelled(runtime: ToolRuntime, where: str) -> list[Labelled]:
     with Palette(runtime) as palette, runtime.agents.create("eval") as agent:
 
         def full_name(name: str, place: str) -> str:
-            meant = _names(palette.search(agent, names=[name], unlock=False).matches)
-            if len(meant) != 1:
-                choices = f"{name!r} may be {' or '.join(meant)}. Use its full name."
-                cause = choices if meant else f"no tool is named {name!r}."
-                raise ValueError(f"{where}: {place}: {cause}")
-            return meant[0]
+            if runtime.get(meant := Briefing(palette, agent).tool_meant_by(name)):
+                return meant
+            similar = _names(palette.search(agent, names=[name], unlock=False).matches)
+            choices = f"{name!r} may be {' or '.join(similar)}. Use its full name."
+            cause = choices if similar else f"no tool is named {name!r}."
+            raise ValueError(f"{where}: {place}: {cause}")
 
         return [
             each._replace(relevant=[full_name(name, each.place) for name in each.relevant])

@@ -114,3 +114,9 @@ def test_ctrl_c_reports_the_finished_tasks(server, tmp_path):
         report = json.load(process.stdout)
         ended.set()
     assert (report["tasks"], report["stopped"]) == (1, "Interrupted.")
+
+
+def test_a_misspelled_label_is_not_taken_for_the_nearest_tool(server, tmp_path):
+    (tmp_path / "queries.csv").write_text("query,tool\npay back,refnd")
+    assert "line 2: 'refnd' may be refund" in cli(*COMMAND, cwd=tmp_path).stderr
+    assert not server.requests
