@@ -10,7 +10,7 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
-NAMES = {"openai": "gpt-5.6", "anthropic": "claude-opus-5-5", "gemini": "gemini-3-pro-preview"}
+NAMES = {"openai": "gpt-5.4", "anthropic": "claude-opus-5-5", "gemini": "gemini-3-pro-preview"}
 
 
 def langchain_model(maker, url, **options):
@@ -20,10 +20,10 @@ def langchain_model(maker, url, **options):
     return chat[maker](model=NAMES[maker], base_url=url, api_key="none", **options)
 
 
-def pydantic_model(maker, url):
+def pydantic_model(maker, url, name=None):
     model, provider = {
         "openai": (OpenAIChatModel, OpenAIProvider),
         "anthropic": (AnthropicModel, AnthropicProvider),
         "gemini": (GoogleModel, GoogleProvider),
     }[maker]
-    return model(NAMES[maker], provider=provider(base_url=url, api_key="none"))
+    return model(name or NAMES[maker], provider=provider(base_url=url, api_key="none"))

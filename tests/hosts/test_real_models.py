@@ -9,8 +9,11 @@ import pytest
 from google.adk.agents import LlmAgent
 from google.adk.models import Gemini
 from langchain.agents import create_agent
+from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from pydantic import BaseModel
 
+from palette import Tool
+from palette.cli.billing import ANTHROPIC, PromptCache
 from palette.hosts.adk import PaletteToolset
 from palette.hosts.langchain import PaletteMiddleware
 from palette.hosts.openai_agents import PaletteAgent, PaletteRunner
@@ -90,6 +93,31 @@ async def test_a_found_tool_runs_and_a_fixed_list_never_changes(
     assert (first["tools"] == last["tools"]) == fixed
     history = json.dumps(last.get("messages") or last["contents"])
     assert ('"name": "tool_call"' in history) == fixed and "revision" not in history
+
+
+@pytest.mark.parametrize("prompt", ["Be kind.", None])
+def test_langchains_cache_marks_cover_the_catalog_and_the_list(load, server, prompt):
+    server.script = ["Done."]
+    middleware = [PaletteMiddleware(load()), AnthropicPromptCachingMiddleware()]
+    model = langchain_model("anthropic", server.url)
+    create_agent(model, system_prompt=prompt, middleware=middleware).invoke(GO)
+    [request] = server.requests
+    assert "bash" in request["system"][0]["text"] and "cache_control" in request["system"][-1]
+    marked = [each for each in request["tools"] if "cache_control" in each]
+    assert marked == request["tools"][-1:] and "name" in marked[0]["input_schema"]["properties"]
+
+
+async def test_pydantic_ai_caches_the_catalog_between_users(runtime, load, server):
+    for number in range(400):
+        runtime.register(Tool(name=f"make_report_{number}", handler=print))
+    model, capabilities = pydantic_model("anthropic", server.url), [PaletteCapability(load())]
+    agent = pydantic_ai.Agent(model, instructions="Be kind.", capabilities=capabilities)
+    agent.instructions(lambda ctx: f"The user is {ctx.deps}.")
+    server.script = ["Done.", "Done."]
+    for user in ("Ada", "Bob"):
+        await agent.run("Go.", deps=user, model_settings={"max_tokens": 100, "cache": True})
+    _, second = map(PromptCache(ANTHROPIC).bill, server.requests)
+    assert second.read > 20 * (second.written + second.uncached)
 
 
 def test_gemini_gets_a_tool_call_that_can_carry_arguments(load, server, refunded):

@@ -36,8 +36,12 @@ async def test_a_model_searches_calls_and_answers(start, provider):
 async def test_the_prompt_prefix_never_changes(runtime, format, load, agent, provider):
     wiki = runtime.register(tool("wiki_get", "Fetch a page.", group="wiki"))
     talk = format(palette := load(), agent, provider)
-    opening = json.dumps([talk.tools.instructions, talk.tools.declare()])
-    count = len(talk.tools.declare())  # deferred definitions may follow
+
+    def prefix():
+        listed = [each for each in talk.tools.declare() if not each.get("defer_loading")]
+        return json.dumps([talk.tools.instructions, listed])
+
+    opening = prefix()
     talk.tools.declare()[0]["name"] = "changed by the caller"
     await talk.search("wiki_get", "bash", "resize")
     wiki.dispose()
@@ -45,8 +49,7 @@ async def test_the_prompt_prefix_never_changes(runtime, format, load, agent, pro
     assert "Unknown tool" in await talk.call("wiki_get")
     palette.unload()
     await talk.turn()
-    assert json.dumps([talk.tools.instructions, talk.tools.declare()[:count]]) == opening
-    assert all(each["defer_loading"] for each in talk.tools.declare()[count:])
+    assert prefix() == opening
 
 
 async def test_a_search_and_a_bad_call_in_one_turn_each_get_a_result(runtime, start, provider):

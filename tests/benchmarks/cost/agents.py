@@ -106,7 +106,8 @@ def in_langchain(entries, maker, url, search=None, only_needed=False):
 
 @contextmanager
 def in_pydantic(entries, maker, url, search):
-    model, settings = pydantic_model(maker, url), {"max_tokens": 100, "cache": True}
+    name = "gpt-5.6" if maker == "openai" else None  # the first to take cache marks
+    model, settings = pydantic_model(maker, url, name), {"max_tokens": 100, "cache": True}
     if maker == "openai":
         settings["thinking"] = False  # otherwise the chat format takes no tools
     tools = pydantic_ai.FunctionToolset(
