@@ -114,7 +114,7 @@ class AnthropicTools:
         return [turn, {"role": "user", "content": results}] if results else [turn]
 
     def state(self) -> Json:
-        """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        """Return a JSON dict to store, and to pass as `state=` later. See `Session.state`."""
         return self._session.state()
 
     @staticmethod

@@ -99,7 +99,7 @@ class ChatTools:
         return [turn, *results]
 
     def state(self) -> Json:
-        """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        """Return a JSON dict to store, and to pass as `state=` later. See `Session.state`."""
         return self._session.state()
 
     @staticmethod

@@ -115,7 +115,7 @@ class GeminiTools:
         return [turn, *([{"role": "user", "parts": results}] if results else [])]
 
     def state(self) -> Json:
-        """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        """Return a JSON dict to store, and to pass as `state=` later. See `Session.state`."""
         return self._session.state()
 
     @staticmethod

@@ -113,7 +113,7 @@ class ResponsesTools:
         return [*items, *(each for each in results if each.get("role") == "developer"), *outputs]
 
     def state(self) -> Json:
-        """Return a small JSON dict to store, and to pass as `state=` later. See `Session.state`."""
+        """Return a JSON dict to store, and to pass as `state=` later. See `Session.state`."""
         return self._session.state()
 
     @staticmethod

@@ -228,7 +228,7 @@ class Session:
         return pending and with_unused_id(pending, self._request_ids)
 
     def state(self) -> dict[str, Any]:
-        """Return a small, versioned JSON dict from which a new session can resume this one.
+        """Return a versioned JSON dict from which a new session can resume this one.
 
         The new session has the same unlocks, except for tools that are forbidden to its agent.
         While the tools and settings are unchanged, its requests are also byte-for-byte the same.

@@ -138,7 +138,7 @@ class PaletteServer:
         self._runs[None].close()
 
     def state(self) -> dict[str, Any]:
-        """Return a small JSON dict to pass as `state=` later. It works after the block too."""
+        """Return a JSON dict to pass as `state=` later. It works after the block too."""
         return self._runs[None].record(alone=True)
 
     def _configured(self, session: Session) -> ClaudeAgentOptions:
