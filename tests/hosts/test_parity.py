@@ -1,7 +1,7 @@
 """Behind the palette, each case ends as it does with the tools attached directly.
 
 A case is a function named `case_...` in an adapter's folder. It plays one conversation by a route,
-and returns what a user would notice.
+and returns what a user would notice. It declares any error that ends a run with `raises`.
 """
 
 import importlib
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.hosts import errors
 from tests.hosts.script import FRAMEWORKS
 
 REAL_CLIENT = [pytest.mark.external, pytest.mark.offline]
@@ -35,11 +36,18 @@ if "strands" not in FRAMEWORKS:
     CASES += cases("claude_agent", "fixed", REAL_CLIENT)
 
 
+def outcome(case, route):
+    errors.raised.clear()
+    noticed = case(route)
+    assert {*errors.raised} == getattr(case, "errors", set())
+    return noticed
+
+
 @cache
 def without_palette(case):
-    return case("plain")
+    return outcome(case, "plain")
 
 
 @pytest.mark.parametrize(("case", "route"), CASES)
 def test_each_case_has_the_same_outcome_as_without_the_palette(case, route):
-    assert case(route) == without_palette(case)
+    assert outcome(case, route) == without_palette(case)

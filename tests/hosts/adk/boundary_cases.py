@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from palette.hosts.adk import PaletteToolset
 from tests.hosts.adk.conversation import play, say
+from tests.hosts.errors import raises
 from tests.hosts.routes import SECRET, palette_for, turns_for
 
 PAY = ("pay", {"cents": 5})
@@ -386,6 +387,7 @@ def case_one_toolset_for_parallel_agents(route):
     return asyncio.run(main())
 
 
+@raises("RuntimeError")
 def case_reflect_and_retry_gives_up_on_a_runtime_tool(route):
     from google.adk.plugins import ReflectAndRetryToolPlugin
 

@@ -10,6 +10,7 @@ from google.adk.sessions import InMemorySessionService
 from google.genai import types
 
 from palette.hosts.adk import PaletteToolset
+from tests.hosts import errors
 from tests.hosts.routes import Seen, palette_for, turns_for
 
 
@@ -107,5 +108,6 @@ def play(
     try:
         asyncio.run(main())
     except Exception as error:
+        errors.record(error)
         seen.error = f"{type(error).__name__}: {error}"
     return seen

@@ -20,6 +20,7 @@ from google.genai import types
 
 from palette import Tool, ToolRuntime
 from tests.hosts.adk.conversation import Model, build, play, runner_for, say
+from tests.hosts.errors import raises
 from tests.hosts.routes import SECRET, Seen, palette_for
 
 PAY = ("pay", {"cents": 5})
@@ -361,6 +362,7 @@ def case_a_result_with_the_key_images(route):
     return "nginx" in str(play(route, [listing], ("listing", {})).results)
 
 
+@raises("LlmCallsLimitExceededError")
 def case_max_llm_calls(route):
     seen = play(
         route, [recorder([])], PAY, PAY, PAY, PAY, run={"run_config": RunConfig(max_llm_calls=3)}

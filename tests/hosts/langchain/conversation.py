@@ -9,6 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from palette.hosts.langchain import PaletteMiddleware
+from tests.hosts import errors
 from tests.hosts.routes import Seen, palette_for, turns_for
 
 
@@ -74,5 +75,6 @@ def play(route, tools, *turns, decide=None, runtime=None, **options):
     try:
         asyncio.run(main())
     except Exception as error:
+        errors.record(error)
         seen.error = type(error).__name__
     return seen

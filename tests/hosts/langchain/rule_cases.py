@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import StructuredTool, ToolException, tool
 from langgraph.types import Command, interrupt
 
+from tests.hosts.errors import raises
 from tests.hosts.langchain.conversation import Model, build, play
 from tests.hosts.routes import SECRET, Seen, palette_for, turns_for
 
@@ -101,6 +102,7 @@ def case_artifact(route):
     ]
 
 
+@raises("ConnectionError")
 def case_an_unhandled_error_ends_the_run_unseen(route):
     seen = play(route, [tool(query)], ("query", {}))
     return seen.error, SECRET in str(seen.results)

@@ -5,6 +5,7 @@ import agents
 from openai.types import responses
 
 from palette.hosts.openai_agents import PaletteAgent, PaletteRunner
+from tests.hosts import errors
 from tests.hosts.routes import Seen, palette_for, turns_for
 
 agents.set_tracing_disabled(True)
@@ -89,5 +90,6 @@ def play(route, tools, *turns, decide=None, run=None, runtime=None, events=None,
     try:
         asyncio.run(main())
     except agents.AgentsException as error:
+        errors.record(error)
         seen.error = type(error).__name__
     return seen

@@ -9,6 +9,7 @@ from agents.mcp import MCPServer, MCPUtil
 from pydantic import BaseModel
 
 from palette import Tool, ToolRuntime
+from tests.hosts.errors import raises
 from tests.hosts.openai_agents.conversation import Model, play
 from tests.hosts.routes import SECRET, turns_for
 
@@ -73,6 +74,7 @@ def case_input_guardrail_rejects(route):
     return ran, seen.results
 
 
+@raises("UserError")
 def case_an_output_guardrail_that_crashes_withholds_the_output(route):
     def broken(data):
         raise RuntimeError("the scanner is down")
@@ -93,6 +95,7 @@ def case_output_guardrail_that_blanks_a_result(route):
     return "paid" in str(play(route, [recorder([], tool_output_guardrails=[no])], PAY).results)
 
 
+@raises("ToolOutputGuardrailTripwireTriggered")
 def case_tripwire(route):
     trip = agents.tool_output_guardrail(lambda data: Verdict.raise_exception())
     return play(route, [recorder([], tool_output_guardrails=[trip])], PAY).error
@@ -133,6 +136,7 @@ def case_default_error_handler(route):
     return play(route, [failing()], ("query", {})).results
 
 
+@raises("UserError")
 def case_an_unhandled_error_ends_the_run_unseen(route):
     seen = play(route, [failing(failure_error_function=None)], ("query", {}))
     return seen.error, SECRET in str(seen.results)
@@ -164,6 +168,7 @@ def case_timeout_as_result(route):
     return play(route, [slow()], ("wait", {})).results
 
 
+@raises("ToolTimeoutError")
 def case_timeout_ends_the_run(route):
     return play(route, [slow(timeout_behavior="raise_exception")], ("wait", {})).error
 
@@ -181,6 +186,7 @@ def case_tool_choice_required_holds_until_a_real_call(route):
     return seen.requests[-2][0].tool_choice
 
 
+@raises("UserError")
 def case_a_hook_that_raises_stops_the_run(route):
     class Budget(agents.RunHooks):
         async def on_tool_start(self, context, agent, tool):
@@ -191,6 +197,7 @@ def case_a_hook_that_raises_stops_the_run(route):
     return play(route, [recorder(ran)], PAY, run={"hooks": Budget()}).error, ran
 
 
+@raises("UserError")
 def case_a_veto_in_on_llm_end(route):
     class Veto(agents.RunHooks):
         async def on_llm_end(self, context, agent, response):
@@ -202,6 +209,7 @@ def case_a_veto_in_on_llm_end(route):
     return ran
 
 
+@raises("ModelBehaviorError")
 def case_allowed_callers(route):
     ran = []
     seen = play(route, [recorder(ran, allowed_callers=["programmatic"])], PAY)
@@ -362,6 +370,7 @@ def case_an_input_filter_sees_real_calls(route):
     return names - {"tool_search"}
 
 
+@raises("ModelBehaviorError")
 def case_a_tool_disabled_after_the_reply_does_not_run(route):
     class Disable(agents.RunHooks):
         async def on_llm_end(self, context, agent, response):

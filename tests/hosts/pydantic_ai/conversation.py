@@ -4,6 +4,7 @@ import pydantic_ai as pai
 from pydantic_ai.models.function import FunctionModel
 
 from palette.hosts import pydantic_ai as adapter
+from tests.hosts import errors
 from tests.hosts.routes import Seen, palette_for, turns_for
 
 
@@ -63,5 +64,6 @@ def play(route, tools, *turns, decide=None, run=None, runtime=None, **options):
     try:
         asyncio.run(main())
     except Exception as error:
+        errors.record(error)
         seen.error = type(error).__name__
     return seen

@@ -3,9 +3,11 @@ import asyncio
 import pydantic_ai as pai
 from pydantic import BaseModel
 from pydantic_ai.capabilities import AbstractCapability, Hooks, PrepareTools, ProcessHistory
+from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.models.wrapper import WrapperModel
 
 from palette import Tool, ToolRuntime
+from tests.hosts.errors import raises
 from tests.hosts.pydantic_ai.conversation import play
 from tests.hosts.routes import SECRET
 
@@ -37,17 +39,21 @@ def case_approval_no(route):
     return ran
 
 
+@raises("ConnectionError")
 def case_an_unhandled_error_ends_the_run_unseen(route):
     seen = play(route, [query], ("query", {}))
     return seen.error, SECRET in str(seen.results)
 
 
 def case_a_runtime_tools_exception_is_not_shown(route):
+    def handled() -> str:
+        raise ToolFailed("It failed.")
+
     runtime = ToolRuntime()
     runtime.register(Tool.from_function(query))
-    return SECRET in str(
-        play(route, [query] if route == "plain" else [], ("query", {}), runtime=runtime).results
-    )
+    handled.__name__ = "query"
+    seen = play(route, [handled] if route == "plain" else [], ("query", {}), runtime=runtime)
+    return "failed" in str(seen.results), SECRET in str(seen.results)
 
 
 def case_the_agents_tool_timeout(route):
@@ -59,6 +65,7 @@ def case_the_agents_tool_timeout(route):
     return "late" in str(play(route, [wait], ("wait", {}), tool_timeout=0.05).results)
 
 
+@raises("UsageLimitExceeded")
 def case_tool_calls_limit(route):
     ran = []
     seen = play(
@@ -88,6 +95,7 @@ def case_prepare_hides_a_tool(route):
     return ran
 
 
+@raises("PermissionError")
 def case_a_veto_after_the_model(route):
     def veto(ctx, *, request_context, response):
         if any(call.tool_name == "pay" for call in response.tool_calls):
@@ -125,6 +133,7 @@ def case_a_filter_that_allows_by_name(route):
     return [each.name for each in seen.requests[0].function_tools]
 
 
+@raises("ToolRetriesExceeded")
 def case_retries_are_the_tools_own(route):
     def flaky() -> str:
         """Flaky."""

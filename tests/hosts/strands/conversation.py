@@ -4,6 +4,7 @@ import strands
 
 from palette.hosts.strands import PalettePlugin
 from palette.testing.drivers.strands import reply_events
+from tests.hosts import errors
 from tests.hosts.routes import Seen, palette_for, turns_for
 
 
@@ -81,5 +82,6 @@ def play(
     try:
         asyncio.run(main())
     except Exception as error:
+        errors.record(error)
         seen.error = f"{type(error).__name__}: {error}"
     return seen

@@ -8,6 +8,7 @@ from strands.vended_interventions.hitl import HumanInTheLoop
 
 from palette import Tool, ToolRuntime
 from palette.hosts.strands import PalettePlugin
+from tests.hosts.errors import raises
 from tests.hosts.routes import SECRET, palette_for, turns_for
 from tests.hosts.strands.conversation import Model, play
 
@@ -281,6 +282,7 @@ def case_a_hook_on_the_batch_edits_the_input(route):
     return ("pay", 5) in ran
 
 
+@raises("EventLoopException")
 def case_a_hook_that_raises_stops_the_run(route):
     def budget(event):
         if event.tool_use["name"] == "pay":
@@ -305,6 +307,7 @@ def case_a_sub_agents_interrupt(route):
     return ran, seen.asked, seen.error, seen.results
 
 
+@raises("StructuredOutputException")
 def case_forced_structured_output_offers_one_tool(route):
     from pydantic import BaseModel
 
