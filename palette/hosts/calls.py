@@ -108,6 +108,12 @@ class Calls:
                 given = with_changes(decoded(arguments), admitted.arguments)
             try:
                 native = await own_tool(given)
+            except asyncio.CancelledError as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                # The tool raised it itself, and the framework has its own rule for that.
+                text = f"Tool {name!r} was cancelled."
+                return _NativeResult(error_code="failed", text=text, outcome=error)
             except Exception as error:
                 text = f"Tool {name!r} failed: {type(error).__name__}"
                 return _NativeResult(error_code="failed", text=text, exception=error, outcome=error)
