@@ -8,7 +8,7 @@ the tool itself.
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from inspect import isawaitable
@@ -20,12 +20,29 @@ from agents import FunctionTool, ToolGuardrailFunctionOutput
 from agents.tool_context import ToolContext
 
 from palette import ImageContent, TextContent, ToolResult, ToolRuntime, ToolSchema
-from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run, text_or_blocks
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run, StandIn, text_or_blocks
 from palette.hosts.openai_agents.answers import STANDING_APPROVAL_NOTE, Answers
 
 _IS_DISCOVERY = "palette_discovery"
 _SDK_FAILURE = "An error occurred while"
 """How the SDK's default `failure_error_function` begins its message."""
+
+
+class _Invoker(StandIn):
+    """A proxy for a tool's invoker, which sends the call through the runtime.
+
+    Only with its own invoker does the SDK check that a conditional approval saw the real arguments.
+    """
+
+    def __init__(self, original: Any, invoke: Callable[..., Awaitable[Any]]) -> None:
+        super().__init__(original)
+        self._invoke = invoke
+
+    async def __call__(self, context: ToolContext[Any], arguments: str) -> Any:
+        return await self._invoke(context, arguments)
+
+    def __agents_bind_function_tool__(self, tool: FunctionTool) -> "_Invoker":
+        return self  # the original's method would give a copy of the tool a way round the runtime
 
 
 class StepTools:
@@ -45,6 +62,9 @@ class StepTools:
         self._has_hooks = run.has_hooks
         self.tools: dict[str, FunctionTool] = {}
         self._paused_calls: set[str] = set()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "StepTools":
+        return self  # a copy of one of its tools must call the same run
 
     def build_tools(
         self, others: set[str], needed: list[str] | None, message: str
@@ -176,7 +196,7 @@ class StepTools:
         ]
         vars(tool_copy).update(vars(tool), tool_input_guardrails=guardrails, defer_loading=False)
         if self._is_wrapped:
-            tool_copy.on_invoke_tool = invoke
+            tool_copy.on_invoke_tool = _Invoker(tool.on_invoke_tool, invoke)
         return tool_copy
 
     def _pause_for_approvals(self, name: str) -> None:
