@@ -1,10 +1,21 @@
 """The agent, which gives the SDK the tools of its run at each step."""
 
+from collections import Counter
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
-from agents import Agent, FunctionTool, RunContextWrapper, Tool, ToolsToFinalOutputResult, UserError
+from agents import (
+    Agent,
+    FunctionTool,
+    RunConfig,
+    RunContextWrapper,
+    TContext,
+    Tool,
+    ToolsToFinalOutputResult,
+    UserError,
+)
 from agents.mcp import MCPUtil
 
 from palette import Palette, ToolSchema
@@ -13,9 +24,11 @@ from palette.hosts.openai_agents.model import OWNER, with_boundary, with_model_p
 from palette.hosts.openai_agents.runner import current_runs
 from palette.hosts.openai_agents.step import StepTools, by_name, is_discovery, is_enabled
 
+_MARKER = "palette_hidden_agent"
+
 
 @dataclass(kw_only=True)
-class PaletteAgent(Agent[Any]):
+class PaletteAgent(Agent[TContext]):
     """An `Agent` with tool discovery. Run it with `PaletteRunner`.
 
     Each of its runs becomes an agent of the palette. `call.context` is the run's `context`.
@@ -47,6 +60,9 @@ class PaletteAgent(Agent[Any]):
         super().__post_init__()  # type: ignore[no-untyped-call]
         if not all(isinstance(tool, FunctionTool) for tool in self.hidden_tools):
             raise TypeError("hidden_tools takes FunctionTools. Use @function_tool on a function.")
+        markers = [_marker(t) for t in self.hidden_tools if getattr(t, "_is_agent_tool", False)]
+        if markers or any(tool.name == _MARKER for tool in self.tools):  # a clone has the old ones
+            self.tools = [*(tool for tool in self.tools if tool.name != _MARKER), *markers]
         self._adapter = Adapter(
             self.palette,
             self.fixed,
@@ -56,6 +72,13 @@ class PaletteAgent(Agent[Any]):
             tenant=self.tenant,
             small_model=self.small_model,
         )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Share the palette with the copy. The SDK's items refer to their agent, and get copied."""
+        memo.update({id(each): each for each in (self.palette, self.parent, self._adapter)})
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(deepcopy(vars(self), memo))
+        return twin
 
     def as_tool(self, *positional: Any, **named: Any) -> FunctionTool:
         if named.get("run_config"):  # otherwise it inherits the caller's
@@ -71,10 +94,12 @@ class PaletteAgent(Agent[Any]):
             # The SDK is loading a `RunState`. It calls this method again when the run resumes.
             return [*direct_tools, *framework_tools.values()]
         # The SDK applies the approval policy and `is_enabled` only to `tools`, so do both here.
+        enabled = [t for t in self.hidden_tools if await is_enabled(t, run_context, self)]
+        enabled_ids = {*map(id, enabled)}
         framework_tools = {
             name: MCPUtil._apply_agent_approval_policy(tool, self)  # noqa: SLF001
             for name, tool in framework_tools.items()
-            if await is_enabled(tool, run_context, self)
+            if id(tool) in enabled_ids
         }
         schemas = [
             ToolSchema(name=name, description=tool.description, parameters=tool.params_json_schema)
@@ -96,6 +121,7 @@ class PaletteAgent(Agent[Any]):
         )
         message = _latest_message(run_context) if self.small_model else ""
         step_tools = step.build_tools({tool.name for tool in direct_tools}, needed, message)
+        _check_names([*direct_tools, *enabled], runs.options["run_config"])
         setattr(step.tools[TOOL_CALL], OWNER, agent_run)
         run.enter()  # the tasks of this step's calls inherit it
         return [*direct_tools, *step_tools]
@@ -122,6 +148,21 @@ class PaletteAgent(Agent[Any]):
             if value == "run_llm_again" or is_already_wrapped
             else partial(_after_calls, value)
         )
+
+
+def _marker(agent_tool: FunctionTool) -> FunctionTool:
+    """Return a disabled copy. To load a paused sub-agent, the SDK looks for it only in `tools`."""
+    marker = copy(agent_tool)
+    marker.name, marker.is_enabled = _MARKER, False
+    return marker
+
+
+def _check_names(tools: list[Any], config: RunConfig) -> None:
+    """Apply `tool_name_collision_policy` to the hidden tools too, which the SDK is not given."""
+    if config.tool_name_collision_policy == "error":
+        counts = Counter(tool.qualified_name for tool in tools if isinstance(tool, FunctionTool))
+        if repeated := [name for name, count in counts.items() if count > 1]:
+            raise UserError(f"Several tools are named {repeated[0]!r}. Give each its own name.")
 
 
 def _latest_message(context: RunContextWrapper[Any]) -> str:
