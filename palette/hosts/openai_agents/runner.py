@@ -1,13 +1,23 @@
 """A runner that closes the palette's runs, because the SDK has no hook for a run that fails."""
 
 import asyncio
+import logging
 from contextvars import ContextVar, copy_context
+from inspect import signature
 from typing import Any
 
-from agents import Agent, RunContextWrapper, Runner, RunResult, RunResultStreaming, RunState
+from agents import (
+    Agent,
+    RunContextWrapper,
+    Runner,
+    RunResult,
+    RunResultStreaming,
+    RunState,
+    ToolApprovalItem,
+)
 
 from palette import ToolSchema
-from palette.hosts import Adapter, Run, run_blocking
+from palette.hosts import Adapter, Run
 from palette.hosts.openai_agents.answers import Answers
 from palette.hosts.openai_agents.model import (
     PENDING,
@@ -17,7 +27,11 @@ from palette.hosts.openai_agents.model import (
     with_boundary,
 )
 
+logger = logging.getLogger("palette")
+
 current_runs: ContextVar["Runs"] = ContextVar("runs")
+_closing: set[asyncio.Task[None]] = set()
+"""Keeps these tasks alive, as the event loop refers to them only weakly."""
 
 
 class Runs:
@@ -25,18 +39,23 @@ class Runs:
 
     def __init__(self, input: Any, options: dict[str, Any]) -> None:
         self.options = {**options, "run_config": with_boundary(options.get("run_config"))}
+        given = options.get("run_config")
+        self._owns_provider = given is None or (
+            isinstance(given, dict) and "model_provider" not in given
+        )
         # A compacting session sends its items to OpenAI as they are, so they must hold no record.
         self._stores_records = not hasattr(options.get("session"), "run_compaction")
         self.open: dict[tuple[Any, Adapter], AgentRun] = {}
         """The open runs, by the SDK's context and the agent's adapter. An agent that is called as a
         tool gets a new context."""
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """The loop on which the runs have started."""
         self.context = copy_context()
         self.context.run(current_runs.set, self)
         paused = input.get_interruptions() if isinstance(input, RunState) else []
         self._interruptions = paused
-        self._paused = [each.raw_item for each in paused]
-        for item in self._paused:
-            provider_data(item).pop(PENDING, None)  # already shown; drop this copy of the arguments
+        for each in paused:  # it has been shown, so drop this copy of the arguments
+            provider_data(each.raw_item).pop(PENDING, None)
         settings = self.options["run_config"].model_settings
         self.needed = [
             str(settings and settings.tool_choice),
@@ -58,7 +77,10 @@ class Runs:
                 if other is not known and known.run.agent in other.run.agent.lineage():
                     self.open.pop(key).run.close()
             return known
-        items = [*context.turn_input, *self._paused]
+        self.loop = asyncio.get_running_loop()
+        # One sub-agent may have several paused runs. Each context has the answers to its own calls.
+        own = [each for each in self._interruptions if _is_answered_in(context, each)]
+        items = [*context.turn_input, *(each.raw_item for each in own or self._interruptions)]
         stored_records = [provider_data(item).get(RECORDS) for item in items]
         # Recover unlocks from the calls only if the records were stripped. If only another agent
         # has a record, the history is intact and the calls are that agent's.
@@ -94,7 +116,7 @@ class Runs:
             if not isinstance(item, dict):
                 item.provider_data = {
                     **provider_data(item),
-                    RECORDS: by_agent,
+                    RECORDS: by_agent | _records_of_callers(item, runs),
                     **_approval_request_data(item, runs),
                 }
         # Calls are normally reported with the next request, but a run's final calls have none.
@@ -105,6 +127,26 @@ class Runs:
                     each.step.report(result.to_input_list())
         for each in runs:
             each.run.close()
+
+    async def close_provider(self) -> None:
+        """Close the default model provider. The SDK takes it for the caller's, as we pass it in."""
+        if self._owns_provider:
+            try:
+                await self.options["run_config"].model_provider.aclose()
+            except Exception:
+                logger.exception("The run's model provider could not be closed.")
+
+
+def _is_answered_in(context: RunContextWrapper[Any], call: ToolApprovalItem) -> bool:
+    name, id = call.qualified_name or "", call.call_id or ""
+    return context.get_approval_status(name, id, existing_pending=call) is not None
+
+
+def _records_of_callers(call: Any, runs: list[AgentRun]) -> dict[str, Any]:
+    """Return the records of the run that waits at a call, and of the runs above it, by name."""
+    waiting = [e.run.agent for e in runs if e.run.approvals.waiting(getattr(call, "call_id", ""))]
+    lineage = [*waiting[0].lineage()] if waiting else []
+    return {each.name: each.run.record(alone=True) for each in runs if each.run.agent in lineage}
 
 
 def _approval_request_data(call: Any, runs: list[AgentRun]) -> dict[str, Any]:
@@ -129,19 +171,39 @@ class PaletteRunner:
             return result
         finally:
             runs.close(result)
+            await runs.close_provider()
 
     @staticmethod
     def run_sync(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         """Take the arguments of `Runner.run_sync`, and return its result."""
-        return run_blocking(PaletteRunner.run(starting_agent, input, **options))
+        runs, result = Runs(input, options), None
+        try:
+            # The SDK reuses the thread's event loop, to which its client's connections belong.
+            result = runs.context.run(
+                lambda: Runner.run_sync(starting_agent, input, **runs.options)
+            )
+            return result
+        finally:
+            runs.close(result)
+            if runs.loop and not runs.loop.is_closed():
+                runs.loop.run_until_complete(runs.close_provider())
 
     @staticmethod
-    def run_streamed(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResultStreaming:
+    def run_streamed(
+        starting_agent: Agent[Any], input: Any, *more: Any, **options: Any
+    ) -> RunResultStreaming:
         """Take the arguments of `Runner.run_streamed`, and return its result."""
-        runs = Runs(input, options)
+        given = signature(Runner.run_streamed).bind(starting_agent, input, *more, **options)
+        runs = Runs(input, dict([*given.arguments.items()][2:]))
         result = runs.context.run(
             lambda: Runner.run_streamed(starting_agent, input, **runs.options)
         )
+
+        def close(task: asyncio.Task[Any]) -> None:
+            runs.close(result)
+            _closing.add(closing := task.get_loop().create_task(runs.close_provider()))
+            closing.add_done_callback(_closing.discard)
+
         if result.run_loop_task:
-            result.run_loop_task.add_done_callback(lambda _: runs.close(result))
+            result.run_loop_task.add_done_callback(close)
         return result

@@ -1,0 +1,103 @@
+"""What the SDK does without the adapter, it does with it."""
+
+import asyncio
+import copy
+
+import agents
+import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
+
+from palette import Ask
+from palette.hosts.openai_agents import PaletteAgent, PaletteRunner
+from tests.helpers import tool
+
+QUIET = {"run_config": {"tracing_disabled": True}}
+DONE = [assistant_message("done")]
+
+
+def agent_of(palette, *replies, name="agent", kind=PaletteAgent, **options):
+    return kind(name=name, model=ScriptedModel([*replies, DONE]), palette=palette, **options)
+
+
+def call(name, id="1", **arguments):
+    return function_call(name, arguments, call_id=id)
+
+
+@pytest.fixture
+def palette(load):
+    return load(keep=["*"])
+
+
+async def test_a_wrapper_does_not_let_a_default_argument_skip_an_approval(runtime, palette):
+    async def is_large(context, arguments, id):
+        return arguments.get("cents", 0) > 100
+
+    @agents.function_tool(needs_approval=is_large, strict_mode=False)
+    def pay(cents: int = 5000) -> str:
+        return "paid"
+
+    runtime.around(lambda call, proceed: proceed(call))
+    result = await PaletteRunner.run(
+        agent_of(palette, [call("pay")], hidden_tools=[pay]), "", **QUIET
+    )
+    assert len(result.interruptions) == 1
+
+
+async def test_a_tool_that_cancels_itself_gets_its_failure_function(runtime, palette):
+    @agents.function_tool(failure_error_function=lambda context, error: "Busy.")
+    async def poll() -> str:
+        raise asyncio.CancelledError
+
+    runtime.around(lambda call, proceed: proceed(call))
+    agent = agent_of(palette, [call("poll")], hidden_tools=[poll])
+    assert (await PaletteRunner.run(agent, "", **QUIET)).new_items[1].output == "Busy."
+
+
+async def test_the_agent_is_generic_and_its_items_can_be_copied(palette):
+    result = PaletteRunner.run_streamed(agent_of(palette, kind=PaletteAgent[int]), "", 7, **QUIET)
+    async for _ in result.stream_events():
+        pass
+    assert result.context_wrapper.context == 7
+    assert copy.deepcopy(result.new_items)[0].agent.palette is palette
+
+
+def test_run_sync_keeps_its_loop_and_closes_the_default_provider(palette, monkeypatch):
+    loops = []
+
+    async def aclose(provider):
+        loops.append(asyncio.get_running_loop())
+
+    monkeypatch.setattr(agents.MultiProvider, "aclose", aclose)
+    for _ in range(2):
+        PaletteRunner.run_sync(agent_of(palette), "", **QUIET)
+    assert len(loops) == 2 and loops[0] is loops[1]
+
+
+async def test_the_collision_policy_covers_hidden_tools(palette):
+    def find() -> str:
+        return ""
+
+    direct, hidden = agents.function_tool(find), agents.function_tool(find)
+    agent = agent_of(palette, tools=[direct], hidden_tools=[hidden])
+    config = {"tracing_disabled": True, "tool_name_collision_policy": "error"}
+    with pytest.raises(agents.UserError, match="'find'"):
+        await PaletteRunner.run(agent, "", run_config=config)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_each_of_a_hidden_sub_agents_parallel_runs_gets_its_approval(
+    runtime, palette, is_stored
+):
+    paid = []
+    runtime.register(tool("pay", handler=lambda call: paid.append(call.id)))
+    runtime.guard(lambda call: Ask("Pay?") if call.name == "pay" else None)
+    clerk = agent_of(palette, [call("pay", "a")], [call("pay", "b")], DONE, name="clerk")
+    both = [call("ask", id, input="Pay.") for id in "12"]
+    lead = agent_of(palette, both, hidden_tools=[clerk.as_tool("ask", "")]).clone()
+    state = (await PaletteRunner.run(lead, "Go.", **QUIET)).to_state()
+    if is_stored:
+        state = await agents.RunState.from_string(lead, state.to_string())
+    for each in state.get_interruptions():
+        state.approve(each)
+    await PaletteRunner.run(lead, state, **QUIET)
+    assert sorted(paid) == ["a", "b"] and len(lead.tools) == 1
