@@ -66,12 +66,12 @@ async def test_a_run_searches_and_calls_what_it_found(play, load, stream):
     )
 
 
-@pytest.mark.parametrize("name", ["wipe", "no_such_tool"])
-async def test_guesses_neither_run_nor_end_the_run(runtime, play, load, name):
+@pytest.mark.parametrize("names", [["wipe"] * 4, ["no", "such", "tool", "here"]])
+async def test_guesses_neither_run_nor_end_the_run(runtime, play, load, names):
     ran = []
     runtime.register(tool("wipe", handler=ran.append))
-    guess = (name, {})
-    await play(load(), model := Script(*[guess] * 4, search("wipe"), ("wipe", {})))
+    guesses = [(name, {}) for name in names]
+    await play(load(), model := Script(*guesses, search("wipe"), ("wipe", {})))
     assert len(ran) == 1 and len(model.steps) == 7
 
 

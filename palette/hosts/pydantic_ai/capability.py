@@ -27,6 +27,7 @@ from palette.hosts import TOOL_CALL, Adapter, Parent, Run, Setup, Tenant, refusa
 from palette.hosts.pydantic_ai.toolset import (
     RECORD,
     TOOLSET_ID,
+    BetweenRuns,
     RunToolset,
     as_json,
     definition,
@@ -79,7 +80,7 @@ class PaletteCapability(AbstractCapability[Any]):
         return run_copy
 
     def get_toolset(self) -> AbstractToolset[Any] | None:
-        return self._toolset
+        return self._toolset or BetweenRuns(self._user_toolset)
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost", wrapped_by=[AbstractCapability])
@@ -145,13 +146,20 @@ class PaletteCapability(AbstractCapability[Any]):
             if part.part_kind == "tool-call":
                 refusal = refusal_for(response.finish_reason, part is response.tool_calls[-1])
                 real = run.boundary.real_call(part.tool_name, part.args, refusal)
-                parts[at] = replace(part, tool_name=real.name, args=real.arguments)
+                # `run_stream` runs its last calls from the stream's own parts, not from the result.
+                parts[at] = part if self._is_streamed else copy(part)
+                parts[at].tool_name, parts[at].args = real.name, real.arguments
         assert self._toolset
         await self._toolset.amend_step(
             ctx, [p.tool_name for p in parts if p.part_kind == "tool-call"]
         )
         # Each reply has the record, so that it survives whichever messages a host keeps.
-        metadata = {**(response.metadata or {}), RECORD: run.record()}
+        record = run.record()
+        if self._is_streamed and "catalog" in record:  # `run_stream` drops its last reply's record
+            request = next(m for m in reversed(ctx.messages) if m.kind == "request")
+            request.metadata = {**(request.metadata or {}), RECORD: record}
+            record = run.record()
+        metadata = {**(response.metadata or {}), RECORD: record}
         return replace(response, parts=parts, metadata=metadata)
 
     @property

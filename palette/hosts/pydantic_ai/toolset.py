@@ -18,12 +18,18 @@ from pydantic_ai import (
     ToolDenied,
     ToolReturn,
 )
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ToolFailed, UserError
-from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
+from pydantic_ai.exceptions import (
+    ApprovalRequired,
+    CallDeferred,
+    ToolFailed,
+    UnexpectedModelBehavior,
+    UserError,
+)
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema, to_json
 
 from palette import ImageContent, TextContent, ToolSchema
-from palette.hosts import Adapter, Native, Run, json_view, text_or_blocks
+from palette.hosts import TOOL_CALL, Adapter, Native, Run, json_view, text_or_blocks
 
 Tools = dict[str, ToolsetTool[Any]]
 
@@ -33,6 +39,13 @@ RECORD = "palette"
 _BUILT_IN_CAPABILITIES = ("ToolSearch", "PendingMessageDrainCapability")
 """Every agent has these. They neither filter tools nor add calls."""
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema(core_schema.str_schema()))
+
+
+class BetweenRuns(WrapperToolset[Any]):
+    """Has no tools, but lets `async with agent` keep the hidden toolsets connected."""
+
+    async def get_tools(self, ctx: RunContext[Any]) -> Tools:
+        return {}
 
 
 class RunToolset(AbstractToolset[Any]):
@@ -53,6 +66,8 @@ class RunToolset(AbstractToolset[Any]):
         self._answers: dict[str, Any] = {}
         """Pydantic AI's own dict of the answers that the run resumes with, until the run starts."""
         self._paused_again: dict[str, ToolCallPart] = {}
+        self._bad_steps: dict[str, set[int]] = {}
+        """By name, the steps with a bad call of a tool since its last good one."""
         self._refused: set[str] = set()
         """The calls that resume with a refusal for a sub-agent, dressed as an approval."""
 
@@ -103,7 +118,8 @@ class RunToolset(AbstractToolset[Any]):
         self._step_tools = {
             name: self._prepared(run, tool)
             for name, tool in tools.items()
-            if run.boundary.permits(name)
+            # Pydantic AI is to see a name that is taken, and report the conflict.
+            if run.boundary.permits(name) or name in (self._direct_names or ())
         }
         self._step_tools |= {schema.name: self._as_tool(schema, ctx) for schema in runtime_schemas}
         return self._step_tools
@@ -167,6 +183,8 @@ class RunToolset(AbstractToolset[Any]):
         is_resumed = ctx.tool_call_approved
         answers_guard = is_resumed and id not in self._refused and calls.approve(id)
         self._refused.discard(id)
+        if name != TOOL_CALL:
+            self._bad_steps.pop(name, None)
         # An approval for a guard must not count as the answer to a question that the tool has yet
         # to ask. It does cover a tool that always requires approval (kind "unapproved").
         if answers_guard and tool.tool_def.kind != "unapproved":
@@ -202,6 +220,8 @@ class RunToolset(AbstractToolset[Any]):
         if isinstance(result, Native):
             return result.value
         if result.is_error:
+            if name == TOOL_CALL and result.error_code != "not_unlocked":
+                self._count_bad_call(tool_args, ctx)
             raise ToolFailed(result.text)
         if isinstance(returned, ToolReturn) and result.text.startswith(
             f"{returned.return_value}\n"
@@ -209,6 +229,21 @@ class RunToolset(AbstractToolset[Any]):
             # Only the definitions of newly unlocked tools were appended, so keep its other fields.
             return replace(returned, return_value=result.text)
         return ToolReturn(text_or_blocks(result, _block), metadata={RECORD: self.run.record()})
+
+    def _count_bad_call(self, refused: dict[str, Any], ctx: RunContext[Any]) -> None:
+        """Apply `retries` to a call of an unknown tool, or one that was malformed or cut off.
+
+        Pydantic AI sees all of these as `tool_call`, so it cannot count them by name itself.
+        """
+        name = str(refused.get("name"))
+        if self.run and self.run.boundary.search_for(name) is not None:
+            return  # it only came too early
+        steps = self._bad_steps.setdefault(name, set())
+        steps.add(ctx.run_step)
+        if len(steps) > ctx.max_retries:
+            raise UnexpectedModelBehavior(
+                f"Tool {name!r} exceeded max retries count of {ctx.max_retries}"
+            )
 
     def _start(self, ctx: RunContext[Any], tools: list[ToolSchema]) -> Run:
         """Start the run from the records and calls in the message history."""

@@ -1,0 +1,57 @@
+"""What Pydantic AI does without the adapter, it does with it."""
+
+import json
+
+import pytest
+from pydantic_ai import Agent, FunctionToolset, UnexpectedModelBehavior, UserError
+from pydantic_ai.capabilities import PrepareTools
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+from palette.hosts.pydantic_ai import PaletteCapability
+from palette.testing.drivers.pydantic_ai import scripted
+from tests.hosts.script import ROUTES, Script, search
+
+
+@pytest.mark.parametrize("is_loaded", [True, False])
+async def test_the_last_reply_of_a_stream_runs_only_loaded_tools(load, is_loaded):
+    last = ROUTES["tool_call" if is_loaded else "direct"]("bash")
+    replies = [[search("bash")]] * is_loaded + [["On it.", last]]
+
+    async def stream(messages, info):
+        for at, part in enumerate(replies.pop(0)):
+            is_text = isinstance(part, str)
+            yield part if is_text else {at: DeltaToolCall(part[0], json.dumps(part[1]))}
+
+    capabilities = [PaletteCapability(load()), PrepareTools(lambda ctx, tools: tools)]
+    agent = Agent(FunctionModel(stream_function=stream), capabilities=capabilities)
+    async with agent.run_stream("Go.") as result:
+        await result.get_output()
+    assert (result.all_messages()[-1].parts[0].content == "ran bash") == is_loaded
+
+
+async def test_retries_count_each_unknown_name_but_no_guess_at_a_hidden_tool(load):
+    model = Script(("a", {}), ("b", {}), ("bash", {}), ("bash", {}), ("a", {}))
+    agent = Agent(scripted(model), capabilities=[PaletteCapability(load())], retries=1)
+    with pytest.raises(UnexpectedModelBehavior, match="'a'"):
+        await agent.run("Go.")
+    assert len(model.steps) == 5
+
+
+async def test_a_hidden_tool_may_not_have_a_direct_tools_name(load):
+    def find() -> str:
+        return ""
+
+    ours = PaletteCapability(load(), toolsets=[FunctionToolset([find])])
+    with pytest.raises(UserError, match="conflicts"):
+        await Agent(scripted(Script()), tools=[find], capabilities=[ours]).run("Go.")
+
+
+async def test_a_hidden_toolset_is_entered_with_the_agent(load):
+    class Counted(FunctionToolset):
+        async def __aenter__(self):
+            entered.append(self)
+            return self
+
+    entered = []
+    async with Agent(capabilities=[PaletteCapability(load(), toolsets=[Counted()])]):
+        assert len(entered) == 1
