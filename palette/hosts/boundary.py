@@ -59,6 +59,8 @@ class Boundary:
         self._declared: Collection[str] = ()
         self._framework_tools = FrameworkTools(adapter, agent)
         self._step = Step()
+        self._direct: set[str] = set()
+        """The directly attached tools, with those that a filter removes from the request."""
         self._restriction = StepRestriction(adapter.runs_unlisted)
         self._has_declared = False
 
@@ -114,7 +116,8 @@ class Boundary:
         if (not needs_all or self._adapter.small_model) and self._agent.alive:
             self.session.open(message)
         with self._runtime.batch():
-            self._step = step = Step(others=set(others))
+            self._direct = set(others)
+            self._step = step = Step(others=self._direct)
             if self._agent.alive:
                 self._restrict(filtered=())
                 hidden = self._hidden(None if needs_all else needed)
@@ -242,7 +245,7 @@ class Boundary:
             arguments: A dict, or JSON text.
             refusal: The result of `refusal_for` for the reply's finish reason.
         """
-        if name in self._step.others:
+        if name in self._step.others or (self._adapter.runs_unlisted and name in self._direct):
             return RealCall(name, arguments)
         # The framework parses and coerces a framework tool's arguments itself. But if the run has
         # guards, the tool must get the same coerced arguments that the guards check.

@@ -146,6 +146,20 @@ def test_a_tool_that_earlier_middleware_drops_is_neither_found_nor_run(bench):
     assert "No tool is named: pay" in bench.model.steps[1].result and not bench.ran
 
 
+def test_a_direct_tool_that_later_middleware_leaves_out_still_runs(load):
+    @wrap_model_call
+    def drop(request, handler):
+        return handler(request.override(tools=[t for t in request.tools if t.name != "clock"]))
+
+    def clock() -> str:
+        """Tell the time."""
+        return "noon"
+
+    model, middleware = Script(("clock", {})), [PaletteMiddleware(load()), drop]
+    create_agent(ScriptedChat(script=model), [clock], middleware=middleware).invoke(GO)
+    assert model.steps[-1].result == "noon"
+
+
 def test_guards_see_a_reviewers_edit(runtime, bench):
     runtime.guard(lambda call: "too much" if call.arguments.get("cents") == 999 else None)
     review = HumanInTheLoopMiddleware({"pay": True})
