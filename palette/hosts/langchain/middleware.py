@@ -34,8 +34,15 @@ from palette.hosts import (
 )
 from palette.hosts.langchain.graph_runs import at_end, current_graph_run
 from palette.hosts.langchain.model import RECORD, BoundaryRequest, name_of
-from palette.hosts.langchain.order import listed_middleware, wrapping_before
+from palette.hosts.langchain.order import (
+    listed_middleware,
+    would_count_hidden_tools,
+    wrapping_before,
+)
 from palette.hosts.langchain.tools import InRuntime, RuntimeTool, answer
+
+_ADDS_TOOLS = "palette_adds_tools"
+"""Marks the `tool_call` of a graph that was not given the framework tools."""
 
 
 class _State(AgentState[Any]):
@@ -77,10 +84,9 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> None:
         framework_tools = [each if isinstance(each, BaseTool) else tool(each) for each in tools]
         # LangChain builds a tool node only if there is a tool from the start, so add `tool_call`.
-        self._tools = [
-            *framework_tools,
-            _as_tool(ToolSchema(name=TOOL_CALL, description="", parameters={})),
-        ]
+        self._tool_call = _as_tool(ToolSchema(name=TOOL_CALL, description="", parameters={}))
+        self._framework_tools = {each.name: each for each in framework_tools}
+        self._tools = [*framework_tools, self._tool_call]
         self._adapter = Adapter(
             palette,
             fixed,
@@ -108,8 +114,12 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         `create_agent` reads this property, which is the only chance to see the middleware order.
         """
         listed = listed_middleware()
-        self._listed_before += wrapping_before(self, listed)
+        self._listed_before += (in_the_way := wrapping_before(self, listed))
         self._has_company |= listed != [self]
+        if would_count_hidden_tools(self, listed) and not in_the_way:
+            # Each step adds the others. The graph must know a tool that ends the run.
+            marked = self._tool_call.model_copy(update={"metadata": {_ADDS_TOOLS: True}})
+            return [*(each for each in self._tools if each.return_direct), marked]
         return self._tools
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
@@ -180,6 +190,9 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
     def _step(self, run: Run, tools: Sequence[Any], state: Any) -> list[Any]:
         """Begin a step with the tools that earlier middleware left, and add the runtime tools."""
         given_tools = [each for each in tools if name_of(each) != TOOL_CALL]
+        if any(_ADDS_TOOLS in (getattr(each, "metadata", None) or ()) for each in tools):
+            taken = {*map(name_of, given_tools)}
+            given_tools += [t for name, t in self._framework_tools.items() if name not in taken]
         names = [*map(name_of, given_tools)]
         run.boundary.offer(
             self._schemas[name] if id(each) in self._original_tool_ids else _schema(each)
@@ -226,7 +239,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         run = self._run(request.state, request.runtime, request.runtime.tools)
         name, sent, chosen = request.tool_call["name"], request.tool_call["args"], request.tool
         if chosen is None and run.boundary.permits(name):
-            chosen = _as_tool(run.boundary.schema(name))
+            chosen = self._framework_tools.get(name) or _as_tool(run.boundary.schema(name))
         # Later middleware may edit the call, so guards must check it again just before it runs.
         is_guarded = not run.agent.alive or self._adapter.palette.runtime.is_guarded(run.agent)
 
@@ -243,7 +256,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         ]
         runtime = replace(request.runtime, tools=tools)
         return run, _Request(
-            request.tool_call, in_runtime(chosen), request.state, runtime, in_runtime
+            request.tool_call, in_runtime(chosen), request.state, runtime, in_runtime, run
         )
 
 
@@ -252,6 +265,7 @@ class _Request(ToolCallRequest):
     """A request that reapplies `InRuntime` when later middleware copies or replaces the tool."""
 
     in_runtime: Callable[[Any], Any]
+    palette_run: Run
 
     def override(self, **overrides: Any) -> ToolCallRequest:
         if "tool" in overrides:
