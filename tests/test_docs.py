@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from fastapi import FastAPI, Request
+from langgraph.checkpoint.memory import InMemorySaver
 from mcp import Client, StdioServerParameters
 from pydantic_ai import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
@@ -107,6 +108,16 @@ async def test_the_streaming_loop_sends_text_and_runs_calls(load, agent, monkeyp
         await definitions("streaming.md")["stream_chat"](load(), agent, "m", "Go.", sent.append)
     assert sent == ["Done."] and server.requests[-1]["messages"][-1]["content"] == "ran bash"
     assert "parsed" not in str(server.requests[-1])
+
+
+async def test_a_deep_sub_agents_payment_is_approved_in_a_new_runtime(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    task = "task", {"description": "Pay.", "subagent_type": "general-purpose"}
+    script = Script(task, search("pay"), ("pay", {"cents": 5}))
+    page, host = definitions("deepagents.md"), (ScriptedChat(script=script), InMemorySaver(), "1")
+    assert len(await page["start"](*host, "Pay.")) == 1
+    await page["approve"](*host)
+    assert [step.result for step in script.steps].count("paid 5") == 1
 
 
 async def test_each_frameworks_agent_searches_and_calls():

@@ -1,6 +1,7 @@
 """LangChain with a scripted model."""
 
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 from palette.hosts.langchain import PaletteMiddleware  # first: its import error names the extra
@@ -49,20 +50,23 @@ class ScriptedChat(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
-async def play(scenario: Scenario) -> Outcome:
+def _graph(scenario: Scenario, model: BaseChatModel, saver: InMemorySaver) -> Any:
     middleware: list[Any] = [
         PaletteMiddleware(scenario.palette, tools=scenario.hidden, **scenario.settings)
     ]
     if scenario.gated:
         middleware.append(HumanInTheLoopMiddleware(dict.fromkeys(scenario.gated, True)))
+    return create_agent(model, scenario.plain, middleware=middleware, checkpointer=saver)
+
+
+async def play(scenario: Scenario, build: Callable[..., Any] = _graph) -> Outcome:
     saver = InMemorySaver()
     if scenario.history:
         threads, writes, blobs = pickle.loads(scenario.history)
         saver.storage["1"].update(threads)
         saver.writes.update(writes)
         saver.blobs.update(blobs)
-    model = ScriptedChat(script=scenario.model)
-    graph: Any = create_agent(model, scenario.plain, middleware=middleware, checkpointer=saver)
+    graph = build(scenario, ScriptedChat(script=scenario.model), saver)
     input: Any = {"messages": [("user", "Go.")]}
     if scenario.approve is not None:
         answers = scenario.approve if isinstance(scenario.approve, list) else [scenario.approve]

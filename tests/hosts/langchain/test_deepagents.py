@@ -1,0 +1,174 @@
+"""deepagents, with a palette for the lead and for its sub-agents."""
+
+from functools import partial
+
+import deepagents
+import pytest
+from deepagents.backends import FilesystemBackend
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware, ToolRetryMiddleware
+from langchain.tools import ToolRuntime
+from langchain_core.tools import StructuredTool
+from langchain_core.tools import tool as as_tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+
+from palette import PaletteConfig
+from palette.hosts.deepagents import create_deep_agent
+from palette.hosts.langchain import PaletteMiddleware
+from palette.testing import IsolationSuite, TenantSuite
+from palette.testing.drivers.langchain import LangChainDriver, ScriptedChat, play
+from tests.hosts.script import ROUTES, Script, search
+
+GO = {"messages": "Go."}
+call = ROUTES["tool_call"]
+
+
+def chat(*turns, **fields):
+    return ScriptedChat(script=Script(*turns), **fields)
+
+
+def task(kind="general-purpose"):
+    return "task", {"description": "Do it.", "subagent_type": kind}
+
+
+def results(model):
+    return [step.result for step in model.script.steps[1:]]
+
+
+def whose(runtime: ToolRuntime) -> str:
+    """Name the user."""
+    return f"of {runtime.context}"
+
+
+def pay() -> str:
+    """Pay a supplier."""
+    return "paid"
+
+
+async def test_the_lead_calls_a_runtime_tool_and_its_own_with_injected_arguments(load):
+    model = chat(search("bash", "whose"), call("bash"), call("whose"))
+    await create_deep_agent(model, [whose], palette=load()).ainvoke(GO, context="Ada")
+    assert results(model)[1:] == ["ran bash", "of Ada"]
+    assert {"bash", "whose"}.isdisjoint(model.script.steps[-1].tools)
+
+
+async def test_the_default_sub_agent_is_a_child_and_passes_the_guards(runtime, load):
+    parents = []
+
+    @runtime.guard
+    def no_payments(call):
+        parents.append(call.agent.parent)
+        return "No payments." if call.name == "pay" else None
+
+    model = chat(task(), search("pay"), call("pay"))
+    await create_deep_agent(model, [pay], palette=load()).ainvoke(GO)
+    assert "No payments." in results(model)[2] and parents and all(parents)
+
+
+async def test_a_sub_agent_with_tools_of_its_own_does_not_get_the_leads(load):
+    clerk = chat(search("pay", "whose"))
+    spec = {
+        "name": "clerk",
+        "description": "",
+        "system_prompt": "",
+        "model": clerk,
+        "tools": [whose],
+    }
+    await create_deep_agent(chat(task("clerk")), [pay], palette=load(), subagents=[spec]).ainvoke(
+        GO
+    )
+    assert "Name the user." in results(clerk)[0] and "Pay a supplier." not in results(clerk)[0]
+
+
+async def test_hidden_tools_do_not_count_against_the_context_window(load):
+    fields = {"description": "Build a report. " * 60, "args_schema": {}, "func": pay}
+    tools = [StructuredTool(name=f"report_{number}", **fields) for number in range(300)]
+    model = chat(profile={"max_input_tokens": 30_000})
+    await create_deep_agent(model, tools, palette=load()).ainvoke(GO)
+    assert len(model.script.steps) == 1
+
+
+async def test_file_permissions_and_interrupt_on_hold_in_the_default_sub_agent(load, tmp_path):
+    write = "write_file", {"file_path": "/notes.txt", "content": "Hi."}
+    model = chat(task(), write, search("pay"), call("pay"))
+    agent = create_deep_agent(
+        model,
+        [pay],
+        palette=load(),
+        backend=FilesystemBackend(root_dir=tmp_path, virtual_mode=True),
+        permissions=[deepagents.FilesystemPermission(["write"], ["/**"], "deny")],
+        interrupt_on={"pay": True},
+        checkpointer=InMemorySaver(),
+    )
+    thread = {"configurable": {"thread_id": "1"}}
+    assert "__interrupt__" in await agent.ainvoke(GO, thread)
+    assert "paid" not in results(model) and not [*tmp_path.iterdir()]
+    await agent.ainvoke(Command(resume={"decisions": [{"type": "approve"}]}), thread)
+    assert "paid" in results(model)
+
+
+async def test_reading_a_skill_loads_its_tools_unless_they_are_forbidden(runtime, load, tmp_path):
+    (folder := tmp_path / "skills" / "billing").mkdir(parents=True)
+    head = "name: billing\ndescription: Bills.\nmetadata:\n  include_tools: pay bash"
+    (folder / "SKILL.md").write_text(f"---\n{head}\n---\nBe exact.")
+    model = chat(
+        ("read_file", {"file_path": "/skills/billing/SKILL.md"}), call("pay"), call("bash")
+    )
+    await create_deep_agent(
+        model,
+        [pay],
+        palette=load(),
+        setup=lambda agent: runtime.restrict(agent, deny=["bash"]),
+        backend=FilesystemBackend(root_dir=tmp_path, virtual_mode=True),
+        skills=["/skills/"],
+    ).ainvoke(GO)
+    skill, paid, refused = results(model)
+    assert "Be exact." in skill and "Pay a supplier." in skill
+    assert paid == "paid" and "Unknown tool" in refused
+
+
+async def test_a_dangling_call_in_the_history_is_still_patched(load):
+    dangling = {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [{"id": "1", "name": "pay", "args": {}}],
+    }
+    messages = [("user", "Go."), dangling, ("user", "Stop.")]
+    state = await create_deep_agent(chat(), palette=load()).ainvoke({"messages": messages})
+    assert [each.type for each in state["messages"]] == ["human", "ai", "tool", "human", "ai"]
+
+
+async def test_langchains_own_middleware_may_come_first_but_no_subclass_of_it(load):
+    class Stricter(ToolRetryMiddleware):
+        pass
+
+    ours, model = partial(PaletteMiddleware, load()), chat(search("bash"), call("bash"))
+    await create_agent(model, middleware=[ToolRetryMiddleware(), ours()]).ainvoke(GO)
+    assert results(model)[-1] == "ran bash"
+    with pytest.raises(ValueError, match="Stricter is listed before"):
+        await create_agent(chat(), middleware=[Stricter(), ours()]).ainvoke(GO)
+
+
+def deep_graph(scenario, model, saver):
+    class Direct(AgentMiddleware):
+        tools = tuple(map(as_tool, scenario.plain))
+
+    options = {"middleware": [Direct()], "checkpointer": saver, **scenario.settings}
+    options["interrupt_on"] = dict.fromkeys(scenario.gated, True)
+    return create_deep_agent(model, scenario.hidden, palette=scenario.palette, **options)
+
+
+class DeepDriver(LangChainDriver):
+    fixed = True
+    play = staticmethod(partial(play, build=deep_graph))
+
+
+@pytest.mark.slow
+class TestIsolation(IsolationSuite):
+    driver, histories, configs = DeepDriver, 2, (PaletteConfig(),)
+
+
+@pytest.mark.slow
+class TestTenants(TenantSuite):
+    driver = DeepDriver
