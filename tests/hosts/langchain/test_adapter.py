@@ -146,6 +146,7 @@ def test_a_tool_that_earlier_middleware_drops_is_neither_found_nor_run(bench):
     assert "No tool is named: pay" in bench.model.steps[1].result and not bench.ran
 
 
+@WITH_RUNTIME_TOOLS
 def test_a_direct_tool_that_later_middleware_leaves_out_still_runs(load):
     @wrap_model_call
     def drop(request, handler):
