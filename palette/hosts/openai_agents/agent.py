@@ -1,6 +1,7 @@
 """The agent, which gives the SDK the tools of its run at each step."""
 
 from collections import Counter
+from collections.abc import Iterable
 from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,7 +25,7 @@ from palette.hosts.openai_agents.model import OWNER, with_boundary, with_model_p
 from palette.hosts.openai_agents.runner import current_runs
 from palette.hosts.openai_agents.step import StepTools, by_name, is_discovery, is_enabled
 
-_MARKER = "palette_hidden_agent"
+_MARKS = "palette_marks"
 
 
 @dataclass(kw_only=True)
@@ -60,9 +61,6 @@ class PaletteAgent(Agent[TContext]):
         super().__post_init__()  # type: ignore[no-untyped-call]
         if not all(isinstance(tool, FunctionTool) for tool in self.hidden_tools):
             raise TypeError("hidden_tools takes FunctionTools. Use @function_tool on a function.")
-        markers = [_marker(t) for t in self.hidden_tools if getattr(t, "_is_agent_tool", False)]
-        if markers or any(tool.name == _MARKER for tool in self.tools):  # a clone has the old ones
-            self.tools = [*(tool for tool in self.tools if tool.name != _MARKER), *markers]
         self._adapter = Adapter(
             self.palette,
             self.fixed,
@@ -133,11 +131,10 @@ class PaletteAgent(Agent[TContext]):
         return await super().get_system_prompt(run_context)
 
     def __getattribute__(self, name: str) -> Any:
-        """Wrap `model` and `tool_use_behavior` when they are read during a run.
-
-        The stored fields never change.
-        """
+        """Keep the markers in `tools` current, and wrap two other fields during a run."""
         value = super().__getattribute__(name)
+        if name == "tools" and isinstance(value, list):
+            value = vars(self)[name] = _with_markers(value, vars(self).get("hidden_tools", ()))
         if name not in ("model", "tool_use_behavior") or current_runs.get(None) is None:
             return value
         if name == "model":
@@ -150,10 +147,22 @@ class PaletteAgent(Agent[TContext]):
         )
 
 
+def _with_markers(tools: list[Any], hidden: Iterable[Any]) -> list[Any]:
+    """Return `tools` with a disabled copy of each hidden tool that is an agent.
+
+    To load a paused sub-agent, the SDK looks for it only there.
+    """
+    wanted = [each for each in hidden if getattr(each, "_is_agent_tool", False)]
+    marked = [getattr(each, _MARKS) for each in tools if hasattr(each, _MARKS)]
+    if [*map(id, marked)] == [*map(id, wanted)]:
+        return tools
+    return [*(each for each in tools if not hasattr(each, _MARKS)), *map(_marker, wanted)]
+
+
 def _marker(agent_tool: FunctionTool) -> FunctionTool:
-    """Return a disabled copy. To load a paused sub-agent, the SDK looks for it only in `tools`."""
     marker = copy(agent_tool)
-    marker.name, marker.is_enabled = _MARKER, False
+    marker.name, marker.is_enabled = f"hidden_{agent_tool.name}", False
+    setattr(marker, _MARKS, agent_tool)
     return marker
 
 
