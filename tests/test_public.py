@@ -13,7 +13,7 @@ EXPORTS = {
     "palette.approvals": "SpentApprovals",
     "palette.code_mode": "CodeMode Limits",
     "palette.hosts": """Adapter Boundary CallingThread Calls ClaudeFiles Native Parent RealCall Run
-        Setup StandIn TOOL_CALL TOOL_SEARCH Tenant as_sent declined json_view needs parts
+        Setup StandIn TOOL_CALL TOOL_SEARCH Tenant declined json_view needs parts
         refusal_for require_names run_blocking text_or_blocks wire_name""",
     "palette.hosts.adk": "PaletteToolset",
     "palette.hosts.claude_agent": "PaletteServer",

@@ -30,8 +30,10 @@ A call takes this path:
 5. The handler runs. For a framework tool, the handler is the function that the adapter passed to
    `Calls.run`, which hands the call back to the framework.
 
-The adapters are `adk`, `claude_agent`, `langchain`, `openai_agents`, `pydantic_ai` and `strands`.
-The docstring of each traces this path through its framework.
+The adapters are `adk`, `claude_agent`, `langchain` (with `deepagents` on top), `openai_agents`,
+`pydantic_ai` and `strands`. The docstring of each traces this path through its framework.
+
+The kit is provisional: a release may change it, with a step in the changelog.
 """
 
 from palette.clients.claude_files import ClaudeFiles
@@ -47,7 +49,7 @@ from palette.hosts.calls import Calls, Native
 from palette.hosts.run import Run
 from palette.hosts.stand_in import StandIn
 from palette.hosts.values import json_view
-from palette.hosts.words import RealCall, as_sent
+from palette.hosts.words import RealCall
 
 __all__ = [
     "TOOL_CALL",
@@ -64,7 +66,6 @@ __all__ = [
     "Setup",
     "StandIn",
     "Tenant",
-    "as_sent",
     "declined",
     "json_view",
     "needs",

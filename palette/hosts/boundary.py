@@ -265,7 +265,7 @@ class Boundary:
         elif call.name in self._step.searches and self._step.tools[call.name].makes_changes:
             refused["why"] = not_read_yet(call.name)
         if "why" in refused or not (call.name in self._step.searches or self._can_call(call.name)):
-            return rewritten_call(name, arguments, TOOL_CALL, refused)
+            return rewritten_call(arguments, TOOL_CALL, refused)
         if call.name == TOOL_SEARCH:
             self._expect_calls_beside(call.arguments)
         tool = self._step.tools[call.name]
@@ -273,7 +273,7 @@ class Boundary:
         given = call.arguments if is_read_by_framework else tool.read(call.arguments)
         if call.name == name and given == decoded(arguments):
             return RealCall(name, arguments)
-        return rewritten_call(name, arguments, call.name, given)
+        return rewritten_call(arguments, call.name, given)
 
     def search_for(self, name: str) -> dict[str, Any] | None:
         """Return the arguments of the search, in this step's reply, that loads a tool by name."""

@@ -315,7 +315,7 @@ def _make_real(reply: Any, run: Run) -> None:
     """Replace the reply's calls with the real calls, in place."""
     for use in _uses(reply):
         real = run.boundary.real_call(use["name"], use["input"])
-        if real.words:  # it differs from the model's original call
+        if real != (use["name"], use["input"]):
             # Strands rejects the same names as providers do, so keep the name encoded.
             use["name"] = real.name if real.name == TOOL_CALL else wire_name(real.name)
             use["input"] = real.arguments

@@ -8,7 +8,6 @@ the history also changes what the model sees.
 
 import json
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -24,26 +23,16 @@ class RealCall(NamedTuple):
     Attributes:
         name: The tool's real name.
         arguments: JSON text if the model sent text, and otherwise a dict.
-        words: None if this is exactly the model's original call. Otherwise a small JSON dict with
-            the name that the model used, for `as_sent`. `Boundary.as_sent` does not need it.
     """
 
     name: str
     arguments: Any
-    words: dict[str, Any] | None = None
 
 
-def rewritten_call(sent_name: str, sent: Any, name: str, arguments: Any) -> RealCall:
+def rewritten_call(sent: Any, name: str, arguments: Any) -> RealCall:
     """Return the real call, with its arguments as text if the model sent text."""
     text = _as_written(arguments, sent) if isinstance(sent, str) else None
-    return RealCall(name, text or arguments, {"name": sent_name})
-
-
-def as_sent(name: str, arguments: Any, words: Mapping[str, Any]) -> tuple[str, Any]:
-    """Return the name and arguments of a call in the history, as the model is to see them."""
-    if name == TOOL_CALL:
-        return refused_as_sent(arguments, has_tool_call=words["name"] == TOOL_CALL)
-    return wrapped(name, arguments) if words["name"] == TOOL_CALL else (words["name"], arguments)
+    return RealCall(name, text or arguments)
 
 
 def wrapped(name: str, arguments: Any) -> tuple[str, Any]:

@@ -226,7 +226,7 @@ class PaletteServer:
             return {}
         run = self._run(input)
         run.boundary.step(())
-        name, arguments, _ = run.boundary.real_call(
+        name, arguments = run.boundary.real_call(
             seen.removeprefix(self._prefix), input["tool_input"]
         )
         decision, reason = await self._decide(run, name, arguments, id, input)
@@ -310,7 +310,7 @@ class PaletteServer:
         id = str(dict(params.meta or {}).get("claudecode/toolUseId"))
         result: ToolResult | Native = ToolResult.error("denied", "No hook has admitted this call.")
         if admitted := self._admitted.pop(id, None):
-            name, arguments, _ = admitted.run.boundary.real_call(params.name, params.arguments)
+            name, arguments = admitted.run.boundary.real_call(params.name, params.arguments)
 
             async def run_framework_tool(given: Any) -> types.CallToolResult:
                 # Go through the SDK's server, so that its validation and conversions apply.

@@ -176,7 +176,7 @@ class _Exchange:
         name = step.name_of(call.namespace, call.name)
         if name or call.name not in self._direct_names:
             refusal = refusal_for(call.status)
-            name, arguments, _ = owner.run.boundary.real_call(
+            name, arguments = owner.run.boundary.real_call(
                 name or call.name, call.arguments, refusal
             )
             if name not in step.tools:
