@@ -10,7 +10,7 @@ from typing import Any
 
 from palette import Palette, ToolRuntime
 from palette.manager import TOOL_SEARCH
-from palette.reload.modules import run_file
+from palette.reload.modules import import_root, run_file
 
 _REFERENCE = re.compile(r"(.+):([^\W\d][\w.]*)").fullmatch
 
@@ -22,7 +22,12 @@ def is_reference(source: Path) -> bool:
 def load_reference(source: Path) -> Any:
     """Return what `package.module:attribute` or `file.py:attribute` names. Raises ValueError."""
     module_name, _, attribute = str(source).rpartition(":")
-    module = run_file(Path(module_name)) if module_name.endswith(".py") else _import(module_name)
+    if module_name.endswith(".py"):
+        # This file is an application, whose libraries may import its modules by name.
+        sys.path.append(str(import_root(Path(module_name).absolute())))
+        module = run_file(Path(module_name))
+    else:
+        module = _import(module_name)
     try:
         return reduce(getattr, attribute.split("."), module)
     except AttributeError:

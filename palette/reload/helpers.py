@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
-from palette.reload.modules import PREFIX, import_root
+from palette.reload.modules import import_root
+from palette.reload.neighbours import plain_name
 
 _IMPORTS = re.compile(rb"^[ \t]*(?:from|import)[ \t].*", re.MULTILINE).findall
 _NAMES = re.compile(rb"\w+").findall
@@ -109,7 +110,7 @@ class Helpers:
 
     def _note_module(self, name: str) -> None:
         module = sys.modules.get(name)
-        if module and not name.startswith(PREFIX):
+        if module and plain_name(name):  # a tools file's module has none
             self._note(name, getattr(module, "__file__", None))
             if name in self._files:
                 with _importing:
@@ -131,7 +132,9 @@ class Helpers:
         """
         files: list[str | Path | None] = []
         if isinstance(error, ModuleNotFoundError) and error.name:
-            files += [root / f"{error.name.replace('.', '/')}.py" for root in self._roots]
+            files += [
+                root / f"{plain_name(error.name).replace('.', '/')}.py" for root in self._roots
+            ]
         if isinstance(error, SyntaxError):
             files.append(error.filename)
         traceback = error.__traceback__ if error else None

@@ -13,12 +13,11 @@ from pathlib import Path
 from types import ModuleType
 
 from palette.files import reading
+from palette.reload.neighbours import PREFIX, Neighbours
 from palette.runtime import Tool
 
 logger = logging.getLogger("palette")
 
-PREFIX = "_palette_"
-"""The start of the name of each module in which a tools file runs."""
 _LEFT_OUT = (
     "%s: left out %s. Another framework's tool may have rules that would not be enforced here. "
     "Pass it to that framework's adapter, or remove its decorator."
@@ -51,9 +50,15 @@ def run_file(path: Path) -> ModuleType:
     with reading(path):
         source = path.read_bytes()
     module = _new_module(path.absolute())
-    with _errors_of(path):
-        # Not `import`: its bytecode cache misses a second save within the same second.
-        exec(compile(source, path.absolute(), "exec", dont_inherit=True), vars(module))
+    # Dataclasses, pydantic and pickle look for a class's module here.
+    last_good, sys.modules[module.__name__] = sys.modules.get(module.__name__), module
+    try:
+        with _errors_of(path):
+            # Not `import`: its bytecode cache misses a second save within the same second.
+            exec(compile(source, path.absolute(), "exec", dont_inherit=True), vars(module))
+    except ValueError:
+        sys.modules[module.__name__] = last_good or module
+        raise
     return module
 
 
@@ -90,10 +95,9 @@ def _new_module(path: Path) -> ModuleType:
     module = ModuleType(f"{PREFIX}{zlib.crc32(bytes(path)):x}_{path.stem}")
     root = import_root(path)
     module.__file__ = str(path)
-    module.__package__ = ".".join(path.parent.relative_to(root).parts)
-    if str(root) not in sys.path:
-        sys.path.append(str(root))  # so that it can import its neighbours
-    sys.modules[module.__name__] = module  # dataclasses and pydantic look for it here
+    neighbours = Neighbours.of(root.resolve())
+    module.__package__ = neighbours.full_name(".".join(path.parent.relative_to(root).parts))
+    vars(module)["__builtins__"] = neighbours.builtins
     return module
 
 

@@ -186,7 +186,6 @@ def test_a_changed_helper_is_seen_and_a_broken_one_leaves_the_last_good_version(
         assert project.save(helper, "WORD = ").errors and project.greet() == "v3"
         assert not project.save(helper, "WORD = 'v4'").errors and project.greet() == "v4"
     finally:
-        del sys.modules["greeting_words"]
 
 
 def test_a_busy_log_beside_the_file_does_not_hold_up_a_reload(project):
@@ -211,7 +210,6 @@ def test_a_missing_or_broken_helper_is_reloaded_once_it_is_fixed(project, name, 
         helper.write_text(at_first)
     assert project.save(project.module, f"from {name} import WORD\ndef greet(): return WORD").errors
     assert not project.save(helper, "WORD = 'v2'").errors
-    del sys.modules[name]
     assert project.greet() == "v2"
 
 
@@ -223,7 +221,6 @@ def test_a_helper_that_a_function_imports_is_seen(project):
     project.save(project.module, f"{source}\n")  # by now the watcher has looked again
     assert project.save(helper, "WORD = 'v3'").changed == ["greet"]
     assert project.greet() == "v3"
-    del sys.modules["lazy_words"]
 
 
 def test_a_helpers_change_waits_for_a_broken_tools_file(project):
@@ -233,4 +230,3 @@ def test_a_helpers_change_waits_for_a_broken_tools_file(project):
     assert project.save(project.module, "def").errors
     assert project.save(helper, "WORD = 'v3'").errors
     assert not project.save(project.module, source).errors and project.greet() == "v3"
-    del sys.modules["kept_words"]
