@@ -180,12 +180,10 @@ MORE = [Tool(name="raw", handler=print)]
 def test_a_changed_helper_is_seen_and_a_broken_one_leaves_the_last_good_version(project):
     (helper := project.module.with_name("greeting_words.py")).write_text("WORD = 'v2'")
     project.save(project.module, "import greeting_words\ndef greet(): return greeting_words.WORD")
-    try:
-        assert project.save(helper, "WORD = 'v3'").changed == ["greet"]
-        assert project.greet() == "v3"
-        assert project.save(helper, "WORD = ").errors and project.greet() == "v3"
-        assert not project.save(helper, "WORD = 'v4'").errors and project.greet() == "v4"
-    finally:
+    assert project.save(helper, "WORD = 'v3'").changed == ["greet"]
+    assert project.greet() == "v3"
+    assert project.save(helper, "WORD = ").errors and project.greet() == "v3"
+    assert not project.save(helper, "WORD = 'v4'").errors and project.greet() == "v4"
 
 
 def test_a_busy_log_beside_the_file_does_not_hold_up_a_reload(project):
