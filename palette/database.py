@@ -63,7 +63,7 @@ class Sqlite:
         # `mode=rw` never creates the file, so a deleted file is not recreated with loose
         # permissions.
         connection = sqlite3.connect(
-            f"{uri}?mode=rw", _CONNECT_SECONDS, uri=True, isolation_level=None
+            f"{uri}?mode=rw", timeout=_CONNECT_SECONDS, uri=True, isolation_level=None
         )
         connection.execute("PRAGMA secure_delete = ON")
         return connection
