@@ -1,6 +1,7 @@
 """A sentence-embedding model on onnxruntime, from a folder or the Hugging Face hub."""
 
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from palette.extras import needs
+
+# Its official builds report to their maker, unless this is set before they start.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 with needs("semantic"):
     import onnxruntime

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper, save
 
 from palette.search.onnx_model import OnnxModel
 from palette.search.semantic import SemanticRanker
-from tests.helpers import tool
+from tests.helpers import python, tool
 
 WORDS = ["unknown", "a", "b", "ask"]
 
@@ -77,3 +77,10 @@ def test_the_declared_prefixes_are_used(tmp_path):
 def test_an_unsupported_model_is_refused(tmp_path, declared, cause):
     with pytest.raises(ValueError, match=cause):
         SemanticRanker(model(tmp_path, **declared))
+
+
+@pytest.mark.slow
+def test_onnxruntimes_telemetry_is_off_by_default(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    code = "import os, palette.search.onnx_model; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    assert python("-c", code).stdout == "1\n"
