@@ -93,7 +93,7 @@ def _folders(place: Place, sources: Collection[str]) -> list[Path]:
 
 
 def _settings_files(place: Place, sources: Collection[str]) -> list[Path]:
-    local = place.projects if "local" in sources else []
+    local = [*place.projects, *place.main_checkouts] if "local" in sources else []
     return [
         _managed_folder(place) / "managed-settings.json",
         _user_folder(place) / "remote-settings.json",

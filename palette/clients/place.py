@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
@@ -37,6 +38,15 @@ class Place:
         if roots:
             return line[: roots[0] + 1]
         return [self.folder, *takewhile(lambda folder: folder != self.home, line[1:-1])]
+
+    @property
+    def main_checkouts(self) -> list[Path]:
+        """The repository's main checkout if the project is a git worktree, or else nothing."""
+        root = self.projects[-1]
+        with suppress(OSError, ValueError):  # `.git` is a file only in a worktree or a submodule
+            own = root / (root / ".git").read_text("utf-8").removeprefix("gitdir:").strip()
+            return [(own / (own / "commondir").read_text("utf-8").strip()).resolve().parent]
+        return []
 
     @property
     def xdg_config(self) -> Path:

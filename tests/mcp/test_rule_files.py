@@ -176,3 +176,11 @@ def test_a_skills_rule_holds_for_everyone_in_a_project_below_a_folder_named_agen
 def test_a_key_that_is_no_text_stops_nothing():
     write(".opencode/agents/a.md", "---\ntools:\n  1: false\n  db_drop: false\n---\n")
     assert is_restricted("opencode")
+
+
+def test_a_worktree_has_the_local_rules_of_its_main_checkout(monkeypatch):
+    write(".claude/settings.local.json", {"permissions": {"deny": ["mcp__db__drop"]}})
+    write(".git/worktrees/fix/commondir", "../..\n")
+    write("trees/fix/.git", f"gitdir: {Path('.git/worktrees/fix').absolute()}\n")
+    monkeypatch.chdir("trees/fix")
+    assert ClaudeFiles(Path.cwd(), Place().env).denies("mcp__db__drop")
