@@ -189,10 +189,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _step(self, run: Run, tools: Sequence[Any], state: Any) -> list[Any]:
         """Begin a step with the tools that earlier middleware left, and add the runtime tools."""
-        given_tools = [each for each in tools if name_of(each) != TOOL_CALL]
-        if any(_ADDS_TOOLS in (getattr(each, "metadata", None) or ()) for each in tools):
-            taken = {*map(name_of, given_tools)}
-            given_tools += [t for name, t in self._framework_tools.items() if name not in taken]
+        given_tools = [each for each in self._with_withheld(tools) if name_of(each) != TOOL_CALL]
         names = [*map(name_of, given_tools)]
         run.boundary.offer(
             self._schemas[name] if id(each) in self._original_tool_ids else _schema(each)
@@ -210,6 +207,13 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             current[schema.name] = known[schema.name] if is_known else (schema, _as_tool(schema))
         self._runtime_tools = current
         return [*given_tools, *(each for _, each in current.values())]
+
+    def _with_withheld(self, tools: Sequence[Any]) -> Sequence[Any]:
+        """Return a graph's tools, with the framework tools if the graph was not given those."""
+        if not any(_ADDS_TOOLS in (getattr(each, "metadata", None) or ()) for each in tools):
+            return tools
+        taken = {*map(name_of, tools)}
+        return [*tools, *(t for name, t in self._framework_tools.items() if name not in taken)]
 
     def _with_boundary(self, request: ModelRequest[Any]) -> BoundaryRequest:
         """Return the request with the runtime tools added, and its model behind the proxy."""
@@ -234,7 +238,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
                 "first, or give it those tools as tools=[...]."
             )
 
-    def _route(self, request: ToolCallRequest) -> tuple[Run, ToolCallRequest]:
+    def _route(self, request: ToolCallRequest) -> tuple[Run, "_Request"]:
         """Return a call's run, and its request with `InRuntime` proxies where they are needed."""
         run = self._run(request.state, request.runtime, request.runtime.tools)
         name, sent, chosen = request.tool_call["name"], request.tool_call["args"], request.tool
@@ -252,11 +256,17 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         # A reviewer's edit may redirect the call to any of these tools.
         tools: list[Any] = [
             InRuntime(t, run, {}) if self._is_unproxied_framework_tool(t) else t
-            for t in request.runtime.tools
+            for t in self._with_withheld(request.runtime.tools)
         ]
         runtime = replace(request.runtime, tools=tools)
         return run, _Request(
-            request.tool_call, in_runtime(chosen), request.state, runtime, in_runtime, run
+            request.tool_call,
+            in_runtime(chosen),
+            request.state,
+            runtime,
+            in_runtime,
+            run,
+            request.runtime.tools,
         )
 
 
@@ -266,6 +276,7 @@ class _Request(ToolCallRequest):
 
     in_runtime: Callable[[Any], Any]
     palette_run: Run
+    graph_tools: Sequence[Any]
 
     def override(self, **overrides: Any) -> ToolCallRequest:
         if "tool" in overrides:
@@ -298,23 +309,23 @@ def _with_record(response: Any, run: Run) -> Any:
     return ExtendedModelResponse(response, Command(update={RECORD: run.record()}))
 
 
-def _recorded(answered: Any, run: Run, request: ToolCallRequest) -> Any:
+def _recorded(answered: Any, run: Run, request: _Request) -> Any:
     """Add the run's record to a tool message. Rename the message if it would end the run."""
     if isinstance(answered, ToolMessage):
         answered.response_metadata[RECORD] = run.record()
-        if isinstance(request.tool, RuntimeTool) and _would_end_run(request):
+        if request.tool is not None and _would_end_run(request):
             answered.name = TOOL_CALL
     return answered
 
 
-def _would_end_run(request: ToolCallRequest) -> bool:
+def _would_end_run(request: _Request) -> bool:
     """Tell whether a `return_direct` call in the same turn would end the run on this result.
 
     The graph ends a run if every tool that it knows in a turn is `return_direct`. It does not know
-    the runtime tools, but it does know `tool_call`, so a result under that name keeps the run
-    going.
+    the runtime tools or withheld framework tools, but it does know `tool_call`, so a result under
+    that name keeps the run going.
     """
-    ends_run = {tool.name: tool.return_direct for tool in request.runtime.tools}
+    ends_run = {tool.name: tool.return_direct for tool in request.graph_tools}
     if request.tool_call["name"] in (*ends_run, TOOL_SEARCH):
         return False
     return any(ends_run.get(call["name"]) for call in _last_calls(request.state))

@@ -128,6 +128,24 @@ async def test_reading_a_skill_loads_its_tools_unless_they_are_forbidden(runtime
     assert paid == "paid" and "Unknown tool" in refused
 
 
+async def test_a_return_direct_tool_beside_another_hidden_one_does_not_end_the_run(load):
+    final = StructuredTool.from_function(pay, name="finish", return_direct=True)
+    model = chat(search("finish", "pay"), [call("finish"), call("pay")])
+    state = await create_deep_agent(model, [final, pay], palette=load()).ainvoke(GO)
+    assert state["messages"][-1].text == "done"
+
+
+async def test_a_reviewer_can_redirect_a_call_to_another_hidden_tool(load):
+    other = StructuredTool.from_function(lambda: "quoted", name="quote", description="Quote.")
+    model, thread = chat(search("pay"), call("pay")), {"configurable": {"thread_id": "1"}}
+    options = {"interrupt_on": {"pay": True}, "checkpointer": InMemorySaver()}
+    agent = create_deep_agent(model, [pay, other], palette=load(), **options)
+    await agent.ainvoke(GO, thread)
+    edit = {"type": "edit", "edited_action": {"name": "quote", "args": {}}}
+    await agent.ainvoke(Command(resume={"decisions": [edit]}), thread)
+    assert "quoted" in results(model)[-1]
+
+
 async def test_a_dangling_call_in_the_history_is_still_patched(load):
     dangling = {
         "role": "assistant",
