@@ -183,8 +183,9 @@ class RunToolset(AbstractToolset[Any]):
         is_resumed = ctx.tool_call_approved
         answers_guard = is_resumed and id not in self._refused and calls.approve(id)
         self._refused.discard(id)
-        if name != TOOL_CALL:
+        if name != TOOL_CALL:  # a malformed call, which names no tool, counts under `tool_call`
             self._bad_steps.pop(name, None)
+            self._bad_steps.pop(TOOL_CALL, None)
         # An approval for a guard must not count as the answer to a question that the tool has yet
         # to ask. It does cover a tool that always requires approval (kind "unapproved").
         if answers_guard and tool.tool_def.kind != "unapproved":

@@ -37,6 +37,12 @@ async def test_retries_count_each_unknown_name_but_no_guess_at_a_hidden_tool(loa
     assert len(model.steps) == 5
 
 
+async def test_a_good_call_clears_the_count_of_malformed_ones(load):
+    model = Script(("tool_call", {}), ("read", {}), ("tool_call", {}))
+    await Agent(scripted(model), capabilities=[PaletteCapability(load())], retries=1).run("Go.")
+    assert len(model.steps) == 4
+
+
 async def test_a_hidden_tool_may_not_have_a_direct_tools_name(load):
     def find() -> str:
         return ""
