@@ -77,9 +77,9 @@ def test_it_compares_the_variants_and_runs_no_tool(server, tmp_path):
 
 def test_a_list_that_is_too_long_is_that_variants_result(server, tmp_path):
     too_long = HttpError(400, f"Too long for the context of {KEY}. \x1b[2J")
-    server.script = [too_long, *FIRST_TASK[1:], *with_palette(STOCK), STOCK]
+    server.script = [too_long, *FIRST_TASK[1:], too_long, *with_palette(STOCK), STOCK]
     run = cli(*COMMAND, cwd=tmp_path)
-    assert "all tools: the provider rejects its first request. 400" in run.stdout
+    assert "all tools: the provider rejects its requests. 400" in run.stdout
     assert run.stdout.count("100.0%") == 2
     assert KEY not in run.stdout and "\x1b" not in run.stdout
 
@@ -98,6 +98,14 @@ def test_a_bad_key_gives_one_line(server, tmp_path):
     assert run.stderr.splitlines()[-1].startswith(
         "error: The provider of openai-chat:gpt-5.4 refused"
     )
+
+
+def test_one_filtered_query_or_a_revoked_key_loses_no_other_result(server, tmp_path):
+    server.script = [*[HttpError(403, "Moderated.")] * 3, STOCK, *with_palette(STOCK), STOCK]
+    variants = report_of(tmp_path)["variants"].values()
+    assert [(each["right"], each["rejected_requests"]) for each in variants] == [(1, 1)] * 3
+    server.script = [*FIRST_TASK, HttpError(401, "Revoked.")]
+    assert report_of(tmp_path)["tasks"] == 1
 
 
 def test_ctrl_c_reports_the_finished_tasks(server, tmp_path):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pydantic_ai import ModelMessage, ModelResponse
 from pydantic_ai.direct import model_request
-from pydantic_ai.exceptions import AgentRunError, ModelHTTPError, UserError
+from pydantic_ai.exceptions import ModelHTTPError, UserError
 from pydantic_ai.models import ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
@@ -20,7 +20,7 @@ from palette.cli.output import one_line
 _SETTINGS = ModelSettings(cache=True, max_tokens=4096)
 _RETRY_DELAYS = (1, 4, 15, 45)
 """In seconds. Together they outlast a rate limit of a minute."""
-_REJECTED = (400, 413, 422)
+_REJECTED = (400, 403, 413, 422)
 _ABOUT_THE_KEY = re.compile(r"api[ _]key", re.IGNORECASE).search
 _IS_SECRET = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE).search
 
@@ -51,7 +51,7 @@ class Client:
         self.spent = 0.0
 
     async def ask(self, messages: list[ModelMessage], tools: Sequence[ToolSchema]) -> Answer:
-        """Return the model's reply. Raises Rejected or Stop, or ValueError for a bad key."""
+        """Return the model's reply. Raises Rejected or Stop."""
         if self.spent >= self._max_dollars:
             raise Stop(f"The limit of ${self._max_dollars:g} is spent. Raise it with --max-cost.")
         parameters = ModelRequestParameters(function_tools=[*map(_definition, tools)])
@@ -63,7 +63,7 @@ class Client:
                 self._raise_if_final(error, may_retry=bool(delays))
             except UserError as error:
                 raise Rejected(_shown(error)) from None
-            except AgentRunError as error:
+            except Exception as error:  # whatever it is, the finished tasks are paid for
                 raise Stop(f"{self._name} did not answer: {_shown(error)}") from None
             await asyncio.sleep(delays.pop(0))
 
@@ -81,8 +81,9 @@ class Client:
     def _raise_if_final(self, error: ModelHTTPError, may_retry: bool) -> None:
         status = error.status_code
         # The body is left out, as it may quote the key. Gemini answers a bad key with 400.
-        if status in (401, 403) or (status == 400 and _ABOUT_THE_KEY(str(error.body))):
-            raise ValueError(
+        is_about_key = status in _REJECTED and _ABOUT_THE_KEY(str(error.body))
+        if status == 401 or is_about_key:
+            raise Stop(
                 f"The provider of {self._name} refused the API key ({status}). "
                 "Check the environment variable that holds it."
             ) from None

@@ -22,7 +22,7 @@ class Results:
 
     Attributes:
         finished: Each finished task, with its attempts by variant.
-        rejected: The provider's message, for each variant whose first request it rejected.
+        rejected: The provider's message, for each variant whose first tasks it all rejected.
         stopped: Why the evaluation ended early, if it did.
     """
 
@@ -100,7 +100,7 @@ def print_model_evaluation(report: dict[str, Any]) -> None:
         [f"{report['tasks']:,} of {report['tasks_planned']:,} tasks", *report["variants"]], rows
     )
     for name, message in report["rejected"].items():
-        out.print(plain(f"{name}: the provider rejects its first request. {message}", "yellow"))
+        out.print(plain(f"{name}: the provider rejects its requests. {message}", "yellow"))
     if report["stopped"]:
         out.print(plain(f"Stopped early. {report['stopped']}", "yellow"))
 

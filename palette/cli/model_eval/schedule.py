@@ -14,6 +14,8 @@ from palette.cli.model_eval.variants import MAX_REQUESTS, Variant, open_variants
 from palette.cli.output import err, plain
 from palette.cli.queries import Labelled
 
+_TASKS_BEFORE_GIVING_UP = 3
+
 
 def evaluate_model(
     runtime: ToolRuntime, config: PaletteConfig, where: str, model: str, max_dollars: float
@@ -36,29 +38,35 @@ def evaluate_model(
         except KeyboardInterrupt:
             results.stopped = "Interrupted."
     if not results.finished:
-        raise ValueError(f"No task was finished. {results.stopped}")
+        raise ValueError(f"{results.stopped} No task was finished.")
     return summary(model, len(tasks), client.spent, results)
 
 
 async def _work(
     client: Client, variants: list[Variant], tasks: list[Labelled], results: Results
 ) -> None:
-    answered: set[str] = set()
+    """Fill in `results`. A variant is given up if the first requests of its first tasks fail."""
+    has_warned = False
     for task in _with_progress(tasks):
-        attempts = {}
-        for variant in (each for each in variants if each.name not in results.rejected):
-            attempt = await variant.attempt(client, task)
-            if attempt.answers and variant.name not in answered:
-                answered.add(variant.name)
-                if attempt.answers[0].dollars is None and len(answered) == 1:
-                    err.print("This model has no known price, so --max-cost cannot apply.")
-            if variant.name in answered:
-                attempts[variant.name] = attempt
-            else:  # its very first request was rejected, so the others would be too
-                results.rejected[variant.name] = attempt.rejection or ""
-        if not attempts:
-            raise Stop(f"Each variant was rejected. {[*results.rejected.values()][-1]}")
+        active = [each for each in variants if each.name not in results.rejected]
+        attempts = {each.name: await each.attempt(client, task) for each in active}
         results.finished.append((task, attempts))
+        if not has_warned and any(a.dollars is None for e in attempts.values() for a in e.answers):
+            has_warned = True
+            err.print("This model has no known price, so --max-cost cannot apply.")
+        if len(results.finished) == min(_TASKS_BEFORE_GIVING_UP, len(tasks)):
+            _give_up_on_rejected(results)
+
+
+def _give_up_on_rejected(results: Results) -> None:
+    for name, attempt in [*results.finished[-1][1].items()]:
+        if not any(attempts[name].answers for _, attempts in results.finished):
+            results.rejected[name] = attempt.rejection or ""
+            for _, attempts in results.finished:
+                del attempts[name]
+    if not results.finished[-1][1]:
+        results.finished.clear()
+        raise Stop(f"Each variant was rejected. {[*results.rejected.values()][-1]}")
 
 
 def _with_progress(tasks: list[Labelled]) -> Iterator[Labelled]:
