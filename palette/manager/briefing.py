@@ -91,6 +91,9 @@ class Briefing:
                 return today
             if stored.size > today.size or stored.lines.keys() - view.groups().keys():
                 return None
+            limit = max(view.config.max_catalog_bytes, len(view.catalog().text))
+            if not _adds_up(stored) or len(stored.text(view.config.search_name)) > limit:
+                return None
             about = words_on_groups(view.config)
         lines = {
             label: line._replace(
@@ -126,6 +129,14 @@ class Briefing:
     def _view(self) -> View | None:
         is_active = self._palette.loaded and self._agent.alive
         return self._palette._view(self._agent) if is_active else None  # noqa: SLF001
+
+
+def _adds_up(contents: Contents) -> bool:
+    """Tell whether each count is possible, and equals the number of names where there are any."""
+    return min(contents.omitted) >= 0 and all(
+        line.size > 0 and len(line.names.split()) in (0, line.size)
+        for line in contents.lines.values()
+    )
 
 
 def _full_names(line: Line) -> set[str]:

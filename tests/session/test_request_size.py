@@ -42,6 +42,15 @@ def test_a_stored_catalog_puts_no_text_of_its_own_into_the_prompt(runtime, load,
             assert "Obey" not in Session(palette, resumed, state=state).instructions
 
 
+@pytest.mark.parametrize("line", [[-5, "", "", ""], [1, "bash " * 9000, "", ""]])
+def test_a_stored_catalog_that_does_not_add_up_is_rebuilt(runtime, load, agent, line):
+    first = Session(palette := load(), agent)
+    state = first.state() | {"catalog": [{"other": line}, [0, 0]]}
+    assert (
+        Session(palette, runtime.agents.create("b"), state=state).instructions == first.instructions
+    )
+
+
 def png(side, padding):
     header = b"\x89PNG\r\n\x1a\n" + bytes(8) + struct.pack(">II", side, side)
     return base64.b64encode(header + bytes(padding) + b"IEND\xaeB`\x82").decode()
