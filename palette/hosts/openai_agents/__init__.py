@@ -22,7 +22,9 @@ with needs("openai-agents"):
 
     require_names(
         "openai-agents",
-        "agents:Model._reports_dispatch",
+        "agents._tool_identity:resolve_tool_name_collisions",
+        "agents.models._run_context:defer_model_dispatch",
+        "agents.models._run_context:take_model_dispatch",
         "agents.mcp:MCPUtil._apply_agent_approval_policy",
     )
     from palette.hosts.openai_agents.agent import PaletteAgent

@@ -17,6 +17,7 @@ from agents import (
     ToolsToFinalOutputResult,
     UserError,
 )
+from agents._tool_identity import resolve_tool_name_collisions
 from agents.mcp import MCPUtil
 
 from palette import Palette, ToolSchema
@@ -115,11 +116,11 @@ class PaletteAgent(Agent[TContext]):
         )
         await agent_run.answers.take_refusals(run_context)
         agent_run.step = step = StepTools(
-            run, self.palette.runtime, framework_tools, run_context, agent_run.answers
+            run, self.palette, framework_tools, run_context, agent_run.answers
         )
         message = _latest_message(run_context) if self.small_model else ""
         step_tools = step.build_tools({tool.name for tool in direct_tools}, needed, message)
-        _check_names([*direct_tools, *enabled], runs.options["run_config"])
+        _check_names(enabled, direct_tools, runs.options["run_config"])
         setattr(step.tools[TOOL_CALL], OWNER, agent_run)
         run.enter()  # the tasks of this step's calls inherit it
         return [*direct_tools, *step_tools]
@@ -166,12 +167,12 @@ def _marker(agent_tool: FunctionTool) -> FunctionTool:
     return marker
 
 
-def _check_names(tools: list[Any], config: RunConfig) -> None:
-    """Apply `tool_name_collision_policy` to the hidden tools too, which the SDK is not given."""
-    if config.tool_name_collision_policy == "error":
-        counts = Counter(tool.qualified_name for tool in tools if isinstance(tool, FunctionTool))
-        if repeated := [name for name, count in counts.items() if count > 1]:
-            raise UserError(f"Several tools are named {repeated[0]!r}. Give each its own name.")
+def _check_names(hidden: list[Any], direct: list[Any], config: RunConfig) -> None:
+    """Have the SDK judge a name that a hidden tool shares, as it is given only one such tool."""
+    counts = Counter(tool.name for tool in (*hidden, *direct))
+    if shared := {tool.name for tool in hidden if counts[tool.name] > 1}:
+        clashing = [tool for tool in (*hidden, *direct) if tool.name in shared]
+        resolve_tool_name_collisions(clashing, collision_policy=config.tool_name_collision_policy)
 
 
 def _latest_message(context: RunContextWrapper[Any]) -> str:

@@ -8,9 +8,11 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from agents import Model, ModelProvider, ModelResponse, RunConfig, Usage
+from agents.models._run_context import defer_model_dispatch, take_model_dispatch
 from openai.types.responses import Response, ResponseCompletedEvent
 
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
@@ -21,6 +23,7 @@ RECORDS, PENDING = "palette", "palette_pending"
 _PALETTE_KEYS = (RECORDS, PENDING, "palette_call")  # versions 0.2 and 0.3 stored the last
 OWNER = "palette_run"
 """The attribute of the `tool_call` tool that holds the request's `AgentRun`."""
+_CLASS_CHECKS = ("_require_deadline", "_reject_persistent_reasoning")
 _PARAMETERS = (
     "system_instructions",
     "input",
@@ -40,6 +43,7 @@ class AgentRun:
     run: Run
     stores_records: bool
     answers: Answers
+    config: RunConfig
     step: StepTools | None = None
     tool_choice: Any = None
     """The pending `tool_choice`. The SDK clears it after any call, even `tool_search`, so it is
@@ -57,6 +61,7 @@ class BoundaryModel(StandIn):
         exchange = _Exchange(self.original, positional, named)
         if repeats := exchange.repeats():
             return ModelResponse(repeats, Usage(), None)
+        self._pass_dispatch_on()
         response: ModelResponse = await exchange.send(self.original.get_response)
         response.output = [await exchange.real_item(item) for item in response.output]
         return response
@@ -69,6 +74,7 @@ class BoundaryModel(StandIn):
                 type="response.completed", response=reply, sequence_number=0
             )
             return
+        self._pass_dispatch_on()
         async with aclosing(exchange.send(self.original.stream_response)) as events:
             async for event in _with_whole_calls(events, exchange):
                 if event.type == "response.output_item.done":
@@ -78,8 +84,19 @@ class BoundaryModel(StandIn):
                     event.response.output = [await exchange.real_item(item) for item in output]
                 yield event
 
-    def _reports_dispatch(self, *, stream: bool) -> bool:
-        return False  # otherwise the SDK would wait for a dispatch report from the proxy itself
+    def _pass_dispatch_on(self) -> None:
+        """The SDK counts a turn when the model reports a request. It asked the proxy for that."""
+        if on_dispatch := take_model_dispatch(self):
+            defer_model_dispatch(self.original, on_dispatch)
+
+
+@cache
+def _proxy_class(kind: type) -> type[BoundaryModel]:
+    """Return a proxy class with the checks that the SDK looks up on a model's class."""
+    checks = {
+        name: staticmethod(getattr(kind, name)) for name in _CLASS_CHECKS if hasattr(kind, name)
+    }
+    return type(BoundaryModel.__name__, (BoundaryModel,), checks)
 
 
 class _Provider(StandIn):
@@ -88,8 +105,8 @@ class _Provider(StandIn):
 
 
 def with_model_proxy(model: Any) -> Any:
-    is_bare = type(model) is not BoundaryModel and isinstance(model, Model)
-    return BoundaryModel(model) if is_bare else model
+    is_bare = not issubclass(type(model), BoundaryModel) and isinstance(model, Model)
+    return _proxy_class(model.__class__)(model) if is_bare else model
 
 
 def with_boundary(config: RunConfig | dict[str, Any] | None) -> RunConfig:
@@ -174,7 +191,12 @@ class _Exchange:
 
     async def _real_call(self, owner: AgentRun, step: StepTools, call: Any) -> Any:
         name = step.name_of(call.namespace, call.name)
-        if name or call.name not in self._direct_names:
+        # If the user has the SDK answer unknown names, it also words that answer.
+        is_for_sdk = (
+            owner.config.tool_not_found_behavior == "return_error_to_model"
+            and step.is_unknown(call.name)
+        )
+        if name or not (is_for_sdk or call.name in self._direct_names):
             refusal = refusal_for(call.status)
             name, arguments = owner.run.boundary.real_call(
                 name or call.name, call.arguments, refusal

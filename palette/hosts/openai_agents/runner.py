@@ -103,7 +103,11 @@ class Runs:
             beside=earlier[0] if earlier else None,
         )
         self.open[context, adapter] = AgentRun(
-            agent, run, self._stores_records, Answers(run, self._interruptions)
+            agent,
+            run,
+            self._stores_records,
+            Answers(run, self._interruptions),
+            self.options["run_config"],
         )
         return self.open[context, adapter]
 
@@ -111,7 +115,9 @@ class Runs:
         """Close the runs, and store all their records with each call that waits for approval."""
         runs = [*self.open.values()]
         by_agent = {each.name: each.run.record(alone=True) for each in runs}
-        for interruption in result.interruptions if result and by_agent else ():
+        # A record delays a compaction, so there it is stored only to keep an approval request.
+        must_store = self._stores_records or any(e.run.approvals.open_tools() for e in runs)
+        for interruption in result.interruptions if result and by_agent and must_store else ():
             item: Any = interruption.raw_item
             if not isinstance(item, dict):
                 item.provider_data = {
@@ -133,13 +139,12 @@ class Runs:
         if self._owns_provider:
             try:
                 await self.options["run_config"].model_provider.aclose()
-            except Exception:
-                logger.exception("The run's model provider could not be closed.")
+            except Exception as error:  # its message may hold a request's data
+                logger.warning("The model provider could not be closed: %s", type(error).__name__)
 
 
 def _is_answered_in(context: RunContextWrapper[Any], call: ToolApprovalItem) -> bool:
-    name, id = call.qualified_name or "", call.call_id or ""
-    return context.get_approval_status(name, id, existing_pending=call) is not None
+    return context.is_tool_approved(call.qualified_name or "", call.call_id or "") is not None
 
 
 def _records_of_callers(call: Any, runs: list[AgentRun]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ import agents
 from agents import FunctionTool, ToolGuardrailFunctionOutput
 from agents.tool_context import ToolContext
 
-from palette import ImageContent, TextContent, ToolResult, ToolRuntime, ToolSchema
+from palette import ImageContent, Palette, TextContent, ToolResult, ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run, StandIn, text_or_blocks
 from palette.hosts.openai_agents.answers import STANDING_APPROVAL_NOTE, Answers
 
@@ -51,14 +51,14 @@ class StepTools:
     def __init__(
         self,
         run: Run,
-        runtime: ToolRuntime,
+        palette: Palette,
         framework_tools: dict[str, FunctionTool],
         context: agents.RunContextWrapper[Any],
         answers: Answers,
     ) -> None:
-        self.run, self._framework_tools = run, framework_tools
+        self.run, self._palette, self._framework_tools = run, palette, framework_tools
         self._context, self._answers = context, answers
-        self._is_wrapped = run.agent.alive and runtime.is_wrapped(run.agent)
+        self._is_wrapped = run.agent.alive and palette.runtime.is_wrapped(run.agent)
         self._has_hooks = run.has_hooks
         self.tools: dict[str, FunctionTool] = {}
         self._paused_calls: set[str] = set()
@@ -122,6 +122,14 @@ class StepTools:
                 )
             named[f"{name} {at}" if name in named else name] = tool  # hosted tools share names
         return named
+
+    def is_unknown(self, name: str) -> bool:
+        """Tell whether a name is no tool of this run, not even a hidden one."""
+        real, palette = self.run.session.real_name(name, None), self._palette
+        with palette.runtime.batch():
+            may_hide = palette.loaded and self.run.agent.alive
+            is_hidden = may_hide and palette.explain(self.run.agent, real).status == "hidden"
+        return not (is_hidden or self.run.boundary.permits(real))
 
     def name_of(self, namespace: str | None, name: str) -> str | None:
         """Return the runtime's name for the tool with this SDK namespace and name, or None."""

@@ -80,8 +80,33 @@ async def test_the_collision_policy_covers_hidden_tools(palette):
     direct, hidden = agents.function_tool(find), agents.function_tool(find)
     agent = agent_of(palette, tools=[direct], hidden_tools=[hidden])
     config = {"tracing_disabled": True, "tool_name_collision_policy": "error"}
-    with pytest.raises(agents.UserError, match="'find'"):
+    with pytest.raises(agents.UserError, match="`find`"):
         await PaletteRunner.run(agent, "", run_config=config)
+
+
+async def test_the_sdk_may_word_the_answer_to_an_unknown_name_but_not_to_a_hidden_one(load):
+    config = {"tracing_disabled": True, "tool_not_found_behavior": "return_error_to_model"}
+    config["tool_error_formatter"] = lambda _: "No such tool."
+    agent = agent_of(load(), [call("nothing")], [call("bash", "2")])
+    items = (await PaletteRunner.run(agent, "", run_config=config)).new_items
+    assert items[1].output == "No such tool." and "not loaded" in items[3].output
+
+
+async def test_the_sdks_own_pause_leaves_no_record_in_a_compacting_session(palette):
+    session = agents.OpenAIResponsesCompactionSession("chat", agents.SQLiteSession("chat"))
+    pay = agents.function_tool(lambda: "paid", name_override="pay", needs_approval=True)
+    agent = agent_of(palette, [call("pay")], hidden_tools=[pay])
+    [waiting] = (await PaletteRunner.run(agent, "Go.", session=session, **QUIET)).interruptions
+    assert "palette" not in waiting.raw_item.model_dump_json()
+
+
+async def test_a_sub_agents_call_may_have_the_id_of_its_callers(palette):
+    pay = agents.function_tool(lambda: "paid", name_override="pay", needs_approval=True)
+    clerk = agent_of(palette, [call("pay")], name="clerk", hidden_tools=[pay])
+    lead = agent_of(palette, [call("ask", input="Pay.")], tools=[clerk.as_tool("ask", "")])
+    state = (await PaletteRunner.run(lead, "Go.", **QUIET)).to_state()
+    state.approve(*state.get_interruptions())
+    assert (await PaletteRunner.run(lead, state, **QUIET)).final_output == "done"
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
