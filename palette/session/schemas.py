@@ -100,7 +100,7 @@ class Adaptation:
                 self._expand_boolean_schemas(node["properties"])
             if "anthropic" in providers and isinstance(node.get("properties"), dict):
                 self._encode_keys(node)
-            for keyword in move_into_description(node):
+            for keyword in move_into_description(node) if "openai" in providers else ():
                 self._note("llama.cpp", f"a {keyword} in its schema moves into the description")
         if self.problems and (broken := schema_error(root)):
             return f"its schema breaks when it is adapted: {broken}"

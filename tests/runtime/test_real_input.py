@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from palette import ImageContent, Palette, Session, TextContent, Tool, ToolError, ToolRuntime
+from palette.providers import AnthropicTools
 
 pytestmark = pytest.mark.slow
 
@@ -171,19 +172,23 @@ def test_a_nearly_right_name_gets_a_suggestion_unless_the_tool_is_forbidden(wron
     ],
 )
 def test_old_dialects_keep_their_meaning_in_validation_and_in_requests(spec, good, bad):
-    with Palette(runtime := echo(obj(x=spec))) as palette:
-        palette.unlock(agent := runtime.agents.create("agent"), ["echo"])
-        sent = Session(palette, agent).schemas()[-1].parameters
+    sent = as_sent(obj(x=spec))
     assert sent["properties"]["x"] != spec
     for schema in (obj(x=spec), sent):
         assert run(schema, {"x": good}).value == {"x": good}
         assert run(schema, {"x": bad}).error_code == "invalid_arguments"
 
 
-def sent_pattern(pattern):
-    with Palette(runtime := echo(obj(x={"pattern": pattern}))) as palette:
+def as_sent(schema):
+    """In the formats that llama.cpp serves, most patterns move into the description."""
+    with Palette(runtime := echo(schema)) as palette:
         palette.unlock(agent := runtime.agents.create("agent"), ["echo"])
-        return Session(palette, agent).schemas()[-1].parameters["properties"]["x"]["pattern"]
+        declared = AnthropicTools(palette, agent).declare()
+    return next(each["input_schema"] for each in declared if each["name"] == "echo")
+
+
+def sent_pattern(pattern):
+    return as_sent(obj(x={"pattern": pattern}))["properties"]["x"]["pattern"]
 
 
 @pytest.mark.parametrize(
