@@ -279,6 +279,7 @@ def _rewrite_request(context: Any, run: Run) -> Any:
     forced_tool = (context.tool_choice or {}).get("tool")
     required = [forced_tool["name"]] if forced_tool else []
     specs = run.boundary.declare({s["name"]: s for s in context.tool_specs}, _spec, required)
+    context.agent.state.set("palette", run.record(alone=True))  # the reply may call no tool
     prompt, instructions = context.system_prompt, run.session.instructions
     if isinstance(prompt, list):
         prompt = [{"text": instructions}, *prompt] if instructions else prompt
