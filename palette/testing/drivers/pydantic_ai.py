@@ -1,6 +1,7 @@
 """Pydantic AI with a scripted model."""
 
 import json
+import sys
 from typing import Any
 
 from palette.hosts.pydantic_ai import PaletteCapability  # first: its import error names the extra
@@ -65,6 +66,7 @@ async def play(scenario: Scenario) -> Outcome:
         scripted(scenario.model),
         tools=scenario.plain,
         capabilities=[capability],
+        retries=sys.maxsize,  # the suites call forbidden tools on purpose, again and again
         output_type=[str, pydantic_ai.DeferredToolRequests],
     )
     stored, waiting = scenario.history or ("[]", [])
