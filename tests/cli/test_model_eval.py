@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 
@@ -118,7 +119,11 @@ def test_ctrl_c_reports_the_finished_tasks(server, tmp_path):
 
     server.script = [*FIRST_TASK, interrupt]
     command = [sys.executable, "-m", "palette", *COMMAND, "--json"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+    # A shell's background job ignores the signal, and its children would too.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, preexec_fn=listen
+    ) as process:
         report = json.load(process.stdout)
         ended.set()
     assert (report["tasks"], report["stopped"]) == (1, "Interrupted.")

@@ -34,7 +34,8 @@ def test_8_threads_and_500_tasks_never_see_anothers_tool(runtime, load):
         own, foreign = HIDDEN[number % 4], HIDDEN[(number + 1) % 4]
         with runtime.agents.create(str(number), root) as agent:
             assert sees(runtime, agent) == ["read", "tool_search"]
-            ask = {"query": own, "names": ["send_mail"]}
+            assert (await runtime.execute("send_mail", {}, agent)).error_code == "unknown_tool"
+            ask = {"query": own}
             assert (await runtime.execute("tool_search", ask, agent)).value["newlyUnlocked"] == [
                 own
             ]
