@@ -12,10 +12,10 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import ModelHTTPError, UserError
 from pydantic_ai.models import ModelRequestParameters, infer_model
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.tools import ToolDefinition
 
 from palette import ToolSchema
 from palette.cli.output import one_line
+from palette.hosts.pydantic_ai.toolset import definition
 
 _SETTINGS = ModelSettings(cache=True, max_tokens=4096)
 _RETRY_DELAYS = (1, 4, 15, 45)
@@ -54,7 +54,7 @@ class Client:
         """Return the model's reply. Raises Rejected or Stop."""
         if self.spent >= self._max_dollars:
             raise Stop(f"The limit of ${self._max_dollars:g} is spent. Raise it with --max-cost.")
-        parameters = ModelRequestParameters(function_tools=[*map(_definition, tools)])
+        parameters = ModelRequestParameters(function_tools=[*map(definition, tools)])
         delays = [*_RETRY_DELAYS]
         while True:
             try:
@@ -91,15 +91,6 @@ class Client:
             raise Rejected(f"{status}: {_shown(error.body)}") from None
         if not (may_retry and (status == 429 or status >= 500)):
             raise Stop(f"{self._name} answered {status}: {_shown(error.body)}") from None
-
-
-def _definition(schema: ToolSchema) -> ToolDefinition:
-    return ToolDefinition(
-        name=schema.name,
-        description=schema.description,
-        parameters_json_schema=schema.parameters,
-        strict=False,
-    )
 
 
 def _price(reply: ModelResponse) -> float | None:
