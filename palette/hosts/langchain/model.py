@@ -13,7 +13,6 @@ from typing import Any
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_function
 
 from palette import ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
@@ -130,7 +129,7 @@ def _cache_mark(tool: Any) -> Any:
 
 def _with_cache_mark(tool: Any, mark: Any) -> Any:
     if isinstance(tool, dict) and "function" in tool:  # this form cannot hold a mark
-        function = convert_to_openai_function(tool["function"])
+        function = tool["function"]
         tool = RuntimeTool(
             name=function["name"],
             description=function.get("description", ""),
