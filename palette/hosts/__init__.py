@@ -49,7 +49,7 @@ from palette.hosts.calls import Calls, Native
 from palette.hosts.run import Run
 from palette.hosts.stand_in import StandIn
 from palette.hosts.values import json_view
-from palette.hosts.words import RealCall
+from palette.hosts.history import RealCall
 
 __all__ = [
     "TOOL_CALL",

@@ -20,9 +20,9 @@ from typing import Any, TypeVar
 
 from palette import Agent, Session, Tool, ToolResult, ToolSchema
 from palette.hosts.adapter import Adapter
-from palette.hosts.own_tools import FrameworkTools, is_same_definition
+from palette.hosts.framework_tools import FrameworkTools, is_same_definition
 from palette.hosts.step import Step, StepRestriction
-from palette.hosts.words import RealCall, decoded, refused_as_sent, rewritten_call, wrapped
+from palette.hosts.history import RealCall, decoded, refused_as_sent, rewritten_call, wrapped
 from palette.manager import TOOL_SEARCH, Briefing
 from palette.runtime import cached_per_tool
 from palette.session import TOOL_CALL, Call, not_read_yet

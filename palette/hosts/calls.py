@@ -16,7 +16,7 @@ from pydantic import Field
 
 from palette import Pending, ToolCall, ToolResult, ToolRuntime
 from palette.hosts.values import json_view, with_changes
-from palette.hosts.words import decoded
+from palette.hosts.history import decoded
 from palette.manager import TOOL_SEARCH
 from palette.runtime import Attempt, Resumed
 from palette.session import TOOL_CALL, Call
