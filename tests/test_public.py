@@ -12,9 +12,8 @@ EXPORTS = {
         ToolCall ToolError ToolResult ToolRuntime ToolSchema""",
     "palette.approvals": "SpentApprovals",
     "palette.code_mode": "CodeMode Limits",
-    "palette.hosts": """Adapter Boundary CallingThread Calls ClaudeFiles Native Parent RealCall Run
-        Setup StandIn TOOL_CALL TOOL_SEARCH Tenant declined json_view needs parts
-        refusal_for require_names run_blocking text_or_blocks wire_name""",
+    "palette.hosts": """Adapter Native Parent RealCall Run Setup Step TOOL_CALL TOOL_SEARCH Tenant
+        refusal_for""",
     "palette.hosts.adk": "PaletteToolset",
     "palette.hosts.claude_agent": "PaletteServer",
     "palette.hosts.langchain": "PaletteMiddleware",
@@ -42,7 +41,8 @@ METHODS = {
     "palette.Agent": """alive context dispose execute execute_sync has_programs id lineage
         local_tools parent tenant tenant_key""",
     "palette.Session": "answer call call_sync instructions pending real_name resolve schemas state",
-    "palette.hosts.Run": "close enter has_hooks record session",
+    "palette.hosts.Run": """call check close enter has_declared has_hooks pending record report
+        session step""",
     "palette.code_mode.CodeMode": "load sdk set_mode unload",
     "palette.providers.AnthropicTools": "answer declare instructions state state_from_request",
     "palette.providers.ChatTools": "answer declare instructions state state_from_request",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from palette import Agent, Palette
-from palette.hosts import TOOL_SEARCH
+from palette.manager import TOOL_SEARCH
 
 logger = logging.getLogger("palette")
 

@@ -109,7 +109,7 @@ class RunApprovals:
         return result if isinstance(result, UsedAlready) else None
 
     async def run(self, attempt: Attempt) -> ToolResult:
-        """Take a call as far as its answers allow. `Calls` uses this."""
+        """Take a call as far as its answers allow. `Run` uses this."""
         id = self.original_id(attempt.id)
         pause = self._ledger.calls.get(id, OpenCall()).pause
         if pause and (pause.name, pause.arguments) != (attempt.name, attempt.arguments):

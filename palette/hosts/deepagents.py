@@ -7,7 +7,8 @@ from typing import Any
 
 from palette import Palette
 from palette.extras import needs
-from palette.hosts import TOOL_SEARCH, Parent, Run, Setup, Tenant, run_blocking
+from palette.hosts import TOOL_SEARCH, Parent, Run, Setup, Tenant
+from palette.runtime import run_blocking
 
 with needs("deepagents"):
     import deepagents

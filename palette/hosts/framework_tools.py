@@ -60,5 +60,5 @@ def _convert(schema: ToolSchema, known: _Converted | None) -> _Converted:
 
 
 def _refuse(call: ToolCall) -> None:
-    """Reject a call that bypassed `Calls.run`, which is what supplies the real handler."""
+    """Reject a call that bypassed `Run.call`, which is what supplies the real handler."""
     raise ToolError("it belongs to an agent framework, so only that can call it.")

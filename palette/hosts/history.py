@@ -45,7 +45,7 @@ def wrapped(name: str, arguments: Any) -> tuple[str, Any]:
 
 
 def refused_as_sent(refusal: Any, has_tool_call: bool) -> tuple[str, Any]:
-    """Rebuild the model's original call from the refusal that `Boundary.real_call` made of it."""
+    """Rebuild the model's original call from the refusal that `Step.real_call` made of it."""
     fields = decoded(refusal)
     if not (isinstance(fields, dict) and isinstance(fields.get("name"), str)):
         return TOOL_CALL, refusal

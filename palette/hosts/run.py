@@ -1,32 +1,35 @@
-"""Represents one run of a framework's agent as an agent of the runtime.
+"""One run of a framework's agent, as an agent of the runtime: its steps and its calls.
 
-A run lasts from the framework's input to its answer, its error or its pause. If it starts inside a
-tool call, its agent is a child of the calling agent, so that restrictions and scopes reach
-sub-agents. Otherwise its agent is a child of the adapter's `parent`.
+A run lasts from the framework's input to its answer, its error or its pause. Its agent is disposed
+then. The unlocks and approval requests that the next run needs are in the run's record.
 
-The agent is disposed when the run ends. The unlocks and approval requests that the next run needs
-are in the run's record, a JSON dict that the adapter stores with the framework's history.
+The framework makes every call, and the adapter passes it to `Run.call`. If the framework has only
+hooks before and after its own tools, it runs those itself: the first hook calls `Run.check` to ask
+the guards, and the second calls `Run.report`.
 """
 
-from collections.abc import Iterable, Mapping
+import asyncio
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from contextvars import ContextVar
-from typing import Any
+from typing import Any, Self
 from uuid import uuid4
 
-from palette import Agent, Session, ToolSchema
+from palette import Agent, Pending, Session, ToolCall, ToolResult, ToolSchema
 from palette.hosts.adapter import Adapter
 from palette.hosts.approvals import RunApprovals
-from palette.hosts.boundary import Boundary
-from palette.hosts.calls import Calls
-
-_CATALOG = "catalog"
-
-_entered_run: ContextVar["Run | None"] = ContextVar("entered", default=None)
+from palette.hosts.native import Native, RunFrameworkTool, as_handler, as_result, outcome_of
+from palette.hosts.parents import Place, enter, find_caller, parent_for, tenant_for
+from palette.hosts.records import Records
+from palette.hosts.run_tools import RunTools
+from palette.hosts.step import Step
+from palette.hosts.values import json_view
+from palette.manager import TOOL_SEARCH
+from palette.runtime import Attempt, Resumed
+from palette.session import TOOL_CALL, Call
 
 
 class Run:
-    """One run, with its own agent in the runtime. Call `close()` however the run ends.
+    """One run, with its own agent in the runtime. Close it however the run ends, or use `with`.
 
     Args:
         adapter: The adapter's settings.
@@ -41,8 +44,7 @@ class Run:
 
     Attributes:
         agent: The run's agent.
-        boundary: Rewrites the requests to the model, and its replies.
-        calls: Executes the run's calls.
+        current_step: The step that `step` has returned last.
         approvals: The run's approval requests, which take the answers.
 
     Raises:
@@ -63,37 +65,33 @@ class Run:
         beside: "Run | None" = None,
     ) -> None:
         self._adapter, self._runtime = adapter, adapter.palette.runtime
-        self._started_in = self._runtime.current_call
-        newest_first = sorted(filter(_is_record, records), key=lambda r: -r["revision"])
-        self._stored_catalog = next(filter(None, (r.get(_CATALOG) for r in newest_first)), None)
-        self._last_record: Mapping[str, Any] = (
-            {**newest_first[0], _CATALOG: self._stored_catalog} if newest_first else {}
-        )
-        self.calls = Calls(self, self._runtime, adapter.pauses)
+        self._records = Records(records)
+        self._refused: set[str] = set()
+        """The ids of this turn's calls that `check` has refused."""
 
         def prepare(agent: Agent) -> None:
-            # Records of version 1 had no "version" key.
-            state = {"version": 1, **self._last_record} if self._last_record else None
-            calls = [] if self._last_record else [*history]
+            state = self._records.state()
             self.agent = agent
-            self.approvals = RunApprovals(agent, adapter.pauses, self._last_record)
-            self.boundary = Boundary(adapter, agent, state, calls, self.calls.end_turn)
-            self.boundary.offer(tools)
+            self.approvals = RunApprovals(agent, adapter.pauses, self._records.latest)
+            self._tools = RunTools(adapter, agent, state, [] if state else [*history])
+            self._tools.framework_tools.replace(tools)
+            self.current_step = Step(self._tools, (), (), self._end_turn)
             for pause in adapter.pauses:
                 self._runtime.pause_on(pause, agent)
 
-        id = f"{name or 'agent'}:run-{uuid4().hex[:12]}"
-        parent = self._parent(beside.agent.parent if beside else self._caller(enclosing), context)
-        programs = adapter._program_patterns()  # noqa: SLF001
+        outer = enclosing._place if enclosing else None  # noqa: SLF001
+        caller = beside.agent.parent if beside else find_caller(self._runtime, outer)
+        parent = parent_for(adapter, caller, context)
         self._runtime.agents.create(
-            id,
+            f"{name or 'agent'}:run-{uuid4().hex[:12]}",
             parent,
-            tenant=self._tenant(parent, context),
+            tenant=tenant_for(adapter, parent, context),
             context=context,
-            programs=programs,
+            programs=adapter._program_patterns(),  # noqa: SLF001
             setup=prepare,
             is_run=True,
         )
+        self._place: Place = Place(self.agent, self._runtime.current_call)
         try:
             if adapter.setup:
                 adapter.setup(self.agent)
@@ -104,8 +102,17 @@ class Run:
 
     @property
     def session(self) -> Session:
-        """The run's session."""
-        return self.boundary.session
+        """The run's session.
+
+        After `Step.declare`, put its `instructions` at the start of the system prompt. There they
+        lie before any cache mark, and before any text that differs between conversations.
+        """
+        return self._tools.session
+
+    @property
+    def has_declared(self) -> bool:
+        """Whether the run has made a request. If not, its calls resume those of an earlier run."""
+        return self._tools.has_declared
 
     @property
     def has_hooks(self) -> bool:
@@ -114,18 +121,144 @@ class Run:
             runtime, agent = self._runtime, self.agent
             return not agent.alive or runtime.is_guarded(agent) or runtime.is_wrapped(agent)
 
+    def step(
+        self,
+        tools: Iterable[ToolSchema] | None = None,
+        others: Iterable[str] = (),
+        needed: Iterable[str] | None = None,
+        message: str = "",
+    ) -> Step:
+        """Begin a step: one request to the model, and the calls in its reply.
+
+        Args:
+            tools: The framework tools, if they may have changed.
+            others: Names of the tools that are attached directly to the agent. A runtime tool with
+                the same name is unavailable in this run.
+            needed: The hidden tools to include, such as those of paused calls. None includes them
+                all. A short list keeps a step fast with thousands of tools, but pass one only if no
+                hook or filter can see the tools or add a call. A tool that the reply calls
+                beside its search joins the step later, through `Step.schema`.
+            message: The user's latest message, which is searched first for a small model.
+        """
+        if tools is not None:
+            self._tools.framework_tools.replace(tools)
+        needs_all = needed is None or not self._adapter.palette.config.enforce
+        if (not needs_all or self._adapter.small_model) and self.agent.alive:
+            self.session.open(message)
+        direct, permitted = set(others), []
+        with self._runtime.batch():
+            if self.agent.alive:
+                self._tools.rule_out(direct, filtered=())
+                hidden = self._tools.hidden(None if needs_all else needed)
+                permitted = [*self._runtime.requested(self.agent), *hidden]
+            self.current_step = Step(self._tools, permitted, direct, self._end_turn)
+            return self.current_step
+
+    async def call(
+        self,
+        name: str,
+        arguments: Any,
+        id: str,
+        framework_tool: RunFrameworkTool | None = None,
+        value_of: Callable[[Any], Any] = lambda native: native,
+    ) -> ToolResult | Native:
+        """Run a call through the runtime's wrappers and guards.
+
+        Args:
+            name: The tool's real name.
+            arguments: The arguments, in the form that the framework has them.
+            id: The call's id.
+            framework_tool: For a framework tool, the function that runs it. It gets the same
+                `arguments` object, unless a wrapper has changed the arguments.
+            value_of: Converts what `framework_tool` returns to a JSON value or an error result, for
+                wrappers and receivers.
+
+        Returns:
+            `Native` if `framework_tool` ran and no wrapper changed its result. Otherwise a result
+            for the model, or a `pending` result. A long result is not cut here, so that the
+            framework's hooks see all of it. `Step.result_as_sent` cuts a runtime tool's result
+            later. If a framework tool has unlocked tools in a fixed list, its text comes back as a
+            result, with their definitions appended.
+
+        Raises:
+            Exception: Whatever `framework_tool` raised, or a pause exception that a guard raised.
+        """
+        if name == TOOL_CALL:  # `Step.real_call` has unwrapped valid calls, so it is a refusal
+            return await self._explain_refusal(arguments, id)
+        session = self.session
+        await self._admit(name)
+        id = self.approvals.original_id(id)
+        call = session.resolve_call(Call(id, name, json_view(arguments)))
+        tool, handler = session.tool_of(call), None
+        if tool and framework_tool:
+            # The runtime coerces "5" to 5. If guards checked the coerced arguments, the tool must
+            # get those. Without guards, coercion alone does not count as a change.
+            is_guarded = self._runtime.is_guarded(self.agent)
+            unchanged = call.arguments if is_guarded else tool.read(call.arguments)
+            handler = as_handler(framework_tool, value_of, arguments, unchanged)
+
+        async def execute(approved: Pending | bool, resumed: Resumed | None) -> ToolResult:
+            # Before its first request, a run does not know what the framework filters out.
+            has_news = self.has_declared
+            return await session.run(
+                call, approved, handler=handler, whole=True, resumed=resumed, has_news=has_news
+            )
+
+        # Other calls store the record while this one runs, and the framework may yet pause this
+        # one. So it counts as interrupted only once it is really cancelled.
+        attempt = Attempt(id, call.name, call.arguments, execute, is_repeatable=True)
+        try:
+            result = await self.approvals.run(attempt)
+        except asyncio.CancelledError:
+            if tool and not tool.is_read_only:
+                self.approvals.interrupt(id)
+            raise
+        if isinstance(result.exception, self._adapter.pauses):
+            raise result.exception
+        return outcome_of(result)
+
+    async def pending(self, name: str, arguments: Any, id: str) -> Pending | None:
+        """Ask the guards early, for a framework that must know of a pause before a call starts."""
+        agent = self.agent
+        if name == TOOL_CALL or not (agent.alive and self._runtime.is_guarded(agent)):
+            return None
+        await self._admit(name)
+        session = self.session
+        call = session.resolve_call(Call(id, name, json_view(arguments)))
+        pending = await session.ask_guards(call)
+        return pending and self.approvals.ask(id, pending)
+
+    async def check(self, name: str, arguments: Any, id: str) -> ToolResult | None:
+        """Ask the guards about a call that the framework runs itself. Return a refusal or None."""
+        await self._admit(name)
+        agent, arguments = self.session.agent, json_view(arguments)
+
+        async def check(approved: Pending | bool, _: object) -> ToolResult:
+            refusal = await self._runtime.check(name, arguments, agent, id=id, approved=approved)
+            return refusal or ToolResult()
+
+        result = await self.approvals.run(Attempt(id, name, arguments, check, True))
+        if not result.is_error:
+            return None
+        self._announce(name, arguments, id, result)
+        self._refused.add(id)
+        return result
+
+    def report(self, name: str, arguments: Any, id: str, value: Any) -> None:
+        """Tell the receivers of `tool_called` that the framework has run a framework tool."""
+        if id not in self._refused:  # `check` has already announced a refused call
+            self.approvals.close(id)
+            self._announce(name, arguments, id, as_result(value))
+
     def enter(self) -> ExitStack:
         """Make this run the parent of any run that starts later in the current task.
 
-        Use it around a tool call that does not go through `calls.run`.
+        Use it around a tool call that does not go through `call`.
 
         Returns:
             A context manager that undoes it. A task that ends with the call need not use it.
         """
-        undo = ExitStack()
-        undo.callback(_entered_run.set, _entered_run.get())
-        _entered_run.set(self)
-        return undo
+        return enter(self._place)
 
     def record(self, alone: bool = False) -> dict[str, Any]:
         """Return the session's state with a `revision`, to store with the framework's history.
@@ -137,23 +270,49 @@ class Run:
         session = self.session if self.agent.alive else None
         with self._runtime.batch():
             if session and self.agent.alive:
-                revision = self._last_record.get("revision", 0) + 1
-                self._last_record = {
-                    "revision": revision,
-                    **session.state(),
-                    **self.approvals.dump(),
-                }
-            record = dict(self._last_record)
-            catalog = record.pop(_CATALOG, None)
-            if catalog and (alone or catalog != self._stored_catalog):
-                record[_CATALOG] = catalog
-            if not alone:
-                self._stored_catalog = catalog
-            return record
+                self._records.revise(session.state() | self.approvals.dump())
+            return self._records.to_store(alone)
 
     def close(self) -> None:
         """Dispose the agent, which also unregisters the framework tools."""
         self.agent.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _end_turn(self, is_first_request: bool) -> None:
+        """Forget the turn's calls, because the model's next reply may reuse a call id."""
+        self._refused = set()
+        self.approvals.end_turn(is_first_request)
+
+    async def _admit(self, name: str) -> None:
+        """Unlock a call's tool, unless the search beside the call is one that a guard refuses."""
+        agent, search = self.agent, self.current_step.search_for(name)
+        is_ahead_of_search = search is not None and self._runtime.get(name, agent) is None
+        if not (is_ahead_of_search and await self._runtime.check(TOOL_SEARCH, search, agent)):
+            self.current_step.admit(name)
+
+    async def _explain_refusal(self, refused: Any, id: str) -> ToolResult:
+        """Return the error for a call that `Step.real_call` has replaced with a refusal."""
+        name, arguments = str(refused.get("name")), dict[str, Any]()
+        if "why" in refused:
+            return ToolResult.error("invalid_arguments", str(refused["why"]))
+        agent = self.session.agent
+        refusal = None
+        if self._runtime.get(name, agent) is None:
+            refusal = await self._runtime.check(name, arguments, agent, id=id)
+        # The tool may be callable by now, if a search in the same reply has just unlocked it.
+        refusal = refusal or ToolResult.error("failed", f"{name!r} did not run. Call it again.")
+        self._announce(name, arguments, id, refusal)
+        return refusal
+
+    def _announce(self, name: str, arguments: Any, id: str, result: ToolResult) -> None:
+        given = json_view(arguments) if isinstance(arguments, dict) else {}
+        call = ToolCall(name, given, self.agent, self._runtime.current_call, id=id)
+        self._runtime.signals.tool_called.notify(self._runtime, call=call, result=result)
 
     def _check_programs(self) -> None:
         has_code_mode = self._runtime.get("run_code", self.agent)
@@ -167,48 +326,3 @@ class Run:
                 "cannot see a program's calls. Name the tools that programs may call, with the "
                 'adapter\'s programs=[patterns], or use mode="both".'
             )
-
-    def _tenant(self, parent: Agent | None, context: Any) -> str | None:
-        tenant = self._adapter.tenant
-        if not callable(tenant):
-            return tenant
-        is_sub_agent_without_context = context is None and parent and parent.tenant
-        return None if is_sub_agent_without_context else tenant(context)
-
-    def _caller(self, enclosing: "Run | None") -> Agent | None:
-        """Return the agent from whose tool this run starts, if there is one."""
-        caller = self._started_in.agent if self._started_in else None
-        # The innermost caller wins. A run that started within the current runtime call is nested
-        # deeper than that call's agent.
-        candidates = [
-            run.agent
-            for run in (enclosing, _entered_run.get())
-            if run and run._started_in is self._started_in  # noqa: SLF001
-        ]
-        caller = max(candidates, key=lambda agent: len([*agent.lineage()]), default=caller)
-        is_in_other_runtime = caller and caller.alive and caller not in self._runtime.agents
-        return None if is_in_other_runtime else caller
-
-    def _parent(self, caller: Agent | None, context: Any) -> Agent | None:
-        """Return the caller, after checking that it is below `parent=`, or else `parent=`."""
-        wanted = self._adapter.parent
-        is_sub_agent_without_context = caller and context is None
-        if wanted is None or (callable(wanted) and is_sub_agent_without_context):
-            return caller
-        configured_parent = self._runtime.agents.require(
-            wanted(context) if callable(wanted) else wanted
-        )
-        if caller and configured_parent not in caller.lineage():
-            raise ValueError(
-                f"This run's parent= is {configured_parent.id!r}, but it starts below "
-                f"{caller.id!r}, whose tools and rules it would get. "
-                "Start it outside that run, or give both one parent."
-            )
-        return caller or configured_parent
-
-
-def _is_record(record: Any) -> bool:
-    """Tell whether a value is a run's record, and not other data stored under the same key."""
-    if not (isinstance(record, Mapping) and isinstance(record.get("revision"), int)):
-        return False
-    return "version" in record or isinstance(record.get("unlocked"), list)

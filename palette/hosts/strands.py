@@ -8,7 +8,7 @@ The framework tools are in the agent's registry like any other tool. One invocat
 3. `_around_model` reduces the tool list and rewrites the history. It then turns the reply's calls
    into real calls.
 4. For each call, `_select_tool` supplies a `_RuntimeTool` if the registry has no such tool.
-5. After the user's hooks, `_around_call` passes the call to `Calls.run`, by way of
+5. After the user's hooks, `_around_call` passes the call to `Run.call`, by way of
    `_through_runtime` and `_answer`. For an approval, `_ask` raises a Strands interrupt.
 6. `_end` closes the run.
 
@@ -24,18 +24,9 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from palette import ImageContent, Palette, TextContent, ToolResult, ToolSchema
-from palette.hosts import (
-    TOOL_CALL,
-    Adapter,
-    Native,
-    Parent,
-    Run,
-    Setup,
-    Tenant,
-    needs,
-    parts,
-    wire_name,
-)
+from palette.extras import needs
+from palette.hosts import TOOL_CALL, Adapter, Native, Parent, Run, Setup, Tenant
+from palette.session import parts, wire_name
 
 with needs("strands"):
     from strands import Agent, hooks
@@ -149,8 +140,8 @@ class PalettePlugin(Plugin):
         names = set(agent.tool_names)
         texts = (_text(each) for each in reversed(agent.messages) if each["role"] == "user")
         message = next(filter(None, texts), "")
-        run.boundary.offer(schema for schema in self._schemas if schema.name in names)
-        return run.boundary.step(names - self._framework_tools.keys(), message=message)
+        tools = [schema for schema in self._schemas if schema.name in names]
+        return run.step(tools, names - self._framework_tools.keys(), message=message).schemas()
 
     def _add_runtime_tools(self, context: Any) -> Any:
         if (run := self._runs.get(context.agent)) is None:
@@ -180,8 +171,8 @@ class PalettePlugin(Plugin):
         name = run.session.real_name(use["name"], None)
         if name in self._framework_tools:  # a hook may have taken it from the registry
             event.selected_tool = event.agent.tool_registry.registry.get(name)
-        elif name == TOOL_CALL or run.boundary.permits(name):
-            event.selected_tool = _RuntimeTool(run.boundary.schema(name))
+        elif name == TOOL_CALL or run.current_step.permits(name):
+            event.selected_tool = _RuntimeTool(run.current_step.schema(name))
 
     async def _around_call(self, context: Any, proceed: Any) -> Events:
         run, tool = self._runs.get(context.agent), context.tool
@@ -253,7 +244,7 @@ async def _answer(run: Run, context: Any, run_framework_tool: Any) -> ToolResult
         while run.approvals.waiting(id):
             answer = _ask(context, run)
             run.approvals.answer(id, answer is True or str(answer or ""))
-        result = await run.calls.run(name, use["input"], id, run_framework_tool, _value)
+        result = await run.call(name, use["input"], id, run_framework_tool, _value)
         if isinstance(result, Native) or not result.pending:
             return result
 
@@ -278,7 +269,7 @@ def _rewrite_request(context: Any, run: Run) -> Any:
     """Reduce the request's tools, add the instructions, and rewrite the history for the model."""
     forced_tool = (context.tool_choice or {}).get("tool")
     required = [forced_tool["name"]] if forced_tool else []
-    specs = run.boundary.declare({s["name"]: s for s in context.tool_specs}, _spec, required)
+    specs = run.current_step.declare({s["name"]: s for s in context.tool_specs}, _spec, required)
     context.agent.state.set("palette", run.record(alone=True))  # the reply may call no tool
     prompt, instructions = context.system_prompt, run.session.instructions
     if isinstance(prompt, list):
@@ -290,10 +281,10 @@ def _rewrite_request(context: Any, run: Run) -> Any:
     for block in (block for message in context.messages for block in message["content"]):
         if use := block.get("toolUse"):
             names[use["toolUseId"]] = use["name"]
-            use["name"], use["input"] = run.boundary.as_sent(use["name"], use["input"])
+            use["name"], use["input"] = run.current_step.as_sent(use["name"], use["input"])
         elif result := block.get("toolResult"):
             id = result["toolUseId"]
-            result["content"] = run.boundary.result_as_sent(
+            result["content"] = run.current_step.result_as_sent(
                 names.get(id, ""), id, result["content"]
             )
     return context.replace(system_prompt=prompt, tool_specs=specs)
@@ -315,7 +306,7 @@ def _streamed_calls(reply: Any, buffered: dict[str, Any], run: Run) -> list[Any]
 def _make_real(reply: Any, run: Run) -> None:
     """Replace the reply's calls with the real calls, in place."""
     for use in _uses(reply):
-        real = run.boundary.real_call(use["name"], use["input"])
+        real = run.current_step.real_call(use["name"], use["input"])
         if real != (use["name"], use["input"]):
             # Strands rejects the same names as providers do, so keep the name encoded.
             use["name"] = real.name if real.name == TOOL_CALL else wire_name(real.name)

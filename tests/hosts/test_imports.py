@@ -7,9 +7,13 @@ import pytest
 
 import palette
 from palette import hosts
+from palette.extras import require_names
 from tests.helpers import ROOT
 
 PUBLIC = {"palette": palette.__all__, "palette.hosts": hosts.__all__}
+UTILITIES = """CallingThread ClaudeFiles StandIn declined json_view needs parts require_names
+    run_blocking text_or_blocks wire_name"""
+"""These give no access to a runtime or a session, so a user's adapter can do the same itself."""
 HOSTS = ROOT / "palette" / "hosts"
 ADAPTERS = [*sorted(HOSTS.glob("*/*.py")), HOSTS / "strands.py"]
 
@@ -25,7 +29,7 @@ def test_it_imports_only_public_names_and_its_own_modules(file):
         if isinstance(node, ast.Import):
             assert not any(each.name.startswith("palette") for each in node.names)
         elif isinstance(node, ast.ImportFrom) and re.match(r"palette\b", node.module):
-            names = {each.name for each in node.names}
+            names = {each.name for each in node.names} - set(UTILITIES.split())
             assert node.module.startswith(own) or names <= set(PUBLIC.get(node.module, ()))
 
 
@@ -50,6 +54,6 @@ def test_the_docs_list_each_private_name_of_a_framework():
 
 @pytest.mark.parametrize("name", ["palette:Palette._gone", "palette.gone:Palette"])
 def test_a_release_that_lacks_a_private_name_is_refused_with_the_fix(name):
-    hosts.require_names("pydantic", "palette:Palette.load", "palette:Session._turn")
+    require_names("pydantic", "palette:Palette.load", "palette:Session._turn")
     with pytest.raises(ImportError, match=f"lacks {name}. Upgrade tool-palette"):
-        hosts.require_names("pydantic", name)
+        require_names("pydantic", name)

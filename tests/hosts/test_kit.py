@@ -13,9 +13,10 @@ DOUBLE = ToolSchema(name="double", description="Multiply by two.", parameters={"
 
 def request(run, others=(), dropped=()):
     """Take one step up to the model, and return the names that it is shown."""
-    held = {each.name: each for each in (DOUBLE, *run.boundary.step(others))}
+    step = run.step(others=others)
+    held = {each.name: each for each in (DOUBLE, *step.schemas())}
     held = {name: each for name, each in held.items() if name not in dropped}
-    return [each.name for each in run.boundary.declare(held, lambda schema: schema)]
+    return [each.name for each in step.declare(held, lambda schema: schema)]
 
 
 @pytest.fixture
@@ -41,18 +42,18 @@ def paid(runtime):
 @pytest.mark.parametrize("name", ["double", "bash"])
 async def test_a_hidden_tools_call_reaches_the_framework_only_after_a_search(start, name):
     run = start()
-    guess = run.boundary.real_call(name, {})
+    guess = run.current_step.real_call(name, {})
     assert guess.name == "tool_call"
-    assert "not loaded" in (await run.calls.run(guess.name, guess.arguments, "1")).text
-    await run.calls.run("tool_search", {"names": [name]}, "2")
+    assert "not loaded" in (await run.call(guess.name, guess.arguments, "1")).text
+    await run.call("tool_search", {"names": [name]}, "2")
     assert request(run) == ["read", "tool_search", "tool_call"]
-    assert run.boundary.real_call(name, {}).name == name
+    assert run.current_step.real_call(name, {}).name == name
 
 
 async def test_a_filtered_tool_is_neither_named_nor_found(load):
     run = Run(Adapter(load()), tools=[DOUBLE])
     request(run, dropped=["bash", "double"])
-    found = await run.calls.run("tool_search", {"query": "shell multiply"}, "1")
+    found = await run.call("tool_search", {"query": "shell multiply"}, "1")
     assert not any(name in run.session.instructions + found.text for name in ("bash", "double"))
 
 
@@ -63,10 +64,10 @@ async def test_a_framework_tools_arguments_and_value_pass_unchanged(runtime, sta
         assert given is arguments
         return value
 
-    await run.calls.run("tool_search", {"names": ["double"]}, "1")
-    assert await run.calls.run("double", arguments, "2", double) == Native(value)
+    await run.call("tool_search", {"names": ["double"]}, "1")
+    assert await run.call("double", arguments, "2", double) == Native(value)
     with runtime.around(lambda call, proceed: redact(proceed(call))):
-        assert (await run.calls.run("double", arguments, "3", double)).text == "***"
+        assert (await run.call("double", arguments, "3", double)).text == "***"
     assert (await run.agent.execute("double")).error_code == "failed"
 
 
@@ -77,35 +78,35 @@ async def redact(result):
 
 async def test_an_approval_survives_the_record_and_runs_its_call_once(start, paid):
     first = start(parent="bank")
-    assert (await first.calls.run("read", {}, "1")).pending
+    assert (await first.call("read", {}, "1")).pending
     for _ in range(2):
         resumed = start(first.record(), parent="bank")
-        assert resumed.calls.approve("1")
-        await resumed.calls.run("read", {}, "1")
+        assert resumed.approvals.answer("1", True)
+        await resumed.call("read", {}, "1")
     assert len(paid) == 1
 
 
 @pytest.mark.parametrize("version", [1, 2, 3])
 async def test_an_approval_of_what_was_never_shown_asks_again(start, paid, version):
     run = start({"version": version, "revision": 1, "unlocked": []}, parent="bank")
-    assert not run.calls.approve("never-asked")
-    assert (await run.calls.run("read", {}, "never-asked")).pending
+    assert not run.approvals.answer("never-asked", True)
+    assert (await run.call("read", {}, "never-asked")).pending
     assert paid == []
 
 
 async def test_an_unanswered_approval_ends_with_its_turn(start, paid):
     run = start(parent="bank")
-    await run.calls.run("read", {}, "call_0")
+    await run.call("read", {}, "call_0")
     request(run)
-    assert not run.calls.approve("call_0")
+    assert not run.approvals.answer("call_0", True)
 
 
 async def test_an_approval_does_not_hold_for_another_tenants_run(start, paid):
     first = start(parent="bank", tenant="acme")
-    await first.calls.run("read", {}, "1")
+    await first.call("read", {}, "1")
     other = start(first.record(), parent="bank", tenant=lambda context: "globex")
-    other.calls.approve("1")
-    assert (await other.calls.run("read", {}, "1")).pending
+    other.approvals.answer("1", True)
+    assert (await other.call("read", {}, "1")).pending
     assert paid == []
 
 
@@ -119,11 +120,11 @@ async def test_the_record_of_a_cancelled_approved_call_says_that_it_started(runt
     runtime.register(tool("read", handler=hang), scope=runtime.agents.create("bank"))
     runtime.guard(lambda call: Ask("Sure?"))
     run = start(parent="bank")
-    await run.calls.run("read", {}, "1")
-    run.calls.approve("1")
-    running = asyncio.create_task(run.calls.run("read", {}, "1"))
+    await run.call("read", {}, "1")
+    run.approvals.answer("1", True)
+    running = asyncio.create_task(run.call("read", {}, "1"))
     await entered.wait()
     running.cancel()
     resumed = start(run.record(), parent="bank")
-    resumed.calls.approve("1")
-    assert "outcome is unknown" in (await resumed.calls.run("read", {}, "1")).text
+    resumed.approvals.answer("1", True)
+    assert "outcome is unknown" in (await resumed.call("read", {}, "1")).text

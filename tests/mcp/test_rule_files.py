@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from palette.clients import CLIENTS, Place, Rules, Table
-from palette.hosts import ClaudeFiles
+from palette.clients.claude_files import ClaudeFiles
 from palette.mcp.config import read_servers
 from tests.mcp.users import write
 

@@ -9,16 +9,16 @@ that they share. One step goes like this:
    history.
 3. `_FirstPlugin.after_model_callback` turns the reply's calls into real calls.
 4. ADK applies the user's hooks and runs each call. `RuntimeTool.run_async` passes a runtime tool's
-   call to `Calls.run`. For a framework tool, `_check_call` asks the guards, ADK runs the tool, and
+   call to `Run.call`. For a framework tool, `_check_call` asks the guards, ADK runs the tool, and
    `_FirstPlugin.after_tool_callback` reports the result. If the run has wrappers, `WrappedTool`
-   passes the call to `Calls.run` instead.
+   passes the call to `Run.call` instead.
 
 For an approval, `AgentRun.respond` requests an ADK tool confirmation, and in the resumed run
 `AgentRun.take_answer` reads it. The record is stored in the session state as `palette:<agent>`.
 `_FirstPlugin` ends the run at the agent's final response, or when the invocation ends.
 """
 
-from palette.hosts import needs, require_names
+from palette.extras import needs, require_names
 
 with needs("adk"):
     import google.adk  # noqa: F401

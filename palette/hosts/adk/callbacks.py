@@ -17,7 +17,7 @@ from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
 
 from palette import ToolResult
-from palette.hosts import TOOL_CALL, Boundary, refusal_for
+from palette.hosts import TOOL_CALL, Step, refusal_for
 from palette.hosts.adk.runs import (
     PAUSED,
     AgentRun,
@@ -98,11 +98,13 @@ def _rewrite_request(
     definitions = {
         d.name: d
         for d in declared
-        if d.name in runnable or not agent_run.run.boundary.permits(d.name)
+        if d.name in runnable or not agent_run.run.current_step.permits(d.name)
     }
     calling = config.tool_config and config.tool_config.function_calling_config
     required = (calling and calling.allowed_function_names) or ()
-    agent_run.declare = lambda: agent_run.run.boundary.declare(definitions, declaration, required)
+    agent_run.declare = lambda: agent_run.run.current_step.declare(
+        definitions, declaration, required
+    )
     shown = agent_run.declare()
     kept = [
         tool for tool in config.tools or () if not any(tool is each for each in function_groups)
@@ -120,8 +122,8 @@ def _rewrite_request(
     agent_run.record(callback_context)  # stores the catalog, even if the reply calls no tool
     contents = _with_calls(llm_request.contents, lambda *call: call)  # copies, to be edited
     contents = _without_repeats(contents, agent_run.run.approvals.original_id)
-    _cut_long_results(contents, agent_run.run.boundary)
-    llm_request.contents = _with_calls(contents, agent_run.run.boundary.as_sent)
+    _cut_long_results(contents, agent_run.run.current_step)
+    llm_request.contents = _with_calls(contents, agent_run.run.current_step.as_sent)
     for name in runnable.keys() & agent_run.framework_tools.keys():
         runnable[name] = agent_run.wrap_if_needed(runnable[name])
     return None
@@ -150,7 +152,7 @@ async def _check_call(tool: Any, args: dict[str, Any], tool_context: ToolContext
         tool_context.tool_confirmation = None
     if type(tool) is WrappedTool:  # it asks the guards itself
         return None
-    if refusal := await agent_run.run.calls.check(tool.name, args, id):
+    if refusal := await agent_run.run.check(tool.name, args, id):
         return agent_run.respond(refusal, tool_context)
     agent_run.allowed_calls.add(id)
     return None
@@ -179,7 +181,7 @@ class _FirstPlugin(BasePlugin):
             name, arguments = run.session.resolve(call.name or "", call.args)
             if not llm_response.partial:
                 refusal = refusal_for(llm_response.finish_reason, is_last=call is calls[-1])
-                real = run.boundary.real_call(call.name or "", call.args, refusal)
+                real = run.current_step.real_call(call.name or "", call.args, refusal)
                 # A refusal without "why" is a well-formed call of a tool that is not callable. Keep
                 # its arguments, so that `_as_attempted` can restore the call.
                 is_guess = real.name == TOOL_CALL and "why" not in real.arguments
@@ -210,7 +212,7 @@ class _FirstPlugin(BasePlugin):
             if not (actions.requested_tool_confirmations or actions.requested_auth_configs):
                 has_failed = isinstance(result, dict) and result.keys() == {"error"}
                 value = ToolResult.error("failed", str(result["error"])) if has_failed else result
-                agent_run.run.calls.report(tool.name, tool_args, id, value)
+                agent_run.run.report(tool.name, tool_args, id, value)
 
     async def on_event_callback(self, *, invocation_context: Any, event: Any) -> None:
         # End the run now: a caller may stop reading events here, and then no later callback runs.
@@ -270,10 +272,10 @@ def _without_repeats(
     return kept
 
 
-def _cut_long_results(contents: list[types.Content], boundary: Boundary) -> None:
+def _cut_long_results(contents: list[types.Content], step: Step) -> None:
     for part in (part for content in contents for part in content.parts or ()):
         if answer := part.function_response:
-            cut = boundary.result_as_sent(answer.name or "", answer.id, answer.response)
+            cut = step.result_as_sent(answer.name or "", answer.id, answer.response)
             part.function_response = answer.model_copy(update={"response": cut})
 
 

@@ -14,7 +14,10 @@ from google.adk.tools import BaseTool, ToolContext
 from google.genai import types
 
 from palette import ToolResult, ToolSchema
-from palette.hosts import TOOL_CALL, Adapter, Native, Run, StandIn, declined, parts
+from palette.hosts import TOOL_CALL, Adapter, Native, Run
+from palette.hosts.stand_in import StandIn
+from palette.runtime import declined
+from palette.session import parts
 
 _CONFIRMATION = "adk_request_confirmation"
 PAUSED = "palette_paused"
@@ -57,7 +60,7 @@ class AgentRun:
         ]
         self.tools = tools
         self.declare: Callable[[], list[Any]] = list
-        """Calls `Boundary.declare` with the latest request's tools."""
+        """Calls `Step.declare` with the latest request's tools."""
         self._runtime = adapter.palette.runtime
         own_events = [event for event in context.session.events if event.author == self._name]
         history = [
@@ -80,7 +83,7 @@ class AgentRun:
             return agent_run
         if agent_run := cls._ended.pop(key, None):
             agent_run.start([agent_run.run.record(alone=True)])
-            agent_run.run.boundary.step(agent_run.direct_names, agent_run.needed_hidden)
+            agent_run.run.step(None, agent_run.direct_names, agent_run.needed_hidden)
             agent_run.declare()
         return agent_run
 
@@ -106,9 +109,9 @@ class AgentRun:
 
     def make_runnable(self, name: str) -> None:
         """Give ADK a tool that the model has called beside its search."""
-        if name not in self.runnable and self.run.boundary.search_for(name) is not None:
+        if name not in self.runnable and self.run.current_step.search_for(name) is not None:
             own = self.framework_tools.get(name)
-            schema = self.run.boundary.schema(name)
+            schema = self.run.current_step.schema(name)
             self.runnable[name] = self.wrap_if_needed(own) if own else RuntimeTool(self, schema)
 
     def take_answer(self, context: ToolContext) -> None:
@@ -208,7 +211,7 @@ class RuntimeTool(BaseTool):
         if answer and not answer.confirmed and id not in agent_run.resumed_calls:
             result: Any = declined(self.name)  # one of the user's hooks had asked
         else:
-            result = await agent_run.run.calls.run(self.name, args, id)
+            result = await agent_run.run.call(self.name, args, id)
         response = agent_run.respond(result, tool_context)
         if result.error_code in ("failed", "timeout") and self.name != TOOL_CALL:
             raise RuntimeFailure(response)
@@ -235,7 +238,7 @@ class WrappedTool(StandIn):
             return self.original.run_async(args=given, tool_context=tool_context)
 
         id = tool_context.function_call_id or ""
-        result = await self._agent_run.run.calls.run(self.name, args, id, run_framework_tool)
+        result = await self._agent_run.run.call(self.name, args, id, run_framework_tool)
         if isinstance(result, Native):
             return result.value
         return self._agent_run.respond(result, tool_context)

@@ -93,8 +93,6 @@ class PaletteToolset(BaseToolset):
             {tool.name: tool for tool in framework_tools},
             schemas,
         )
-        boundary = agent_run.run.boundary
-        boundary.offer(schemas)
         if has_hooks(invocation):
             agent_run.needed_hidden = None  # the user's hooks must see every tool
         else:
@@ -103,12 +101,12 @@ class PaletteToolset(BaseToolset):
         direct_names = {*map(_name, direct), *agent_run.direct_names}
         parts = (context.user_content and context.user_content.parts) or ()
         message = " ".join(part.text for part in parts if part.text)
-        runtime_schemas = boundary.step(direct_names, agent_run.needed_hidden, message)
+        step = agent_run.run.step(schemas, direct_names, agent_run.needed_hidden, message)
         if agent_run.needed_hidden is not None:
             framework_tools = [
                 tool for tool in framework_tools if _is_given_to_adk(tool, agent_run)
             ]
-        runtime_tools = [RuntimeTool(agent_run, schema) for schema in runtime_schemas]
+        runtime_tools = [RuntimeTool(agent_run, schema) for schema in step.schemas()]
         return [*map(agent_run.wrap_if_needed, framework_tools), *runtime_tools]
 
     async def process_llm_request(self, *, tool_context: ToolContext, llm_request: Any) -> None:
@@ -136,7 +134,7 @@ def _is_given_to_adk(tool: BaseTool, agent_run: AgentRun) -> bool:
     A tool that edits the request is needed even while it is hidden, so that its edits still apply.
     """
     is_needed = tool.name in (agent_run.needed_hidden or ())
-    return edits_request(tool) or is_needed or agent_run.run.boundary.permits(tool.name)
+    return edits_request(tool) or is_needed or agent_run.run.current_step.permits(tool.name)
 
 
 def _name(tool: Any) -> str:

@@ -10,12 +10,12 @@ A call takes this path:
 2. If the call needs approval, Claude Code asks `_can_use_tool`. If the user has no such callback, a
    guard's request defers the call, and a later run passes the answer in `approvals=`.
 3. Claude Code calls the MCP server. `PaletteServer._call_tool` finds the admitted call by its id,
-   and passes it to `Calls.run`.
+   and passes it to `Run.call`.
 
 The host stores the record itself, from `PaletteServer.state()`.
 """
 
-from palette.hosts import needs, require_names
+from palette.extras import needs, require_names
 
 with needs("claude-agent"):
     import claude_agent_sdk  # noqa: F401

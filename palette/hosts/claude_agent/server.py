@@ -26,18 +26,8 @@ from mcp import Client
 from mcp.server import Server
 
 from palette import Palette, Session, ToolResult, ToolSchema
-from palette.hosts import (
-    TOOL_CALL,
-    TOOL_SEARCH,
-    Adapter,
-    ClaudeFiles,
-    Native,
-    Parent,
-    Run,
-    Setup,
-    Tenant,
-    parts,
-)
+from palette.clients.claude_files import ClaudeFiles
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Native, Parent, Run, Setup, Tenant
 from palette.hosts.claude_agent.options import (
     allows,
     as_called,
@@ -45,6 +35,7 @@ from palette.hosts.claude_agent.options import (
     translated_hooks,
     without_tool_call_patterns,
 )
+from palette.session import parts
 
 # Without this, Claude Code would hide the server's tools behind its own tool search.
 _ALWAYS_LOAD = {"anthropic/alwaysLoad": True}
@@ -225,10 +216,7 @@ class PaletteServer:
         if not (seen := input["tool_name"]).startswith(self._prefix):
             return {}
         run = self._run(input)
-        run.boundary.step(())
-        name, arguments = run.boundary.real_call(
-            seen.removeprefix(self._prefix), input["tool_input"]
-        )
+        name, arguments = run.step().real_call(seen.removeprefix(self._prefix), input["tool_input"])
         decision, reason = await self._decide(run, name, arguments, id, input)
         # Admit the call only after the decision, so that it cannot run if this hook raises.
         if decision != "deny":
@@ -241,7 +229,7 @@ class PaletteServer:
     ) -> tuple[str | None, str]:
         """Return the permission decision and its reason. None leaves it to Claude Code."""
         if name == TOOL_CALL:
-            refusal: Any = await run.calls.run(name, arguments, id)
+            refusal: Any = await run.call(name, arguments, id)
             return "deny", refusal.text
         real, seen = self._rule_name(name), input["tool_name"]
         file = self._files.rule_on(real, seen, input.get("agent_type")) if real != seen else None
@@ -252,12 +240,12 @@ class PaletteServer:
             )
         answer = self._approvals.pop(id, None)
         if answer is True:
-            run.calls.approve(id)
+            run.approvals.answer(id, True)
             return "allow", ""
         if answer is not None:
             used = await run.approvals.refuse(id, answer or None)
             return "deny", used.text if used else answer or "It was not approved."
-        if pending := await run.calls.pending(name, arguments, id):
+        if pending := await run.pending(name, arguments, id):
             return "ask" if self._user_options.can_use_tool else "defer", pending.reason
         is_allowed = name == TOOL_SEARCH or allows(self._user_options, real)
         return ("allow" if is_allowed else None), ""
@@ -310,7 +298,7 @@ class PaletteServer:
         id = str(dict(params.meta or {}).get("claudecode/toolUseId"))
         result: ToolResult | Native = ToolResult.error("denied", "No hook has admitted this call.")
         if admitted := self._admitted.pop(id, None):
-            name, arguments = admitted.run.boundary.real_call(params.name, params.arguments)
+            name, arguments = admitted.run.current_step.real_call(params.name, params.arguments)
 
             async def run_framework_tool(given: Any) -> types.CallToolResult:
                 # Go through the SDK's server, so that its validation and conversions apply.
@@ -319,7 +307,7 @@ class PaletteServer:
 
             if name in (admitted.name, TOOL_CALL):
                 run_call = partial(
-                    admitted.run.calls.run, name, arguments, id, run_framework_tool, _value
+                    admitted.run.call, name, arguments, id, run_framework_tool, _value
                 )
                 result = await run_call()
                 while await self._ask_passed_up(admitted.run, id):
@@ -331,7 +319,7 @@ class PaletteServer:
         content = [part.model_dump() for part in parts(result)]
         # The user's hook sees a result only after this, and `tool_result` would get around it.
         if admitted and not (self._user_options.hooks or {}).get("PostToolUse"):
-            content = admitted.run.boundary.result_as_sent(admitted.name, id, content)
+            content = admitted.run.current_step.result_as_sent(admitted.name, id, content)
         return types.CallToolResult.model_validate({"content": content, "isError": result.is_error})
 
 

@@ -10,14 +10,14 @@ One step goes like this:
 3. `PaletteMiddleware.wrap_tool_call` gets each call. For a runtime tool, and for a framework tool
    if the run has guards, it supplies an `InRuntime` proxy (in `tools`), which calls `answer` after
    all other middleware. It passes any other framework tool's call to `answer` directly.
-4. `answer` calls `Calls.run`. For an approval, `review` raises a LangGraph interrupt.
+4. `answer` calls `Run.call`. For an approval, `review` raises a LangGraph interrupt.
 
 The record is stored in the graph's state and in the messages' `response_metadata`. `graph_runs`
 closes the run when the graph ends. `order` detects middleware that is listed too early to see the
 runtime tools.
 """
 
-from palette.hosts import needs, require_names
+from palette.extras import needs, require_names
 
 with needs("langchain"):
     import langchain  # noqa: F401

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 
-from palette.hosts import TOOL_CALL, Boundary
+from palette.hosts import TOOL_CALL, Step
 
 
 def with_calls(message: AIMessage, calls: Sequence[Any]) -> AIMessage:
@@ -35,15 +35,13 @@ def as_chunks(calls: Sequence[Any]) -> list[Any]:
     ]
 
 
-def history_as_sent(
-    messages: Sequence[Any], boundary: Boundary, arguments_as_text: bool
-) -> list[Any]:
+def history_as_sent(messages: Sequence[Any], step: Step, arguments_as_text: bool) -> list[Any]:
     """Return the history for the model: with its original calls, and with long results cut."""
     sent_names: dict[tuple[str | None, str | None], str] = {}
     # By a result's id and name. Ids may repeat, and `answer` names some results `tool_call`.
 
     def call_as_sent(call: Any) -> Any:
-        name, arguments = boundary.as_sent(call["name"], call["args"])
+        name, arguments = step.as_sent(call["name"], call["args"])
         sent_names[call["id"], call["name"]] = sent_names[call["id"], TOOL_CALL] = name
         if name == TOOL_CALL and arguments_as_text and "arguments" in arguments:
             arguments = {**arguments, "arguments": json.dumps(arguments["arguments"])}
@@ -56,7 +54,7 @@ def history_as_sent(
         if not isinstance(message, ToolMessage):
             return message
         id = message.tool_call_id
-        content = boundary.result_as_sent(message.name or "", id, message.content)
+        content = step.result_as_sent(message.name or "", id, message.content)
         return message.model_copy(
             update={"name": sent_names.get((id, message.name), message.name), "content": content}
         )

@@ -22,16 +22,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from palette import Palette, ToolSchema
-from palette.hosts import (
-    TOOL_CALL,
-    TOOL_SEARCH,
-    Adapter,
-    CallingThread,
-    Parent,
-    Run,
-    Setup,
-    Tenant,
-)
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Parent, Run, Setup, Tenant
 from palette.hosts.langchain.graph_runs import at_end, current_graph_run
 from palette.hosts.langchain.model import RECORD, BoundaryRequest, name_of
 from palette.hosts.langchain.order import (
@@ -40,6 +31,7 @@ from palette.hosts.langchain.order import (
     wrapping_before,
 )
 from palette.hosts.langchain.tools import InRuntime, RuntimeTool, answer
+from palette.runtime import CallingThread
 
 _ADDS_TOOLS = "palette_adds_tools"
 """Marks the `tool_call` of a graph that was not given the framework tools."""
@@ -191,18 +183,18 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         """Begin a step with the tools that earlier middleware left, and add the runtime tools."""
         given_tools = [each for each in self._with_withheld(tools) if name_of(each) != TOOL_CALL]
         names = [*map(name_of, given_tools)]
-        run.boundary.offer(
+        framework_tools = [
             self._schemas[name] if id(each) in self._original_tool_ids else _schema(each)
             for name, each in zip(names, given_tools, strict=True)
             if name in self._schemas
-        )
+        ]
         # When a run resumes, the last reply's calls include the paused ones.
         needed = None if self._has_company else [call["name"] for call in _last_calls(state)]
         message = next((m.text for m in reversed(state["messages"]) if m.type == "human"), "")
         others = [name for name in names if name not in self._schemas]
         # Reuse the previous step's LangChain tool if the schema is the same object.
         known, current = self._runtime_tools, {}
-        for schema in run.boundary.step(others, needed, message):
+        for schema in run.step(framework_tools, others, needed, message).schemas():
             is_known = schema.name in known and known[schema.name][0] is schema
             current[schema.name] = known[schema.name] if is_known else (schema, _as_tool(schema))
         self._runtime_tools = current
@@ -229,7 +221,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         unseen = [
             name
             for name in self._runtime_tools
-            if name not in (TOOL_SEARCH, TOOL_CALL) and run.boundary.permits(name)
+            if name not in (TOOL_SEARCH, TOOL_CALL) and run.current_step.permits(name)
         ]
         if unseen:
             raise ValueError(
@@ -242,8 +234,8 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         """Return a call's run, and its request with `InRuntime` proxies where they are needed."""
         run = self._run(request.state, request.runtime, request.runtime.tools)
         name, sent, chosen = request.tool_call["name"], request.tool_call["args"], request.tool
-        if chosen is None and run.boundary.permits(name):
-            chosen = self._framework_tools.get(name) or _as_tool(run.boundary.schema(name))
+        if chosen is None and run.current_step.permits(name):
+            chosen = self._framework_tools.get(name) or _as_tool(run.current_step.schema(name))
         # Later middleware may edit the call, so guards must check it again just before it runs.
         is_guarded = not run.agent.alive or self._adapter.palette.runtime.is_guarded(run.agent)
 

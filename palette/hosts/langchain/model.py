@@ -15,10 +15,11 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
 
 from palette import ToolSchema
-from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, refusal_for
 from palette.hosts.langchain.messages import history_as_sent, with_calls, with_instructions
 from palette.hosts.langchain.streaming import showing_real_calls
 from palette.hosts.langchain.tools import RuntimeTool
+from palette.hosts.stand_in import StandIn
 
 RECORD = "palette"
 
@@ -58,7 +59,7 @@ class BoundaryModel(StandIn):
         definitions = {name_of(tool) or f"\0{at}": tool for at, tool in enumerate(tools)}
         convert = partial(_definition, arguments_as_text=as_text)
         required = [name_of(options.get("tool_choice"))]
-        shown = self._run.boundary.declare(definitions, convert, required)
+        shown = self._run.current_step.declare(definitions, convert, required)
         # Caching middleware marks the last tool that it sees, which the model may not get.
         cache_mark = _cache_mark(tools[-1]) if tools else None
         if cache_mark and shown and not any(each is tools[-1] for each in shown):
@@ -91,7 +92,7 @@ class _Bound(StandIn):
         return self._with_real_calls(reply)
 
     def _rewrite_messages(self, messages: Sequence[Any]) -> list[Any]:
-        history = history_as_sent(messages, self._run.boundary, self._arguments_as_text)
+        history = history_as_sent(messages, self._run.current_step, self._arguments_as_text)
         return with_instructions(history, self._run.session.instructions, self._cache_mark)
 
     def _with_real_calls(self, reply: AIMessage) -> AIMessage:
@@ -100,7 +101,7 @@ class _Bound(StandIn):
         calls = []
         for call in reply.tool_calls:
             is_last = call is reply.tool_calls[-1] and not reply.invalid_tool_calls
-            real = self._run.boundary.real_call(
+            real = self._run.current_step.real_call(
                 call["name"], call["args"], refusal_for(reason, is_last)
             )
             calls.append({**call, "name": real.name, "args": real.arguments})

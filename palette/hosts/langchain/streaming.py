@@ -14,8 +14,9 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 
-from palette.hosts import TOOL_CALL, Run, StandIn
+from palette.hosts import TOOL_CALL, Run
 from palette.hosts.langchain.messages import as_chunks, with_calls
+from palette.hosts.stand_in import StandIn
 
 
 @contextmanager

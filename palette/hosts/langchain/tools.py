@@ -7,15 +7,11 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 
 from palette import ImageContent, TextContent, ToolResult
-from palette.hosts import (
-    TOOL_CALL,
-    CallingThread,
-    Native,
-    Run,
-    StandIn,
-    text_or_blocks,
-)
+from palette.hosts import TOOL_CALL, Native, Run
 from palette.hosts.langchain.review import Review
+from palette.hosts.stand_in import StandIn
+from palette.runtime import CallingThread
+from palette.session import text_or_blocks
 
 RunTool = Callable[[Any], Awaitable[Any]]
 
@@ -70,13 +66,13 @@ async def answer(run: Run, call: Any, run_framework_tool: RunTool | None = None)
         return _value(returned := native)
 
     review = Review(run, id)
-    if run_framework_tool is None and not run.boundary.has_declared:
+    if run_framework_tool is None and not run.has_declared:
         await review.resume()
-    result = await run.calls.run(name, arguments, id, run_framework_tool, value_of)
+    result = await run.call(name, arguments, id, run_framework_tool, value_of)
     while isinstance(result, ToolResult) and result.pending:
         edited = await review.ask(result.pending)
         arguments = arguments if edited is None else edited
-        result = await run.calls.run(name, arguments, id, run_framework_tool, value_of)
+        result = await run.call(name, arguments, id, run_framework_tool, value_of)
     if isinstance(result, Native):
         return result.value
     if isinstance(returned, ToolMessage) and _only_adds_text(result, returned):

@@ -6,16 +6,16 @@
    is none, and builds a `StepTools` (in `step`) with the SDK's form of each tool.
 3. `BoundaryModel` (in `model`) reduces the tool list and rewrites the history. It turns the reply's
    calls into real calls, and asks the guards whether any of them needs approval.
-4. The SDK runs each call. `StepTools._invoke` passes a runtime tool's call to `Calls.run`. The SDK
+4. The SDK runs each call. `StepTools._invoke` passes a runtime tool's call to `Run.call`. The SDK
    runs a framework tool itself, and `StepTools.report` later finds the result in the history. If
-   the run has guards, an input guardrail from `StepTools._guarded` first calls `Calls.check`. If it
-   has wrappers, the call goes to `Calls.run` instead.
+   the run has guards, an input guardrail from `StepTools._guarded` first calls `Run.check`. If it
+   has wrappers, the call goes to `Run.call` instead.
 
 For an approval, the tool's `needs_approval` returns True, so the SDK interrupts the run, and
 `answers` reads its decisions. The record is stored in the `provider_data` of the reply's items.
 """
 
-from palette.hosts import needs, require_names
+from palette.extras import needs, require_names
 
 with needs("openai-agents"):
     import agents  # noqa: F401

@@ -106,7 +106,6 @@ class PaletteAgent(Agent[TContext]):
         ]
         agent_run = runs.run_of(self, self._adapter, run_context, schemas)
         run = agent_run.run
-        run.boundary.offer(schemas)
         # Only a subclass can filter this method's result. Without one, the SDK need not be given
         # the hidden tools.
         is_filtered = type(self).get_all_tools is not PaletteAgent.get_all_tools
@@ -119,7 +118,9 @@ class PaletteAgent(Agent[TContext]):
             run, self.palette, framework_tools, run_context, agent_run.answers
         )
         message = _latest_message(run_context) if self.small_model else ""
-        step_tools = step.build_tools({tool.name for tool in direct_tools}, needed, message)
+        step_tools = step.build_tools(
+            schemas, {tool.name for tool in direct_tools}, needed, message
+        )
         _check_names(enabled, direct_tools, runs.options["run_config"])
         setattr(step.tools[TOOL_CALL], OWNER, agent_run)
         run.enter()  # the tasks of this step's calls inherit it

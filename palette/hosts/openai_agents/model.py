@@ -15,9 +15,10 @@ from agents import Model, ModelProvider, ModelResponse, RunConfig, Usage
 from agents.models._run_context import defer_model_dispatch, take_model_dispatch
 from openai.types.responses import Response, ResponseCompletedEvent
 
-from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, StandIn, refusal_for
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, refusal_for
 from palette.hosts.openai_agents.answers import Answers, without_repeats
 from palette.hosts.openai_agents.step import StepTools, namespace_of
+from palette.hosts.stand_in import StandIn
 
 RECORDS, PENDING = "palette", "palette_pending"
 _PALETTE_KEYS = (RECORDS, PENDING, "palette_call")  # versions 0.2 and 0.3 stored the last
@@ -173,13 +174,12 @@ class _Exchange:
     def _rewrite_request(self, owner: AgentRun, step: StepTools) -> None:
         """Reduce the request's tools, add the instructions, and rewrite the history."""
         request, settings = self._request, self._request["model_settings"]
-        boundary = owner.run.boundary
         owner.tool_choice = settings.tool_choice or owner.tool_choice
         tools = step.definitions(request["tools"])
         history = [] if isinstance(request["input"], str) else request["input"]
         step.report(history)
         required = [owner.tool_choice] if isinstance(owner.tool_choice, str) else []
-        request["tools"] = boundary.declare(tools, step.convert, required)
+        request["tools"] = owner.run.current_step.declare(tools, step.convert, required)
         request["model_settings"] = replace(settings, tool_choice=owner.tool_choice)
         texts = owner.run.session.instructions, request["system_instructions"]
         request["system_instructions"] = "\n\n".join(filter(None, texts)) or None
@@ -198,7 +198,7 @@ class _Exchange:
         )
         if name or not (is_for_sdk or call.name in self._direct_names):
             refusal = refusal_for(call.status)
-            name, arguments = owner.run.boundary.real_call(
+            name, arguments = owner.run.current_step.real_call(
                 name or call.name, call.arguments, refusal
             )
             if name not in step.tools:
@@ -269,20 +269,20 @@ def _with_record(item: Any, owner: AgentRun) -> Any:
 
 def _as_sent(history: list[Any], step: StepTools) -> list[Any]:
     """Return the history for the model: with its original calls, and with long results cut."""
-    boundary, names = step.run.boundary, dict[str, str]()
+    current, names = step.run.current_step, dict[str, str]()
 
     def as_sent(item: Any) -> Any:
         kind = item.get("type") if isinstance(item, dict) else None
         if kind == "function_call":
             runtime_name = step.name_of(item.get("namespace"), item["name"])
             names[item["call_id"]] = real_name = runtime_name or item["name"]
-            name, arguments = boundary.as_sent(real_name, item["arguments"])
+            name, arguments = current.as_sent(real_name, item["arguments"])
             if name != item["name"]:
                 item = {key: value for key, value in item.items() if key != "namespace"}
             return item | {"name": name, "arguments": arguments}
         if kind == "function_call_output":
             id = item["call_id"]
-            return item | {"output": boundary.result_as_sent(names.get(id, ""), id, item["output"])}
+            return item | {"output": current.result_as_sent(names.get(id, ""), id, item["output"])}
         return item
 
     history = without_repeats(history, step.run.approvals.original_id)

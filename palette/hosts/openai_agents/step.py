@@ -20,8 +20,10 @@ from agents import FunctionTool, ToolGuardrailFunctionOutput
 from agents.tool_context import ToolContext
 
 from palette import ImageContent, Palette, TextContent, ToolResult, ToolSchema
-from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run, StandIn, text_or_blocks
+from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run
 from palette.hosts.openai_agents.answers import STANDING_APPROVAL_NOTE, Answers
+from palette.hosts.stand_in import StandIn
+from palette.session import text_or_blocks
 
 _IS_DISCOVERY = "palette_discovery"
 _SDK_FAILURE = "An error occurred while"
@@ -67,21 +69,19 @@ class StepTools:
         return self  # a copy of one of its tools must call the same run
 
     def build_tools(
-        self, others: set[str], needed: list[str] | None, message: str
+        self, schemas: list[ToolSchema], others: set[str], needed: list[str] | None, message: str
     ) -> list[FunctionTool]:
-        """Return the step's tools. The arguments are those of `Boundary.step`."""
-        boundary = self.run.boundary
+        """Return the step's tools. The arguments are those of `Run.step`."""
         if needed is not None:
             needed = [
                 *needed,
                 *(name for name, tool in self._framework_tools.items() if tool.name in needed),
             ]
-        self.tools = {
-            schema.name: self.convert(schema) for schema in boundary.step(others, needed, message)
-        }
+        step = self.run.step(schemas, others, needed, message)
+        self.tools = {schema.name: self.convert(schema) for schema in step.schemas()}
         for name, tool in self._framework_tools.items():
             # A paused call may be for a tool that has been forbidden since. It needs its refusal.
-            is_permitted = boundary.permits(name)
+            is_permitted = step.permits(name)
             if name not in others and (is_permitted or needed is None or name in needed):
                 self.tools[name] = self._prepared(name, tool)
         for name in self.run.approvals.open_tools():
@@ -91,11 +91,13 @@ class StepTools:
     def add(self, name: str) -> FunctionTool:
         """Add to the step a tool that the model has called beside its search, and return it."""
         own = self._framework_tools.get(name)
-        tool = self._prepared(name, own) if own else self.convert(self.run.boundary.schema(name))
+        tool = (
+            self._prepared(name, own) if own else self.convert(self.run.current_step.schema(name))
+        )
         return self.tools.setdefault(name, tool)
 
     def _prepared(self, name: str, tool: FunctionTool) -> FunctionTool:
-        is_permitted = self.run.boundary.permits(name)
+        is_permitted = self.run.current_step.permits(name)
         needs_check = self._has_hooks or not is_permitted or callable(tool.is_enabled)
         # The copy also clears `defer_loading`, because the SDK's own search is not used.
         return self._guarded(name, tool) if needs_check or tool.defer_loading else tool
@@ -129,7 +131,7 @@ class StepTools:
         with palette.runtime.batch():
             may_hide = palette.loaded and self.run.agent.alive
             is_hidden = may_hide and palette.explain(self.run.agent, real).status == "hidden"
-        return not (is_hidden or self.run.boundary.permits(real))
+        return not (is_hidden or self.run.current_step.permits(real))
 
     def name_of(self, namespace: str | None, name: str) -> str | None:
         """Return the runtime's name for the tool with this SDK namespace and name, or None."""
@@ -140,7 +142,7 @@ class StepTools:
 
     async def ask_guards(self, name: str, arguments: str, id: str) -> None:
         """Ask the guards early, because the SDK must know of a pause before a call starts."""
-        if name in self.tools and await self.run.calls.pending(name, arguments, id):
+        if name in self.tools and await self.run.pending(name, arguments, id):
             self._pause_for_approvals(name)
 
     def report(self, history: list[Any]) -> None:
@@ -153,7 +155,7 @@ class StepTools:
             name = self.name_of(call.get("namespace"), call["name"])
             if output is not None and name in self._framework_tools and not self._is_wrapped:
                 id, arguments = call["call_id"], _decoded(call["arguments"])
-                self.run.calls.report(name, arguments, id, self._outcome(name, id, output))
+                self.run.report(name, arguments, id, self._outcome(name, id, output))
 
     def _outcome(self, name: str, id: str, output: Any) -> Any:
         """The SDK stores a rejection or a failure as an ordinary output, so tell them apart."""
@@ -179,7 +181,7 @@ class StepTools:
             self._answers.take_approval(context)
             # With wrappers, `invoke` takes the call through the runtime, which asks the guards.
             if not self._is_wrapped:
-                refusal = await self.run.calls.check(name, arguments, id)
+                refusal = await self.run.check(name, arguments, id)
                 if refusal:
                     return ToolGuardrailFunctionOutput.reject_content(_output(refusal))
             return ToolGuardrailFunctionOutput.allow()
@@ -192,9 +194,7 @@ class StepTools:
                     context, text if given is arguments else json.dumps(given)
                 )
 
-            result = await self.run.calls.run(
-                name, arguments, context.tool_call_id, run_framework_tool
-            )
+            result = await self.run.call(name, arguments, context.tool_call_id, run_framework_tool)
             return result.value if isinstance(result, Native) else _output(result)
 
         tool_copy = object.__new__(type(tool))  # copy() would check the schema again
@@ -227,7 +227,7 @@ class StepTools:
 
     async def _invoke(self, name: str, context: ToolContext[Any], arguments: str) -> Any:
         self._answers.take_approval(context)
-        result: Any = await self.run.calls.run(name, _decoded(arguments), context.tool_call_id)
+        result: Any = await self.run.call(name, _decoded(arguments), context.tool_call_id)
         return _output(result)
 
 

@@ -9,13 +9,13 @@
    capability is innermost, so the other capabilities see all the tools and the real calls.
 3. `PaletteCapability.after_model_request` turns the reply's calls into real calls.
 4. Pydantic AI validates each call and applies the user's hooks. `RunToolset.call_tool` then passes
-   the call to `Calls.run`. For an approval it raises `ApprovalRequired`.
+   the call to `Run.call`. For an approval it raises `ApprovalRequired`.
 
 The record is stored in the metadata of replies and of runtime tools' results, and with each paused
 call. The run is closed when Pydantic AI exits the toolset.
 """
 
-from palette.hosts import needs
+from palette.extras import needs
 
 with needs("pydantic-ai"):
     from palette.hosts.pydantic_ai.capability import PaletteCapability

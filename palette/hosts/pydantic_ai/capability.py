@@ -112,7 +112,7 @@ class PaletteCapability(AbstractCapability[Any]):
             return request_context
         parameters = request_context.model_request_parameters
         for each in parameters.function_tools:
-            is_known = each.name == TOOL_CALL or run.boundary.permits(each.name)
+            is_known = each.name == TOOL_CALL or run.current_step.permits(each.name)
             if each.toolset_id == TOOLSET_ID and not is_known:
                 raise UserError(
                     f"{each.name!r} is a tool of PaletteCapability under another name, by which no "
@@ -122,7 +122,7 @@ class PaletteCapability(AbstractCapability[Any]):
         definitions = {each.name: each for each in (*parameters.function_tools, *outputs)}
         choice: Any = (request_context.model_settings or {}).get("tool_choice")
         required = choice if isinstance(choice, list) else getattr(choice, "function_tools", ())
-        shown = run.boundary.declare(definitions, definition, required)
+        shown = run.current_step.declare(definitions, definition, required)
         instructions = run.session.instructions
         guide = [InstructionPart(instructions)] if instructions else []
         # The cache mark goes on the last static part, and expects those to come first.
@@ -145,7 +145,7 @@ class PaletteCapability(AbstractCapability[Any]):
         for at, part in enumerate(parts):
             if part.part_kind == "tool-call":
                 refusal = refusal_for(response.finish_reason, part is response.tool_calls[-1])
-                real = run.boundary.real_call(part.tool_name, part.args, refusal)
+                real = run.current_step.real_call(part.tool_name, part.args, refusal)
                 # `run_stream` runs its last calls from the stream's own parts, not from the result.
                 parts[at] = part if self._is_streamed else copy(part)
                 parts[at].tool_name, parts[at].args = real.name, real.arguments
@@ -190,10 +190,10 @@ class PaletteCapability(AbstractCapability[Any]):
         A chat UI receives each call only once, before the call runs.
         """
         run, name, id = self._run, call.tool_name, call.tool_call_id
-        if run is None or not self._is_streamed or not run.boundary.permits(name):
+        if run is None or not self._is_streamed or not run.current_step.permits(name):
             return args
         is_new = not run.approvals.has_request(id)
-        if is_new and await run.calls.pending(name, as_json(args, tool_def, call), id):
+        if is_new and await run.pending(name, as_json(args, tool_def, call), id):
             store_with_call(call, run)
         return args
 
@@ -221,12 +221,12 @@ def _unwrapped(part: Any, run: Run) -> Any:
 
 def _as_sent(messages: Sequence[Any], run: Run) -> list[Any]:
     """Return the history for the model: with its original calls, and with long results cut."""
-    boundary, original_id = run.boundary, run.approvals.original_id
+    step, original_id = run.current_step, run.approvals.original_id
     sent_names: dict[tuple[str, str], str] = {}
 
     def as_sent(part: Any) -> Any:
         if part.part_kind == "tool-call":
-            name, arguments = boundary.as_sent(part.tool_name, part.args)
+            name, arguments = step.as_sent(part.tool_name, part.args)
             sent_names[part.tool_call_id, part.tool_name] = name
             return replace(
                 part, tool_name=name, args=arguments, tool_call_id=original_id(part.tool_call_id)
@@ -236,7 +236,7 @@ def _as_sent(messages: Sequence[Any], run: Run) -> list[Any]:
         name = sent_names.get((part.tool_call_id, part.tool_name), part.tool_name)
         content = part.content
         if isinstance(part, ToolReturnPart):
-            content = boundary.result_as_sent(part.tool_name, part.tool_call_id, content)
+            content = step.result_as_sent(part.tool_name, part.tool_call_id, content)
         return replace(
             part, tool_name=name, content=content, tool_call_id=original_id(part.tool_call_id)
         )

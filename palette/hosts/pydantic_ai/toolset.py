@@ -29,7 +29,9 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema, to_json
 
 from palette import ImageContent, TextContent, ToolSchema
-from palette.hosts import TOOL_CALL, Adapter, Native, Run, json_view, text_or_blocks
+from palette.hosts import TOOL_CALL, Adapter, Native, Run
+from palette.hosts.values import json_view
+from palette.session import text_or_blocks
 
 Tools = dict[str, ToolsetTool[Any]]
 
@@ -108,32 +110,35 @@ class RunToolset(AbstractToolset[Any]):
         tools = self._framework_tools = await self._user_toolset.get_tools(ctx)
         schemas = [_schema(name, tool.tool_def) for name, tool in tools.items()]
         run = self.run = self.run or self._start(ctx, schemas)
-        run.boundary.offer(schemas)
         await self.take_refusals(self._answers)
         await self._find_direct_tools(ctx)
         # When a run resumes, the last reply's calls include the paused ones.
         last_called = [call.tool_name for call in _last_reply(ctx).tool_calls]
         needed = None if _has_hooks(ctx) else last_called
-        runtime_schemas = run.boundary.step(self._direct_names or (), needed, _latest_message(ctx))
+        step = run.step(schemas, self._direct_names or (), needed, _latest_message(ctx))
         self._step_tools = {
             name: self._prepared(run, tool)
             for name, tool in tools.items()
             # Pydantic AI is to see a name that is taken, and report the conflict.
-            if run.boundary.permits(name) or name in (self._direct_names or ())
+            if step.permits(name) or name in (self._direct_names or ())
         }
-        self._step_tools |= {schema.name: self._as_tool(schema, ctx) for schema in runtime_schemas}
+        self._step_tools |= {schema.name: self._as_tool(schema, ctx) for schema in step.schemas()}
         return self._step_tools
 
     async def amend_step(self, ctx: RunContext[Any], names: list[str]) -> None:
         """Give Pydantic AI the tools that the model has called beside their search."""
         run, manager = self.run, ctx.tool_manager
-        late = [n for n in names if run and n not in self._step_tools and run.boundary.permits(n)]
+        late = [
+            n for n in names if run and n not in self._step_tools and run.current_step.permits(n)
+        ]
         if not (late and run and manager and manager.tools is not None):
             return
         for name in late:
             own = self._framework_tools.get(name)
             tool = (
-                self._prepared(run, own) if own else self._as_tool(run.boundary.schema(name), ctx)
+                self._prepared(run, own)
+                if own
+                else self._as_tool(run.current_step.schema(name), ctx)
             )
             self._step_tools[name] = tool
         # Its tools are wrapped by the toolsets around this one, so it has to list them again.
@@ -174,14 +179,12 @@ class RunToolset(AbstractToolset[Any]):
     ) -> Any:
         """Run a call through the runtime. Raise `ApprovalRequired` if a guard asks for approval."""
         assert self.run
-        calls, id, framework_tool = (
-            self.run.calls,
-            ctx.tool_call_id or "",
-            self._framework_tools.get(name),
-        )
+        id, framework_tool = ctx.tool_call_id or "", self._framework_tools.get(name)
         arguments = as_json(tool_args, tool.tool_def, _call_of(ctx))
         is_resumed = ctx.tool_call_approved
-        answers_guard = is_resumed and id not in self._refused and calls.approve(id)
+        answers_guard = (
+            is_resumed and id not in self._refused and self.run.approvals.answer(id, True)
+        )
         self._refused.discard(id)
         if name != TOOL_CALL:  # a malformed call, which names no tool, counts under `tool_call`
             self._bad_steps.pop(name, None)
@@ -206,7 +209,7 @@ class RunToolset(AbstractToolset[Any]):
             return returned
 
         try:
-            result = await calls.run(
+            result = await self.run.call(
                 name, arguments, id, run_framework_tool if framework_tool else None, _value
             )
             if not isinstance(result, Native) and result.pending:
@@ -237,7 +240,7 @@ class RunToolset(AbstractToolset[Any]):
         Pydantic AI sees all of these as `tool_call`, so it cannot count them by name itself.
         """
         name = str(refused.get("name"))
-        if self.run and self.run.boundary.search_for(name) is not None:
+        if self.run and self.run.current_step.search_for(name) is not None:
             return  # it only came too early
         steps = self._bad_steps.setdefault(name, set())
         steps.add(ctx.run_step)

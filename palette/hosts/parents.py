@@ -1,0 +1,67 @@
+"""Finds the parent of a run's agent.
+
+If a run starts inside a tool call, its agent is a child of the calling agent, so that restrictions
+and scopes reach sub-agents. Otherwise it is a child of the adapter's `parent`.
+"""
+
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from palette import Agent, ToolCall, ToolRuntime
+from palette.hosts.adapter import Adapter
+
+
+class Place(NamedTuple):
+    """A run's agent, and the runtime's call in which that run started."""
+
+    agent: Agent
+    started_in: ToolCall | None
+
+
+_entered: ContextVar[Place | None] = ContextVar("entered", default=None)
+
+
+def enter(place: Place) -> ExitStack:
+    """Implement `Run.enter`."""
+    undo = ExitStack()
+    undo.callback(_entered.set, _entered.get())
+    _entered.set(place)
+    return undo
+
+
+def find_caller(runtime: ToolRuntime, enclosing: Place | None) -> Agent | None:
+    """Return the agent from whose tool a run starts now, if there is one."""
+    call = runtime.current_call
+    # The innermost caller wins. A run that started within the current runtime call is nested
+    # deeper than that call's agent.
+    runs = [each.agent for each in (enclosing, _entered.get()) if each and each.started_in is call]
+    caller = max(runs, key=lambda a: len([*a.lineage()]), default=call.agent if call else None)
+    is_in_other_runtime = caller and caller.alive and caller not in runtime.agents
+    return None if is_in_other_runtime else caller
+
+
+def parent_for(adapter: Adapter, caller: Agent | None, context: Any) -> Agent | None:
+    """Return the caller, after checking that it is below `parent=`, or else `parent=`."""
+    wanted = adapter.parent
+    is_sub_agent_without_context = caller and context is None
+    if wanted is None or (callable(wanted) and is_sub_agent_without_context):
+        return caller
+    configured_parent = adapter.palette.runtime.agents.require(
+        wanted(context) if callable(wanted) else wanted
+    )
+    if caller and configured_parent not in caller.lineage():
+        raise ValueError(
+            f"This run's parent= is {configured_parent.id!r}, but it starts below "
+            f"{caller.id!r}, whose tools and rules it would get. "
+            "Start it outside that run, or give both one parent."
+        )
+    return caller or configured_parent
+
+
+def tenant_for(adapter: Adapter, parent: Agent | None, context: Any) -> str | None:
+    tenant = adapter.tenant
+    if not callable(tenant):
+        return tenant
+    is_sub_agent_without_context = context is None and parent and parent.tenant
+    return None if is_sub_agent_without_context else tenant(context)
