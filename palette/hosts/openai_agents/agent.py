@@ -123,7 +123,7 @@ class PaletteAgent(Agent[TContext]):
         )
         _check_names(enabled, direct_tools, runs.options["run_config"])
         setattr(step.tools[TOOL_CALL], OWNER, agent_run)
-        run.enter()  # the tasks of this step's calls inherit it
+        runs.entered.push(run.enter())  # the tasks of this step's calls inherit it
         return [*direct_tools, *step_tools]
 
     async def get_system_prompt(self, run_context: RunContextWrapper[Any]) -> str | None:

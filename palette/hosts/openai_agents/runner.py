@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from contextvars import ContextVar, copy_context
+from contextlib import ExitStack
+from contextvars import Context, ContextVar, copy_context
 from inspect import signature
 from typing import Any
 
@@ -50,8 +51,8 @@ class Runs:
         tool gets a new context."""
         self.loop: asyncio.AbstractEventLoop | None = None
         """The loop on which the runs have started."""
-        self.context = copy_context()
-        self.context.run(current_runs.set, self)
+        self.entered = ExitStack()
+        """Undoes `Run.enter`, so that the caller's next run is no child of these."""
         paused = input.get_interruptions() if isinstance(input, RunState) else []
         self._interruptions = paused
         for each in paused:  # it has been shown, so drop this copy of the arguments
@@ -133,6 +134,13 @@ class Runs:
                     each.step.report(result.to_input_list())
         for each in runs:
             each.run.close()
+        self.entered.close()
+
+    def context(self) -> Context:
+        """Return a copy of the current context in which these are the current runs."""
+        context = copy_context()
+        context.run(current_runs.set, self)
+        return context
 
     async def close_provider(self) -> None:
         """Close the default model provider. The SDK takes it for the caller's, as we pass it in."""
@@ -170,11 +178,12 @@ class PaletteRunner:
     async def run(starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         """Take the arguments of `Runner.run`, and return its result."""
         runs, result = Runs(input, options), None
+        token = current_runs.set(runs)
         try:
-            running = Runner.run(starting_agent, input, **runs.options)
-            result = await asyncio.create_task(running, context=runs.context)
+            result = await Runner.run(starting_agent, input, **runs.options)
             return result
         finally:
+            current_runs.reset(token)
             runs.close(result)
             await runs.close_provider()
 
@@ -184,7 +193,7 @@ class PaletteRunner:
         runs, result = Runs(input, options), None
         try:
             # The SDK reuses the thread's event loop, to which its client's connections belong.
-            result = runs.context.run(
+            result = runs.context().run(
                 lambda: Runner.run_sync(starting_agent, input, **runs.options)
             )
             return result
@@ -200,7 +209,7 @@ class PaletteRunner:
         """Take the arguments of `Runner.run_streamed`, and return its result."""
         given = signature(Runner.run_streamed).bind(starting_agent, input, *more, **options)
         runs = Runs(input, dict([*given.arguments.items()][2:]))
-        result = runs.context.run(
+        result = runs.context().run(
             lambda: Runner.run_streamed(starting_agent, input, **runs.options)
         )
 
