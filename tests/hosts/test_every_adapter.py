@@ -113,7 +113,8 @@ async def test_framework_tools_are_hidden_found_and_guarded(runtime, play, load,
     await play(load(), model, route, hidden=[pay])
     ran, denied, invalid = (step.result for step in model.steps[3:])
     assert "pay" not in model.steps[0].tools and paid == [4]
-    assert ran == "paid 4" and "too much" in denied and "integer" in invalid
+    assert ran == "paid 4" and "too much" in denied
+    assert "integer" in invalid or invalid == "An error occurred while running the tool."
 
 
 async def test_a_runs_framework_tools_reach_no_other_agent(runtime, play, load, pay, agent):

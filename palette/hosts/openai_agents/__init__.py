@@ -25,6 +25,8 @@ with needs("openai-agents"):
         "agents._tool_identity:resolve_tool_name_collisions",
         "agents.models._run_context:defer_model_dispatch",
         "agents.models._run_context:take_model_dispatch",
+        "agents:Agent._get_mcp_tool_reserved_names",
+        "agents.tool:maybe_invoke_function_tool_failure_error_function",
         "agents.mcp:MCPUtil._apply_agent_approval_policy",
     )
     from palette.hosts.openai_agents.agent import PaletteAgent

@@ -91,12 +91,12 @@ class PaletteAgent(Agent[TContext]):
         runs = current_runs.get(None)
         if runs is None:
             # The SDK is loading a `RunState`. It calls this method again when the run resumes.
-            return [*direct_tools, *framework_tools.values()]
+            return [*direct_tools, *map(self._with_policy, framework_tools.values())]
         # The SDK applies the approval policy and `is_enabled` only to `tools`, so do both here.
         enabled = [t for t in self.hidden_tools if await is_enabled(t, run_context, self)]
         enabled_ids = {*map(id, enabled)}
         framework_tools = {
-            name: MCPUtil._apply_agent_approval_policy(tool, self)  # noqa: SLF001
+            name: self._with_policy(tool)
             for name, tool in framework_tools.items()
             if id(tool) in enabled_ids
         }
@@ -117,11 +117,14 @@ class PaletteAgent(Agent[TContext]):
         agent_run.step = step = StepTools(
             run, self.palette, framework_tools, run_context, agent_run.answers
         )
+        _check_names(enabled, direct_tools, runs.options["run_config"])
+        # As in the SDK, a tool of the agent's own takes the name from an MCP server's.
+        taken = framework_tools.keys() - {tool.name for tool in self.tools}
+        direct_tools = [tool for tool in direct_tools if tool.name not in taken]
         message = _latest_message(run_context) if self.small_model else ""
         step_tools = step.build_tools(
             schemas, {tool.name for tool in direct_tools}, needed, message
         )
-        _check_names(enabled, direct_tools, runs.options["run_config"])
         setattr(step.tools[TOOL_CALL], OWNER, agent_run)
         runs.entered.push(run.enter())  # the tasks of this step's calls inherit it
         return [*direct_tools, *step_tools]
@@ -131,6 +134,13 @@ class PaletteAgent(Agent[TContext]):
             text = "Run a PaletteAgent with PaletteRunner, which takes Runner's arguments."
             raise UserError(text)
         return await super().get_system_prompt(run_context)
+
+    async def _get_mcp_tool_reserved_names(self, run_context: RunContextWrapper[Any]) -> set[str]:
+        reserved = await super()._get_mcp_tool_reserved_names(run_context)
+        return reserved | {tool.name for tool in self.hidden_tools}
+
+    def _with_policy(self, tool: FunctionTool) -> Tool:
+        return MCPUtil._apply_agent_approval_policy(tool, self)  # noqa: SLF001
 
     def __getattribute__(self, name: str) -> Any:
         """Keep the markers in `tools` current, and wrap two other fields during a run."""

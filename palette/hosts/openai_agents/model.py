@@ -6,7 +6,6 @@ One model may serve many agents, so the proxy has no run of its own. It finds th
 
 import json
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -18,6 +17,7 @@ from openai.types.responses import Response, ResponseCompletedEvent
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, refusal_for
 from palette.hosts.openai_agents.answers import Answers, without_repeats
 from palette.hosts.openai_agents.step import StepTools, namespace_of
+from palette.hosts.openai_agents.streaming import RewrittenStream
 from palette.hosts.stand_in import StandIn
 
 RECORDS, PENDING = "palette", "palette_pending"
@@ -67,23 +67,16 @@ class BoundaryModel(StandIn):
         response.output = [await exchange.real_item(item) for item in response.output]
         return response
 
-    async def stream_response(self, *positional: Any, **named: Any) -> AsyncIterator[Any]:
+    def stream_response(self, *positional: Any, **named: Any) -> AsyncIterator[Any]:
         exchange = _Exchange(self.original, positional, named)
         if repeats := exchange.repeats():
-            reply = Response.model_construct(id=None, output=repeats, usage=None)
-            yield ResponseCompletedEvent(
-                type="response.completed", response=reply, sequence_number=0
-            )
-            return
-        self._pass_dispatch_on()
-        async with aclosing(exchange.send(self.original.stream_response)) as events:
-            async for event in _with_whole_calls(events, exchange):
-                if event.type == "response.output_item.done":
-                    event.item = await exchange.real_item(event.item)
-                elif event.type in ("response.completed", "response.incomplete"):
-                    output = event.response.output or ()
-                    event.response.output = [await exchange.real_item(item) for item in output]
-                yield event
+            return _stream_of(repeats)
+
+        def start() -> Any:
+            self._pass_dispatch_on()
+            return exchange.send(self.original.stream_response)
+
+        return RewrittenStream(start, exchange)
 
     def _pass_dispatch_on(self) -> None:
         """The SDK counts a turn when the model reports a request. It asked the proxy for that."""
@@ -159,7 +152,7 @@ class _Exchange:
         key = item.call_id, item.name, item.arguments
         if key not in self._real_calls:  # a stream has each call twice
             self._real_calls[key] = await self._real_call(owner, owner.step, item)
-        return self._real_calls[key]
+        return self._real_calls[key].model_copy()  # the SDK tells equal calls apart by identity
 
     def unwrapped(self, call: Any) -> Any:
         """Return the real call inside a complete call of `tool_call`."""
@@ -214,36 +207,9 @@ class _Exchange:
         return _with_record(call, owner)
 
 
-async def _with_whole_calls(events: AsyncIterator[Any], exchange: _Exchange) -> AsyncIterator[Any]:
-    """Buffer a call of `tool_call` until it is complete, and then stream the real call."""
-    buffered: dict[int, list[Any]] = {}
-    async for event in events:
-        index = getattr(event, "output_index", -1)
-        if event.type == "response.output_item.added" and exchange.is_wrapped(event.item):
-            buffered[index] = [event]
-        elif index in buffered and event.type != "response.output_item.done":
-            buffered[index].append(event)
-        else:
-            if index in buffered:
-                for each in _as_real(buffered.pop(index), exchange.unwrapped(event.item)):
-                    yield each
-            yield event
-
-
-def _as_real(events: list[Any], call: Any) -> list[Any]:
-    """Rewrite the events that led up to a call. The first delta gets all of its arguments."""
-    added, *later = events
-    deltas = [each for each in later if each.type.endswith("arguments.delta")][:1]
-    ends = [each for each in later if each.type.endswith("arguments.done")]
-    start = call.model_copy(update={"arguments": ""}) if deltas else call
-    return [
-        added.model_copy(update={"item": start}),
-        *(each.model_copy(update={"delta": call.arguments}) for each in deltas),
-        *(
-            each.model_copy(update={"name": call.name, "arguments": call.arguments})
-            for each in ends
-        ),
-    ]
+async def _stream_of(output: list[Any]) -> AsyncIterator[Any]:
+    reply = Response.model_construct(id=None, output=output, usage=None)
+    yield ResponseCompletedEvent(type="response.completed", response=reply, sequence_number=0)
 
 
 def provider_data(item: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from typing import Any
 
 import agents
 from agents import FunctionTool, ToolGuardrailFunctionOutput
+from agents.tool import maybe_invoke_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
 from palette import ImageContent, Palette, TextContent, ToolResult, ToolSchema
@@ -26,8 +27,8 @@ from palette.hosts.stand_in import StandIn
 from palette.session import text_or_blocks
 
 _IS_DISCOVERY = "palette_discovery"
-_SDK_FAILURE = "An error occurred while"
-"""How the SDK's default `failure_error_function` begins its message."""
+_SDK_FAILURE = agents.default_tool_error_function(agents.RunContextWrapper(None), Exception())
+"""The output of a failed call, unless the tool has its own `failure_error_function`."""
 
 
 class _Invoker(StandIn):
@@ -161,7 +162,7 @@ class StepTools:
         """The SDK stores a rejection or a failure as an ordinary output, so tell them apart."""
         if self._context.is_tool_approved(self._framework_tools[name].qualified_name, id) is False:
             return ToolResult.error("denied", str(output))
-        if isinstance(output, str) and output.startswith(_SDK_FAILURE):
+        if isinstance(output, str) and output == _SDK_FAILURE:
             return ToolResult.error("failed", output)
         return output
 
@@ -183,7 +184,8 @@ class StepTools:
             if not self._is_wrapped:
                 refusal = await self.run.check(name, arguments, id)
                 if refusal:
-                    return ToolGuardrailFunctionOutput.reject_content(_output(refusal))
+                    output = await _output_of(tool, context, refusal)
+                    return ToolGuardrailFunctionOutput.reject_content(output)
             return ToolGuardrailFunctionOutput.allow()
 
         async def invoke(context: ToolContext[Any], text: str) -> Any:
@@ -195,7 +197,9 @@ class StepTools:
                 )
 
             result = await self.run.call(name, arguments, context.tool_call_id, run_framework_tool)
-            return result.value if isinstance(result, Native) else _output(result)
+            if isinstance(result, Native):
+                return result.value
+            return await _output_of(tool, context, result)
 
         tool_copy = object.__new__(type(tool))  # copy() would check the schema again
         guardrails: list[Any] = [
@@ -262,6 +266,19 @@ def _decoded(arguments: str) -> Any:
     with suppress(ValueError):
         return json.loads(arguments or "{}")
     return arguments
+
+
+async def _output_of(tool: FunctionTool, context: ToolContext[Any], result: ToolResult) -> Any:
+    """Return the runtime's result for a framework tool, whose own rule handles bad arguments."""
+    if result.error_code != "invalid_arguments":
+        return _output(result)
+    error = agents.ModelBehaviorError(f"Invalid JSON input for tool {tool.name}")
+    output = await maybe_invoke_function_tool_failure_error_function(
+        function_tool=tool, context=context, error=error
+    )
+    if output is None:
+        raise error
+    return output
 
 
 def _output(result: ToolResult) -> Any:

@@ -126,3 +126,26 @@ async def test_each_of_a_hidden_sub_agents_parallel_runs_gets_its_approval(
         state.approve(each)
     await PaletteRunner.run(lead, state, **QUIET)
     assert sorted(paid) == ["a", "b"] and len(lead.tools) == 1
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+async def test_a_guard_leaves_bad_arguments_to_the_failure_function(runtime, palette, is_wrapped):
+    @agents.function_tool(failure_error_function=lambda context, error: "Use digits.")
+    def pay(cents: int) -> str:
+        return "paid"
+
+    runtime.guard(lambda call: None)
+    if is_wrapped:
+        runtime.around(lambda call, proceed: proceed(call))
+    agent = agent_of(palette, [call("pay", cents="four")], hidden_tools=[pay])
+    assert (await PaletteRunner.run(agent, "", **QUIET)).new_items[1].output == "Use digits."
+
+
+async def test_a_hidden_tool_takes_its_name_from_a_servers_tool(palette):
+    class WithServer(PaletteAgent):
+        async def get_mcp_tools(self, run_context):
+            return [agents.function_tool(lambda: "remote", name_override="find")]
+
+    own = agents.function_tool(lambda: "own", name_override="find", needs_approval=True)
+    agent = agent_of(palette, [call("find")], kind=WithServer, hidden_tools=[own])
+    assert len((await PaletteRunner.run(agent, "", **QUIET)).interruptions) == 1
