@@ -19,7 +19,7 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, UserError
 from pydantic_ai.messages import PartDeltaEvent, PartEndEvent, PartStartEvent
 from pydantic_ai.models import ModelRequestContext
-from pydantic_ai.toolsets import AbstractToolset, CombinedToolset
+from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, WrapperToolset
 from pydantic_graph import End
 
 from palette import Palette
@@ -27,6 +27,7 @@ from palette.hosts import TOOL_CALL, Adapter, Parent, Run, Setup, Tenant, refusa
 from palette.hosts.pydantic_ai.toolset import (
     RECORD,
     TOOLSET_ID,
+    AfterDirectTools,
     BetweenRuns,
     RunToolset,
     as_json,
@@ -81,6 +82,9 @@ class PaletteCapability(AbstractCapability[Any]):
 
     def get_toolset(self) -> AbstractToolset[Any] | None:
         return self._toolset or BetweenRuns(self._user_toolset)
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
+        return _with_run_tools(toolset, self._toolset) if self._toolset else None
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost", wrapped_by=[AbstractCapability])
@@ -208,6 +212,13 @@ class PaletteCapability(AbstractCapability[Any]):
     def _run(self) -> Run | None:
         """The run, or None if `agent.override` has replaced this capability's toolset."""
         return self._toolset.run if self._toolset else None
+
+
+def _with_run_tools(toolset: AbstractToolset[Any], ours: RunToolset) -> AbstractToolset[Any]:
+    """Insert the run's tools below every wrapper, so that `prepare_tools` hooks see them."""
+    if isinstance(toolset, WrapperToolset):
+        return replace(toolset, wrapped=_with_run_tools(toolset.wrapped, ours))
+    return AfterDirectTools(toolset, ours)
 
 
 def _is_wrapped(part: Any) -> bool:

@@ -1,9 +1,9 @@
 """The toolset, which gives Pydantic AI one run's tools and passes their calls to the runtime."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AsyncExitStack
-from dataclasses import is_dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -25,11 +25,12 @@ from pydantic_ai.exceptions import (
     UnexpectedModelBehavior,
     UserError,
 )
-from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema, to_json
 
 from palette import ImageContent, TextContent, ToolSchema
 from palette.hosts import TOOL_CALL, Adapter, Native, Run
+from palette.hosts.pydantic_ai.hooks import may_see_tools
 from palette.hosts.values import json_view
 from palette.session import text_or_blocks
 
@@ -38,8 +39,6 @@ Tools = dict[str, ToolsetTool[Any]]
 TOOLSET_ID = "palette"
 RECORD = "palette"
 
-_BUILT_IN_CAPABILITIES = ("ToolSearch", "PendingMessageDrainCapability")
-"""Every agent has these. They neither filter tools nor add calls."""
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema(core_schema.str_schema()))
 
 
@@ -48,6 +47,34 @@ class BetweenRuns(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> Tools:
         return {}
+
+
+@dataclass
+class AfterDirectTools(WrapperToolset[Any]):
+    """Adds a run's tools to the agent's own, whose names they must not repeat.
+
+    Pydantic AI lists an agent's toolsets at the same time, so `RunToolset` cannot learn those names
+    as one of them.
+    """
+
+    run_toolset: "RunToolset"
+
+    async def get_tools(self, ctx: RunContext[Any]) -> Tools:
+        direct = await self.wrapped.get_tools(ctx)
+        if not self.run_toolset.is_in_run:  # `agent.override` has replaced it
+            return direct
+        ours = await self.run_toolset.begin_step(ctx, direct.keys())
+        # Pydantic AI merges them, and so reports a name that is taken.
+        both = _Listed(self.wrapped, direct), _Listed(self.run_toolset, ours)
+        return await CombinedToolset(both).get_tools(ctx)
+
+
+@dataclass
+class _Listed(WrapperToolset[Any]):
+    tools: Tools
+
+    async def get_tools(self, ctx: RunContext[Any]) -> Tools:
+        return self.tools
 
 
 class RunToolset(AbstractToolset[Any]):
@@ -62,8 +89,7 @@ class RunToolset(AbstractToolset[Any]):
         self.run: Run | None = None
         self._framework_tools: Tools = {}
         self._step_tools: Tools = {}
-        self._direct_names: list[str] | None = None
-        self._is_listing_direct_tools = self._is_amending = False
+        self.is_in_run = self._is_amending = False
         self._exit_stack = AsyncExitStack()
         self._answers: dict[str, Any] = {}
         """Pydantic AI's own dict of the answers that the run resumes with, until the run starts."""
@@ -87,6 +113,7 @@ class RunToolset(AbstractToolset[Any]):
 
     async def __aenter__(self) -> Self:
         await self._exit_stack.enter_async_context(self._user_toolset)
+        self.is_in_run = True
         return self
 
     async def __aexit__(self, *exc_info: Any) -> None:
@@ -96,10 +123,10 @@ class RunToolset(AbstractToolset[Any]):
         return await self._user_toolset.get_instructions(ctx)
 
     async def get_tools(self, ctx: RunContext[Any]) -> Tools:
+        return {}  # `AfterDirectTools` adds them
+
+    async def begin_step(self, ctx: RunContext[Any], direct: Collection[str]) -> Tools:
         """Begin a step, starting the run if necessary, and return the step's tools."""
-        # `_find_direct_tools` lists all the agent's toolsets, which includes this one.
-        if self._is_listing_direct_tools:
-            return {}
         if self._is_amending:
             return self._step_tools
         if ctx.realtime:
@@ -111,16 +138,15 @@ class RunToolset(AbstractToolset[Any]):
         schemas = [_schema(name, tool.tool_def) for name, tool in tools.items()]
         run = self.run = self.run or self._start(ctx, schemas)
         await self.take_refusals(self._answers)
-        await self._find_direct_tools(ctx)
         # When a run resumes, the last reply's calls include the paused ones.
         last_called = [call.tool_name for call in _last_reply(ctx).tool_calls]
-        needed = None if _has_hooks(ctx) else last_called
-        step = run.step(schemas, self._direct_names or (), needed, _latest_message(ctx))
+        needed = None if may_see_tools(ctx) else last_called
+        step = run.step(schemas, direct, needed, _latest_message(ctx))
         self._step_tools = {
             name: self._prepared(run, tool)
             for name, tool in tools.items()
             # Pydantic AI is to see a name that is taken, and report the conflict.
-            if step.permits(name) or name in (self._direct_names or ())
+            if step.permits(name) or name in direct
         }
         self._step_tools |= {schema.name: self._as_tool(schema, ctx) for schema in step.schemas()}
         return self._step_tools
@@ -266,18 +292,6 @@ class RunToolset(AbstractToolset[Any]):
         self._exit_stack.callback(run.close)
         return run
 
-    async def _find_direct_tools(self, ctx: RunContext[Any]) -> None:
-        """Find the names of the directly attached tools, which this toolset must not repeat."""
-        manager = ctx.tool_manager
-        if manager and self._direct_names is None:
-            self._is_listing_direct_tools = True
-            try:
-                self._direct_names = [*await manager.toolset.get_tools(manager.ctx or ctx)]
-            finally:
-                self._is_listing_direct_tools = False
-        elif manager and manager.tools:
-            self._direct_names = [name for name in manager.tools if name not in self._step_tools]
-
     def _prepared(self, run: Run, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
         """Return a framework tool, changed only if it would bypass `tool_search` or the guards."""
         changes: dict[str, Any] = {"defer_loading": False} if tool.tool_def.defer_loading else {}
@@ -327,14 +341,6 @@ def as_json(values: dict[str, Any], tool: ToolDefinition, call: ToolCallPart | N
         if is_model and name not in tool.parameters_json_schema.get("properties", {}):
             return plain[name]
     return plain
-
-
-def _has_hooks(ctx: RunContext[Any]) -> bool:
-    """Tell whether the agent has another capability, which may see its tools or add calls."""
-    found: list[Any] = []
-    if ctx.root_capability:
-        ctx.root_capability.apply(found.append)
-    return sum(type(each).__name__ not in _BUILT_IN_CAPABILITIES for each in found) != 1
 
 
 def _schema(name: str, tool: ToolDefinition) -> ToolSchema:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from pydantic_ai import Agent, FunctionToolset, UnexpectedModelBehavior, UserError
-from pydantic_ai.capabilities import PrepareTools
+from pydantic_ai.capabilities import Hooks, PrepareTools
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from palette.hosts.pydantic_ai import PaletteCapability
@@ -61,3 +61,24 @@ async def test_a_hidden_toolset_is_entered_with_the_agent(load):
     entered = []
     async with Agent(capabilities=[PaletteCapability(load(), toolsets=[Counted()])]):
         assert len(entered) == 1
+
+
+async def test_a_prepare_hook_runs_once_in_a_step_and_sees_the_hidden_tools(load):
+    def look(ctx, tools):
+        seen.append("bash" in [each.name for each in tools])
+        return tools
+
+    seen, ours = [], PaletteCapability(load())
+    await Agent(scripted(Script()), capabilities=[PrepareTools(look), ours]).run("Go.")
+    assert seen == [True]
+
+
+async def test_a_hook_around_calls_needs_no_hidden_tool_and_sees_the_real_call(load):
+    def look(ctx, *, call, tool_def, args):
+        seen.append((call.tool_name, "write" in ctx.tool_manager.tools))
+        return args
+
+    seen, model = [], Script(search("bash"), ROUTES["tool_call"]("bash"))
+    capabilities = [Hooks(before_tool_execute=look), PaletteCapability(load())]
+    await Agent(scripted(model), capabilities=capabilities).run("Go.")
+    assert seen == [("tool_search", False), ("bash", False)]
