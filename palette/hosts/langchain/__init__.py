@@ -22,7 +22,12 @@ from palette.extras import needs, require_names
 with needs("langchain"):
     import langchain  # noqa: F401
 
-    require_names("langgraph", "langgraph._internal._constants:CONFIG_KEY_SCRATCHPAD")
+    require_names("langchain", "langchain.agents.factory:DYNAMIC_TOOL_ERROR_TEMPLATE")
+    require_names(
+        "langgraph",
+        "langgraph._internal._constants:CONFIG_KEY_SCRATCHPAD",
+        "langgraph.pregel._messages:StreamMessagesHandler",
+    )
     from palette.hosts.langchain.middleware import PaletteMiddleware
 
 __all__ = ["PaletteMiddleware"]

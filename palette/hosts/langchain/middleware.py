@@ -25,16 +25,11 @@ from palette import Palette, ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Parent, Run, Setup, Tenant
 from palette.hosts.langchain.graph_runs import at_end, current_graph_run
 from palette.hosts.langchain.model import RECORD, BoundaryRequest, name_of
-from palette.hosts.langchain.order import (
-    listed_middleware,
-    would_count_hidden_tools,
-    wrapping_before,
-)
+from palette.hosts.langchain.order import Position, position_of
 from palette.hosts.langchain.tools import InRuntime, RuntimeTool, answer
 from palette.runtime import CallingThread
 
-_ADDS_TOOLS = "palette_adds_tools"
-"""Marks the `tool_call` of a graph that was not given the framework tools."""
+_FILTERED_EARLIER = Position(in_the_way=("Middleware that filters tools",))
 
 
 class _State(AgentState[Any]):
@@ -78,7 +73,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         # LangChain builds a tool node only if there is a tool from the start, so add `tool_call`.
         self._tool_call = _as_tool(ToolSchema(name=TOOL_CALL, description="", parameters={}))
         self._framework_tools = {each.name: each for each in framework_tools}
-        self._tools = [*framework_tools, self._tool_call]
+        self._tools = framework_tools
         self._adapter = Adapter(
             palette,
             fixed,
@@ -94,9 +89,6 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         self._original_tool_ids = {*map(id, framework_tools)}
         self._runtime_tools: dict[str, tuple[ToolSchema, BaseTool]] = {}
         self._runs: dict[tuple[UUID, object], Run] = {}
-        self._listed_before: list[str] = []
-        self._has_company = False
-        """Whether other middleware may look at the tools, which must then include the hidden."""
         self._lock = threading.RLock()
 
     @property
@@ -105,14 +97,10 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
 
         `create_agent` reads this property, which is the only chance to see the middleware order.
         """
-        listed = listed_middleware()
-        self._listed_before += (in_the_way := wrapping_before(self, listed))
-        self._has_company |= listed != [self]
-        if would_count_hidden_tools(self, listed) and not in_the_way:
-            # Each step adds the others. The graph must know a tool that ends the run.
-            marked = self._tool_call.model_copy(update={"metadata": {_ADDS_TOOLS: True}})
-            return [*(each for each in self._tools if each.return_direct), marked]
-        return self._tools
+        position = position_of(self)
+        # The graph must know a tool that ends the run, even if it is not given the others.
+        tools = [each for each in self._tools if each.return_direct or not position.withholds_tools]
+        return [*tools, self._tool_call.model_copy(update={"position": position})]
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         request = self._with_boundary(request)
@@ -189,7 +177,8 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
             if name in self._schemas
         ]
         # When a run resumes, the last reply's calls include the paused ones.
-        needed = None if self._has_company else [call["name"] for call in _last_calls(state)]
+        last_called = [call["name"] for call in _last_calls(state)]
+        needed = None if _position_in(tools).has_company else last_called
         message = next((m.text for m in reversed(state["messages"]) if m.type == "human"), "")
         others = [name for name in names if name not in self._schemas]
         # Reuse the previous step's LangChain tool if the schema is the same object.
@@ -202,7 +191,7 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _with_withheld(self, tools: Sequence[Any]) -> Sequence[Any]:
         """Return a graph's tools, with the framework tools if the graph was not given those."""
-        if not any(_ADDS_TOOLS in (getattr(each, "metadata", None) or ()) for each in tools):
+        if not _position_in(tools).withholds_tools:
             return tools
         taken = {*map(name_of, tools)}
         return [*tools, *(t for name, t in self._framework_tools.items() if name not in taken)]
@@ -211,24 +200,14 @@ class PaletteMiddleware(AgentMiddleware[Any, Any, Any]):
         """Return the request with the runtime tools added, and its model behind the proxy."""
         run = self._run(request.state, request.runtime, ())
         tools = self._step(run, request.tools, request.state)
-        if self._listed_before:
-            self._check_order(run)
-        fields: dict[str, Any] = vars(request) | {"tools": tools, "palette_run": run}
+        position = _position_in(request.tools)
+        if position.in_the_way:
+            _check_order(run, position)
+        is_checked = position.routes_calls_alone and not position.in_the_way
+        runnable = {*map(name_of, tools)} if is_checked else None
+        ours = {"tools": tools, "palette_run": run, "runnable": runnable}
+        fields: dict[str, Any] = vars(request) | ours
         return BoundaryRequest(**fields)
-
-    def _check_order(self, run: Run) -> None:
-        """Raise if the run has runtime tools that earlier middleware cannot see."""
-        unseen = [
-            name
-            for name in self._runtime_tools
-            if name not in (TOOL_SEARCH, TOOL_CALL) and run.current_step.permits(name)
-        ]
-        if unseen:
-            raise ValueError(
-                f"{self._listed_before[0]} is listed before PaletteMiddleware, so its rules would "
-                f"not see the runtime's tools, such as {unseen[0]!r}. List PaletteMiddleware "
-                "first, or give it those tools as tools=[...]."
-            )
 
     def _route(self, request: ToolCallRequest) -> tuple[Run, "_Request"]:
         """Return a call's run, and its request with `InRuntime` proxies where they are needed."""
@@ -274,6 +253,23 @@ class _Request(ToolCallRequest):
         if "tool" in overrides:
             overrides["tool"] = self.in_runtime(overrides["tool"])
         return super().override(**overrides)
+
+
+def _position_in(tools: Sequence[Any]) -> Position:
+    """Return the middleware's position in the graph that has these tools."""
+    ours = (each.position for each in tools if type(each) is RuntimeTool and each.position)
+    return next(ours, _FILTERED_EARLIER)
+
+
+def _check_order(run: Run, position: Position) -> None:
+    """Raise if the run has runtime tools that earlier middleware cannot see."""
+    names = [schema.name for schema in run.current_step.schemas()]
+    if unseen := [name for name in names if name not in (TOOL_SEARCH, TOOL_CALL)]:
+        raise ValueError(
+            f"{position.in_the_way[0]} is listed before PaletteMiddleware, so its rules would "
+            f"not see the runtime's tools, such as {unseen[0]!r}. List PaletteMiddleware "
+            "first, or give it those tools as tools=[...]."
+        )
 
 
 def _as_tool(schema: ToolSchema) -> BaseTool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from langchain.agents.factory import DYNAMIC_TOOL_ERROR_TEMPLATE
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
@@ -32,25 +33,34 @@ class BoundaryRequest(ModelRequest[Any]):
     """A request that reapplies `BoundaryModel` when later middleware replaces the model."""
 
     palette_run: Any = None
+    runnable: Any = None
+    """The names of the tools that can run, or None if other middleware may run more."""
 
-    def __init__(self, *, palette_run: Run, model: Any, **fields: Any) -> None:
-        if type(model) is not BoundaryModel:
-            model = BoundaryModel(model, palette_run)
+    def __init__(
+        self, *, palette_run: Run, runnable: set[str] | None, model: Any, **fields: Any
+    ) -> None:
+        model = model.original if type(model) is BoundaryModel else model
+        names = [each.name for each in fields["tools"] if isinstance(each, BaseTool)]
+        model = BoundaryModel(model, palette_run, names, runnable)
         super().__init__(model=model, **fields)
         object.__setattr__(self, "palette_run", palette_run)
+        object.__setattr__(self, "runnable", runnable)
 
 
 class BoundaryModel(StandIn):
     """A proxy for a chat model, which binds only the tools that the model should see."""
 
-    def __init__(self, model: Any, run: Run) -> None:
+    def __init__(
+        self, model: Any, run: Run, requested: list[str], runnable: set[str] | None
+    ) -> None:
         super().__init__(model)
-        self._run = run
+        self._run, self._requested, self._runnable = run, requested, runnable
 
     def bind(self, **options: Any) -> Any:
         return self.bind_tools([], **options)  # LangChain calls `bind` if a filter left no tool
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Any:
+        self._check_runnable()
         model = self.original
         # `tool_call` must take its arguments as JSON text where a free-form object is impossible:
         # strict schemas forbid one, and LangChain converts it to an empty object for Gemini.
@@ -69,6 +79,17 @@ class BoundaryModel(StandIn):
         bound = model.bind_tools(shown, **options) if shown else model.bind(**options)
         ends_run = {name for name, tool in definitions.items() if getattr(tool, "return_direct", 0)}
         return _Bound(bound, self._run, as_text, ends_run, cache_mark)
+
+    def _check_runnable(self) -> None:
+        """LangChain skips this check if any middleware has `wrap_tool_call`, as ours does."""
+        if self._runnable is None:
+            return
+        if unknown := [name for name in self._requested if name not in self._runnable]:
+            raise ValueError(
+                DYNAMIC_TOOL_ERROR_TEMPLATE.format(
+                    unknown_tool_names=unknown, available_tool_names=sorted(self._runnable)
+                )
+            )
 
 
 class _Bound(StandIn):

@@ -13,6 +13,7 @@ from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langgraph.pregel._messages import StreamMessagesHandler
 
 from palette.hosts import TOOL_CALL, Run
 from palette.hosts.langchain.messages import as_chunks, with_calls
@@ -38,7 +39,7 @@ def showing_real_calls(run: Run) -> Iterator[None]:
 
 
 def _streams(handler: object) -> bool:
-    return type(handler).__name__ == "StreamMessagesHandler"
+    return type(handler) is StreamMessagesHandler
 
 
 class _Handler(StandIn):

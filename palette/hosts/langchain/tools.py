@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from palette import ImageContent, TextContent, ToolResult
 from palette.hosts import TOOL_CALL, Native, Run
@@ -18,6 +18,9 @@ RunTool = Callable[[Any], Awaitable[Any]]
 
 class RuntimeTool(BaseTool):
     """A runtime tool, as an ordinary LangChain tool. Only an `InRuntime` proxy can run it."""
+
+    position: Any = None
+    """On the `tool_call` that a graph holds: the middleware's `Position` in that graph."""
 
     def _run(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{self.name} runs only in an agent that has PaletteMiddleware.")
@@ -53,11 +56,35 @@ class InRuntime(StandIn):
             self._palette_run,
             {**call, "args": arguments},
             lambda given: run_original({**call, "args": given | injected}),
+            lambda text: _without_body(self.original, text).invoke(call),
         )
 
 
-async def answer(run: Run, call: Any, run_framework_tool: RunTool | None = None) -> Any:
-    """Run a call, pausing for any approval. Return its message, or the framework tool's value."""
+def _without_body(tool: BaseTool, refusal: str) -> BaseTool:
+    """Return a tool that validates arguments as `tool` does, and refuses those that pass."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        raise ToolException(refusal)
+
+    return StructuredTool(
+        name=TOOL_CALL if tool.return_direct else tool.name,
+        args_schema=tool.args_schema or tool.get_input_schema(),
+        func=refuse,
+        handle_tool_error=True,
+        handle_validation_error=tool.handle_validation_error,
+    )
+
+
+async def answer(
+    run: Run,
+    call: Any,
+    run_framework_tool: RunTool | None = None,
+    on_invalid: Callable[[str], Any] | None = None,
+) -> Any:
+    """Run a call, pausing for any approval. Return its message, or the framework tool's value.
+
+    `on_invalid` answers in the runtime's place if guards could not judge the arguments.
+    """
     name, id, arguments = call["name"], call["id"], call["args"]
     returned = None
 
@@ -75,6 +102,8 @@ async def answer(run: Run, call: Any, run_framework_tool: RunTool | None = None)
         result = await run.call(name, arguments, id, run_framework_tool, value_of)
     if isinstance(result, Native):
         return result.value
+    if on_invalid and result.error_code == "invalid_arguments" and arguments is call["args"]:
+        return on_invalid(result.text)
     if isinstance(returned, ToolMessage) and _only_adds_text(result, returned):
         return returned.model_copy(update={"content": result.text})  # it keeps its artifact
     return ToolMessage(
