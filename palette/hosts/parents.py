@@ -60,8 +60,13 @@ def parent_for(adapter: Adapter, caller: Agent | None, context: Any) -> Agent | 
 
 
 def tenant_for(adapter: Adapter, parent: Agent | None, context: Any) -> str | None:
-    tenant = adapter.tenant
-    if not callable(tenant):
-        return tenant
-    is_sub_agent_without_context = context is None and parent and parent.tenant
-    return None if is_sub_agent_without_context else tenant(context)
+    """Return the run's tenant. It must be the parent's, even if the parent's run has ended."""
+    tenant, inherited = adapter.tenant, parent.tenant if parent else None
+    if callable(tenant):
+        tenant = None if context is None and inherited else tenant(context)
+    if parent and inherited and tenant not in (None, inherited):
+        raise ValueError(
+            f"This run's tenant is {tenant!r}, but it starts below {parent.id!r}, which belongs to "
+            f"{inherited!r}. Start it outside that agent."
+        )
+    return inherited if tenant is None else tenant

@@ -24,7 +24,7 @@ from palette.hosts.run_tools import RunTools
 from palette.hosts.step import Step
 from palette.hosts.values import json_view
 from palette.manager import TOOL_SEARCH
-from palette.runtime import Attempt, Resumed
+from palette.runtime import Attempt, Resumed, above_ended_runs
 from palette.session import TOOL_CALL, Call
 
 
@@ -84,9 +84,9 @@ class Run:
         parent = parent_for(adapter, caller, context)
         self._runtime.agents.create(
             f"{name or 'agent'}:run-{uuid4().hex[:12]}",
-            parent,
+            above_ended_runs(parent),
             tenant=tenant_for(adapter, parent, context),
-            context=context,
+            context=parent.context if parent and context is None else context,
             programs=adapter._program_patterns(),  # noqa: SLF001
             setup=prepare,
             is_run=True,

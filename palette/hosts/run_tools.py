@@ -19,6 +19,8 @@ class StepRestriction(Restriction):
         filtered: The tools that the framework's filters have removed from the request.
     """
 
+    binds_descendants = False
+
     def __init__(self, runs_unlisted: bool) -> None:
         self.shadowed: frozenset[str] = frozenset()
         self.filtered: frozenset[str] = frozenset()

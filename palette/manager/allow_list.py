@@ -54,6 +54,8 @@ class AllowList(Restriction):
         "unlocks",
     )
 
+    binds_descendants = False
+
     def __init__(self, index: ToolIndex, agent: Agent, parent: "AllowList | None") -> None:
         self._index = index
         self.agent = agent

@@ -18,7 +18,7 @@ restrictions and hooks to it. Start reading at `ToolRuntime` in `core`.
   undoes it, and `signals` notify plugins.
 """
 
-from palette.runtime.agents import Agent
+from palette.runtime.agents import Agent, above_ended_runs
 from palette.runtime.approvals.ledger import Attempt, Ledger, declined
 from palette.runtime.approvals.open_calls import OpenCall, Request, read_open_calls
 from palette.runtime.approvals.pauses import Pause, Resumed
@@ -91,6 +91,7 @@ __all__ = [
     "ToolSchema",
     "ToolSource",
     "UsedAlready",
+    "above_ended_runs",
     "cached_per_tool",
     "check_arguments",
     "coerced",

@@ -47,6 +47,8 @@ class Agent:
         self._tenant: str | None = parent._tenant if tenant is None and parent else tenant
         self._is_run = is_run
         self._alive = True
+        self._had_rules = False
+        """Whether, when it was disposed, it had anything that its descendants must inherit."""
         self._children: dict[str, Agent] = {}
         self._tools: dict[str, Tool] = {}
         self._restrictions: dict[int, Restriction] = {}
@@ -139,12 +141,32 @@ class Agent:
 
     def _end(self) -> None:
         self._alive = False
+        has_hooks = self._hooks and (self._hooks.guards or self._hooks.wrappers)
+        forbids = any(each.binds_descendants for each in self._restrictions.values())
+        self._had_rules = bool(has_hooks or forbids or self._scope)
         for attached in (self._children, self._tools, self._restrictions):
             attached.clear()
         self._scope = self._private_scope = self._hooks = None
 
     def __repr__(self) -> str:
         return f"<Agent {self._id!r}{'' if self._alive else ' (disposed)'}>"
+
+
+def above_ended_runs(agent: Agent | None) -> Agent | None:
+    """Return the agent or, if it is a run that has ended, the ancestor that can take its place.
+
+    Raises:
+        ValueError: Work that moved up there would escape an ended run's rules.
+    """
+    while agent and agent._is_run and not agent.alive:
+        if agent._had_rules:
+            raise ValueError(
+                f"This run starts below {agent.id!r}, which has ended, and would escape its rules. "
+                "Put those rules on the parent, or make this run independent: start its task with "
+                "context=contextvars.Context()."
+            )
+        agent = agent.parent
+    return agent
 
 
 class Agents:

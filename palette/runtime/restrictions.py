@@ -49,6 +49,9 @@ class Restriction(ABC):
 
     __slots__ = ()
 
+    binds_descendants = True
+    """Set it to False if the rule forbids descendants nothing, such as one that only hides."""
+
     @abstractmethod
     def access(self, name: str) -> Access:
         """Return the access that an agent under this restriction has to the tool `name`."""

@@ -128,3 +128,31 @@ async def test_the_record_of_a_cancelled_approved_call_says_that_it_started(runt
     resumed = start(run.record(), parent="bank")
     resumed.approvals.answer("1", True)
     assert "outcome is unknown" in (await resumed.call("read", {}, "1")).text
+
+
+def test_a_run_that_outlives_its_caller_keeps_the_parent_tenant_and_context(runtime, load):
+    palette, bank = load(), runtime.agents.create("bank")
+    caller = Run(Adapter(palette, parent=bank, tenant="acme"), context="alice")
+    with caller.enter():
+        caller.close()
+        late = Run(Adapter(palette)).agent
+        assert (late.parent, late.tenant, late.context) == (bank, "acme", "alice")
+        with pytest.raises(ValueError, match="belongs to 'acme'"):
+            Run(Adapter(palette, tenant="globex"))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda runtime, agent: runtime.restrict(agent, deny=["bash"]),
+        lambda runtime, agent: runtime.guard(lambda call: "no", agent),
+        lambda runtime, agent: runtime.register(tool("bash"), scope=agent),
+    ],
+)
+def test_a_run_cannot_escape_the_rules_of_a_caller_that_has_ended(runtime, load, rule):
+    caller = Run(adapter := Adapter(load()))
+    rule(runtime, caller.agent)
+    with caller.enter():
+        caller.close()
+        with pytest.raises(ValueError, match="would escape its rules"):
+            Run(adapter)
