@@ -22,6 +22,7 @@ from agents.mcp import MCPUtil
 
 from palette import Palette, ToolSchema
 from palette.hosts import TOOL_CALL, Adapter, Parent, Setup, Tenant
+from palette.hosts.openai_agents.hooks import with_original_tools
 from palette.hosts.openai_agents.model import OWNER, with_boundary, with_model_proxy
 from palette.hosts.openai_agents.runner import current_runs
 from palette.hosts.openai_agents.step import StepTools, by_name, is_discovery, is_enabled
@@ -82,6 +83,8 @@ class PaletteAgent(Agent[TContext]):
     def as_tool(self, *positional: Any, **named: Any) -> FunctionTool:
         if named.get("run_config"):  # otherwise it inherits the caller's
             named["run_config"] = with_boundary(named["run_config"])
+        if "hooks" in named:
+            named["hooks"] = with_original_tools(named["hooks"])
         return super().as_tool(*positional, **named)
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
@@ -143,14 +146,16 @@ class PaletteAgent(Agent[TContext]):
         return MCPUtil._apply_agent_approval_policy(tool, self)  # noqa: SLF001
 
     def __getattribute__(self, name: str) -> Any:
-        """Keep the markers in `tools` current, and wrap two other fields during a run."""
+        """Keep the markers in `tools` current, and wrap three other fields during a run."""
         value = super().__getattribute__(name)
         if name == "tools" and isinstance(value, list):
             value = vars(self)[name] = _with_markers(value, vars(self).get("hidden_tools", ()))
-        if name not in ("model", "tool_use_behavior") or current_runs.get(None) is None:
+        if name not in ("model", "hooks", "tool_use_behavior") or current_runs.get(None) is None:
             return value
         if name == "model":
             return with_model_proxy(value)
+        if name == "hooks":
+            return with_original_tools(value)
         is_already_wrapped = isinstance(value, partial) and value.func is _after_calls
         return (
             value

@@ -20,6 +20,7 @@ from agents import (
 from palette import ToolSchema
 from palette.hosts import Adapter, Run
 from palette.hosts.openai_agents.answers import Answers
+from palette.hosts.openai_agents.hooks import with_original_tools
 from palette.hosts.openai_agents.model import (
     PENDING,
     RECORDS,
@@ -40,6 +41,8 @@ class Runs:
 
     def __init__(self, input: Any, options: dict[str, Any]) -> None:
         self.options = {**options, "run_config": with_boundary(options.get("run_config"))}
+        if "hooks" in options:
+            self.options["hooks"] = with_original_tools(options["hooks"])
         given = options.get("run_config")
         self._owns_provider = given is None or (
             isinstance(given, dict) and "model_provider" not in given

@@ -23,6 +23,7 @@ from agents.tool_context import ToolContext
 from palette import ImageContent, Palette, TextContent, ToolResult, ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Native, Run
 from palette.hosts.openai_agents.answers import STANDING_APPROVAL_NOTE, Answers
+from palette.hosts.openai_agents.hooks import ORIGINAL
 from palette.hosts.stand_in import StandIn
 from palette.session import text_or_blocks
 
@@ -207,6 +208,7 @@ class StepTools:
             agents.ToolInputGuardrail(check_call),
         ]
         vars(tool_copy).update(vars(tool), tool_input_guardrails=guardrails, defer_loading=False)
+        setattr(tool_copy, ORIGINAL, tool)
         if self._is_wrapped:
             tool_copy.on_invoke_tool = _Invoker(tool.on_invoke_tool, invoke)
         return tool_copy

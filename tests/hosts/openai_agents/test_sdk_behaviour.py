@@ -149,3 +149,17 @@ async def test_a_hidden_tool_takes_its_name_from_a_servers_tool(palette):
     own = agents.function_tool(lambda: "own", name_override="find", needs_approval=True)
     agent = agent_of(palette, [call("find")], kind=WithServer, hidden_tools=[own])
     assert len((await PaletteRunner.run(agent, "", **QUIET)).interruptions) == 1
+
+
+@pytest.mark.parametrize("kind", [agents.RunHooks, agents.AgentHooks])
+async def test_with_a_guard_a_hook_still_gets_the_users_own_tool(runtime, palette, kind):
+    class Hooks(kind.__origin__):
+        async def on_tool_start(self, context, agent, tool):
+            seen.append(tool is pay)
+
+    seen, pay = [], agents.function_tool(lambda: "paid", name_override="pay")
+    runtime.guard(lambda call: None)
+    for_agent, for_run = (Hooks(), None) if kind is agents.AgentHooks else (None, Hooks())
+    agent = agent_of(palette, [call("pay")], hidden_tools=[pay], hooks=for_agent)
+    await PaletteRunner.run(agent, "", hooks=for_run, **QUIET)
+    assert seen == [True]
