@@ -24,7 +24,7 @@ EXPORTS = {
     "palette.mcp": "asgi_app connect serve",
     "palette.otel": "instrument",
     "palette.providers": "AnthropicTools ApprovalNeeded ChatTools GeminiTools ResponsesTools",
-    "palette.reload": "Reload Watcher load_tools",
+    "palette.reload": "Attachments Reload Watcher load_tools",
     "palette.search.semantic": "SemanticRanker",
     "palette.testing": """Driver IsolationSuite RuntimeDriver TenantSuite assert_hidden
         assert_no_leaks assert_sees build_tree state_machine""",

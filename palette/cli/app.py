@@ -259,13 +259,15 @@ def hints_(
 
 @app.command()
 def dev(tools: Tools = None, mcp_config: McpConfig = None, config: Config = None) -> None:
-    """Open a shell over live agents. The config and Python modules are reloaded on save."""
+    """Open a shell over live agents. The configs and Python modules are reloaded on save."""
     _require_source(tools, mcp_config)
     modules = [path for path in tools or () if is_module(path)]
     lists = [path for path in tools or () if path not in modules]
-    with open_runtime(lists, mcp_config) as runtime, Palette(runtime) as palette:
+    with open_runtime(lists, None) as runtime, Palette(runtime) as palette:
         shell = Shell(palette)
-        with Watcher(palette, config=config, tools=modules, on_reload=shell.report):
+        with Watcher(
+            palette, config=config, tools=modules, mcp_config=mcp_config, on_reload=shell.report
+        ):
             shell.run()
 
 

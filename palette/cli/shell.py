@@ -109,6 +109,7 @@ class Shell(cmd.Cmd):
         """Print what a reload changed, and redraw the prompt. It runs on the watcher's thread."""
         lines = [plain(f"error: {error}", "red") for error in reload.errors]
         changes = _marked(reload.added, reload.changed, reload.removed)
+        changes += [f"server:{name}" for name in reload.servers]
         if summary := " ".join(["config", *changes] if reload.config_changed else changes):
             lines.append(plain(f"reloaded: {summary}", "bold"))
         before = self._snapshot()

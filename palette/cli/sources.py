@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from palette.cli.tool_lists import read_tool_list
 from palette.extras import needs
 from palette.files import read_hints, reading
 from palette.manager import TOOL_SEARCH
-from palette.reload import load_tools
-from palette.reload.modules import files_in
+from palette.reload.attachments import Attachments, call_all, detach
+from palette.reload.modules import ToolsFile, errors_of, files_in, read_tools_file
 
 logger = logging.getLogger("palette")
 
@@ -25,11 +25,11 @@ def open_runtime(sources: Sequence[Path], mcp_config: Path | None) -> Iterator[T
     """Yield a runtime with all the tools: the user's own runtime, if a source names one."""
     with redirect_stdout(sys.stderr):  # a module's prints must not corrupt JSON or MCP output
         objects = {source: load_reference(source) for source in sources if is_reference(source)}
-        tools = {source: read_tools(source) for source in sources if source not in objects}
+        files = {source: _read_files(source) for source in sources if source not in objects}
     runtime = _own_runtime(objects) or ToolRuntime()
-    for source in tools:
+    for source in files:
         with reading(source), runtime.batch():
-            for tool in tools[source]:
+            for tool in (tool for file in files[source] for tool in file.tools):
                 if tool.name == TOOL_SEARCH:
                     logger.warning(
                         "%s: left out %r: the palette needs that name.", source, tool.name
@@ -38,6 +38,9 @@ def open_runtime(sources: Sequence[Path], mcp_config: Path | None) -> Iterator[T
                     runtime.register(tool)
     configs = [each for each in (_server_objects(objects), mcp_config) if each]
     with ExitStack() as stack:
+        for source in files:
+            for setup in filter(None, (file.setup for file in files[source])):
+                stack.enter_context(_attached(runtime, source, setup))
         for config in configs:
             with needs("mcp"):
                 from anyio.from_thread import start_blocking_portal
@@ -46,6 +49,19 @@ def open_runtime(sources: Sequence[Path], mcp_config: Path | None) -> Iterator[T
             portal = stack.enter_context(start_blocking_portal())
             stack.enter_context(portal.wrap_async_context_manager(connect(runtime, config)))
         yield runtime
+
+
+@contextmanager
+def _attached(
+    runtime: ToolRuntime, source: Path, setup: Callable[[Attachments], object]
+) -> Iterator[None]:
+    attachments = Attachments(runtime, None)
+    try:
+        with redirect_stdout(sys.stderr), errors_of(source):
+            setup(attachments)
+        yield
+    finally:
+        call_all(detach(attachments))
 
 
 def _own_runtime(objects: dict[Path, Any]) -> ToolRuntime | None:
@@ -92,15 +108,19 @@ def is_module(path: Path) -> bool:
     return path.suffix.lower() == ".py" or bool(files_in(path) and not any(path.glob("*.json")))
 
 
-def read_tools(path: Path) -> list[Tool]:
-    if path.is_dir() and is_module(path):
-        return [tool for file in files_in(path) for tool in load_tools(file)]
+def _read_files(path: Path) -> list[ToolsFile]:
+    if not is_module(path):
+        return [ToolsFile(read_tool_lists(path))]
+    return [*map(read_tools_file, files_in(path) if path.is_dir() else [path])]
+
+
+def read_tool_lists(path: Path) -> list[Tool]:
     if path.is_dir():
         files = sorted(file for file in path.glob("*.json") if not file.name.startswith("."))
         if not files:
             raise ValueError(f"{path}: it has no *.json files. Save each tools/list result there.")
         return [tool for file in files for tool in read_tool_list(file, f"mcp__{file.stem}__")]
-    return load_tools(path) if is_module(path) else read_tool_list(path, "")
+    return read_tool_list(path, "")
 
 
 def _show_progress(done: int, total: int) -> None:

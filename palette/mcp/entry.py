@@ -170,6 +170,11 @@ class Entry(BaseModel):
             self.timeout, client_settings.timeout_unit
         )
 
+    def settings(self) -> dict[str, Any]:
+        """Return a value that differs only if the server must be restarted. It holds secrets."""
+        # `CHAIN` changes with any entry of the config.
+        return self.model_dump(exclude={"env": {CHAIN}})
+
     @property
     def secrets(self) -> Secrets:
         return self._secrets

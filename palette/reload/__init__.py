@@ -1,12 +1,14 @@
-"""Hot reload: applies a config file and Python tool modules whenever they are saved.
+"""Hot reload: applies settings, Python tool modules and an MCP config whenever they are saved.
 
-`watcher` polls the files. `modules` runs a *tools file*, a Python file that defines tools, and
-collects them. `helpers` tracks the user's modules that tools files import. `staging` holds what has
-been read, and applies the tools and the settings together or not at all.
+`watcher` reads the files, on the thread of `polling`. `modules` runs a *tools file*, a Python file
+that defines tools, and collects them, without the guards that `hooks` finds. `neighbours` gives it
+the modules beside it, and `helpers` tracks those. `staging` holds what has been read, and applies
+the tools, their `attachments` and the settings in one batch. `servers` runs an MCP config.
 """
 
+from palette.reload.attachments import Attachments
 from palette.reload.modules import load_tools
 from palette.reload.staging import Reload
 from palette.reload.watcher import Watcher
 
-__all__ = ["Reload", "Watcher", "load_tools"]
+__all__ = ["Attachments", "Reload", "Watcher", "load_tools"]

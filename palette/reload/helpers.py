@@ -5,9 +5,11 @@ Python caches imported modules, so running a tools file again would still use th
 changes, all helpers are removed from `sys.modules`, and the watcher runs every tools file again.
 """
 
+import ast
 import importlib
 import re
 import sys
+import sysconfig
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,10 +17,11 @@ from pathlib import Path
 from types import ModuleType
 
 from palette.reload.modules import import_root
-from palette.reload.neighbours import plain_name
+from palette.reload.neighbours import Neighbours, plain_name
 
 _IMPORTS = re.compile(rb"^[ \t]*(?:from|import)[ \t].*", re.MULTILINE).findall
 _NAMES = re.compile(rb"\w+").findall
+_LIBRARIES = Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1]
 
 _imported: dict[str, tuple[ModuleType, bytes | None]] = {}
 """The helpers of all watchers, including stopped ones, each with its source when imported."""
@@ -93,6 +96,17 @@ class Helpers:
                 if name.rpartition(".")[2] in named:
                     self._note_module(name)
 
+    def unwatched(self, files: Iterable[Path]) -> dict[str, Path]:
+        """Return the user's modules that these files import, but that are not reloaded."""
+        watched, found = {*self._tools_files, *self._files.values()}, {}
+        for file in files:
+            neighbours = Neighbours.of(import_root(file.resolve()))
+            for name in _imported_names(contents(file) or b""):
+                module = sys.modules.get(neighbours.full_name(name))
+                if module and getattr(module, "__file__", None):
+                    found[name] = _file_of(module)
+        return {name: p for name, p in found.items() if _is_users_code(p) and p not in watched}
+
     @contextmanager
     def reimporting(self) -> Iterator[None]:
         """Make imports in the block run the helpers again. If it raises, restore the old ones."""
@@ -120,9 +134,7 @@ class Helpers:
         if not file:
             return
         path = Path(file).resolve()
-        python_lib = sys.base_prefix + "/lib"
-        is_installed = "site-packages" in path.parts or path.is_relative_to(python_lib)
-        if path.suffix == ".py" and not is_installed and any(map(path.is_relative_to, self._roots)):
+        if _is_users_code(path) and any(map(path.is_relative_to, self._roots)):
             self._files[name] = path
 
     def _note_failure(self, error: BaseException | None) -> None:
@@ -153,6 +165,22 @@ def contents(path: Path) -> bytes | None:
         return path.read_bytes()
     except OSError:
         return None
+
+
+def _is_users_code(path: Path) -> bool:
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return path.suffix == ".py" and not (is_installed or any(map(path.is_relative_to, _LIBRARIES)))
+
+
+def _imported_names(source: bytes) -> Iterator[str]:
+    """Yield each name that an absolute import in the source may give to a module."""
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from (each.name for each in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module
+                yield from (f"{node.module}.{each.name}" for each in node.names)
 
 
 def _file_of(module: ModuleType) -> Path:

@@ -1,4 +1,4 @@
-"""Runs a Python file and collects its tools."""
+"""Runs a Python file, and collects its tools and its `palette_setup`."""
 
 import ast
 import inspect
@@ -6,13 +6,16 @@ import logging
 import sys
 import traceback
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 from palette.files import reading
+from palette.reload.attachments import Attachments
+from palette.reload.hooks import SETUP, attached_hooks, plain_hooks
 from palette.reload.neighbours import PREFIX, Neighbours
 from palette.runtime import Tool
 
@@ -22,6 +25,17 @@ _LEFT_OUT = (
     "%s: left out %s. Another framework's tool may have rules that would not be enforced here. "
     "Pass it to that framework's adapter, or remove its decorator."
 )
+_NOT_ATTACHED = (
+    "%s: left out %s, which has the form of a guard or a wrapper, and is attached to nothing. "
+    f"Attach it in {SETUP}(attach). If it is a tool, put Tool.from_function of it in the file."
+)
+
+
+class ToolsFile(NamedTuple):
+    """What one run of a tools file has defined."""
+
+    tools: list[Tool]
+    setup: Callable[[Attachments], object] | None = None
 
 
 def load_tools(path: str | PathLike[str]) -> list[Tool]:
@@ -30,19 +44,36 @@ def load_tools(path: str | PathLike[str]) -> list[Tool]:
     The tools are the file's public functions and its public `Tool` objects, alone or in lists. If
     the file has `__all__`, only those names count. Each call runs the file in a new module, so the
     tools from an earlier call keep their old globals. Another framework's tool is left out, with a
-    warning that names it.
+    warning that names it, and so is a guard or a wrapper.
 
     Raises:
-        ValueError: The file cannot be read, or raises. The message gives the line.
+        ValueError: The file cannot be read, or raises; the message gives the line. Or it has a
+            `palette_setup`, without whose guards its tools must not run.
     """
-    path = Path(path)
+    file = read_tools_file(Path(path))
+    if file.setup:
+        raise ValueError(f"{path}: only a Watcher can attach what its {SETUP} asks for. Use one.")
+    return file.tools
+
+
+def read_tools_file(path: Path) -> ToolsFile:
+    """Run a Python file. Raises ValueError if it cannot be read, or raises."""
     module = run_file(path)
-    with _errors_of(path):
-        tools = [*{id(tool): tool for tool in _tools_in(module)}.values()]
-        left_out = _left_out(module, path.read_bytes(), {tool.name for tool in tools})
-        if left_out:
+    with errors_of(path):
+        tree = ast.parse(path.read_bytes())
+        attached, hooks = attached_hooks(tree), plain_hooks(tree)
+        no_tools = {SETUP, *attached, *hooks}
+        names = [name for name in _public_names(module) if name not in no_tools]
+        tools = [*{id(tool): tool for tool in _tools_in(module, names)}.values()]
+        loaded = {tool.name for tool in tools}
+        if left_out := _left_out(module, tree, [name for name in names if name not in loaded]):
             logger.warning(_LEFT_OUT, path, ", ".join(left_out))
-    return tools
+        for name in sorted(hooks.intersection(_public_names(module)) - attached - loaded):
+            logger.warning(_NOT_ATTACHED, path, name)
+        setup = vars(module).get(SETUP)
+        if inspect.iscoroutinefunction(setup) or inspect.isgeneratorfunction(setup):
+            raise TypeError(f"{SETUP} must be a plain function. Give each undo to attach.add.")
+    return ToolsFile(tools, setup)
 
 
 def run_file(path: Path) -> ModuleType:
@@ -53,7 +84,7 @@ def run_file(path: Path) -> ModuleType:
     # Dataclasses, pydantic and pickle look for a class's module here.
     last_good, sys.modules[module.__name__] = sys.modules.get(module.__name__), module
     try:
-        with _errors_of(path):
+        with errors_of(path):
             # Not `import`: its bytecode cache misses a second save within the same second.
             exec(compile(source, path.absolute(), "exec", dont_inherit=True), vars(module))
     except ValueError:
@@ -63,7 +94,7 @@ def run_file(path: Path) -> ModuleType:
 
 
 @contextmanager
-def _errors_of(path: Path) -> Iterator[None]:
+def errors_of(path: Path) -> Iterator[None]:
     """Turn what the user's code raises into a ValueError with the file and the line."""
     try:
         yield
@@ -101,10 +132,14 @@ def _new_module(path: Path) -> ModuleType:
     return module
 
 
-def _tools_in(module: ModuleType) -> Iterator[Tool]:
+def _public_names(module: ModuleType) -> list[str]:
     exported = vars(module).get("__all__")
-    public = [name for name in vars(module) if not name.startswith("_")]
-    for name in public if exported is None else exported:
+    return [name for name in vars(module) if name[0] != "_"] if exported is None else [*exported]
+
+
+def _tools_in(module: ModuleType, names: Collection[str]) -> Iterator[Tool]:
+    exported = vars(module).get("__all__")
+    for name in names:
         value = getattr(module, name)
         if callable(value) and not isinstance(value, type):
             is_defined_here = inspect.isroutine(value) and value.__module__ == module.__name__
@@ -115,12 +150,11 @@ def _tools_in(module: ModuleType) -> Iterator[Tool]:
             yield from (item for item in items if isinstance(item, Tool))
 
 
-def _left_out(module: ModuleType, source: bytes, loaded: set[str]) -> list[str]:
-    """Return the public names that look like tools but were not loaded."""
+def _left_out(module: ModuleType, tree: ast.Module, not_loaded: Collection[str]) -> list[str]:
+    """Return the names that look like tools but were not loaded."""
     functions = (ast.FunctionDef, ast.AsyncFunctionDef)
-    defined = {node.name for node in ast.parse(source).body if isinstance(node, functions)}
-    public = vars(module).get("__all__") or [name for name in vars(module) if name[0] != "_"]
-    values = {name: getattr(module, name) for name in public if name not in loaded}
+    defined = {node.name for node in tree.body if isinstance(node, functions)}
+    values = {name: getattr(module, name) for name in not_loaded}
     return [
         name
         for name, value in values.items()

@@ -2,15 +2,21 @@
 
 Renaming a baseline tool takes two saves: one of its module, and one of the config. With only the
 first applied, no agent could start. So that save is refused, and stays staged until the second.
+Moving a tool to another file takes two as well. Meanwhile only the file that clashes is held back.
 """
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from palette.manager import Palette, PaletteConfig
-from palette.runtime import Agent, Tool, ToolSource
+from palette.reload.attachments import Attachments, call_all, detach
+from palette.reload.modules import ToolsFile, errors_of
+from palette.runtime import Agent, ToolSource
+
+Files = dict[Path, ToolsFile]
 
 
 class Reload(BaseModel):
@@ -21,6 +27,8 @@ class Reload(BaseModel):
     """Tools that were reloaded, whether or not their definitions changed."""
     removed: list[str] = []
     config_changed: bool = False
+    servers: list[str] = []
+    """The MCP servers that were started, restarted or stopped."""
     errors: list[str] = []
 
 
@@ -28,16 +36,18 @@ class Staging:
     """The latest contents of the files, which may not have been applied yet.
 
     Attributes:
-        modules: The tools of each file.
+        modules: What each tools file has defined.
         config: The config file's settings, until they have been applied.
     """
 
     def __init__(self, palette: Palette, scope: Agent | None, config_path: Path | None) -> None:
         self._palette, self._runtime, self._config_path = palette, palette.runtime, config_path
         self._scope, self._source = scope, ToolSource(palette.runtime, scope)
-        self.modules: dict[Path, list[Tool]] = {}
+        self.modules: Files = {}
         self.config: PaletteConfig | None = None
-        self._applied_modules: dict[Path, list[Tool]] = {}
+        self._applied_modules: Files = {}
+        self._attached: dict[Path, Attachments] = {}
+        self._cleanups: list[Callable[[], object]] = []
         self._has_applied = False
 
     def discard(self, path: Path) -> None:
@@ -49,21 +59,20 @@ class Staging:
         else:
             self.modules.pop(path, None)
 
-    def apply(self) -> Reload:
-        """Apply the staged tools and settings, or raise ValueError and change nothing."""
-        tools = [tool for each in self.modules.values() for tool in each]
-        with self._runtime.batch():
-            before, old_config = self._source.tools, dict(self._palette.config)
-            if self._has_applied:  # on the first load, the host may not have registered its tools
-                self._check_baseline({tool.name for tool in tools})
-            self._register(tools)
-            try:
-                self._configure()
-            except ValueError:
-                self._source.update(before.values())
-                raise
-            self._applied_modules, self._has_applied = self.modules.copy(), True
-            after = self._source.tools
+    def apply(self, hold_back: Callable[[ValueError], None]) -> Reload:
+        """Apply the staged files and settings, or raise ValueError and change nothing.
+
+        Args:
+            hold_back: Called with the error of a file that clashes, or whose setup fails. If it
+                returns, the other files are applied, with that file's last good version.
+        """
+        try:
+            with self._runtime.batch():
+                before, old_config = self._source.tools, dict(self._palette.config)
+                self._replace(hold_back)
+                after = self._source.tools
+        finally:
+            self._clean_up()
         return Reload(
             added=sorted(after.keys() - before.keys()),
             changed=sorted(name for name in after if before.get(name, after[name]) != after[name]),
@@ -79,7 +88,79 @@ class Staging:
             return [name for name in unknown if not any(r.nearest(name)[0] for r in resolvers)]
 
     def dispose(self) -> None:
-        self._source.dispose()
+        with self._runtime.batch():
+            self._source.dispose()
+            self._detach(self._attached.values())
+        self._clean_up()
+
+    def _replace(self, hold_back: Callable[[ValueError], None]) -> None:
+        # The old attachments go last, so that no failure leaves a tool without its guard.
+        files, before = self.modules.copy(), self._source.tools
+        attached: dict[Path, Attachments] = {}
+        try:
+            while fault := self._clash(files) or self._set_up(files, attached):
+                path, error = fault
+                hold_back(error)
+                self._detach([attached.pop(path)] if path in attached else [])
+                del files[path]
+                if path in self._applied_modules:
+                    files[path] = self._applied_modules[path]
+            tools = [tool for file in files.values() for tool in file.tools]
+            if self._has_applied:  # on the first load, the host may not have registered its tools
+                self._check_baseline({tool.name for tool in tools})
+            self._source.update(tools)
+            self._configure()
+        except BaseException:
+            self._source.update(before.values())
+            self._detach(attached.values())
+            raise
+        kept = {p: each for p, each in self._attached.items() if p in files and p not in attached}
+        self._detach(each for path, each in self._attached.items() if path not in kept)
+        self._attached, self._applied_modules, self._has_applied = kept | attached, files, True
+
+    def _changed(self, files: Files) -> list[Path]:
+        return [path for path, file in files.items() if file is not self._applied_modules.get(path)]
+
+    def _clash(self, files: Files) -> tuple[Path, ValueError] | None:
+        """Return a changed file that brings a name which another file or the host has."""
+        counts = Counter(tool.name for file in files.values() for tool in file.tools)
+        for path in reversed(self._changed(files)):
+            old = self._applied_modules.get(path, ToolsFile([]))
+            brought = Counter(t.name for t in files[path].tools) - Counter(
+                t.name for t in old.tools
+            )
+            for name in brought:
+                if counts[name] > 1:
+                    having = [p for p in files if any(t.name == name for t in files[p].tools)]
+                    text = f"Two tools are named {name!r}. Rename one."
+                    return path, ValueError(f"{', '.join(map(str, having))}: {text}")
+                if self._source.is_taken(name):
+                    text = f"A tool named {name!r} is already registered. Rename one."
+                    return path, ValueError(f"{path}: {with_advice(text)}")
+        return None
+
+    def _set_up(
+        self, files: Files, attached: dict[Path, Attachments]
+    ) -> tuple[Path, ValueError] | None:
+        """Run the setup of each changed file that is not in `attached`. Return one that fails."""
+        for path in self._changed(files):
+            if path not in attached:
+                attached[path] = Attachments(self._runtime, self._scope)
+                try:
+                    with errors_of(path):
+                        if setup := files[path].setup:
+                            setup(attached[path])
+                except ValueError as error:
+                    return path, error
+        return None
+
+    def _detach(self, attachments: Iterable[Attachments]) -> None:
+        for each in attachments:
+            self._cleanups += detach(each)
+
+    def _clean_up(self) -> None:
+        cleanups, self._cleanups = self._cleanups, []
+        call_all(cleanups)
 
     def _check_baseline(self, new_names: set[str]) -> None:
         """Raise ValueError if applying would leave a name in `always_visible` without a tool."""
@@ -98,14 +179,6 @@ class Staging:
                 "registered, so no agent could start. Correct the setting or the tool's name"
             )
 
-    def _register(self, tools: list[Tool]) -> None:
-        try:
-            self._source.update(tools)
-        except ValueError as error:
-            raise ValueError(
-                f"{', '.join(map(str, self.modules))}: {with_advice(error)}"
-            ) from error
-
     def _configure(self) -> None:
         if (config := self.config) is None:
             return
@@ -120,7 +193,7 @@ class Staging:
         self.config = None
 
 
-def with_advice(error: ValueError) -> str:
+def with_advice(error: object) -> str:
     """Return the error's message, with advice if a tool was registered twice."""
     advice = " If a watched file has @runtime.tool, remove that: the watcher registers its tools."
     return f"{error}{advice if 'is already registered' in str(error) else ''}"

@@ -7,9 +7,10 @@ tools and the settings together, or not at all.
 import asyncio
 import inspect
 import logging
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import wait
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import count
 from os import PathLike
 from pathlib import Path
@@ -17,28 +18,30 @@ from typing import Self
 
 from palette.manager import Palette, PaletteConfig
 from palette.reload.helpers import Helpers, contents
-from palette.reload.modules import files_in, load_tools, subfolders_with_modules
+from palette.reload.modules import ToolsFile, files_in, read_tools_file, subfolders_with_modules
+from palette.reload.polling import Poller
 from palette.reload.staging import Reload, Staging, with_advice
-from palette.runtime import Agent, Tool
+from palette.runtime import Agent
 
 logger = logging.getLogger("palette")
 
-_POLL_SECONDS = 0.1
-"""A save is applied once two consecutive polls read the same contents."""
 _POLLS_BETWEEN_WARNINGS = 10
+_STOP_CHECK_SECONDS = 0.1
 
 
 class Watcher:
-    """Applies a config file and tool modules whenever they are saved.
+    """Applies settings, tool modules and an MCP config whenever they are saved.
 
     Use it with `with` or `async with`, while the palette is loaded. Leaving the block removes the
-    modules' tools.
+    modules' tools and attachments, and stops the servers. With `async with`, modules always run on
+    the event loop's thread.
 
     Args:
         palette: The palette.
         config: A file of settings, as for `PaletteConfig.from_file`.
         tools: Python files, as for `load_tools`, and folders. In a folder, every `*.py` file that
             does not begin with `_` is watched, including files that are added or removed later.
+        mcp_config: An MCP client's config file, as for `palette.mcp.connect`.
         scope: The agent whose scope gets the tools. Without it, they are global.
         on_reload: Called with each `Reload`, on the watcher's thread. By default it logs errors.
 
@@ -53,6 +56,7 @@ class Watcher:
         *,
         config: str | PathLike[str] | None = None,
         tools: Iterable[str | PathLike[str]] = (),
+        mcp_config: str | PathLike[str] | None = None,
         scope: Agent | str | None = None,
         on_reload: Callable[[Reload], object] | None = None,
     ) -> None:
@@ -62,65 +66,123 @@ class Watcher:
             raise TypeError("on_reload runs on the watcher's thread, so it cannot be async.")
         self._palette = palette
         self._config_path = None if config is None else Path(config).absolute()
+        self._mcp_path = None if mcp_config is None else Path(mcp_config).expanduser().absolute()
         self._given = [Path(path).absolute() for path in (*tools, *filter(None, [config]))]
         self._folders = {path for path in self._given if path.is_dir()}
         self._on_reload = on_reload or _log
         self._scope = None if scope is None else palette.runtime.agents.require(scope)
 
     def __enter__(self) -> Self:
+        with ExitStack() as undo:
+            self._load_files(undo)
+            self._start(undo, loop=None)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        try:
+            self._stop()
+        finally:
+            self._undo.close()
+
+    async def __aenter__(self) -> Self:
+        with ExitStack() as undo:
+            self._load_files(undo)
+            loop = asyncio.get_running_loop()
+            starting = asyncio.ensure_future(asyncio.to_thread(self._start, undo, loop))
+            try:
+                await asyncio.shield(starting)
+            except asyncio.CancelledError:  # the thread goes on, so undo what it starts
+                await starting
+                await self.__aexit__()
+                raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        try:
+            await asyncio.to_thread(self._stop)
+        finally:
+            self._undo.close()
+
+    def _load_files(self, undo: ExitStack) -> None:
         self._paths = self._find_files()
-        self._seen = {path: contents(path) for path in self._paths}
+        watched = [*self._paths, *filter(None, [self._mcp_path])]
+        self._seen = {path: contents(path) for path in watched}
         self._staging = Staging(self._palette, self._scope, self._config_path)
         self._helpers = Helpers()
         self._helpers_are_stale = False
         self._warned: set[str] = set()
         for path in self._paths:
             self._read(path)
-        self._staging.apply()
-        self._warn_of_ignored()
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._watch, name="palette-watcher", daemon=True)
-        self._thread.start()
-        return self
+        self._staging.apply(_raise)
+        undo.callback(self._staging.dispose)
 
-    def __exit__(self, *exc_info: object) -> None:
-        self._stop.set()
-        self._thread.join()
-        self._staging.dispose()
+    def _start(self, undo: ExitStack, loop: asyncio.AbstractEventLoop | None) -> None:
+        """Start the servers and the polling. If that succeeds, take over `undo`."""
+        with ExitStack() as running:
+            if self._mcp_path:
+                from palette.reload.servers import WatchedServers
 
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(self, *exc_info: object) -> None:
-        await asyncio.to_thread(self.__exit__)
+                self._servers = WatchedServers(self._palette.runtime, self._mcp_path, self._scope)
+                running.callback(self._servers.close)
+                self._servers.update()
+            self._warn_of_ignored()
+            self._warn_of_unwatched()
+            self._loop, self._last_poll, self._polls = loop, self._seen, count(1)
+            self._poller = Poller(self._poll)
+            running.callback(self._poller.stop)
+            self._stop, self._undo = running.pop_all().close, undo.pop_all()
 
     def _find_files(self) -> list[Path]:
         found = [files_in(path) if path in self._folders else [path] for path in self._given]
         return [*dict.fromkeys(file for files in found for file in files)]
 
-    def _watch(self) -> None:
+    def _poll(self) -> bool:
+        """Apply the saves that two polls in a row have seen. Return whether to go on."""
         # Polling works on every file system. And unlike watching a folder for events, it is not
         # delayed by another file that changes constantly, such as a log.
-        last, polls = self._seen, count(1)
-        while not self._stop.wait(_POLL_SECONDS) and (self._scope is None or self._scope.alive):
-            self._paths = self._find_files()
-            self._seen = dict.fromkeys(self._paths) | self._seen
-            self._helpers.track_late_imports(self._seen.values())
-            self._watch_helpers()
-            now = {path: contents(path) for path in self._seen}
-            saved = [path for path in now if now[path] != self._seen[path]]
-            is_settled = now == last
-            if saved and is_settled:
-                self._seen = dict(now)
-                try:
-                    self._reload(saved)
-                except Exception:
-                    logger.exception("A reload failed")
-            last = now
-            if next(polls) % _POLLS_BETWEEN_WARNINGS == 0:
-                self._warn_of_ignored()
+        if self._scope and not self._scope.alive:
+            return False
+        self._paths = self._find_files()
+        self._seen = dict.fromkeys(self._paths) | self._seen
+        self._helpers.track_late_imports(self._seen.values())
+        self._watch_helpers()
+        now = {path: contents(path) for path in self._seen}
+        saved = [path for path in now if now[path] != self._seen[path]]
+        if saved and now == self._last_poll:
+            self._seen = dict(now)
+            try:
+                self._apply(saved)
+            except Exception:
+                logger.exception("A reload failed")
+        self._last_poll = now
+        if next(self._polls) % _POLLS_BETWEEN_WARNINGS == 0:
+            self._warn_of_ignored()
+        return True
 
-    def _reload(self, saved: list[Path]) -> None:
+    def _apply(self, saved: list[Path]) -> None:
+        reload = self._reload(saved) if self._loop is None else self._reload_on(self._loop, saved)
+        if reload is None:
+            return
+        if self._mcp_path in saved:
+            with _reported(reload.errors):
+                reload.servers = self._servers.update()
+        self._warn_of_ignored()
+        self._warn_of_unwatched()
+        self._on_reload(reload)
+
+    def _reload_on(self, loop: asyncio.AbstractEventLoop, saved: list[Path]) -> Reload | None:
+        """Reload on the thread that first ran the modules, to which their objects may be bound."""
+
+        async def reload() -> Reload:
+            return self._reload(saved)
+
+        future = asyncio.run_coroutine_threadsafe(reload(), loop)
+        while not wait([future], timeout=_STOP_CHECK_SECONDS).done:
+            if self._poller.stopped.is_set() and not loop.is_running():
+                return None
+        return future.result()
+
+    def _reload(self, saved: list[Path]) -> Reload:
         errors: list[str] = []
         modules = self._staging.modules
         for path in modules.keys() - self._paths:  # the file was removed from its folder
@@ -143,10 +205,9 @@ class Watcher:
                     self._read(path)
         reload = Reload()
         with _reported(errors):
-            reload = self._staging.apply()
+            reload = self._staging.apply(partial(_report, errors))
         reload.errors = errors
-        self._warn_of_ignored()
-        self._on_reload(reload)
+        return reload
 
     def _warn_of_ignored(self) -> None:
         """Warn once about each subfolder and each hint that has no effect."""
@@ -162,6 +223,19 @@ class Watcher:
             f"The hints for {name!r} have no effect at present: no tool has exactly that name."
             for name in self._staging.unknown_names(self._palette.config.hints)
         }
+        self._warn_once(warnings)
+
+    def _warn_of_unwatched(self) -> None:
+        unwatched = self._helpers.unwatched([*self._staging.modules, *self._helpers.paths])
+        self._warn_once(
+            {
+                f"A save of {path} is not reloaded. A tools file imports it as {name!r}, but the "
+                "host had imported it first, or it lies outside that file's folder."
+                for name, path in unwatched.items()
+            }
+        )
+
+    def _warn_once(self, warnings: set[str]) -> None:
         for warning in sorted(warnings - self._warned):
             logger.warning("%s", warning)
         self._warned |= warnings
@@ -178,11 +252,11 @@ class Watcher:
         else:
             self._staging.modules[path] = self._load(path)
 
-    def _load(self, path: Path) -> list[Tool]:
+    def _load(self, path: Path) -> ToolsFile:
         self._helpers.add_tools_file(path)
         try:
             with self._helpers.tracking():
-                return load_tools(path)
+                return read_tools_file(path)
         except ValueError as error:
             raise ValueError(with_advice(error)) from error
         finally:
@@ -197,7 +271,15 @@ def _reported(errors: list[str]) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        errors.append(f"{str(error).rstrip('.')}. The last good version stays.")
+        _report(errors, error)
+
+
+def _report(errors: list[str], error: ValueError) -> None:
+    errors.append(f"{str(error).rstrip('.')}. The last good version stays.")
+
+
+def _raise(error: ValueError) -> None:
+    raise error
 
 
 def _log(reload: Reload) -> None:

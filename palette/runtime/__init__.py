@@ -25,7 +25,16 @@ from palette.runtime.approvals.pauses import Pause, Resumed
 from palette.runtime.approvals.pending import Pending, edited, token_of, with_unused_id
 from palette.runtime.approvals.validity import UsedAlready
 from palette.runtime.caching import cached_per_tool
-from palette.runtime.call import Ask, Handler, OnProgress, Proceed, ToolCall, new_call_id
+from palette.runtime.call import (
+    Ask,
+    Guard,
+    Handler,
+    OnProgress,
+    Proceed,
+    ToolCall,
+    Wrapper,
+    new_call_id,
+)
 from palette.runtime.core import ToolRuntime
 from palette.runtime.execution import MAX_CAUSE_CHARS
 from palette.runtime.handle import Handle
@@ -63,6 +72,7 @@ __all__ = [
     "Binding",
     "CallingThread",
     "ErrorCode",
+    "Guard",
     "Handle",
     "Handler",
     "ImageContent",
@@ -91,6 +101,7 @@ __all__ = [
     "ToolSchema",
     "ToolSource",
     "UsedAlready",
+    "Wrapper",
     "above_ended_runs",
     "cached_per_tool",
     "check_arguments",

@@ -12,10 +12,13 @@ from langchain_core.tools import StructuredTool
 from langchain_core.tools import tool as as_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from mcp.server import MCPServer
 
 from palette import PaletteConfig
 from palette.hosts.deepagents import create_deep_agent
 from palette.hosts.langchain import PaletteMiddleware
+from palette.mcp import connect
+from palette.reload import Watcher
 from palette.testing import IsolationSuite, TenantSuite
 from palette.testing.drivers.langchain import LangChainDriver, ScriptedChat, play
 from tests.hosts.script import ROUTES, Script, search
@@ -190,3 +193,15 @@ class TestIsolation(IsolationSuite):
 @pytest.mark.slow
 class TestTenants(TenantSuite):
     driver = DeepDriver
+
+
+async def test_a_sub_agent_calls_a_watched_tool_and_a_servers(runtime, load, tmp_path):
+    (module := tmp_path / "tools.py").write_text("def greet(): return 'hello'")
+    (server := MCPServer("shop")).tool()(pay)
+    names, palette = ("greet", "mcp__shop__pay"), load()
+    worker = chat(search(*names), *map(call, names))
+    spec = {"name": "worker", "description": "Works.", "system_prompt": "Work.", "model": worker}
+    lead = create_deep_agent(chat(task("worker")), palette=palette, subagents=[spec])
+    async with Watcher(palette, tools=[module]), connect(runtime, {"shop": server}):
+        await lead.ainvoke(GO)
+    assert results(worker)[1:] == ["hello", "paid"]
