@@ -4,41 +4,10 @@ If a run starts inside a tool call, its agent is a child of the calling agent, s
 and scopes reach sub-agents. Otherwise it is a child of the adapter's `parent`.
 """
 
-from contextlib import ExitStack
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
-from palette import Agent, ToolCall, ToolRuntime
+from palette import Agent
 from palette.hosts.adapter import Adapter
-
-
-class Place(NamedTuple):
-    """A run's agent, and the runtime's call in which that run started."""
-
-    agent: Agent
-    started_in: ToolCall | None
-
-
-_entered: ContextVar[Place | None] = ContextVar("entered", default=None)
-
-
-def enter(place: Place) -> ExitStack:
-    """Implement `Run.enter`."""
-    undo = ExitStack()
-    undo.callback(_entered.set, _entered.get())
-    _entered.set(place)
-    return undo
-
-
-def find_caller(runtime: ToolRuntime, enclosing: Place | None) -> Agent | None:
-    """Return the agent from whose tool a run starts now, if there is one."""
-    call = runtime.current_call
-    # The innermost caller wins. A run that started within the current runtime call is nested
-    # deeper than that call's agent.
-    runs = [each.agent for each in (enclosing, _entered.get()) if each and each.started_in is call]
-    caller = max(runs, key=lambda a: len([*a.lineage()]), default=call.agent if call else None)
-    is_in_other_runtime = caller and caller.alive and caller not in runtime.agents
-    return None if is_in_other_runtime else caller
 
 
 def parent_for(adapter: Adapter, caller: Agent | None, context: Any) -> Agent | None:

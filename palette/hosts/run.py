@@ -18,7 +18,7 @@ from palette import Agent, Pending, Session, ToolCall, ToolResult, ToolSchema
 from palette.hosts.adapter import Adapter
 from palette.hosts.approvals import RunApprovals
 from palette.hosts.native import Native, RunFrameworkTool, as_handler, as_result, outcome_of
-from palette.hosts.parents import Place, enter, find_caller, parent_for, tenant_for
+from palette.hosts.parents import parent_for, tenant_for
 from palette.hosts.records import Records
 from palette.hosts.run_tools import RunTools
 from palette.hosts.step import Step
@@ -79,8 +79,8 @@ class Run:
             for pause in adapter.pauses:
                 self._runtime.pause_on(pause, agent)
 
-        outer = enclosing._place if enclosing else None  # noqa: SLF001
-        caller = beside.agent.parent if beside else find_caller(self._runtime, outer)
+        caller = enclosing.agent if enclosing else self._runtime.agents.current
+        caller = beside.agent.parent if beside else caller
         parent = parent_for(adapter, caller, context)
         self._runtime.agents.create(
             f"{name or 'agent'}:run-{uuid4().hex[:12]}",
@@ -91,7 +91,6 @@ class Run:
             setup=prepare,
             is_run=True,
         )
-        self._place: Place = Place(self.agent, self._runtime.current_call)
         try:
             if adapter.setup:
                 adapter.setup(self.agent)
@@ -258,7 +257,8 @@ class Run:
         Returns:
             A context manager that undoes it. A task that ends with the call need not use it.
         """
-        return enter(self._place)
+        (undo := ExitStack()).enter_context(self.agent.as_current())
+        return undo
 
     def record(self, alone: bool = False) -> dict[str, Any]:
         """Return the session's state with a `revision`, to store with the framework's history.

@@ -5,8 +5,8 @@ restrictions and hooks to it. Start reading at `ToolRuntime` in `core`.
 
 - Tools: `tool` defines one, and `functions` builds one from a typed function. Registered tools
   are stored in a `scope`, and `source` keeps a changing list of them registered.
-- Agents: `agents` is the agent tree, `tenants` says whom an agent works for, and `following`
-  mirrors a host's agents into the tree.
+- Agents: `agents` is the agent tree, `tenants` says whom an agent works for, `current` which is at
+  work, and `following` mirrors a host's agents into the tree.
 - Visibility: `resolve` combines an agent's scopes, `restrictions` and request filters into one
   answer for each tool name. `patterns` and `deny_list` match names against a restriction's lists,
   and `unmatched` logs the entries that match nothing.

@@ -7,13 +7,14 @@ to them.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from palette.runtime.approvals.pending import Pending
 from palette.runtime.call import OnProgress
-from palette.runtime.following import HostSignal, follow
-from palette.runtime.handle import Handle
+from palette.runtime.current import AsCurrent, current_agent
+from palette.runtime.following import Following, Translate
 from palette.runtime.hooks import Hooks
 from palette.runtime.patterns import Patterns
 from palette.runtime.restrictions import Restriction
@@ -122,6 +123,10 @@ class Agent:
         """Run `execute` from sync code, with the same options, and return its result."""
         return self._agents._runtime.execute_sync(name, arguments, self, **options)
 
+    def as_current(self) -> AbstractContextManager["Agent"]:
+        """Make this `agents.current` for a `with` block, and for the tasks that start in it."""
+        return AsCurrent(self)
+
     def lineage(self) -> Iterator["Agent"]:
         """Yield this agent, and then its ancestors up to the root."""
         agent: Agent | None = self
@@ -177,6 +182,16 @@ class Agents:
         self._living: dict[str, Agent] = {}
         self._being_created: set[Agent] = set()
         """Living agents whose `setup` or `agent_created` receivers are still running."""
+
+    @property
+    def current(self) -> Agent | None:
+        """The agent at work in this task or thread, and so the parent for a sub-agent.
+
+        In a handler, it is the calling agent. Elsewhere `Agent.as_current` sets it. It may have
+        been disposed since. An agent of another runtime does not count.
+        """
+        agent = current_agent()
+        return agent if agent and agent._agents is self else None
 
     def create(
         self,
@@ -272,11 +287,8 @@ class Agents:
         return found
 
     def follow(
-        self,
-        created: HostSignal,
-        disposed: HostSignal,
-        translate: Callable[..., Mapping[str, Any]] | None = None,
-    ) -> Handle:
+        self, created: Any, disposed: Any, translate: Translate | None = None, *, bus: Any = None
+    ) -> Following:
         """Create and dispose agents whenever the host sends its own lifecycle signals.
 
         A signal is anything with `connect` and `disconnect`, such as blinker's, Django's or Qt's.
@@ -285,14 +297,22 @@ class Agents:
 
         Args:
             created: Sent when an agent starts. It may carry a `tenant` and a `context` too.
-            disposed: Sent when an agent ends.
+            disposed: Sent when an agent ends, or a list of such signals.
             translate: Converts any other payload. It receives what the signal sends, as in
-                `translate(sender, **payload)`, and returns a dict with those keys.
+                `translate(sender, **payload)`. It returns a dict with those keys, or None to
+                ignore the event.
+            bus: An event bus with `on`, and with `off` or `remove_listener`. `created` and
+                `disposed` are then its names or classes of events.
 
         Returns:
-            A handle that disconnects from the signals, and leaves the agents as they are.
+            A handle that disconnects from the signals, and leaves the agents as they are. If the
+            host's events arrive late, its `create` makes an agent at once.
+
+        Raises:
+            TypeError: A signal or the bus lacks those methods.
         """
-        return follow(self, self._runtime.batch(), created, disposed, translate)
+        ends = disposed if type(disposed) in (list, tuple, set) else [disposed]
+        return Following(self, self._runtime.batch(), created, ends, translate, bus)
 
     def __iter__(self) -> Iterator[Agent]:
         with self._runtime.batch():
