@@ -38,8 +38,8 @@ METHODS = {
         restrictions schemas tool tools""",
     "palette.Palette": """boost catalog config explain held hidden load loaded recover release
         reload restore resume search unload unlock unlocked""",
-    "palette.Agent": """alive context dispose execute execute_sync has_programs id lineage
-        local_tools parent tenant tenant_key""",
+    "palette.Agent": """alive as_current context dispose execute execute_sync has_programs id
+        lineage local_tools parent tenant tenant_key""",
     "palette.Session": "answer call call_sync instructions pending real_name resolve schemas state",
     "palette.hosts.Run": """call check close enter has_declared has_hooks pending record report
         session step""",
@@ -49,7 +49,8 @@ METHODS = {
     "palette.providers.GeminiTools": "answer declare instructions state state_from_request",
     "palette.providers.ResponsesTools": "answer declare instructions state state_from_request",
     "palette.testing.Driver": """agent call call_and_decide close concurrent context_of create
-        dispose fixed instructions sees sub_agents undeclared_calls""",
+        dispose fixed instructions sees sub_agents sub_agents_keep_state
+        undeclared_calls""",
 }
 INTERNAL = {
     "palette.Session": [

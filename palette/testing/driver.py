@@ -18,6 +18,8 @@ class Driver(ABC):
         fixed: Set it to True if your host's tool list does not change when tools are unlocked. The
             suite assumes this of any host that declares `tool_call`.
         sub_agents: Set it to False if your host has no sub-agents. Then every agent is a root.
+        sub_agents_keep_state: Set it to False if each request starts its sub-agents afresh, so
+            that they forget what they have unlocked.
         undeclared_calls: Set it to False if your host itself refuses a tool that a request did
             not declare, whatever `enforce` says.
         concurrent: Set it to False if your host never serves two agents at once. Otherwise the
@@ -26,6 +28,7 @@ class Driver(ABC):
 
     fixed: bool = False
     sub_agents: bool = True
+    sub_agents_keep_state: bool = True
     undeclared_calls: bool = True
     concurrent: bool = True
 

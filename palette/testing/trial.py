@@ -52,6 +52,8 @@ class Trial:
         self._stepper = Stepper()
         self.fixed, self.sub_agents = self._driver.fixed, self._driver.sub_agents
         self.per_request = False
+        self._forgotten: set[tuple[str, str]] = set()
+        """Each sub-agent that keeps no state, with a tool for which it has searched."""
 
     def close(self) -> None:
         with self._stepper:
@@ -90,8 +92,11 @@ class Trial:
 
     def search(self, id: str, name: str) -> None:
         self._request(self._driver.call, id, TOOL_SEARCH, {"names": [name]})
-        # A per-request agent is disposed at once, so its ancestors lose the shared unlocks again.
-        self.model.search(id, name, may_share=not self.per_request)
+        is_sub_agent = self.model.agents[id].parent is not None
+        if self.per_request and is_sub_agent and not self._driver.sub_agents_keep_state:
+            self._forgotten.add((id, name))
+        else:  # a per-request agent is disposed at once, so its ancestors lose what it shares
+            self.model.search(id, name, may_share=not self.per_request)
         self._compare()
 
     def call(self, id: str, name: str) -> None:
@@ -264,7 +269,8 @@ class Trial:
     def expect(self, name: str, seen_by: str) -> None:
         """Check that exactly the agents in `seen_by` see the tool, and check each agent's call."""
         having = [id for id in self.model.agents if name in self.model.visible(id)]
-        if set(having) != set(seen_by.split()):  # `_compare` has checked the host against the model
+        wanted = {id for id in seen_by.split() if id in having or (id, name) not in self._forgotten}
+        if set(having) != wanted:  # `_compare` has checked the host against the model
             self._fail(
                 f"{name} should be seen by [{seen_by}], but is seen by [{' '.join(having)}]."
             )

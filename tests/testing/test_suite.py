@@ -202,3 +202,15 @@ def test_the_suite_fails_on_a_leak_in_any_kind_of_host(pytester, driver, test, f
     result = pytester.runpytest_subprocess("-x", "--tb=short", "-k", test)
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     result.stdout.fnmatch_lines([f"E *{failure}*"])
+
+
+class Forgetful(PerRequest):
+    """Its sub-agents start afresh in each request."""
+
+    def key(self, id):
+        return uuid4().hex if self.parents[id] else id
+
+
+class TestSubAgentsThatKeepNoState(IsolationSuite):
+    driver = type("Declared", (Forgetful,), {"sub_agents_keep_state": False})
+    configs, histories = (PaletteConfig(),), 5

@@ -12,6 +12,8 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as as_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
@@ -86,4 +88,27 @@ async def play(scenario: Scenario, build: Callable[..., Any] = _graph) -> Outcom
 class LangChainDriver(LiveDriver):
     """Drives `palette.hosts.langchain`. Set `fixed` in a subclass for a fixed list."""
 
-    play = staticmethod(play)
+    def graph(
+        self,
+        model: BaseChatModel,
+        tools: list[BaseTool],
+        checkpointer: Any,
+        options: dict[str, Any],
+    ) -> Any:
+        """Build the graph of one run. Override this to test your own.
+
+        Args:
+            model: The scripted model, to use in place of yours.
+            tools: The driver's own tools. The model must see them, so do not hide them.
+            checkpointer: To compile the graph with.
+            options: For `PaletteMiddleware` or `create_deep_agent`, with the `palette`.
+        """
+        middleware = [PaletteMiddleware(**options)]
+        return create_agent(model, tools, middleware=middleware, checkpointer=checkpointer)
+
+    async def play(self, scenario: Scenario) -> Outcome:
+        def build(_: Scenario, model: BaseChatModel, saver: InMemorySaver) -> Any:
+            options = {"palette": scenario.palette, **scenario.settings}
+            return self.graph(model, [*map(as_tool, scenario.plain)], saver, options)
+
+        return await play(scenario, build)

@@ -9,7 +9,6 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, ToolRetryMiddleware
 from langchain.tools import ToolRuntime
 from langchain_core.tools import StructuredTool
-from langchain_core.tools import tool as as_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from mcp.server import MCPServer
@@ -20,7 +19,7 @@ from palette.hosts.langchain import PaletteMiddleware
 from palette.mcp import connect
 from palette.reload import Watcher
 from palette.testing import IsolationSuite, TenantSuite
-from palette.testing.drivers.langchain import LangChainDriver, ScriptedChat, play
+from palette.testing.drivers.langchain import LangChainDriver, ScriptedChat
 from tests.hosts.script import ROUTES, Script, search
 
 GO = {"messages": "Go."}
@@ -171,18 +170,12 @@ async def test_langchains_own_middleware_may_come_first_but_no_subclass_of_it(lo
         await create_agent(chat(), middleware=[Stricter(), ours()]).ainvoke(GO)
 
 
-def deep_graph(scenario, model, saver):
-    class Direct(AgentMiddleware):
-        tools = tuple(map(as_tool, scenario.plain))
-
-    options = {"middleware": [Direct()], "checkpointer": saver, **scenario.settings}
-    options["interrupt_on"] = dict.fromkeys(scenario.gated, True)
-    return create_deep_agent(model, scenario.hidden, palette=scenario.palette, **options)
-
-
 class DeepDriver(LangChainDriver):
     fixed = True
-    play = staticmethod(partial(play, build=deep_graph))
+
+    def graph(self, model, tools, checkpointer, options):
+        (direct := AgentMiddleware()).tools = tools
+        return create_deep_agent(model, middleware=[direct], checkpointer=checkpointer, **options)
 
 
 @pytest.mark.slow
