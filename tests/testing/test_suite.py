@@ -5,7 +5,7 @@ import pytest
 from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from palette import Session
+from palette import PaletteConfig, Session
 from palette.testing import Driver, IsolationSuite, RuntimeDriver, state_machine
 from palette.testing.drivers import SessionDriver
 
