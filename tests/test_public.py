@@ -52,20 +52,6 @@ METHODS = {
         dispose fixed instructions sees sub_agents sub_agents_keep_state
         undeclared_calls""",
 }
-INTERNAL = {
-    "palette.Session": [
-        "ask_guards",
-        "forget_long_results",
-        "recount_images",
-        "open",
-        "wire_name",
-        "resolve_call",
-        "run",
-        "shorten",
-        "tool_of",
-    ]
-}
-"""Methods that the library's other packages use, and that are not promised."""
 EXTRAS = {
     "adk": ("palette.hosts.adk", "google.adk"),
     "claude-agent": ("palette.hosts.claude_agent", "claude_agent_sdk"),
@@ -95,9 +81,7 @@ def test_a_module_exports_these_names(name):
 def test_a_class_has_these_methods(path):
     module, _, name = path.rpartition(".")
     members = dir(getattr(importlib.import_module(module), name))
-    public = [
-        each for each in members if not each.startswith("_") and each not in INTERNAL.get(path, ())
-    ]
+    public = [each for each in members if not each.startswith("_")]
     assert public == METHODS[path].split()
 
 

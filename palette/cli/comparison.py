@@ -5,11 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from palette import Palette, PaletteConfig, Session, Tool, ToolRuntime
+from palette import Palette, PaletteConfig, Tool, ToolRuntime
 from palette.cli.billing import PROVIDERS, Rules
 from palette.cli.conversation import Assumptions, Exchange, cost_of, play
 from palette.manager import TOOL_SEARCH, declared_size
-from palette.session import Fixed, Growing, Listing
+from palette.session import Fixed, Growing, Listing, session_with
 
 _WITHOUT, _GROWING, _FIXED = "without the palette", "with a growing list", "with a fixed list"
 _SAMPLE_SIZES = (2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 125)
@@ -59,7 +59,7 @@ def _play_each_way(
 
     def played(settings: PaletteConfig, listing: Listing) -> list[Exchange]:
         with Palette(runtime, settings) as palette, runtime.agents.create("inspect") as agent:
-            session = Session(palette, agent, listing=listing)
+            session = session_with(listing, palette, agent)
             return asyncio.run(play(palette, session, needed, assumptions.prompt_bytes))
 
     with runtime.filter_requests(lambda _, name: name != TOOL_SEARCH):

@@ -143,7 +143,7 @@ class Run:
             self._tools.framework_tools.replace(tools)
         needs_all = needed is None or not self._adapter.palette.config.enforce
         if (not needs_all or self._adapter.small_model) and self.agent.alive:
-            self.session.open(message)
+            self._tools.conversation.open(message)
         direct, permitted = set(others), []
         with self._runtime.batch():
             if self.agent.alive:
@@ -184,11 +184,11 @@ class Run:
         """
         if name == TOOL_CALL:  # `Step.real_call` has unwrapped valid calls, so it is a refusal
             return await self._explain_refusal(arguments, id)
-        session = self.session
+        conversation = self._tools.conversation
         await self._admit(name)
         id = self.approvals.original_id(id)
-        call = session.resolve_call(Call(id, name, json_view(arguments)))
-        tool, handler = session.tool_of(call), None
+        call = conversation.resolve_call(Call(id, name, json_view(arguments)))
+        tool, handler = conversation.tool_of(call), None
         if tool and framework_tool:
             # The runtime coerces "5" to 5. If guards checked the coerced arguments, the tool must
             # get those. Without guards, coercion alone does not count as a change.
@@ -199,7 +199,7 @@ class Run:
         async def execute(approved: Pending | bool, resumed: Resumed | None) -> ToolResult:
             # Before its first request, a run does not know what the framework filters out.
             has_news = self.has_declared
-            return await session.run(
+            return await conversation.run(
                 call, approved, handler=handler, whole=True, resumed=resumed, has_news=has_news
             )
 
@@ -222,9 +222,9 @@ class Run:
         if name == TOOL_CALL or not (agent.alive and self._runtime.is_guarded(agent)):
             return None
         await self._admit(name)
-        session = self.session
-        call = session.resolve_call(Call(id, name, json_view(arguments)))
-        pending = await session.ask_guards(call)
+        conversation = self._tools.conversation
+        call = conversation.resolve_call(Call(id, name, json_view(arguments)))
+        pending = await conversation.ask_guards(call)
         return pending and self.approvals.ask(id, pending)
 
     async def check(self, name: str, arguments: Any, id: str) -> ToolResult | None:

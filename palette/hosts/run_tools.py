@@ -6,7 +6,7 @@ from typing import Any
 from palette import Access, Agent, Restriction, Session, Tool
 from palette.hosts.adapter import Adapter
 from palette.hosts.framework_tools import FrameworkTools
-from palette.session import TOOL_CALL, Call
+from palette.session import TOOL_CALL, Call, Conversation, conversation_of
 
 
 class StepRestriction(Restriction):
@@ -78,11 +78,15 @@ class RunTools:
                 )
             session, history, self._history = self._session, self._history, ()
         if history and self._palette.loaded:  # outside the lock, because `recover` runs searches
-            session.open()  # build the prompt prefix before anything is unlocked
-            calls = [session.resolve_call(Call(None, *each)) for each in history]
+            conversation_of(session).open()  # build the prompt prefix before anything is unlocked
+            calls = [conversation_of(session).resolve_call(Call(None, *each)) for each in history]
             made = [call for call in calls if not call.refusal and call.sent.name != TOOL_CALL]
             self._palette.recover(self.agent, [(call.name, call.arguments) for call in made])
         return session
+
+    @property
+    def conversation(self) -> Conversation:
+        return conversation_of(self.session)
 
     def hidden(self, names: Iterable[str] | None) -> list[Tool]:
         """Return all the hidden tools, or those among `names`."""

@@ -104,9 +104,9 @@ class Step:
             required = unfiltered  # a filter removed the search, so show all the remaining tools
         required = [name for name in required if name in unfiltered or self._is_outside_step(name)]
         self._run.unlock(required)
-        self._run.session.forget_long_results()
+        self._run.conversation.forget_long_results()
         declared = {name: definitions[name] for name in self._others}
-        for schema in self._run.session.schemas():
+        for schema in self._run.conversation.schemas():
             name = self._run.session.real_name(schema.name, None)
             if name in unfiltered:
                 is_unchanged = is_same_definition(_declaration(unfiltered[name]), schema)
@@ -125,13 +125,13 @@ class Step:
         has_tool_call = TOOL_CALL in self._declared
         if name == TOOL_CALL:
             name, arguments = refused_as_sent(arguments, has_tool_call)
-            return name if name == TOOL_CALL else self._run.session.wire_name(name), arguments
+            return name if name == TOOL_CALL else self._run.conversation.wire_name(name), arguments
         real = self._run.session.real_name(name, None)
         if real in self._others or not (self._is_managed(real) or self._is_outside_step(real)):
             return name, arguments
         if has_tool_call and real not in self._declared:
             return wrapped(real, arguments)
-        return self._run.session.wire_name(real), arguments
+        return self._run.conversation.wire_name(real), arguments
 
     def result_as_sent(self, name: str, id: str | None, content: Any) -> Any:
         """Return a result in the history as the model should see it.
@@ -147,7 +147,7 @@ class Step:
             limit = self._palette.config.max_result_chars
             if limit is None or len(content) <= limit or name in self._others:
                 return content
-            return self._run.session.shorten(
+            return self._run.conversation.shorten(
                 self._run.session.real_name(name, None), id or "", content
             )
         if type(content) is list:
@@ -182,7 +182,7 @@ class Step:
         is_direct_framework_call = (
             name in self._run.framework_tools and not refusal and self._can_call(name)
         )
-        call = self._run.session.resolve_call(Call(None, name, arguments, refusal))
+        call = self._run.conversation.resolve_call(Call(None, name, arguments, refusal))
         if is_direct_framework_call and (call.refusal or not is_guarded):
             return RealCall(name, arguments)
         # A refusal omits the arguments, because a hook that redacts by tool name would miss them.

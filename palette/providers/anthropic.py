@@ -29,10 +29,11 @@ from palette.session import (
     Deferred,
     DeferredSchema,
     SearchReply,
-    Session,
+    conversation_of,
     distinct_ids,
     parts,
     refusal_for,
+    session_with,
     unavailable,
 )
 
@@ -58,7 +59,7 @@ class AnthropicTools:
         state: Mapping[str, Any] | None = None,
     ) -> None:
         self._palette, self._listing = palette, Deferred()
-        self._session = Session(palette, agent, state=state, listing=self._listing)
+        self._session = session_with(self._listing, palette, agent, state)
 
     @property
     def instructions(self) -> str:
@@ -75,8 +76,8 @@ class AnthropicTools:
         """
         messages = [*messages]
         if messages:
-            self._session.recount_images(_images_in(messages))
-        self._session.open()  # build the prompt prefix before anything is unlocked
+            conversation_of(self._session).recount_images(_images_in(messages))
+        conversation_of(self._session).open()  # build the prompt prefix before anything is unlocked
         self._listing.referred = _references(messages)
         self._unlock(self._listing.never_sent())
         schemas = {schema.name: schema for schema in self._session.schemas()}

@@ -13,11 +13,11 @@ from palette.session import (
     Adaptation,
     Approvals,
     Call,
-    Session,
     distinct_ids,
     listing_for,
     only_text,
     refusal_for,
+    session_with,
 )
 
 
@@ -43,7 +43,7 @@ class ChatTools:
     ) -> None:
         listing = listing_for(fixed, small_model, ("openai",))
         self._runtime = palette.runtime
-        self._session = Session(palette, agent, state=state, listing=listing)
+        self._session = session_with(listing, palette, agent, state)
 
     @property
     def instructions(self) -> str:

@@ -19,10 +19,10 @@ from palette.session import (
     Fixed,
     Growing,
     ImageLimits,
-    Session,
     distinct_ids,
     parts,
     refusal_for,
+    session_with,
 )
 
 _IMAGES = ImageLimits(("image/jpeg", "image/png", "image/webp"), 20_000_000, side_pixels=None)
@@ -58,7 +58,7 @@ class GeminiTools:
         state: Mapping[str, Any] | None = None,
     ) -> None:
         listing = Fixed() if fixed else Growing()
-        self._session = Session(palette, agent, state=state, listing=listing)
+        self._session = session_with(listing, palette, agent, state)
         self._failures = 0
 
     @property

@@ -30,8 +30,8 @@ from palette.session import (
     ImageLimits,
     Reply,
     SearchReply,
-    Session,
     distinct_ids,
+    session_with,
     text_or_blocks,
 )
 
@@ -57,7 +57,7 @@ class ResponsesTools:
         state: Mapping[str, Any] | None = None,
     ) -> None:
         self._palette = palette
-        self._session = Session(palette, agent, state=state, listing=ClientSearch())
+        self._session = session_with(ClientSearch(), palette, agent, state)
 
     @property
     def instructions(self) -> str:

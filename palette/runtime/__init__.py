@@ -55,7 +55,7 @@ from palette.runtime.schema.references import resolve_ref
 from palette.runtime.schema.trimming import trimmed
 from palette.runtime.schema.validation import check_arguments, coerced, schema_error
 from palette.runtime.scope import Scope
-from palette.runtime.signals import Signal
+from palette.runtime.signals import RequestParts, Signal, announce_request
 from palette.runtime.source import ToolSource
 from palette.runtime.tenants import TenantKey
 from palette.runtime.threads import CallingThread, run_blocking
@@ -85,6 +85,7 @@ __all__ = [
     "Pending",
     "Proceed",
     "Request",
+    "RequestParts",
     "Resolution",
     "Resolver",
     "Restriction",
@@ -103,6 +104,7 @@ __all__ = [
     "UsedAlready",
     "Wrapper",
     "above_ended_runs",
+    "announce_request",
     "cached_per_tool",
     "check_arguments",
     "coerced",

@@ -25,7 +25,7 @@ from palette.runtime.resolve import RequestFilter, Resolver
 from palette.runtime.restrictions import Access, Binding, Restriction, Role, restriction_of
 from palette.runtime.result import ToolResult
 from palette.runtime.scope import ChangeLog, Scope
-from palette.runtime.signals import RuntimeSignals
+from palette.runtime.signals import RuntimeSignals, announce_request
 from palette.runtime.threads import run_blocking
 from palette.runtime.tool import Tool, ToolSchema
 from palette.runtime.unmatched import UnmatchedEntries
@@ -353,7 +353,10 @@ class ToolRuntime:
         Raises:
             ValueError: No living agent has this id. A disposed `Agent` gives an empty list.
         """
-        return [tool.declaration() for tool in self.requested(agent)]
+        schemas = [tool.declaration() for tool in self.requested(agent)]
+        if agent is not None and (found := self.agents._find(agent)):
+            announce_request(self, found, lambda: (schemas, None, None))
+        return schemas
 
     def instructions(self, agent: Agent | str) -> str:
         """Return the text that the tools of `agent` add to its system prompt, such as the catalog.

@@ -260,6 +260,7 @@ class Execution:
             return None
         self._set_approved(False)
         key = self._runtime._approval_keys.issue()
+        self._runtime.signals.approval_needed.notify(self._runtime, call=call)
         return needs_approval(request_for(call, questions, key), pause)
 
     async def _run_handler(self, tool: Tool, call: ToolCall) -> ToolResult:

@@ -1,17 +1,22 @@
 """The signals by which the runtime notifies plugins, built on blinker."""
 
 import logging
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import blinker
 
 from palette.runtime.threads import is_async
 
+if TYPE_CHECKING:
+    from palette.runtime.agents import Agent
+    from palette.runtime.core import ToolRuntime
+
 logger = logging.getLogger("palette")
 
 Receiver = TypeVar("Receiver", bound=Callable[..., Any])
+RequestParts = Callable[[], tuple[Sequence[Any], Sequence[Any] | None, Sequence[Any] | None]]
 
 
 class _OrderedSet(dict[Hashable, None]):
@@ -76,3 +81,12 @@ class RuntimeSignals:
         """Sent at once if any scope changes, with `scope` and a `Tool` as `added` or `removed`."""
         self.tool_called = Signal(lock)
         """Sent with `call` and `result`, for refused and cancelled calls too."""
+        self.approval_needed = Signal(lock)
+        """Sent with `call` when a guard asks about it, which may be several times for one call."""
+        self.request_built = Signal(lock)
+        """Sent with `agent` and `parts`, a function that returns the tools, the system prompt and
+        the messages of a request to the model. Each is a sequence, or None if it is unknown."""
+
+
+def announce_request(runtime: "ToolRuntime", agent: "Agent", parts: RequestParts) -> None:
+    runtime.signals.request_built.notify(runtime, agent=agent, parts=parts)

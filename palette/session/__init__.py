@@ -2,7 +2,7 @@
 
 `Session` is public. The other names are for this library's provider formats and adapters.
 
-`session` joins the other modules:
+`session` and its `conversation` join the other modules:
 
 - Requests: `prompt` builds the instructions and the tool list, using a strategy from `listing`.
   `translator` makes each tool provider-safe, with `names`, `schemas` and `grammars`.
@@ -16,6 +16,7 @@
 
 from palette.session.calls import Call, ResolvedCall, tool_call_schema, unwrap
 from palette.session.content import only_text, parts, text_or_blocks
+from palette.session.conversation import Conversation
 from palette.session.images import NO_IMAGES, ImageLimits
 from palette.session.listing import (
     ClientSearch,
@@ -30,7 +31,7 @@ from palette.session.names import TOOL_CALL, wire_name
 from palette.session.prompt import INVITATION
 from palette.session.replies import Reply, SearchReply
 from palette.session.schemas import Adaptation
-from palette.session.session import Session, listing_for
+from palette.session.session import Session, conversation_of, listing_for, session_with
 from palette.session.state import State
 from palette.session.stops import CUT_OFF, REFUSED, refusal_for
 from palette.session.translator import Listed, Translator
@@ -47,6 +48,7 @@ __all__ = [
     "Approvals",
     "Call",
     "ClientSearch",
+    "Conversation",
     "Deferred",
     "DeferredSchema",
     "Fixed",
@@ -60,12 +62,14 @@ __all__ = [
     "Session",
     "State",
     "Translator",
+    "conversation_of",
     "distinct_ids",
     "listing_for",
     "not_read_yet",
     "only_text",
     "parts",
     "refusal_for",
+    "session_with",
     "text_or_blocks",
     "tool_call_schema",
     "unavailable",

@@ -21,7 +21,7 @@ from palette.session.calls import Call, ResolvedCall, parse_arguments
 from palette.session.content import only_text
 
 if TYPE_CHECKING:
-    from palette.session.session import Session
+    from palette.session.conversation import Conversation
 
 Json = dict[str, Any]
 Approvals = Mapping[str, bool | str]
@@ -109,14 +109,19 @@ class Turn:
 
     def __init__(
         self,
-        session: "Session",
+        conversation: "Conversation",
         palette: Palette,
         calls: Sequence[Call],
         state: TurnState,
         ledger: Ledger,
         render: Render,
     ) -> None:
-        self._session, self._state, self._ledger, self._render = session, state, ledger, render
+        self._conversation, self._state, self._ledger, self._render = (
+            conversation,
+            state,
+            ledger,
+            render,
+        )
         self._palette = palette
         keys = _keys(calls, state)
         self._calls = dict(zip(keys, calls, strict=True))
@@ -128,7 +133,7 @@ class Turn:
         # Searches go first, so that a turn may call what it finds.
         calls = self._resolve_open_calls()
         if searches := [key for key, call in calls.items() if call.name == TOOL_SEARCH]:
-            known = self._palette.unlocked(self._session.agent)
+            known = self._palette.unlocked(self._conversation.agent)
             for key in searches:
                 await self._run_one(key, calls[key])
             self._hold_unread_changes(known)
@@ -152,14 +157,14 @@ class Turn:
                 # An open call has already passed the finish-reason check.
                 refusal = None if key in self._ledger.calls else call.refusal
                 sent = call._replace(id=self._ids[key], refusal=refusal)
-                resolved[key] = self._session.resolve_call(sent)
+                resolved[key] = self._conversation.resolve_call(sent)
         return resolved
 
     def _hold_unread_changes(self, known: list[str]) -> None:
         """Stop the calls that make changes with a tool that this turn's searches have loaded."""
-        new = {*self._palette.unlocked(self._session.agent)}.difference(known)
+        new = {*self._palette.unlocked(self._conversation.agent)}.difference(known)
         for key, call in self._resolve_open_calls().items():
-            tool = self._session.tool_of(call)
+            tool = self._conversation.tool_of(call)
             if tool and tool.makes_changes and tool.name in new and key not in self._ledger.calls:
                 self._record(key, ToolResult.error("invalid_arguments", not_read_yet(tool.name)))
 
@@ -167,7 +172,7 @@ class Turn:
         """Group the calls that may run concurrently. A call that makes changes runs alone."""
         batches: list[list[str]] = [[]]
         for key, call in calls.items():
-            tool = self._session.tool_of(call)
+            tool = self._conversation.tool_of(call)
             if tool and tool.makes_changes:
                 batches += [[key], []]
             else:
@@ -180,16 +185,16 @@ class Turn:
             return
 
         async def execute(approved: Pending | bool, resumed: Resumed | None) -> ToolResult:
-            return await self._session.run(call, approved, resumed=resumed)
+            return await self._conversation.run(call, approved, resumed=resumed)
 
-        tool = self._session.tool_of(call)
+        tool = self._conversation.tool_of(call)
         is_repeatable = tool is None or tool.is_read_only
         attempt = Attempt(self._ids[key], call.name, call.arguments, execute, is_repeatable)
         self._record(key, await self._ledger.run(key, attempt))
 
     async def _run_unless_change(self, key: str, call: ResolvedCall) -> None:
         """After an interruption, make no change that nobody approved: the user may have stopped."""
-        tool = self._session.tool_of(call)
+        tool = self._conversation.tool_of(call)
         if tool and tool.makes_changes and key not in self._ledger.calls:
             self._record(key, _AFTER_INTERRUPTION)
         else:
@@ -199,7 +204,9 @@ class Turn:
         """Ask the guards about a blocked call now, so that one pause covers all the approvals."""
         if self._ledger.is_refused(key):
             self._record(key, await self._ledger.decline(key))
-        elif key not in self._ledger.calls and (pending := await self._session.ask_guards(call)):
+        elif key not in self._ledger.calls and (
+            pending := await self._conversation.ask_guards(call)
+        ):
             self._ledger.ask(key, pending)
 
     def _record(self, key: str, result: ToolResult) -> None:

@@ -11,7 +11,7 @@ from palette import Palette, PaletteConfig, Session, Tool, ToolCall, ToolRuntime
 from palette.cli.model_eval.client import Answer, Client, Rejected
 from palette.cli.queries import Labelled
 from palette.manager import TOOL_SEARCH
-from palette.session import Fixed, Listing, listing_for
+from palette.session import Fixed, Listing, listing_for, session_with
 
 ALL_TOOLS = "all tools"
 MAX_REQUESTS = 5
@@ -48,7 +48,7 @@ class Variant:
         """Let the model work until it has called a right tool, or stops calling."""
         attempt = Attempt()
         with self.palette.runtime.agents.create("eval", context=attempt) as agent:
-            session = Session(self.palette, agent, listing=self.listing)
+            session = session_with(self.listing, self.palette, agent)
             try:
                 await _converse(client, session, task, attempt)
             except Rejected as error:

@@ -20,7 +20,7 @@ from palette.mcp.client.servers import Servers
 from palette.mcp.client.upstream import State
 from palette.mcp.results import LinksNeeded
 from palette.runtime import Agent, Pending, ToolResult, split_name
-from palette.session import TOOL_CALL, Call, ResolvedCall, SearchReply, Session
+from palette.session import TOOL_CALL, Call, ResolvedCall, SearchReply, Session, conversation_of
 
 _SIGN_IN_SECONDS = 3
 _START_SECONDS = 60
@@ -55,10 +55,12 @@ class Calls:
         via = TOOL_CALL if request.read_only else self._tool_list.full_name(called)
         with self._agent() as agent:
             session = self._tool_list.session(agent)
-            call = session.resolve_call(Call(None, via, sent))
-            if call.name == TOOL_SEARCH or not session.tool_of(call):
+            call = conversation_of(session).resolve_call(Call(None, via, sent))
+            if call.name == TOOL_SEARCH or not conversation_of(session).tool_of(call):
                 await self._renew(call.name)
-                call = session.resolve_call(call.sent)  # a server may have added the tool
+                call = conversation_of(session).resolve_call(
+                    call.sent
+                )  # a server may have added the tool
             name, tool = call.name, self._runtime.get(call.name, agent)
             withheld = None if tool else self._why_withheld(name)
             may_write = name != TOOL_CALL and not (tool and tool.is_read_only)
@@ -109,11 +111,11 @@ class Calls:
             reports.add(sending)
             sending.add_done_callback(reports.discard)
 
-        result = await session.run(call, on_progress=on_progress)
+        result = await conversation_of(session).run(call, on_progress=on_progress)
         if pending := result.pending:
             if refusal := await _refusal(request, pending):
                 return ToolResult.error("denied", f"{result.text} {refusal}")
-            result = await session.run(call, pending, on_progress)
+            result = await conversation_of(session).run(call, pending, on_progress)
         await asyncio.gather(*map(asyncio.wrap_future, [*reports]), return_exceptions=True)
         return result
 

@@ -22,6 +22,7 @@ from palette.session import (
     Listed,
     Session,
     Translator,
+    session_with,
     wire_name,
 )
 
@@ -107,7 +108,7 @@ class ToolList:
     def update(self) -> bool:
         """Rebuild the list from the tools that the agent sees. Return whether it has changed."""
         with self._palette.runtime.batch():
-            schemas = Session(self._palette, self._agent, listing=_LISTING).schemas()
+            schemas = session_with(_LISTING, self._palette, self._agent).schemas()
             tools = {_sent_name(t): t for t in self._palette.runtime.requested(self._agent)}
         before, fresh = self._items, {}
         for schema in schemas:
@@ -134,7 +135,7 @@ class ToolList:
 
     def session(self, agent: Agent) -> Session:
         """Return a session whose results refer to the list that the client last fetched."""
-        return Session(self._palette, agent, listing=self._fetched)
+        return session_with(self._fetched, self._palette, agent)
 
     def has(self, tool: Tool) -> bool:
         return _sent_name(tool) in self._items
