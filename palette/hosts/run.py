@@ -24,7 +24,7 @@ from palette.hosts.run_tools import RunTools
 from palette.hosts.step import Step
 from palette.hosts.values import json_view
 from palette.manager import TOOL_SEARCH
-from palette.runtime import Attempt, Resumed, above_ended_runs
+from palette.runtime import Attempt, RequestParts, Resumed, above_ended_runs, announce_request
 from palette.session import TOOL_CALL, Call
 
 
@@ -152,6 +152,15 @@ class Run:
                 permitted = [*self._runtime.requested(self.agent), *hidden]
             self.current_step = Step(self._tools, permitted, direct, self._end_turn)
             return self.current_step
+
+    def announce_request(self, parts: RequestParts) -> None:
+        """Tell a trace what is about to be sent to the model.
+
+        Args:
+            parts: Returns the tools, the parts of the system prompt and the messages, as three
+                lists of JSON values. It is called only if a trace or the log wants them.
+        """
+        announce_request(self._runtime, self.agent, parts)
 
     async def call(
         self,

@@ -287,6 +287,7 @@ def _rewrite_request(context: Any, run: Run) -> Any:
             result["content"] = run.current_step.result_as_sent(
                 names.get(id, ""), id, result["content"]
             )
+    run.announce_request(lambda: (specs, [prompt], [each["content"] for each in context.messages]))
     return context.replace(system_prompt=prompt, tool_specs=specs)
 
 

@@ -14,21 +14,26 @@ and no search reveals it.
 - A search: `request` parses the arguments, `naming` looks up names, `ranking` ranks the other
   tools, and `selection` decides which to unlock. `services` narrows a query that names a group.
 - Output: `results` defines what a search returns, and `catalog` writes the system prompt's text.
-  `briefing` tells a session what a model needs to hear of its tools.
+  `briefing` tells a session what a model needs to hear of its tools. `events` reports what the
+  agents do, with `prefixes` for their requests.
 """
 
 from palette.manager.briefing import Briefing
 from palette.manager.catalog import Contents, Line
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
+from palette.manager.events import VERSION as EVENTS_VERSION
+from palette.manager.events import Events
 from palette.manager.palette import Palette
 from palette.manager.request import selected
 from palette.manager.results import Explanation, Match, SearchOutcome, SearchResult
 from palette.manager.selection import declared_size
 
 __all__ = [
+    "EVENTS_VERSION",
     "TOOL_SEARCH",
     "Briefing",
     "Contents",
+    "Events",
     "Explanation",
     "Line",
     "Match",

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from palette.manager.allow_list import Changes
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
+from palette.manager.events import log_events
 from palette.manager.hierarchy import Hierarchy
 from palette.manager.naming import find_named
 from palette.manager.ranking import prepare_ranking
@@ -112,6 +113,7 @@ class Palette:
                 index = ToolIndex(self.runtime, config, pool)
                 hierarchy = Hierarchy(self.runtime, index, self._announce)
                 hierarchy.attach(undo)
+                log_events(self).attach(undo)
                 self._config, self._hierarchy, self._undo = config, hierarchy, undo.pop_all()
 
     def unload(self) -> None:

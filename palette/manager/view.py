@@ -5,7 +5,7 @@ in the baseline, hidden or unlocked. Any other tool is forbidden, and a view nev
 it. The palette *manages* every tool that is neither local to the agent nor exempt.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property, partial
 
 from palette.manager.allow_list import AllowList
@@ -127,6 +127,39 @@ class View:
         if name in self.allow_list.unlocks:
             return Explanation(**about, status="unlocked", by=self.allow_list.unlocked_by(name).id)
         return Explanation(**about, status="hidden")
+
+    def statuses(self, scope: Scope) -> dict[str, list[str]]:
+        """Return the names of a scope's tools by what `explain` says of each before any unlock.
+
+        The status `forbidden` is followed by how many levels above the agent the restriction is.
+        """
+        depths = {agent: depth for depth, agent in enumerate(self.allow_list.agent.lineage())}
+        names: dict[str, list[str]] = {}
+        for tool in scope.tools.values():
+            found = self._resolver.judge(tool, scope)
+            if found.access < Access.CALLABLE:
+                bindings = self._resolver.bindings
+                owners = (b.owner for b in bindings if b.access(tool.name, tool) < Access.CALLABLE)
+                status = f"forbidden {depths.get(next(owners, self.allow_list.agent))}"
+            elif not found.is_usable(self._for_request):
+                status = "filtered"
+            elif tool.exempt or tool.always_visible or not self.index.defers(tool.name):
+                status = "baseline"
+            else:
+                status = "hidden"
+            names.setdefault(status, []).append(tool.name)
+        return names
+
+    def rules_by_depth(self) -> Hashable | None:
+        """Return a key that is equal for agents whose `statuses` are, or None if there is none."""
+        if self._is_unrestricted:
+            return ()
+        lineage = [*self.allow_list.agent.lineage()]
+        places = [
+            (lineage.index(b.owner), b.restriction.cache_key()) for b in self._resolver.bindings
+        ]
+        rules = self._rules_key()
+        return None if rules is None else (rules, *places)
 
     # Names
 

@@ -74,14 +74,15 @@ class AnthropicTools:
                 that it lacks, so each such tool that is gone gets a placeholder. The history also
                 tells how many images the conversation holds.
         """
-        messages = [*messages]
+        messages, conversation = [*messages], conversation_of(self._session)
         if messages:
-            conversation_of(self._session).recount_images(_images_in(messages))
-        conversation_of(self._session).open()  # build the prompt prefix before anything is unlocked
+            conversation.recount_images(_images_in(messages))
+        conversation.open()  # build the prompt prefix before anything is unlocked
         self._listing.referred = _references(messages)
         self._unlock(self._listing.never_sent())
-        schemas = {schema.name: schema for schema in self._session.schemas()}
+        schemas = {schema.name: schema for schema in conversation.schemas()}
         schemas |= {n: unavailable(n) for n in self._listing.referred if n not in schemas}
+        conversation.announce_request([*schemas.values()], messages)
         return [*map(_definition, schemas.values())]
 
     async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:

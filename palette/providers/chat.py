@@ -13,12 +13,15 @@ from palette.session import (
     Adaptation,
     Approvals,
     Call,
+    conversation_of,
     distinct_ids,
     listing_for,
     only_text,
     refusal_for,
     session_with,
 )
+
+_SYSTEM_ROLES = ("system", "developer")
 
 
 class ChatTools:
@@ -56,8 +59,11 @@ class ChatTools:
         Args:
             messages: The history. With `small_model`, the user's latest message is searched first.
         """
-        latest = next((m for m in reversed([*messages]) if field(m, "role") == "user"), None)
-        schemas = self._session.schemas(text_of(field(latest, "content")))
+        messages, conversation = [*messages], conversation_of(self._session)
+        latest = next((m for m in reversed(messages) if field(m, "role") == "user"), None)
+        schemas = conversation.schemas(text_of(field(latest, "content")))
+        history = [each for each in messages if field(each, "role") not in _SYSTEM_ROLES]
+        conversation.announce_request(schemas, history)
         return [{"type": "function", "function": vars(schema)} for schema in schemas]
 
     async def answer(self, reply: Any, approvals: Approvals | None = None) -> list[Json]:

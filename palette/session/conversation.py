@@ -5,8 +5,9 @@ model's original call, which may use `tool_call` or an encoded name. `Replies` p
 for the model. This library's provider formats, adapters and gateway use this class directly.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
@@ -21,11 +22,12 @@ from palette.runtime import (
     Tool,
     ToolResult,
     ToolSchema,
+    announce_request,
     new_call_id,
 )
 from palette.session.calls import Call, ResolvedCall, parse_arguments, unwrap
 from palette.session.content import text_of, with_text
-from palette.session.listing import Listing
+from palette.session.listing import DeferredSchema, Listing
 from palette.session.long_results import LongResults
 from palette.session.names import TOOL_CALL
 from palette.session.prompt import Prompt
@@ -59,6 +61,16 @@ class Conversation:
             )
             for s in self._prompt.listed().values()
         ]
+
+    def announce_request(self, tools: Sequence[ToolSchema], messages: Sequence[Any] = ()) -> None:
+        """Tell a trace what is about to be sent. Without `messages`, they count as unknown."""
+
+        def parts() -> tuple[list[ToolSchema], list[str], Sequence[Any] | None]:
+            # A provider keeps a deferred definition out of the prompt.
+            in_prompt = [each for each in tools if not isinstance(each, DeferredSchema)]
+            return in_prompt, [self.instructions], messages or None
+
+        announce_request(self._runtime, self.agent, parts)
 
     def open(self, message: str = "") -> None:
         """Fix the prefix of the requests, and search a small model's new message."""

@@ -19,7 +19,6 @@ from palette.runtime import (
     Pending,
     ToolResult,
     ToolSchema,
-    announce_request,
     run_blocking,
     with_unused_id,
 )
@@ -96,7 +95,7 @@ class Session:
             message: The user's latest message. With `small_model`, it is searched first, once.
         """
         schemas = self._conversation.schemas(message)
-        announce_request(self._runtime, self.agent, lambda: (schemas, [self.instructions], None))
+        self._conversation.announce_request(schemas)
         return schemas
 
     def resolve(self, name: str, arguments: Any) -> tuple[str, Any]:

@@ -124,9 +124,20 @@ def _rewrite_request(
     contents = _without_repeats(contents, agent_run.run.approvals.original_id)
     _cut_long_results(contents, agent_run.run.current_step)
     llm_request.contents = _with_calls(contents, agent_run.run.current_step.as_sent)
+    agent_run.run.announce_request(
+        lambda: (
+            [*map(_sent_fields, shown)],
+            [config.system_instruction],
+            [*map(_sent_fields, llm_request.contents)],
+        )
+    )
     for name in runnable.keys() & agent_run.framework_tools.keys():
         runnable[name] = agent_run.wrap_if_needed(runnable[name])
     return None
+
+
+def _sent_fields(part: Any) -> Any:
+    return part.model_dump(exclude_none=True)
 
 
 def _prepend_instructions(request: LlmRequest, instructions: str) -> None:

@@ -8,12 +8,14 @@ innermost, so every middleware sees all the tools and the real calls.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from langchain.agents.factory import DYNAMIC_TOOL_ERROR_TEMPLATE
 from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from palette import ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Run, refusal_for
@@ -78,7 +80,7 @@ class BoundaryModel(StandIn):
             options.pop("tool_choice", None)
         bound = model.bind_tools(shown, **options) if shown else model.bind(**options)
         ends_run = {name for name, tool in definitions.items() if getattr(tool, "return_direct", 0)}
-        return _Bound(bound, self._run, as_text, ends_run, cache_mark)
+        return _Bound(bound, self._run, shown, as_text, ends_run, cache_mark)
 
     def _check_runnable(self) -> None:
         """LangChain skips this check if any middleware has `wrap_tool_call`, as ours does."""
@@ -96,10 +98,16 @@ class _Bound(StandIn):
     """A proxy for the model with its tools bound. It rewrites one request and its reply."""
 
     def __init__(
-        self, bound: Any, run: Run, arguments_as_text: bool, ends_run: set[str], cache_mark: Any
+        self,
+        bound: Any,
+        run: Run,
+        tools: list[Any],
+        arguments_as_text: bool,
+        ends_run: set[str],
+        cache_mark: Any,
     ) -> None:
         super().__init__(bound)
-        self._cache_mark = cache_mark
+        self._tools, self._cache_mark = tools, cache_mark
         self._run, self._arguments_as_text, self._ends_run = run, arguments_as_text, ends_run
 
     def invoke(self, messages: Any, *more: Any, **options: Any) -> Any:
@@ -114,7 +122,9 @@ class _Bound(StandIn):
 
     def _rewrite_messages(self, messages: Sequence[Any]) -> list[Any]:
         history = history_as_sent(messages, self._run.current_step, self._arguments_as_text)
-        return with_instructions(history, self._run.session.instructions, self._cache_mark)
+        sent = with_instructions(history, self._run.session.instructions, self._cache_mark)
+        self._run.announce_request(partial(_parts, self._tools, sent))
+        return sent
 
     def _with_real_calls(self, reply: AIMessage) -> AIMessage:
         reasons = (reply.response_metadata.get(key) for key in _FINISH_KEYS)
@@ -138,6 +148,15 @@ def name_of(tool: Any) -> str:
     if isinstance(tool, dict):
         return str(tool.get("function", tool).get("name", ""))
     return tool if isinstance(tool, str) else getattr(tool, "name", "")
+
+
+def _parts(tools: list[Any], messages: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    system = [*takewhile(lambda each: each.type == "system", messages)]
+    return (
+        [each if isinstance(each, dict) else convert_to_openai_tool(each) for each in tools],
+        [each.content for each in system],
+        [[each.content, getattr(each, "tool_calls", None)] for each in messages[len(system) :]],
+    )
 
 
 def _is_from_google_package(model: Any) -> bool:

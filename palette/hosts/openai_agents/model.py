@@ -7,7 +7,7 @@ One model may serve many agents, so the proxy has no run of its own. It finds th
 import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from agents import Model, ModelProvider, ModelResponse, RunConfig, Usage
@@ -177,6 +177,7 @@ class _Exchange:
         texts = owner.run.session.instructions, request["system_instructions"]
         request["system_instructions"] = "\n\n".join(filter(None, texts)) or None
         request["input"] = _as_sent(history, step) or request["input"]
+        owner.run.announce_request(partial(_parts, request))
         self._direct_names = {t.name for key, t in tools.items() if key not in step.tools}
         self._direct_names |= {handoff.tool_name for handoff in request["handoffs"]}
         if request["output_schema"]:
@@ -205,6 +206,17 @@ class _Exchange:
         if name not in (TOOL_SEARCH, TOOL_CALL):
             owner.tool_choice = None
         return _with_record(call, owner)
+
+
+def _parts(request: dict[str, Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    fields = ("name", "description", "params_json_schema")
+    tools = [[getattr(tool, field, None) for field in fields] for tool in request["tools"]]
+    history = request["input"]
+    return (
+        tools,
+        [request["system_instructions"]],
+        [history] if isinstance(history, str) else history,
+    )
 
 
 async def _stream_of(output: list[Any]) -> AsyncIterator[Any]:

@@ -137,6 +137,13 @@ class PaletteCapability(AbstractCapability[Any]):
             instruction_parts=parts or None,
         )
         messages = _as_sent(request_context.messages, run)
+        run.announce_request(
+            lambda: (
+                [[each.name, each.description, each.parameters_json_schema] for each in shown],
+                [each.content for each in parts],
+                [[*map(_sent_fields, message.parts)] for message in messages],
+            )
+        )
         return replace(request_context, messages=messages, model_request_parameters=parameters)
 
     async def after_model_request(
@@ -219,6 +226,12 @@ def _with_run_tools(toolset: AbstractToolset[Any], ours: RunToolset) -> Abstract
     if isinstance(toolset, WrapperToolset):
         return replace(toolset, wrapped=_with_run_tools(toolset.wrapped, ours))
     return AfterDirectTools(toolset, ours)
+
+
+def _sent_fields(part: Any) -> list[Any]:
+    return [
+        getattr(part, field, None) for field in ("tool_call_id", "tool_name", "args", "content")
+    ]
 
 
 def _is_wrapped(part: Any) -> bool:
