@@ -24,13 +24,13 @@ from palette.testing.drivers.adk import ScriptedLlm, play_agent
 from palette.testing.drivers.live import Scenario
 from palette.testing.drivers.openai_agents import ScriptedModel
 from tests import api_reference
-from tests.demo_picture import PICTURE, draw
 from tests.helpers import ROOT, cli, python
 from tests.hosts.frameworks import Script, ScriptedChat, pydantic_model, search
 from tests.hosts.model_server import ModelServer
 from tests.pages import LINK, PAGES, definitions, unpack
 from tests.providers.formats import Anthropic, FixedChat, Gemini, Responses, with_ids
 from tests.providers.server import Provider
+from tests.trace_picture import PICTURE, draw
 
 EMPTY_REPLIES = {
     Anthropic: {"type": "message", "role": "assistant", "content": [], "stop_reason": "refusal"},
@@ -180,8 +180,8 @@ async def test_an_apis_tools_have_their_tenants_token(runtime, agent):
         assert runtime.get("mcp__api__me", agent)
 
 
-def test_the_picture_shows_todays_demo():
-    assert PICTURE.read_text("utf-8") == draw(), "Run: python -m tests.demo_picture"
+def test_the_picture_shows_todays_trace():
+    assert PICTURE.read_text("utf-8") == draw(), "Run: python -m tests.trace_picture"
 
 
 def test_the_api_reference_is_current_and_describes_every_name():

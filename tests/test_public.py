@@ -26,6 +26,7 @@ EXPORTS = {
     "palette.providers": "AnthropicTools ApprovalNeeded ChatTools GeminiTools ResponsesTools",
     "palette.reload": "Attachments Reload Watcher load_tools",
     "palette.search.semantic": "SemanticRanker",
+    "palette.trace": "Trace",
     "palette.testing": """Driver IsolationSuite RuntimeDriver TenantSuite assert_hidden
         assert_no_leaks assert_sees build_tree state_machine""",
     "palette.testing.drivers": """AnthropicDriver ChatDriver GeminiDriver ResponsesDriver
@@ -41,8 +42,8 @@ METHODS = {
     "palette.Agent": """alive as_current context dispose execute execute_sync has_programs id
         lineage local_tools parent tenant tenant_key""",
     "palette.Session": "answer call call_sync instructions pending real_name resolve schemas state",
-    "palette.hosts.Run": """call check close enter has_declared has_hooks pending record report
-        session step""",
+    "palette.hosts.Run": """announce_request call check close enter has_declared has_hooks
+        pending record report session step""",
     "palette.code_mode.CodeMode": "load sdk set_mode unload",
     "palette.providers.AnthropicTools": "answer declare instructions state state_from_request",
     "palette.providers.ChatTools": "answer declare instructions state state_from_request",

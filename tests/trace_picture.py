@@ -1,24 +1,33 @@
-"""Draws the output of `palette demo` as docs/demo.svg."""
+"""Draws the output of `palette trace` on the guide's example as docs/trace.svg."""
 
 import os
+import re
+from contextlib import chdir
 from html import escape
+from tempfile import TemporaryDirectory
 
 from rich.text import Text
 
-from tests.helpers import ROOT, cli
+from tests.helpers import ROOT, cli, python
+from tests.pages import unpack
 
-PICTURE = ROOT / "docs" / "demo.svg"
+PICTURE = ROOT / "docs" / "trace.svg"
 STYLES = {
     "bold": 'fill="#fff" font-weight="bold"',
     "dim": 'fill="#98a1ad"',
     "color(6)": 'fill="#6cc7e0"',
+    "color(1)": 'fill="#f08a8a"',
+    "color(3)": 'fill="#e5c76b"',
     "color(2)": 'fill="#7fd28b"',
 }
 
 
 def draw():
     colours = {"FORCE_COLOR": "1", "NO_COLOR": "", "TERM": "xterm", "PYTHONUTF8": "1"}
-    output = "$ palette demo\n" + cli("demo", env=os.environ | colours).stdout.rstrip()
+    with TemporaryDirectory() as folder, chdir(folder):
+        python("-c", unpack(ROOT / "docs/guides/tracing.md")["python"], cwd=folder, check=True)
+        drawn = cli("trace", "trace.jsonl", cwd=folder, env=os.environ | colours).stdout.rstrip()
+    output = "$ palette trace trace.jsonl\n" + re.sub(r"[\d.]+ s\)", "0.0 s)", drawn)  # times vary
     lines = Text.from_ansi(output).split("\n", allow_blank=True)
     rows = []
     for number, line in enumerate(lines):

@@ -235,6 +235,28 @@ def report(
     print_report(where, names, tenant, since, json)
 
 
+@app.command()
+def trace(
+    file: Annotated[Path, typer.Argument(parser=_path, metavar="FILE", help="What a Trace wrote.")],
+    tenant: Annotated[str | None, typer.Option(help="Show only this tenant's agents.")] = None,
+    explain: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="AGENT TOOL", help="Say why an agent did or did not see a tool."),
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Draw it again as it grows.")] = False,
+    json: Json = False,
+) -> None:
+    """Draw the agents of a host, with their requests, searches, unlocks, refusals and pauses."""
+    from palette.cli.trace import show_explanation, show_trace
+
+    if follow and (json or explain):
+        raise ValueError("--follow only draws the tree. Run it without --json and --explain.")
+    if explain:
+        show_explanation(file, tenant, *explain, json)
+    else:
+        show_trace(file, tenant, json, follow)
+
+
 @app.command(name="hints")
 def hints_(
     command: Annotated[

@@ -17,9 +17,13 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def escaped(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def plain(text: object, style: str = "") -> Text:
     """Return text to print, with its control characters escaped."""
-    return Text(_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text)), style)
+    return Text(escaped(str(text)), style)
 
 
 def one_line(text: str, width: int) -> str:
