@@ -6,34 +6,32 @@ from pathlib import Path
 
 from tests.benchmarks.common import Data
 
-PARTS = [
-    "quality",
-    "lean",
+ON_ANY_TOOLS = [
     "catalog",
-    "learning",
     "speed",
+    "size",
     "memory",
     "conversation",
     "cost",
     "service",
+    "trace",
     "code_mode",
     "gateway",
 ]
+ON_REAL_DATA = ["quality", "lean", "learning"]
 WITH_LLAMA = ["grammars", "small_model"]
 """These run only when they are named, as they need a model server."""
 
 parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
-parser.add_argument("data", type=Path, help="the folder with mcp/, bfcl/ and metatool/")
-parser.add_argument("--peers", type=Path, help="the peers' adapters (DATA/../tools/peers.py)")
-parser.add_argument("--only", nargs="+", choices=PARTS + WITH_LLAMA, default=PARTS)
+parser.add_argument("data", type=Path, nargs="?", help="a folder with mcp/, bfcl/ and metatool/")
+parser.add_argument("--only", nargs="+", choices=ON_ANY_TOOLS + ON_REAL_DATA + WITH_LLAMA)
 parser.add_argument("--chart", type=Path, help="draw hit@8 to this file (needs matplotlib)")
 options = parser.parse_args()
-peers = options.peers or options.data / ".." / "tools" / "peers.py"
-for needed in (options.data / "mcp" / "servers", peers):
-    if not needed.exists():
-        parser.error(f"{needed} is missing. docs/benchmarks.md describes the layout.")
-for part in options.only:
+parts = options.only or (ON_REAL_DATA if options.data else []) + ON_ANY_TOOLS
+if options.data and not (options.data / "mcp" / "servers").is_dir():
+    parser.error(f"{options.data} has no mcp/servers. docs/benchmarks.md describes the layout.")
+if not options.data and (needy := [each for each in parts if each not in ON_ANY_TOOLS]):
+    parser.error(f"{needy[0]} needs real data. docs/benchmarks.md says where to get it.")
+for part in parts:
     print(f"## {part}\n", flush=True)
-    importlib.import_module(f"tests.benchmarks.{part}").run(
-        Data(options.data, peers, options.chart)
-    )
+    importlib.import_module(f"tests.benchmarks.{part}").run(Data(options.data, options.chart))

@@ -1,7 +1,6 @@
 """The data sets, the peers, and printing."""
 
 import json
-import runpy
 import time
 from contextlib import contextmanager
 from itertools import count, islice
@@ -9,21 +8,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from palette import Palette, PaletteConfig, Tool, ToolRuntime
+from tests.benchmarks import generated, peers
 
 SETS = ("mcp", "bfcl", "metatool")
 
 
 class Data(NamedTuple):
-    folder: Path
-    adapters: Path
+    """The real data in a folder, or generated tools and queries if there is none."""
+
+    folder: Path | None
     chart: Path | None
 
     def peers(self):
         """From each peer's name to a function that indexes tools and returns `search(query, k)`."""
-        module = runpy.run_path(str(self.adapters))
-        return {name: lambda t, name=name: module["build"](name, t) for name in module["PEERS"]}
+        return peers.installed()
 
     def tools(self, name):
+        if self.folder is None:
+            return generated.tools(name)
         if name != "mcp":
             text = (self.folder / name / "tools.json").read_bytes()
             # BFCL has a tool of our own tool's name. No query asks for it.
@@ -35,6 +37,8 @@ class Data(NamedTuple):
         ]
 
     def queries(self, name):
+        if self.folder is None:
+            return generated.queries(name)
         lines = (self.folder / name / "queries.jsonl").read_bytes().splitlines()
         return [json.loads(line) for line in lines]
 

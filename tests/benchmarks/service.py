@@ -10,7 +10,7 @@ from statistics import median
 import pydantic_ai
 from langchain.agents import create_agent
 from langchain_core.tools import StructuredTool
-from pydantic_ai.capabilities import Toolset
+from pydantic_ai.capabilities import Hooks, Toolset
 
 from palette import Palette, ToolRuntime
 from palette.hosts.langchain import PaletteMiddleware
@@ -126,7 +126,25 @@ async def a_run(entries):
 def a_step(data):
     """One call and the next request, with the runtime's other tools hidden."""
 
-    def step_seconds(framework, size):
+    def in_pydantic_ai(**hooks):
+        async def play(scenario):
+            capabilities = [Hooks(**hooks), PaletteCapability(scenario.palette)]
+            await pydantic_ai.Agent(pydantic_model(scenario.model), capabilities=capabilities).run(
+                ""
+            )
+
+        return play
+
+    plays = {name: stack(name).play for name in FRAMEWORKS} | {
+        "Pydantic AI, with a hook on calls": in_pydantic_ai(
+            before_tool_execute=lambda ctx, *, args, **_: args
+        ),
+        "Pydantic AI, with a hook on the tools": in_pydantic_ai(
+            prepare_tools=lambda _, tools: tools
+        ),
+    }
+
+    def step_seconds(play, size):
         entries, times = data.scaled(size), []
 
         async def model(step):
@@ -136,12 +154,12 @@ def a_step(data):
 
         with indexed(entries, keep=["ping"]) as (palette, _):
             palette.runtime.register(as_tool({"name": "ping", "inputSchema": {"type": "object"}}))
-            asyncio.run(stack(framework).play(Scenario(palette, model)))
+            asyncio.run(play(Scenario(palette, model)))
         return median(later - earlier for earlier, later in pairwise(times[1:]))
 
     rows = []
-    for framework in FRAMEWORKS:
-        few, *many = (step_seconds(framework, size) for size in (5, 634, 10_000))
+    for framework, play in plays.items():
+        few, *many = (step_seconds(play, size) for size in (5, 634, 10_000))
         rows.append([framework, ms(few), *(f"{each / few:.1f}" for each in many)])
     table(["a step", "5 tools", "634, to 5", "10,000, to 5"], rows)
 
