@@ -54,6 +54,6 @@ def test_the_docs_list_each_private_name_of_a_framework():
 
 @pytest.mark.parametrize("name", ["palette:Palette._gone", "palette.gone:Palette"])
 def test_a_release_that_lacks_a_private_name_is_refused_with_the_fix(name):
-    require_names("pydantic", "palette:Palette.load", "palette:Session._turn")
+    require_names("pydantic", "palette:Palette.load", "palette:Session._start")
     with pytest.raises(ImportError, match=f"lacks {name}. Upgrade tool-palette"):
         require_names("pydantic", name)

@@ -314,6 +314,7 @@ def definition(schema: ToolSchema) -> ToolDefinition:
         description=schema.description,
         parameters_json_schema=schema.parameters,
         strict=False,
+        toolset_id=TOOLSET_ID,  # else Pydantic AI copies each definition at each step, to set it
     )
 
 
