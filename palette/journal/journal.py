@@ -5,6 +5,7 @@ and the `Writer`'s thread synchronises the replica with the database. Writing a 
 and votes update the `Lessons`. The lessons affect the ranking through `Palette.boost`.
 """
 
+import atexit
 import os
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
@@ -65,6 +66,8 @@ class Journal:
         signals = palette.runtime.signals
         self._undo = ExitStack()
         self._undo.callback(self._stop_worker)
+        atexit.register(self._stop_worker)  # an application that opens it on import never closes it
+        self._undo.callback(atexit.unregister, self._stop_worker)
         self._undo.enter_context(palette.signals.searched.connected_to(self._on_search))
         self._undo.enter_context(signals.tool_called.connected_to(self._on_call))
         self._undo.enter_context(signals.agent_disposed.connected_to(self._on_end))

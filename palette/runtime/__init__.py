@@ -11,9 +11,9 @@ restrictions and hooks to it. Start reading at `ToolRuntime` in `core`.
   answer for each tool name. `patterns` and `deny_list` match names against a restriction's lists,
   and `unmatched` logs the entries that match nothing.
 - Calls: `execution` takes a `call` through `hooks`, `lookup`, `schema` validation and `approvals`
-  to a `result`. `handlers` runs the handler, with `handler_threads` and `threads`. `payloads`
-  limits the size of arguments and results, `encoding` keeps them valid, and `names` suggests a
-  name after a typo.
+  to a `result`. `handlers` runs the handler, with `handler_threads`, `fair_slots` and `threads`.
+  `payloads` limits the size of arguments and results, `encoding` keeps them valid, and `names`
+  suggests a name after a typo.
 - Changes: one `lock` protects tools, agents and hooks. Each attachment returns a `handle` that
   undoes it, and `signals` notify plugins.
 """
@@ -37,6 +37,7 @@ from palette.runtime.call import (
 )
 from palette.runtime.core import ToolRuntime
 from palette.runtime.execution import MAX_CAUSE_CHARS
+from palette.runtime.fair_slots import FairSlots, depth_of
 from palette.runtime.handle import Handle
 from palette.runtime.names import UNGROUPED, LoosePatterns, normalized, spellings, without_namespace
 from palette.runtime.patterns import Patterns
@@ -57,7 +58,7 @@ from palette.runtime.schema.validation import check_arguments, coerced, schema_e
 from palette.runtime.scope import Scope
 from palette.runtime.signals import RequestParts, Signal, announce_request
 from palette.runtime.source import ToolSource
-from palette.runtime.tenants import TenantKey
+from palette.runtime.tenants import TenantKey, tenant_of
 from palette.runtime.threads import CallingThread, run_blocking
 from palette.runtime.tool import MAX_NAME_CHARS, Tool, ToolSchema, split_name, tags_in
 
@@ -72,6 +73,7 @@ __all__ = [
     "Binding",
     "CallingThread",
     "ErrorCode",
+    "FairSlots",
     "Guard",
     "Handle",
     "Handler",
@@ -109,6 +111,7 @@ __all__ = [
     "check_arguments",
     "coerced",
     "declined",
+    "depth_of",
     "edited",
     "modernized",
     "new_call_id",
@@ -121,6 +124,7 @@ __all__ = [
     "split_name",
     "subschemas",
     "tags_in",
+    "tenant_of",
     "token_of",
     "trimmed",
     "with_unused_id",

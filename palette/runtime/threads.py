@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 from palette.runtime.result import ToolError
@@ -27,6 +28,23 @@ def is_async(function: object) -> bool:
     return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
+class _Thread(threading.Thread):
+    """A daemon thread that does not pass that on, so a thread that a handler starts may finish."""
+
+    def __init__(self, work: Callable[[], object]) -> None:
+        self._passes_on, self._is_at_work = threading.current_thread().daemon, False
+        super().__init__(target=work, name="palette-call", daemon=True)
+
+    @property
+    def daemon(self) -> bool:  # type: ignore[override]
+        """A new thread copies this from the thread that creates it."""
+        return self._passes_on if self._is_at_work else True
+
+    def run(self) -> None:
+        self._is_at_work = True
+        super().run()
+
+
 def in_thread(function: Callable[[], T]) -> Future[T]:
     """Start `function` on a thread of its own, with the caller's context variables.
 
@@ -44,8 +62,7 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
             except BaseException as error:
                 future.set_exception(error)
 
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(work,), name="palette-call", daemon=True).start()
+    _Thread(partial(contextvars.copy_context().run, work)).start()
     return future
 
 
