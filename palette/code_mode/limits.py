@@ -17,4 +17,5 @@ class Limits(BaseModel):
     output_chars: PositiveInt = 20_000
     """The limit on a program's printed output, and separately on its value. The rest is cut."""
     programs: PositiveInt = 32
-    """How many programs may run at once. Others wait, which counts towards `wall_seconds`."""
+    """How many programs may run at once, at each depth of nesting. Beyond that, a tenant that has
+    none still gets one. Others wait, which counts towards `wall_seconds`."""

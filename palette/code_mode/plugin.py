@@ -161,7 +161,8 @@ class CodeMode:
             tool = runtime.get(name, agent)
             return stubs([tool]) if tool else f"No tool named {name!r} is loaded."
 
-        result = await Program(call.arguments["code"], self._limits, call_tool, stub).run(sandbox)
+        program = Program(call.arguments["code"], self._limits, call_tool, stub)
+        result = await program.run(sandbox, call)
         new = [tool for tool in self._visible(agent) if tool.name not in known]
         if not new:
             return result

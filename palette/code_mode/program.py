@@ -16,7 +16,7 @@ import pydantic_monty as monty
 from palette.code_mode.limits import Limits
 from palette.code_mode.sandbox import Sandbox, Worker
 from palette.code_mode.values import encode
-from palette.runtime import ToolResult
+from palette.runtime import ToolCall, ToolResult
 
 MAX_ARGUMENT_CHARS = 5_000_000
 
@@ -68,14 +68,14 @@ class Program:
         self._calls = 0
         self._in_flight: dict[int, asyncio.Task[monty.ExternalSettledResult]] = {}
 
-    async def run(self, sandbox: Sandbox) -> ToolResult:
+    async def run(self, sandbox: Sandbox, call: ToolCall) -> ToolResult:
         """Run the program and return its result. Only cancellation raises.
 
         However the program ends, its unfinished tool calls are cancelled and awaited.
         """
         limits = self._limits
         try:
-            async with asyncio.timeout(limits.wall_seconds), sandbox.worker() as worker:
+            async with asyncio.timeout(limits.wall_seconds), sandbox.worker(call) as worker:
                 output = await self._step_through(worker)
                 if isinstance(output, str) and output.startswith("<coroutine object "):
                     raise _Stopped("its last call has no `await`, so it never ran.")
