@@ -121,7 +121,8 @@ def _is_injected(param: inspect.Parameter, hint: Any) -> bool:
         for each in (kind if isinstance(kind, type) else type(kind)).__mro__:
             if _is_framework_module(each.__module__) and _is_injected_class(each.__name__):
                 return True
-            if each.__name__ in ("Depends", "Security"):  # FastAPI's markers
+            is_marker = each.__name__ in ("Depends", "Security")  # FastAPI's, and its imitators'
+            if is_marker and not isinstance(kind, type):  # a class of that name is the user's type
                 return True
         parts += get_args(part)
     return False

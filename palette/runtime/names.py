@@ -39,7 +39,7 @@ def spellings(name: str, group: str | None) -> frozenset[str]:
 def group_spellings(name: str, group: str | None) -> frozenset[str]:
     """Return the `normalized` names of a tool's group, and of its server if it has one."""
     server, _ = split_name(name)
-    forms = (group or server or UNGROUPED, *((server, f"mcp__{server}") if server else ()))
+    forms = (group or "", *((server, f"mcp__{server}") if server else ()))
     return frozenset(map(normalized, forms)) - {""}
 
 

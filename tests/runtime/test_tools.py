@@ -140,3 +140,13 @@ def test_a_result_has_a_value_text_and_content(runtime):
     assert runtime.execute_sync("shot").text == "A cat."
     assert runtime.execute_sync("shot").content[1] == image
     assert runtime.execute_sync("set").text == '{"ids":[1],"ratio":null}'
+
+
+def test_a_parameters_type_may_be_named_like_a_dependency_marker():
+    class Security(BaseModel):
+        isin: str
+
+    def buy(security: Security) -> str:
+        return security.isin
+
+    assert "security" in Tool.from_function(buy).parameters["properties"]
