@@ -62,10 +62,8 @@ class AllowList(Restriction):
         self.parent = parent
         self.unlocks: dict[str, Unlock] = {}
         self.admissions: dict[bool, list[Admission]] = {}
-        """The latest admissions that depend on this agent's restrictions, by `for_request`.
-
-        Nothing reads them here. `ScopeIndex` caches them weakly, so this keeps them alive.
-        """
+        """Keeps this agent's cached lists of permitted tools alive: one for requests, and one for
+        Code Mode. `ScopeIndex` holds them only weakly."""
         self._needed_below: dict[str, int] = {}  # how many children admit each name
         self._shared_by: dict[str, dict[Agent, None]] = {}  # the descendants that share each name
 

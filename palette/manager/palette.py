@@ -8,6 +8,7 @@ outside that lock, so that one agent's search does not block the others.
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from palette.manager.allow_list import Changes
@@ -70,7 +71,7 @@ class Palette:
     def __init__(self, runtime: ToolRuntime, config: PaletteConfig | None = None) -> None:
         self.runtime = runtime
         self.signals = PaletteSignals(*(Signal(runtime.batch()) for _ in PaletteSignals._fields))
-        self._boosters: tuple[Booster, ...] = ()
+        self._boosters: dict[object, Booster] = {}
         self._config = _checked(config or PaletteConfig())
         self._hierarchy: Hierarchy | None = None
         self._undo = ExitStack()
@@ -119,8 +120,12 @@ class Palette:
     def unload(self) -> None:
         """Lift every restriction, forget every unlock, and remove `tool_search`."""
         with self.runtime.batch():
-            self._hierarchy = None
+            hierarchy, self._hierarchy = self._hierarchy, None
             self._undo.close()
+            if hierarchy:
+                hierarchy.index.close()
+        if hierarchy:
+            hierarchy.index.pool.forget_closed()
 
     def reload(self, config: PaletteConfig, keep_unlocks: bool = True) -> None:
         """Change the settings for all agents at once.
@@ -134,10 +139,10 @@ class Palette:
                 settings then remain in effect.
         """
         config = _checked(config)
-        old, pool = self._config, self._loaded().index.pool
-        if (old.ranker, old.hints) != (config.ranker, config.hints):
-            engine = pool.engine if old.ranker == config.ranker else engine_for(config.ranker)
-            pool = IndexPool(engine, config.hints)
+        old, old_pool = self._config, self._loaded().index.pool
+        pool = old_pool
+        if old.ranker != config.ranker:
+            pool = IndexPool(engine_for(config.ranker), config.hints)
         with self.runtime.batch():
             hierarchy = self._loaded()
             for agent in hierarchy.allow_lists:
@@ -156,6 +161,8 @@ class Palette:
                 else:
                     allow_list.remove(allow_list.unlocks, changes)
             self._announce(changes)
+        if pool is not old_pool:
+            old_pool.forget_closed()
 
     def __enter__(self) -> Self:
         self.load()
@@ -203,13 +210,9 @@ class Palette:
         Returns:
             A handle that removes the booster.
         """
-
-        def undo() -> None:
-            self._boosters = tuple(each for each in self._boosters if each is not booster)
-
         with self.runtime.batch():
-            self._boosters += (booster,)
-        return Handle(undo, self.runtime.batch())
+            self._boosters[key := object()] = booster
+        return Handle(partial(self._boosters.pop, key), self.runtime.batch())
 
     def unlock(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
         """Unlock tools without a search.
@@ -422,7 +425,7 @@ class Palette:
 
     def _boosts(self, agent: Agent, query: str) -> dict[str, float]:
         totals: dict[str, float] = {}
-        for booster in self._boosters:
+        for booster in self._boosters.copy().values():
             for name, boost in booster(agent, query).items():
                 totals[name] = totals.get(name, 0) + boost
         return totals

@@ -2,12 +2,13 @@
 
 A request or a search must not scan 10,000 tools. So each scope has an `Inventory` of all its tools,
 and an `Admission` for each set of restrictions in use, with the tools that the restrictions allow.
-Agents with the same restrictions share an admission. Any change to the scope's tools drops all its
-admissions.
+Agents with the same restrictions share an admission. After a change to the scope's tools, an
+admission catches up when it is next used, by judging only those tools.
 """
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import islice
 from weakref import WeakValueDictionary
 
 from palette.manager.catalog import Catalog, write_catalog
@@ -20,6 +21,7 @@ from palette.runtime import Scope, Tool, normalized, spellings
 from palette.search import Subset
 
 _KEPT_WITHOUT_OWNER = 32
+_KEPT_CHANGES = 10_000
 
 
 class Admission:
@@ -28,11 +30,25 @@ class Admission:
     Attributes:
         inventory: The tools.
         subset: Their names, for the ranker. None if nothing restricts the agent.
+        change_count: How many of the scope's changes it reflects.
     """
 
-    def __init__(self, inventory: Inventory, subset: Subset | None = None) -> None:
-        self.inventory, self.subset = inventory, subset
+    def __init__(self, inventory: Inventory) -> None:
+        self.inventory = inventory
+        self.subset: Subset | None = None
+        self.change_count = 0
+        self._tools: dict[str, Tool] = {}
         self._catalog: tuple[object, Catalog] | None = None
+
+    def update(self, judged: Mapping[str, Tool | None]) -> None:
+        """Take a tool for each of these names that is allowed now, and None for any other."""
+        for name, tool in judged.items():
+            if old := self._tools.pop(name, None):
+                self.inventory.remove(old)
+            if tool:
+                self._tools[name] = tool
+                self.inventory.add(tool)
+        self.subset = Subset([*self._tools])
 
     def catalog(self, inventories: Sequence[Inventory], config: PaletteConfig) -> Catalog:
         """Return the catalog of an agent whose nearest scope this is. The latest one is cached.
@@ -66,13 +82,16 @@ class ScopeIndex:
         # `AllowList.admissions`. `_recent` keeps the latest few alive without such an owner.
         self._admissions = WeakValueDictionary[Hashable, Admission]()
         self._recent = deque[Admission](maxlen=_KEPT_WITHOUT_OWNER)
+        self._changed = deque[str](maxlen=_KEPT_CHANGES)
+        """The names of the tools that came or went, latest first."""
+        self._change_count = 0
         for tool in scope.tools.values():
             self.add(tool)
 
     def add(self, tool: Tool) -> None:
         if tool.exempt:
             return
-        self._clear_caches()
+        self._note_change(tool)
         self.unrestricted.inventory.add(tool)
         if summaries := self._summaries_with(tool):
             summaries.add(tool)
@@ -82,7 +101,7 @@ class ScopeIndex:
     def remove(self, tool: Tool) -> None:
         if tool.exempt:
             return
-        self._clear_caches()
+        self._note_change(tool)
         self.unrestricted.inventory.remove(tool)
         if summaries := self._summaries_with(tool):
             summaries.remove(tool)
@@ -106,33 +125,42 @@ class ScopeIndex:
             self._summaries[label] = Summaries(group.tools.values())
         return self._summaries[label].related(tool)
 
-    def admission(
-        self, rules: Hashable | None, admitted: Callable[[], Iterable[Tool]]
-    ) -> Admission:
+    def admission(self, rules: Hashable | None, admits: Callable[[Tool], bool]) -> Admission:
         """Return the tools that a set of restrictions and request filters allows.
 
         Args:
             rules: The cache key of the restrictions and filters. With None, nothing is cached.
-            admitted: Returns the allowed tools by checking each one. Called on a cache miss.
+            admits: Tells whether they allow a tool. It is asked only about those that are new to
+                the cache.
         """
-        admission = self._admissions.get(rules)
-        if admission is None:
-            tools = [tool for tool in admitted() if not tool.exempt]
-            subset = Subset([tool.name for tool in tools])
-            admission = Admission(Inventory(self._defers, tools), subset)
+        admission, tools = self._admissions.get(rules), self.scope.tools
+        if admission is None or self._change_count - admission.change_count > len(self._changed):
+            admission, unjudged = Admission(Inventory(self._defers)), [*tools]
             if rules is not None:
                 self._admissions[rules] = admission
                 self._recent.append(admission)
+        else:
+            unjudged = [*islice(self._changed, self._change_count - admission.change_count)]
+        if unjudged or admission.subset is None:
+            found = {name: tools.get(name) for name in unjudged}
+            try:
+                admission.update(
+                    {n: t if t and not t.exempt and admits(t) else None for n, t in found.items()}
+                )
+            except BaseException:  # a restriction has raised
+                self.forget_admission(rules)
+                raise
+        admission.change_count = self._change_count
         return admission
 
     def forget_admission(self, rules: Hashable | None) -> None:
         self._admissions.pop(rules, None)
 
-    def _clear_caches(self) -> None:
+    def _note_change(self, tool: Tool) -> None:
         self._labels.clear()
-        if self._recent:
-            self._admissions.clear()
-            self._recent.clear()
+        if self._recent:  # otherwise there has been no admission yet
+            self._changed.appendleft(tool.name)
+            self._change_count += 1
 
     def _summaries_with(self, tool: Tool) -> Summaries | None:
         """Return the summaries of a deferred tool's group, if they have been built."""

@@ -6,6 +6,7 @@ share one index, and a `SearchIndex` tracks which index one scope uses.
 """
 
 import hashlib
+import logging
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,7 +14,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from palette.runtime import Scope, Tool, cached_per_tool
-from palette.search import Engine, Index
+from palette.search import CustomEngine, Engine, Index
+
+logger = logging.getLogger("palette")
 
 _KEPT_UNUSED = 8
 
@@ -68,13 +71,13 @@ class IndexPool:
 
     def __init__(self, engine: Engine[Any], hints: Mapping[str, list[str]]) -> None:
         self.engine = engine
-        self._hints = hints
+        self.hints = hints
         self._shared: dict[bytes, LazyIndex] = {}
         self._unused: dict[bytes, None] = {}
 
     def with_hints(self, tool: Tool) -> Tool:
         """Return the tool as the ranker should see it, with the config's hints added."""
-        hints = self._hints.get(tool.name)
+        hints = self.hints.get(tool.name)
         return tool.model_copy(update={"hints": (*tool.hints, *hints)}) if hints else tool
 
     def new_index(self, tools: Iterable[Tool]) -> LazyIndex:
@@ -82,7 +85,9 @@ class IndexPool:
 
     def acquire(self, tools: list[Tool]) -> tuple[bytes, LazyIndex]:
         """Return the shared index of these tools, and the key with which to `release` it."""
-        key = hashlib.sha256(b"".join(sorted(map(_digest, tools)))).digest()
+        key = hashlib.sha256(
+            b"".join(sorted(_digest(self.with_hints(tool)) for tool in tools))
+        ).digest()
         if key not in self._shared:
             self._shared[key] = self.new_index(tools)
         self._unused.pop(key, None)
@@ -93,7 +98,18 @@ class IndexPool:
         self._shared[key].users -= 1
         if not self._shared[key].users:
             self._unused[key] = None
-        if len(self._unused) > _KEPT_UNUSED:
+        self.drop_unused(keep=_KEPT_UNUSED)
+
+    def forget_closed(self) -> None:
+        """Tell a user's ranker now of the tools that are gone. Call it outside the lock."""
+        if isinstance(self.engine, CustomEngine):
+            try:
+                self.engine.forget_closed()
+            except Exception:
+                logger.exception("The ranker failed to drop its tools")
+
+    def drop_unused(self, keep: int = 0) -> None:
+        while len(self._unused) > keep:
             oldest = next(iter(self._unused))
             del self._unused[oldest]
             self._shared.pop(oldest).index.close()

@@ -1,6 +1,6 @@
 """Which tools the settings defer, and the palette's index of each scope."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
 from palette.manager.config import PaletteConfig
@@ -18,22 +18,53 @@ class ToolIndex:
         self._runtime = runtime
         self._by_owner: dict[Agent | None, dict[Scope, ScopeIndex]] = {}
         self.pool = pool
-        self.configure(config, pool)
+        self._take(config)
 
     def configure(self, config: PaletteConfig, pool: IndexPool) -> None:
         """Apply new settings. The ranker's indexes are kept unless `pool` is a different one."""
-        self.config = config
-        self._always_visible = frozenset(config.always_visible)
-        # Cached, because a search calls it for every tool that it finds.
-        self.defers = lru_cache(maxsize=_KEPT_ANSWERS)(self._defers)
-        self._defer, self._keep = Patterns(config.defer), Patterns(config.keep)
+        is_same_pool = pool is self.pool
+        if is_same_pool:
+            self._change_hints(config.hints)
+        else:
+            self._close_searches()
+        # The inventories and catalogs depend on every other setting.
+        if is_same_pool and config.model_copy(update={"hints": self.config.hints}) == self.config:
+            self.config = config
+            return
+        self._take(config)
+        self.pool = pool
         for indexes in self._by_owner.values():
             for scope, old in indexes.items():
-                if pool is not self.pool:
-                    old.search.close()
-                search = old.search if pool is self.pool else SearchIndex(pool, scope)
+                search = old.search if is_same_pool else SearchIndex(pool, scope)
                 indexes[scope] = ScopeIndex(scope, self.defers, search)
-        self.pool = pool
+
+    def close(self) -> None:
+        self._close_searches()
+        self._by_owner.clear()
+
+    def _take(self, config: PaletteConfig) -> None:
+        self.config: PaletteConfig = config
+        self._always_visible = frozenset(config.always_visible)
+        # Cached, because a search calls it for every tool that it finds.
+        self.defers: Callable[[str], bool] = lru_cache(maxsize=_KEPT_ANSWERS)(self._defers)
+        self._defer, self._keep = Patterns(config.defer), Patterns(config.keep)
+
+    def _indexes(self) -> list[ScopeIndex]:
+        return [each for indexes in self._by_owner.values() for each in indexes.values()]
+
+    def _change_hints(self, hints: Mapping[str, list[str]]) -> None:
+        """Have the ranker read again only the tools whose hints have changed."""
+        old, self.pool.hints = self.pool.hints, hints
+        if changed := {name for name in {*old, *hints} if old.get(name) != hints.get(name)}:
+            for index in self._indexes():
+                for name in changed & index.scope.tools.keys():
+                    index.search.note(name, index.scope.tools[name])
+            self.pool.drop_unused()
+
+    def _close_searches(self) -> None:
+        for index in self._indexes():
+            index.search.close()
+        self.pool.drop_unused()
 
     def _defers(self, name: str) -> bool:
         """Return whether a tool of this name is hidden until it is unlocked."""

@@ -278,7 +278,7 @@ class View:
         if self._is_unrestricted:
             return [scope.unrestricted for scope in self.scopes]
         rules = self._rules_key()
-        admissions = [s.admission(rules, partial(self._admitted, s.scope)) for s in self.scopes]
+        admissions = [s.admission(rules, partial(self._admits, s.scope)) for s in self.scopes]
         # Keep the weakly cached admissions alive for as long as the restricted agents live.
         owners = {binding.owner for binding in self._resolver.bindings}
         for allow_list in self.allow_list.lineage():
@@ -298,9 +298,8 @@ class View:
         key = self._resolver.cache_key()
         return None if key is None else (key, self._for_request)
 
-    def _admitted(self, scope: Scope) -> list[Tool]:
-        found = (self._resolver.judge(tool, scope) for tool in scope.tools.values())
-        return [each.tool for each in found if each.is_usable(self._for_request)]
+    def _admits(self, scope: Scope, tool: Tool) -> bool:
+        return self._resolver.judge(tool, scope).is_usable(self._for_request)
 
     def _shadowed(self) -> Iterator[list[Tool]]:
         """Yield, for each scope, the tools that a nearer tool with the same name shadows."""

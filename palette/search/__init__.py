@@ -12,12 +12,14 @@
 """
 
 from palette.search.choice import engine_for
+from palette.search.custom import CustomEngine
 from palette.search.engine import Allowed, Engine, Index, Ranker, Subset, boosted
 from palette.search.fields import fields
 from palette.search.text import tokens, words
 
 __all__ = [
     "Allowed",
+    "CustomEngine",
     "Engine",
     "Index",
     "Ranker",

@@ -122,3 +122,35 @@ def test_a_shared_unlock_never_evicts_an_ancestors_own_unlocks(load, family):
     palette.unlock(child, ["send_mail", "book_room"])
     child.dispose()
     assert palette.unlocked(parent) == ["bash", "resize"]
+
+
+def test_an_agent_over_its_budget_loses_a_shared_tool_before_its_own(runtime, load, agent):
+    palette = load(max_unlocked=2)
+    palette.unlock(agent, ["bash"])
+    palette.unlock(runtime.agents.create("child", agent), ["resize"])
+    palette.unlock(agent, ["send_mail"])
+    assert palette.unlocked(agent) == ["bash", "send_mail"]
+
+
+def test_a_lower_budget_leaves_an_ancestor_the_tool_that_its_child_keeps(runtime, load, agent):
+    palette, child = load(), runtime.agents.create("child", agent)
+    palette.unlock(child, ["bash", "resize"])
+    child.execute_sync("bash")
+    palette.reload(palette.config.model_copy(update={"max_unlocked": 1}))
+    assert palette.unlocked(agent) == palette.unlocked(child) == ["bash"]
+
+
+def test_a_grandparent_narrows_again_when_the_unlock_ends(runtime, load, agent):
+    palette = load(share_with_ancestors=False)
+    [allow_list] = runtime.restrictions(agent)
+    with runtime.agents.create("leaf", runtime.agents.create("middle", agent)) as leaf:
+        palette.unlock(leaf, ["bash"])
+        assert allow_list.access("bash") is Access.PASSED_THROUGH
+    assert allow_list.access("bash") is Access.EXCLUDED
+
+
+async def test_a_programs_search_leaves_the_models_catalog_whole(runtime, load):
+    palette, agent = load(), runtime.agents.create("coder", programs=["bash"])
+    runtime.restrict(agent, deny=["other"])  # the label of tools without a group is no group
+    await runtime.execute("tool_search", {"query": "a shell"}, agent, in_program=True)
+    assert "send_mail" in palette.catalog(agent)
