@@ -122,11 +122,7 @@ class Deferred(Listing):
         # Only a resumed conversation has names whose definitions are not kept here yet.
         names = [name for name in (*order, *self.referred) if name not in self._listed]
         if names:
-            tools = {
-                translator.wire_name(t.name): t
-                for t in (*translator.hidden(), *translator.requested())
-            }
-            self._defer(translator.declare(tools[name] for name in names if name in tools))
+            self._defer(translator.declare(translator.tools_sent_as(names).values()))
             self._seen.update(names)
         last = {TOOL_CALL: self._listed[TOOL_CALL]} if TOOL_CALL in self._listed else {}
         return {name: each for name, each in self._listed.items() if name not in last} | last

@@ -47,9 +47,15 @@ class Translator:
     def requested(self) -> list[Tool]:
         return self._palette.runtime.requested(self._agent)
 
-    def hidden(self) -> list[Tool]:
-        usable = self._palette.loaded and self._agent.alive
-        return self._palette.hidden(self._agent) if usable else []
+    def tools_sent_as(self, names: list[str]) -> dict[str, Tool]:
+        """Return the agent's tools, hidden or not, that have these provider-safe names."""
+        tools = {self.wire_name(tool.name): tool for tool in self.requested()}
+        if others := [name for name in names if name not in tools]:
+            with self._palette.runtime.batch():
+                for name, real in zip(others, self.real_names(others), strict=True):
+                    if tool := self._hidden_tool(real):
+                        tools[name] = tool
+        return {name: tools[name] for name in names if name in tools}
 
     def declare(self, tools: Iterable[Tool]) -> Listed:
         """Return provider-safe definitions. A tool that cannot be adapted is logged and omitted."""
@@ -72,11 +78,12 @@ class Translator:
     def real_names(self, names: list[Any]) -> list[str]:
         """Decode names to registered names. A non-string is kept, for validation to reject."""
         known = self._real_names
-        if any(is_encoded(name) for name in map(str, names) if name not in known):
-            tools = [*self._palette.runtime.tools(self._agent), *self.hidden()]
-            for tool in tools:
-                if (sent := self.wire_name(tool.name)) != tool.name:
-                    known[sent] = tool.name
+        # The visible tools come first, as there may be thousands of hidden ones.
+        for tools_of in (self._palette.runtime.tools, self._hidden):
+            if any(is_encoded(name) for name in map(str, names) if name not in known):
+                for tool in tools_of(self._agent):
+                    if (sent := self.wire_name(tool.name)) != tool.name:
+                        known[sent] = tool.name
         return [known.get(str(name), name) for name in names]
 
     def decode(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -97,3 +104,12 @@ class Translator:
         if names := selected(str(arguments.get("query"))):
             return name, arguments | {"query": f"select:{','.join(self.real_names(names))}"}
         return name, arguments
+
+    def _hidden(self, agent: Agent) -> list[Tool]:
+        return self._palette.hidden(agent) if self._palette.loaded and agent.alive else []
+
+    def _hidden_tool(self, name: str) -> Tool | None:
+        palette, agent = self._palette, self._agent
+        if palette.loaded and agent.alive and palette.explain(agent, name).status == "hidden":
+            return palette.runtime.resolver(agent).nearest(name)[0]
+        return None
