@@ -5,6 +5,8 @@ So a result is measured while it is copied, and refused as soon as it exceeds a 
 """
 
 from collections.abc import AsyncIterator, Iterator, Mapping, MappingView
+from itertools import chain, compress, repeat
+from operator import is_
 from typing import Any
 
 from pydantic import ValidationError
@@ -27,6 +29,8 @@ MAX_RESULT_ITEMS = 1_000_000
 _ITEM_CHARS = 8
 """The size charged for every value, in addition to the characters of its text."""
 _COLLECTIONS = (list, tuple, set, frozenset, MappingView)
+_PLAIN_TYPES = {str, int, float, bool, type(None), list, dict}
+_MAX_PLAIN_DEPTH = 32
 
 
 def json_object(arguments: object) -> dict[str, Any]:
@@ -52,11 +56,11 @@ def as_result(outcome: Any) -> ToolResult:
         budget.take([part.text if part.type == "text" else part.data for part in outcome.content])
         return outcome
     try:
-        outcome = budget.take(outcome)
+        outcome = outcome if (is_plain := _is_plain_json(outcome)) else budget.take(outcome)
     except RecursionError:
         raise ToolError("its result is not JSON: it holds itself, or is nested too deep") from None
     parts = outcome if isinstance(outcome, list) else [outcome]
-    if any(isinstance(part, TextContent | ImageContent) for part in parts):
+    if not is_plain and any(isinstance(part, TextContent | ImageContent) for part in parts):
         return ToolResult(content=tuple(block for part in parts for block in _blocks(part)))
     try:
         result = ToolResult(value=outcome)
@@ -70,6 +74,31 @@ async def collected(items: AsyncIterator[Any]) -> list[Any]:
     """Read an async iterator into a list, within the limits on results."""
     budget = _Budget()
     return [budget.take_item(item) async for item in items]
+
+
+def _is_plain_json(value: Any) -> bool:
+    """Tell whether a container holds only JSON's own types, and is within the limit.
+
+    Most results do. This walks one level at a time, so that the loops over the items run in C.
+    """
+    if type(value) not in (dict, list):
+        return False
+    level, chars = [value], 0
+    for _ in range(_MAX_PLAIN_DEPTH):
+        kinds = [*map(type, level)]
+        present = set(kinds)
+        if not present <= _PLAIN_TYPES:
+            return False
+        texts, lists, dicts = (
+            [*compress(level, map(is_, kinds, repeat(kind)))] if kind in present else []
+            for kind in (str, list, dict)
+        )
+        items = sum(map(len, chain(lists, dicts)))
+        chars += sum(map(len, texts)) + _ITEM_CHARS * items
+        if chars > MAX_RESULT_CHARS or not items:
+            return chars <= MAX_RESULT_CHARS
+        level = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
+    return False
 
 
 def _from_mcp(value: Any) -> Any:

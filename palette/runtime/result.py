@@ -6,10 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
-from pydantic_core import to_json
 
 from palette.runtime.approvals.pending import Pending
-from palette.runtime.encoding import Text, as_json, encodable
+from palette.runtime.encoding import Text, encodable, with_json_text
 
 ErrorCode = Literal[
     "unknown_tool", "not_unlocked", "invalid_arguments", "denied", "timeout", "failed"
@@ -81,11 +80,11 @@ class ToolResult(BaseModel):
 
     @model_validator(mode="after")
     def _derive(self) -> Self:
-        value = as_json(self.value)
+        value, encoded = with_json_text(self.value)
         text, content = self.text, self.content
         if not content:
             if not text and value is not None:
-                text = value if isinstance(value, str) else to_json(value).decode()
+                text = value if isinstance(value, str) else encoded.decode()
             text = encodable(text)
             embedded_images = _images_in(value) if _IMAGE_MARK in text else ()
             content = (TextContent(text=text), *embedded_images)
