@@ -6,7 +6,7 @@ import pytest
 
 from palette import Ask, ToolResult, ToolSchema
 from palette.hosts import Adapter, Native, Run
-from tests.helpers import tool
+from tests.helpers import schema, tool
 
 DOUBLE = ToolSchema(name="double", description="Multiply by two.", parameters={"type": "object"})
 
@@ -156,3 +156,10 @@ def test_a_run_cannot_escape_the_rules_of_a_caller_that_has_ended(runtime, load,
         caller.close()
         with pytest.raises(ValueError, match="would escape its rules"):
             Run(adapter)
+
+
+def test_a_guarded_framework_tool_gets_the_arguments_that_its_guard_checks(runtime, load):
+    pay = ToolSchema(name="pay", description="", parameters=schema(cents={"type": "integer"}))
+    runtime.guard(lambda call: None)
+    with Run(Adapter(load(keep=["pay"])), tools=[pay]) as run:
+        assert run.step().real_call("pay", {"cents": "5"}).arguments == {"cents": 5}

@@ -25,9 +25,11 @@ def paid(runtime):
 
 
 @asynccontextmanager
-async def user_who_answers(runtime, action, approve=True):
+async def user_who_answers(runtime, action, form=None):
     async def elicit(context, params):
-        return types.ElicitResult(action=action, content={"approve": True} if approve else {})
+        return types.ElicitResult(
+            action=action, content={"approve": True} if form is None else form
+        )
 
     app = asgi_app(runtime)
     async with (
@@ -49,8 +51,9 @@ async def test_a_dismissed_question_is_no_approval(runtime, paid, action, runs):
     assert (bool(paid), not result.is_error) == (runs, runs)
 
 
-async def test_a_client_that_accepts_by_itself_approves_nothing(runtime, paid):
-    async with user_who_answers(runtime, "accept", approve=False) as client:
+@pytest.mark.parametrize("form", [{}, {"approve": False}])
+async def test_a_form_that_is_accepted_without_a_tick_approves_nothing(runtime, paid, form):
+    async with user_who_answers(runtime, "accept", form) as client:
         assert (await call(client, "pay")).is_error and not paid
 
 
