@@ -4,7 +4,9 @@ A handler may return an endless generator, or a small structure that expands eno
 So a result is measured while it is copied, and refused as soon as it exceeds a limit.
 """
 
+import gc
 from collections.abc import AsyncIterator, Iterator, Mapping, MappingView
+from contextlib import contextmanager, nullcontext
 from itertools import chain, compress, repeat
 from operator import is_
 from typing import Any
@@ -56,14 +58,16 @@ def as_result(outcome: Any) -> ToolResult:
         budget.take([part.text if part.type == "text" else part.data for part in outcome.content])
         return outcome
     try:
-        outcome = outcome if (is_plain := _is_plain_json(outcome)) else budget.take(outcome)
+        is_plain = _is_plain_json(outcome)
+        outcome = outcome if is_plain else budget.take(outcome)
     except RecursionError:
         raise ToolError("its result is not JSON: it holds itself, or is nested too deep") from None
     parts = outcome if isinstance(outcome, list) else [outcome]
     if not is_plain and any(isinstance(part, TextContent | ImageContent) for part in parts):
         return ToolResult(content=tuple(block for part in parts for block in _blocks(part)))
     try:
-        result = ToolResult(value=outcome)
+        with _without_collections() if is_plain else nullcontext():
+            result = ToolResult(value=outcome)
     except ValidationError as error:
         raise ToolError("its result is not JSON") from error
     _Budget().count(len(result.text))  # the inside of a model or dataclass was not counted yet
@@ -99,6 +103,19 @@ def _is_plain_json(value: Any) -> bool:
             return chars <= MAX_RESULT_CHARS
         level = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
     return False
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Pause the garbage collector. A copy of many rows would start it again and again, in vain."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _from_mcp(value: Any) -> Any:
