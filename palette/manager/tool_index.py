@@ -17,7 +17,7 @@ class ToolIndex:
     def __init__(self, runtime: ToolRuntime, config: PaletteConfig, pool: IndexPool) -> None:
         self._runtime = runtime
         self._by_owner: dict[Agent | None, dict[Scope, ScopeIndex]] = {}
-        self.pool = pool
+        self.config, self.pool = config, pool
         self._take(config)
 
     def configure(self, config: PaletteConfig, pool: IndexPool) -> None:
@@ -43,7 +43,7 @@ class ToolIndex:
         self._by_owner.clear()
 
     def _take(self, config: PaletteConfig) -> None:
-        self.config: PaletteConfig = config
+        self.config = config
         self._always_visible = frozenset(config.always_visible)
         # Cached, because a search calls it for every tool that it finds.
         self.defers: Callable[[str], bool] = lru_cache(maxsize=_KEPT_ANSWERS)(self._defers)

@@ -42,10 +42,13 @@ class ToolSource:
                 if wanted.get(name) != tool:
                     handle.dispose()
                     del self._registered[name]
-            for name, tool in wanted.items():
-                if name not in self._registered:
-                    handle = self._runtime.register(tool, scope=self._scope)
-                    self._registered[name] = (tool, handle)
+            self.add(tool for name, tool in wanted.items() if name not in self._registered)
+
+    def add(self, tools: Iterable[Tool]) -> None:
+        """Register more tools, whose names must be free."""
+        with self._runtime.batch():
+            for tool in tools:
+                self._registered[tool.name] = tool, self._runtime.register(tool, scope=self._scope)
 
     def dispose(self) -> None:
         self.update([])

@@ -1,6 +1,7 @@
 """Work that must not grow with the number of tools, at 6,000 of them."""
 
 import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -31,7 +32,7 @@ for request in filter(lambda message: "id" in message, map(json.loads, sys.stdin
 
 def run(data):
     entries = data.scaled(TOOLS)
-    stall = asyncio.run(longest_stall(entries))
+    stall, stall_without_gc = asyncio.run(longest_stall(entries))
     with indexed(entries) as (palette, agent):
         pairs = {
             "a resumed Anthropic request, to one in chat": resumed_requests(palette, entries[0]),
@@ -51,6 +52,7 @@ def run(data):
         [
             ["questions to each role after one tool has come", f"{questions:g}"],
             ["the event loop's longest wait while a server connects", ms(stall)],
+            ["the same, less Python's garbage collection", ms(stall_without_gc)],
         ],
     )
 
@@ -120,14 +122,18 @@ def help_and_import():
 
 
 async def longest_stall(entries):
-    waits = []
+    waits, collections = [], []
+
+    def note_collection(phase, _):
+        collections.append(time.perf_counter() * (1 if phase == "stop" else -1))
 
     async def tick():
         while True:
-            start = time.perf_counter()
-            await asyncio.sleep(0.001)
-            waits.append(time.perf_counter() - start)
+            collections.clear()
+            wait = await awaited_seconds(asyncio.sleep(0))
+            waits.append((wait, wait - sum(collections)))
 
+    gc.callbacks.append(note_collection)
     with TemporaryDirectory() as folder, indexed([]) as (palette, _):
         Path(folder, "tools.json").write_text(json.dumps(entries))
         server = {"command": sys.executable, "args": ["-c", SERVER, f"{folder}/tools.json"]}
@@ -136,4 +142,5 @@ async def longest_stall(entries):
             await asyncio.sleep(0.01)
             ticking.cancel()
             assert len(palette.runtime.tools()) > 0.99 * len(entries)
-    return max(waits)
+    gc.callbacks.remove(note_collection)
+    return map(max, zip(*waits, strict=True))

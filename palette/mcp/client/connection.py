@@ -1,9 +1,10 @@
 """One connection to a server, from its start until it is lost."""
 
 import asyncio
+import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from typing import Any, Literal, NoReturn
 
@@ -60,7 +61,7 @@ class Connection:
         """Whether the server answered its last listing, and nothing has gone wrong since."""
         self.callers = Callers()
         self._warn, self._listener, self._transport = warn, listener, transport
-        self._stale = asyncio.Event()
+        self._stale, self._expires = asyncio.Event(), math.inf
         self._roots, self._roots_read, self._roots_read_at = roots, asyncio.Event(), 0.0
         self._subscribed: set[str] = set()
         callbacks: dict[str, Any] = {}
@@ -77,7 +78,9 @@ class Connection:
             **callbacks,
         )
 
-    async def run(self, on_offer: Callable[[Offer], None], subscribed: set[str]) -> NoReturn:
+    async def run(
+        self, on_offer: Callable[[Offer], Awaitable[None]], subscribed: set[str]
+    ) -> NoReturn:
         """Connect, and pass each new listing to `on_offer`. Raises when the connection is lost."""
         with anyio.fail_after(MAX_START_SECONDS) as start:
             async with self.client as client, anyio.create_task_group() as self._tasks:
@@ -88,7 +91,6 @@ class Connection:
                     with suppress(MCPError):
                         await self.subscribe(uri)
                 while True:
-                    fresh_for = None
                     try:
                         offer = await self._list()
                     except MCPError as error:
@@ -96,11 +98,11 @@ class Connection:
                             raise
                         self._warn(f"its last list stays, as it gave no new one: {error}")
                     else:
-                        self.healthy, start.deadline = True, float("inf")
-                        fresh_for = max(offer.ttl_ms / 1000, 1) if offer.ttl_ms else None
-                        on_offer(offer)
-                    with anyio.move_on_after(fresh_for):
-                        await self._stale.wait()
+                        self.healthy, start.deadline = True, math.inf
+                        if offer.ttl_ms:
+                            self._expires = time.monotonic() + max(offer.ttl_ms / 1000, 1)
+                        await on_offer(offer)
+                    await self._stale.wait()
                     await asyncio.sleep(_BURST_SECONDS)
         raise AssertionError("only an exception ends the loop")
 
@@ -117,6 +119,17 @@ class Connection:
         """Schedule a new listing, which also shows whether the server is still alive."""
         self.healthy = False
         self._stale.set()
+
+    @property
+    def has_expired(self) -> bool:
+        """Whether the listing is older than its `ttlMs`."""
+        return time.monotonic() > self._expires
+
+    def renew_if_expired(self) -> None:
+        """Schedule a new listing. The protocol wants that when a list is used, and no polling."""
+        if self.has_expired:
+            self._expires = math.inf
+            self._stale.set()
 
     def check_alive(self) -> None:
         """End the connection unless the server answers soon. Call this after a call timed out."""

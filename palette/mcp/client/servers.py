@@ -144,10 +144,15 @@ async def open_servers(
         # A tenant must never get the local user's sign-in.
         return None if owner else await stored_sign_in(entry)
 
-    def offered(tools: ServerTools, upstream: Upstream) -> None:
-        tools.update(upstream)
+    async def offered(tools: ServerTools, upstream: Upstream) -> None:
+        await tools.update(upstream)
         if listener:
             listener.offer_changed()
+
+    def on_search(may_name: Callable[[str], bool]) -> list[str]:
+        for upstream in servers.upstreams.values():
+            upstream.note_use()
+        return servers.outages(may_name)
 
     def on_disposed(_: object, agent: Agent) -> None:
         if agent is owner:
@@ -178,7 +183,7 @@ async def open_servers(
         rule_files = {n: e.file for n, e in entries.items() if isinstance(e, Withheld)}
         # Only the gateway has a listener, and only its user has `palette status`.
         servers = Servers(started, rule_files, ADVICE if listener else "Try again later.")
-        undo.enter_context(runtime.report_outages(servers.outages, owner))
+        undo.enter_context(runtime.report_outages(on_search, owner))
         if owner:
             undo.enter_context(runtime.signals.agent_disposed.connected_to(on_disposed))
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import mcp_types as types
@@ -12,6 +13,7 @@ from palette.clients.mentions import value_at
 from palette.files import problems
 from palette.mcp.client.caller import caller
 from palette.mcp.client.connection import Connection
+from palette.mcp.client.paging import TOOLS_AT_A_TIME
 from palette.mcp.client.upstream import Unavailable, Upstream
 from palette.mcp.results import LinksNeeded, from_mcp
 from palette.runtime import (
@@ -42,24 +44,37 @@ class ServerTools:
         self._runtime, self._scope = runtime, scope
         self.source = ToolSource(runtime, scope)
 
-    def update(self, upstream: Upstream) -> None:
+    async def update(self, upstream: Upstream) -> None:
         self._upstream, self._prefix = upstream, f"mcp__{upstream.name}__"
         said = upstream.entry.secrets.hide(upstream.offer.instructions or "")
         self._instructions = said[:_MAX_INSTRUCTIONS_CHARS]
         offered = [each for each in upstream.offer.tools if upstream.entry.offers(each.name)]
-        reasons = {self._prefix + each.name: self._reason_to_withhold(each) for each in offered}
-        upstream.withheld = {name: reason for name, reason in reasons.items() if reason}
-        for name, reason in upstream.withheld.items():
-            upstream.warn(f"{name!r:.120} is withheld: {reason}")
-        offered = [each for each in offered if not reasons[self._prefix + each.name]]
-        tools = [*filter(None, map(self._tool, offered))]
+        is_first_list, withheld, tools = not self.source.tools, {}, []
+        for start in range(0, len(offered), TOOLS_AT_A_TIME):
+            if start:
+                await asyncio.sleep(0)  # thousands of tools must not hold up the event loop
+            part = []
+            for listed in offered[start : start + TOOLS_AT_A_TIME]:
+                if reason := self._reason_to_withhold(listed):
+                    withheld[name := self._prefix + listed.name] = reason
+                    upstream.warn(f"{name!r:.120} is withheld: {reason}")
+                elif tool := self._tool(listed):
+                    part.append(tool)
+            tools += part
+            if is_first_list:  # a later list replaces the one before in a single batch
+                self._register(self.source.add, part)
+        upstream.withheld = withheld
+        if not is_first_list:
+            self._register(self.source.update, tools)
+
+    def _register(self, apply: Callable[[list[Tool]], None], tools: list[Tool]) -> None:
         with self._runtime.batch():
             if self._scope and not self._scope.alive:
                 return  # the server is about to be stopped
             taken = {tool.name for tool in tools if self.source.is_taken(tool.name)}
-            self.source.update(tool for tool in tools if tool.name not in taken)
+            apply([tool for tool in tools if tool.name not in taken])
         for name in taken:
-            upstream.warn(f"left out {name!r}: another tool has that name")
+            self._upstream.warn(f"left out {name!r}: another tool has that name")
 
     def _reason_to_withhold(self, listed: types.Tool) -> str | None:
         if file := self._upstream.entry.client_settings.rule_on(listed.name):

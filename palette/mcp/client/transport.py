@@ -20,6 +20,7 @@ from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
 from palette.mcp.client import decoding, lifeline
+from palette.mcp.client.paging import Pager
 from palette.mcp.entry import Entry
 from palette.mcp.in_process import run_in_process
 
@@ -62,26 +63,31 @@ class Transport:
         """Yield the streams for the SDK. `on_result` may repair a result before it is checked."""
         relayed, received = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
+        async def receive(item: SessionMessage | Exception) -> None:
+            if result := getattr(getattr(item, "message", None), "result", None):
+                pager.shorten(result)
+                on_result(result)
+            await relayed.send(item)
+
         async def relay() -> None:
             with relayed, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                 async for each in incoming:
                     item = decoding.recover(each) if isinstance(each, ValidationError) else each
                     if item is None:
                         self._log_stray_line()
-                        continue
-                    if result := getattr(getattr(item, "message", None), "result", None):
-                        on_result(result)
-                    await relayed.send(item)
+                    else:
+                        await receive(item)
                 on_end()
 
         async with AsyncExitStack() as stack:
             stack.enter_context(received)
             stack.enter_context(relayed)
             incoming, outgoing = await stack.enter_async_context(await self._transport(stack))
+            pager = Pager(outgoing, receive)
             tasks = await stack.enter_async_context(anyio.create_task_group())
             stack.callback(tasks.cancel_scope.cancel)
             tasks.start_soon(relay)
-            yield received, outgoing
+            yield received, pager
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         entry = self._entry

@@ -78,7 +78,7 @@ class Upstream:
     """
 
     def __init__(
-        self, name: str, settings: Settings, on_offer: Callable[["Upstream"], None]
+        self, name: str, settings: Settings, on_offer: Callable[["Upstream"], Awaitable[None]]
     ) -> None:
         self.name, self.entry, self.offer = name, settings.entry, Offer()
         self.state = State.STARTING
@@ -115,6 +115,11 @@ class Upstream:
         if self.state is State.IDLE:
             self._wake()
 
+    def note_use(self) -> None:
+        """Have the list read again if it has expired. Any thread may call this."""
+        if (connection := self._connection) and connection.has_expired:
+            self.task.get_loop().call_soon_threadsafe(connection.renew_if_expired)
+
     async def request(self, send: Callable[[Connection], Awaitable[T]], tries: int = 2) -> T:
         """Start the server if necessary, and return the result of `send(connection)`.
 
@@ -125,6 +130,7 @@ class Upstream:
         self._open_requests += 1
         try:
             connection, who = await self._ready(), caller.get()
+            connection.renew_if_expired()
             async with connection.callers.serving(who, take_turns=connection.era == "old"):
                 await connection.give_roots(self._roots)
                 await connection.renew_sign_in()
@@ -190,7 +196,7 @@ class Upstream:
         """Reconnect until `stop` is called, with exponential backoff after failures."""
         pause = _FIRST_PAUSE
         with self.entry.secrets.hidden_from_library_logs(), self._scope:
-            self._list_from_cache()
+            await self._list_from_cache()
             while True:
                 if self.state is State.IDLE:
                     await self._wanted.wait()
@@ -219,11 +225,11 @@ class Upstream:
         self.state, self.problem = State.DOWN, "it was disconnected"
         self.settled.set()
 
-    def _list_from_cache(self) -> None:
+    async def _list_from_cache(self) -> None:
         """Use the cached offer. If it is stale or empty, also start the server to refresh it."""
         if self._cache and not self._settings.renew_cache and (offer := self._cache.read()):
-            self._take(offer)
             self.state = State.IDLE
+            await self._take(offer)
             if not (self._cache.is_fresh() and (offer.tools or offer.prompts or offer.resources)):
                 self._wake()
 
@@ -277,15 +283,16 @@ class Upstream:
         has_answered = self._connection is not None and self._connection.era is not None
         return reasons[-1] if self.entry.type == "stdio" or has_answered else reasons[0]
 
-    def _listed(self, offer: Offer) -> None:
+    async def _listed(self, offer: Offer) -> None:
         if self._cache and (offer != self.offer or self.state is not State.RUNNING):
             self._cache.write(offer)
         self.state = State.RUNNING
-        self._take(offer)
+        await self._take(offer)
 
-    def _take(self, offer: Offer) -> None:
-        self.offer, self.problem = offer, None
-        self._on_offer(self)
+    async def _take(self, offer: Offer) -> None:
+        self.offer = offer
+        await self._on_offer(self)
+        self.problem = None
         self.settled.set()
 
 
