@@ -1,6 +1,7 @@
 """Finds an embedding model's files, and reads what they declare about its use."""
 
 import json
+import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -11,6 +12,8 @@ from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundE
 
 Model = str | PathLike[str]
 
+_MAX_BARE_GRAPH_BYTES = 20_000_000
+"""A larger graph holds its weights itself."""
 _POOLINGS = {
     "pooling_mode_mean_tokens": "mean",
     "pooling_mode_mean_sqrt_len_tokens": "mean",  # equal to the mean once it is normalized
@@ -50,6 +53,17 @@ def find(model: Model, choices: Sequence[str]) -> Path:
             except RemoteEntryNotFoundError:
                 continue
     raise FileNotFoundError(f"it has no {' or '.join(choices)}.")
+
+
+def find_graph(model: Model, choices: Sequence[str]) -> Path:
+    """Do what `find` does for an ONNX graph, and fetch the files of its external weights too."""
+    graph = find(model, choices)
+    if graph.stat().st_size < _MAX_BARE_GRAPH_BYTES:
+        choice = max((each for each in choices if graph.as_posix().endswith(each)), key=len)
+        weights = re.escape(graph.name.encode()) + rb"[._]data(?:_\d+)?"
+        for name in dict.fromkeys(re.findall(weights, graph.read_bytes())):
+            find(model, [choice.removesuffix(graph.name) + name.decode()])
+    return graph
 
 
 def read_usage(model: Model, pools_itself: bool) -> Usage:

@@ -19,7 +19,7 @@ with needs("semantic"):
     import onnxruntime
     from tokenizers import Tokenizer, Truncation
 
-    from palette.search.model_files import Usage, find, read_usage
+    from palette.search.model_files import Usage, find, find_graph, read_usage
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _MAX_TOKENS = 256
@@ -44,7 +44,7 @@ class OnnxModel:
 
     def __init__(self, model: str | PathLike[str]) -> None:
         try:
-            weights, vocabulary = find(model, _WEIGHTS), find(model, ["tokenizer.json"])
+            weights, vocabulary = find_graph(model, _WEIGHTS), find(model, ["tokenizer.json"])
             self._tokenizer = Tokenizer.from_file(vocabulary).compile()
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = 1  # the host has other work, and texts are short

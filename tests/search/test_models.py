@@ -1,9 +1,13 @@
 """Tiny real ONNX models, whose tokens each have a fixed vector."""
 
 import json
+import shutil
 
+import httpx2
 import numpy as np
+import onnx
 import pytest
+from huggingface_hub.errors import RemoteEntryNotFoundError
 from onnx import TensorProto, helper, numpy_helper, save
 
 from palette.search.onnx_model import OnnxModel
@@ -84,3 +88,19 @@ def test_onnxruntimes_telemetry_is_off_by_default(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     code = "import os, palette.search.onnx_model; print(os.environ['ORT_DISABLE_TELEMETRY'])"
     assert python("-c", code).stdout == "1\n"
+
+
+def test_a_hub_model_with_external_weights_loads(tmp_path, monkeypatch):
+    def download(repository, name):
+        if not (hub / name).is_file():
+            missing = httpx2.Response(404, request=httpx2.Request("GET", "http://localhost"))
+            raise RemoteEntryNotFoundError(name, response=missing)
+        return shutil.copy(hub / name, tmp_path / name)
+
+    (hub := tmp_path / "hub").mkdir()
+    outside = {"save_as_external_data": True, "location": "model.onnx_data", "size_threshold": 0}
+    onnx.save(onnx.load(model(hub) / "model.onnx"), hub / "model.onnx", **outside)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    SemanticRanker("team/model", cache_dir=tmp_path)
+    assert (tmp_path / "model.onnx_data").exists()
