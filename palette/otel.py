@@ -4,7 +4,15 @@ from pydantic_core import to_json
 
 from palette.extras import needs
 from palette.manager import SearchOutcome, SearchResult
-from palette.runtime import MAX_NAME_CHARS, Handle, Proceed, ToolCall, ToolResult, ToolRuntime
+from palette.runtime import (
+    MAX_NAME_CHARS,
+    Handle,
+    Proceed,
+    ToolCall,
+    ToolResult,
+    ToolRuntime,
+    agent_name,
+)
 from palette.version import __version__
 
 with needs("otel"):
@@ -40,7 +48,9 @@ def instrument(
             "gen_ai.tool.type": "function",
         }
         if call.agent:
-            attributes["gen_ai.agent.id"] = call.agent.id
+            attributes["gen_ai.agent.name"] = lasting_name = agent_name(call.agent.id)
+            if lasting_name == call.agent.id:  # the conventions want no id that changes at each run
+                attributes["gen_ai.agent.id"] = call.agent.id
         if capture_content:
             attributes["gen_ai.tool.call.arguments"] = to_json(call.arguments).decode()
         with tracer.start_as_current_span(f"execute_tool {name}", attributes=attributes) as span:

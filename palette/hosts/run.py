@@ -12,7 +12,6 @@ import asyncio
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any, Self
-from uuid import uuid4
 
 from palette import Agent, Pending, Session, ToolCall, ToolResult, ToolSchema
 from palette.hosts.adapter import Adapter
@@ -24,7 +23,14 @@ from palette.hosts.run_tools import RunTools
 from palette.hosts.step import Step
 from palette.hosts.values import json_view
 from palette.manager import TOOL_SEARCH
-from palette.runtime import Attempt, RequestParts, Resumed, above_ended_runs, announce_request
+from palette.runtime import (
+    Attempt,
+    RequestParts,
+    Resumed,
+    above_ended_runs,
+    announce_request,
+    new_run_id,
+)
 from palette.session import TOOL_CALL, Call
 
 
@@ -83,7 +89,7 @@ class Run:
         caller = beside.agent.parent if beside else caller
         parent = parent_for(adapter, caller, context)
         self._runtime.agents.create(
-            f"{name or 'agent'}:run-{uuid4().hex[:12]}",
+            new_run_id(name or "agent"),
             above_ended_runs(parent),
             tenant=tenant_for(adapter, parent, context),
             context=parent.context if parent and context is None else context,

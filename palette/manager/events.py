@@ -24,7 +24,15 @@ from palette.manager.prefixes import Prefix, Prefixes
 from palette.manager.results import SearchResult
 from palette.manager.scope_index import ScopeIndex
 from palette.manager.view import View
-from palette.runtime import MAX_NAME_CHARS, Agent, Pause, RequestParts, ToolCall, ToolResult
+from palette.runtime import (
+    MAX_NAME_CHARS,
+    Agent,
+    Pause,
+    RequestParts,
+    ToolCall,
+    ToolResult,
+    agent_name,
+)
 
 if TYPE_CHECKING:
     from palette.manager.palette import Palette
@@ -97,7 +105,7 @@ class Events:
 
     def _on_request(self, _: object, agent: Agent, parts: RequestParts) -> None:
         if self._is_wanted():
-            known, owner = self._about(agent), (agent.tenant_key, agent.id.partition(":")[0])
+            known, owner = self._about(agent), (agent.tenant_key, agent_name(agent.id))
             self._describe_tools(agent)
             known.prefix, fields = self._prefixes.measure(parts, known.prefix, owner)
             self._emit("request", agent, fields)

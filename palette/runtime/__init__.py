@@ -51,6 +51,7 @@ from palette.runtime.result import (
     ToolResult,
     without_data,
 )
+from palette.runtime.run_ids import agent_name, new_run_id
 from palette.runtime.schema.dialects import modernized, subschemas
 from palette.runtime.schema.references import resolve_ref
 from palette.runtime.schema.trimming import trimmed
@@ -106,6 +107,7 @@ __all__ = [
     "UsedAlready",
     "Wrapper",
     "above_ended_runs",
+    "agent_name",
     "announce_request",
     "cached_per_tool",
     "check_arguments",
@@ -115,6 +117,7 @@ __all__ = [
     "edited",
     "modernized",
     "new_call_id",
+    "new_run_id",
     "normalized",
     "read_open_calls",
     "resolve_ref",

@@ -10,13 +10,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from palette.files import reading
 from palette.manager import EVENTS_VERSION, Explanation
+from palette.runtime import agent_name
 from palette.trace.format import START_OF_LINE, Event
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
 
 _EVENT = TypeAdapter(Event)
 _VERSION = re.compile(re.escape(START_OF_LINE) + rb"\s*(\d{1,9})").match
-_RUN_SUFFIX = re.compile(r":run-[0-9a-f]{12}$")
 
 
 @dataclass(eq=False)
@@ -42,7 +42,7 @@ class TracedAgent:
     @property
     def name(self) -> str:
         """The name that its framework gave it, or else its id."""
-        return _RUN_SUFFIX.sub("", self.id)
+        return agent_name(self.id)
 
 
 class TraceFile:

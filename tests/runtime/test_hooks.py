@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from palette import Ask, ToolResult
 from palette.code_mode import CodeMode
+from palette.hosts import Adapter, Run
 from palette.otel import instrument
 from tests.helpers import schema, tool
 
@@ -185,3 +186,14 @@ async def test_a_searchs_span_has_its_numbers_of_hits(runtime, load, agent):
         await agent.execute("tool_search", {"query": "scale image email"})
     [span] = exporter.get_finished_spans()
     assert [span.attributes[f"palette.search.{key}"] for key in ("loaded", "listed")] == [1, 1]
+
+
+async def test_a_runs_span_has_its_agents_name_but_not_its_passing_id(runtime, load):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    with instrument(runtime, provider), Run(Adapter(load()), "clerk") as run:
+        await run.agent.execute("read")
+    [span] = exporter.get_finished_spans()
+    assert (
+        span.attributes["gen_ai.agent.name"] == "clerk" and "gen_ai.agent.id" not in span.attributes
+    )

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
-from uuid import uuid4
 
 import anyio
 import mcp_types as types
@@ -19,7 +18,7 @@ from palette.manager import TOOL_SEARCH, Palette
 from palette.mcp.client.servers import Servers
 from palette.mcp.client.upstream import State
 from palette.mcp.results import LinksNeeded
-from palette.runtime import Agent, Pending, ToolResult, split_name
+from palette.runtime import Agent, Pending, ToolResult, new_run_id, split_name
 from palette.session import TOOL_CALL, Call, ResolvedCall, SearchReply, Session, conversation_of
 
 _SIGN_IN_SECONDS = 3
@@ -96,7 +95,7 @@ class Calls:
             yield self._growing_list.agent
         else:
             with self._runtime.agents.create(
-                f"call-{uuid4().hex}", setup=self._tool_list.deny_unusable
+                new_run_id("gateway"), setup=self._tool_list.deny_unusable
             ) as agent:
                 yield agent
 
