@@ -79,6 +79,8 @@ class Client:
     """Its config's syntax for the environment variable NAME."""
     entry: Callable[[list[str], dict[str, str], list[str]], dict[str, Any]] | None = None
     """Builds an entry from a command line, an `env`, and the names of variables to pass on."""
+    timeout_setting: tuple[str, int] | None = None
+    """The key by which an entry limits a call, and how many of its units make a second."""
     stub: Callable[[Mapping[str, Any]], dict[str, Any] | None] = lambda entry: None
     """Returns the placeholder entry that must stay in the config when a user-level server moves."""
     overlays: Callable[[Place, str], dict[Path, Any]] = lambda place, server: {}

@@ -145,4 +145,5 @@ CLIENT = Client(
     redirect_uri="http://localhost:{port}/oauth/callback",
     variable="${NAME}",
     entry=plain_entry(),
+    timeout_setting=("timeout", 1000),
 )

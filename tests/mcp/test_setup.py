@@ -482,3 +482,17 @@ def test_two_tables_of_one_file_are_undone_without_leaving_a_backup(setup, move,
     move("claude-code", servers=["old", "near"])
     setup("claude-code", "--undo")
     assert path.read_text() == before and not files(own_home / ".config/palette/servers")
+
+
+@pytest.mark.parametrize(
+    ("client", "key", "hour"),
+    [("codex", "tool_timeout_sec", 3600), ("gemini", "timeout", 3_600_000)],
+)
+def test_the_gateway_gets_the_longest_timeout_of_its_servers(move, client, key, hour):
+    text, (_, table) = (path := config_of(client)).read_text(), CONFIGS[client]
+    old, new = ('"env":', f'"{key}": {hour}, "env":')
+    if client == "codex":
+        old, new = "args = [", f"{key} = {hour}\nargs = ["
+    path.write_text(text.replace(old, new))
+    move(client)
+    assert read(path)[table]["palette"][key] == hour

@@ -1,5 +1,6 @@
 """The gateway's entry in a client's config."""
 
+import math
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from typing import Any
 
 from palette.clients import Client
 from palette.folders import journal_file
+from palette.mcp.entry import DEFAULT_CALL_SECONDS
 
 # The client starts the gateway in the user's project. -P keeps its files from shadowing imports.
 _START = ["-P", "-m", "palette"]
@@ -54,6 +56,16 @@ def gateway_entry(
     for key in new.keys() & {"env", "environment"}:
         merged[key] = new[key] | old.get(key, {})
     return {key: value for key, value in merged.items() if value or key in old}
+
+
+def with_timeout(client: Client, entry: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """Let the gateway's calls take as long as a server behind it had been given."""
+    if client.timeout_setting is None or seconds <= DEFAULT_CALL_SECONDS:
+        return entry
+    key, per_second = client.timeout_setting
+    present, needed = entry.get(key), math.ceil(seconds * per_second)
+    is_enough = isinstance(present, int | float) and present >= needed
+    return entry if is_enough else entry | {key: needed}
 
 
 def journal_of(entry: Any) -> str | None:

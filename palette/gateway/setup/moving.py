@@ -7,7 +7,7 @@ from typing import Any
 from palette.clients.mentions import without
 from palette.files import reading
 from palette.gateway.setup.editing import edited, holds_all_of, with_setting, without_setting
-from palette.gateway.setup.entry import gateway_entry
+from palette.gateway.setup.entry import gateway_entry, with_timeout
 from palette.gateway.setup.plan import Plan, aside_path
 from palette.gateway.setup.survey import Candidate
 
@@ -42,7 +42,9 @@ def plan_move(
         _take(plan, candidates[name], waived_files)
     entries = [candidates[name].entry for name in plan.moved.servers if name in candidates]
     variables = [name for entry in filter(None, entries) for name in entry.variable_names]
-    _edit(plan, gateway_entry(plan.client, old_entry, plan.servers_file, variables, journal))
+    gateway = gateway_entry(plan.client, old_entry, plan.servers_file, variables, journal)
+    timeouts = [entry.tool_timeout_sec or 0 for entry in filter(None, entries)]
+    _edit(plan, with_timeout(plan.client, gateway, max(timeouts, default=0)))
 
 
 def plan_undo(plan: Plan, names: Collection[str] = ()) -> None:
