@@ -1,7 +1,6 @@
 """`palette setup`: shows a client's servers, and moves those that the user names."""
 
 import asyncio
-import shlex
 import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from palette.cli.setup_output import (
     say,
 )
 from palette.clients import Table
+from palette.clients.shell import for_shell
 from palette.files import ChangedMeanwhile
 from palette.folders import journal_file
 from palette.gateway.setup import (
@@ -158,7 +158,7 @@ class Setup:
         if server.obstacle and not server.has_moved:
             return f"{server.name} {stays}: {server.obstacle}."
         if rules := server.rules_outside(self.waived_files):
-            files = dict.fromkeys(shlex.join(["--waive", str(rule.file)]) for rule in rules)
+            files = dict.fromkeys(for_shell(["--waive", str(rule.file)]) for rule in rules)
             return (
                 f"{server.name} {stays}, as the client could not apply the rules above behind the "
                 f"gateway. If they need not hold for it, add: {' '.join(files)}"

@@ -22,6 +22,7 @@ from palette.clients.mentions import (
     value_at,
 )
 from palette.clients.place import Place
+from palette.clients.policies import profiles, registry_values
 
 _SOURCES = ("user", "project", "local")
 _TOOL_LISTS = ("tools", "disallowedTools", "disallowed-tools", "mcpServers")
@@ -58,7 +59,7 @@ def shared_files(place: Place) -> Iterator[Path]:
 
 def rules_in(file: Path, document: Any, place: Place) -> Iterator[Mention]:
     if file.name == ".claude.json":  # the rest of this file is history and other projects
-        for scope in (document, _project_state(document, place)):
+        for scope in (document, *_project_states(document, place)):
             for key in _SWITCHES:
                 yield from mentions_at(file, scope, key, kind="denial")
         return
@@ -96,6 +97,8 @@ def _settings_files(place: Place, sources: Collection[str]) -> list[Path]:
     local = [*place.projects, *place.main_checkouts] if "local" in sources else []
     return [
         _managed_folder(place) / "managed-settings.json",
+        *profiles("com.anthropic.claudecode"),
+        *registry_values(place, r"SOFTWARE\Policies\ClaudeCode", "Settings"),
         _user_folder(place) / "remote-settings.json",
         *files_in([_managed_folder(place)], "managed-settings.d/*.json"),
         *(folder / "settings.json" for folder in _folders(place, sources)),
@@ -115,23 +118,21 @@ def _state_file(place: Place) -> Path:
     return (place.path_in("CLAUDE_CONFIG_DIR") or place.home) / ".claude.json"
 
 
-def _project_key(document: Any, place: Place) -> str | None:
-    """Return this project's key in `.claude.json`, which is normally the repository's root."""
+def _project_keys(document: Any, place: Place) -> list[str]:
+    """Return this project's keys in `.claude.json`. The first is normally the repository's root."""
     projects = table_at(document, "projects")
     root = [folder for folder in place.projects[-1:] if (folder / ".git").exists()]
-    for folder in (*root, place.folder):
-        if key := place.key_in(projects, folder):
-            return key
-    return None
+    own = next(filter(None, (place.key_in(projects, f) for f in (*root, place.folder))), None)
+    return [*filter(None, [own, *(place.key_in(projects, f) for f in place.main_checkouts)])]
 
 
-def _project_state(document: Any, place: Place) -> Any:
-    return value_at(document, "projects", _project_key(document, place) or "")
+def _project_states(document: Any, place: Place) -> list[Any]:
+    return [value_at(document, "projects", key) for key in _project_keys(document, place)]
 
 
 def _project_tables(file: Path, document: Any, place: Place) -> list[Table]:
-    key = _project_key(document, place)
-    return [Table(file, ("projects", key, "mcpServers"), Path(key))] if key else []
+    keys = _project_keys(document, place)[:1]
+    return [Table(file, ("projects", key, "mcpServers"), Path(key)) for key in keys]
 
 
 def _known_projects(place: Place) -> set[str]:
@@ -154,7 +155,7 @@ def _approves(place: Place, server: str) -> bool:
     return any(
         value_at(each, "enableAllProjectMcpServers") is True
         or server in list_at(each, "enabledMcpjsonServers")
-        for each in (_project_state(place.read(_state_file(place)), place), *settings)
+        for each in (*_project_states(place.read(_state_file(place)), place), *settings)
     )
 
 
@@ -169,6 +170,7 @@ CLIENT = Client(
     spellings=spellings,
     rule_files=rule_files,
     rules_in=rules_in,
+    unreadable_rules="on a command line, in a web console, or in a policy that WSL inherits",
     server_lists=_server_lists,
     defines_servers=lambda file: file.name in (".mcp.json", ".claude.json", "managed-mcp.json"),
     redirect_uri="http://localhost:{port}/callback",

@@ -1,11 +1,13 @@
 """Codex. It merges a server's entries from all of its configs, key by key."""
 
+import base64
+import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from palette.clients.client import Client, Table, plain_entry
-from palette.clients.documents import files_in
+from palette.clients.documents import Unparsed, files_in
 from palette.clients.hooks import hook_rules
 from palette.clients.mentions import (
     list_at,
@@ -15,6 +17,7 @@ from palette.clients.mentions import (
 )
 from palette.clients.place import Place
 from palette.clients.plugins import plugin_files
+from palette.clients.policies import profiles
 
 # The entry omits `required`, as a failing gateway would then stop Codex from starting.
 _entry = plain_entry(omit_tools_from=["deferred"], startup_timeout_sec=30, tool_timeout_sec=600)
@@ -39,6 +42,7 @@ def _rule_files(place: Place) -> Iterator[Path]:
     system = on_windows / "OpenAI" / "Codex" if on_windows else Path("/etc/codex")
     projects = [] if _trust(place) == "untrusted" else place.projects
     folders = [system, _home(place), *(folder / ".codex" for folder in projects)]
+    yield from _files_in_profiles(place)
     for name in ("requirements.toml", "managed_config.toml", "*.config.toml"):
         yield from files_in([system, _home(place)], name)
     for pattern in ("config.toml", "hooks.json", "agents/**/*.toml"):
@@ -53,6 +57,21 @@ def _rule_files(place: Place) -> Iterator[Path]:
         id = f"{plugin.parent.name}@{plugin.parents[1].name}"
         if value_at(switches, id, "enabled") is not False:
             yield from plugin_files(place, [plugin])
+
+
+def _files_in_profiles(place: Place) -> Iterator[Path]:
+    """Yield the TOML that a macOS profile holds in base64, as virtual files."""
+    for profile in profiles("com.openai.codex"):
+        yield profile
+        for name in ("requirements", "config"):
+            if (encoded := value_at(place.read(profile), f"{name}_toml_base64")) is not None:
+                try:
+                    document = tomllib.loads(base64.b64decode(encoded).decode("utf-8-sig"))
+                except (ValueError, TypeError):
+                    place.documents[profile] = Unparsed(None)
+                else:
+                    place.documents[file := profile / f"{name}.toml"] = document
+                    yield file
 
 
 def _overlays(place: Place, server: str) -> dict[Path, Any]:
@@ -107,6 +126,7 @@ CLIENT = Client(
     approves=lambda place, server: _trust(place) == "trusted",
     inherited="LANG|LC_ALL|TMPDIR|TZ",
     entry=lambda command, env, names: _entry(command, env, names) | {"env_vars": names},
+    timeout_setting=("tool_timeout_sec", 1),
     stub=_stub,
     overlays=_overlays,
     setting_line=_WAIT_FOR_GATEWAY,

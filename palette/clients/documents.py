@@ -7,6 +7,7 @@ restricted.
 
 import json
 import os
+import plistlib
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +16,7 @@ from fnmatch import fnmatch
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.parsers.expat import ExpatError
 
 import yaml
 
@@ -30,7 +32,7 @@ _PARSE_ERRORS = (ValueError, RecursionError, yaml.YAMLError)
 
 
 class Unparsed(NamedTuple):
-    """A file that could not be parsed. `text` is None if the file is too large to read."""
+    """A file that could not be parsed. `text` is None if it may concern any tool."""
 
     text: str | None
 
@@ -54,6 +56,8 @@ class FrontMatter(Mapping[str, Any]):
 
 def read_tolerantly(file: Path) -> Any:
     """Return a file's data, or None if it is absent or empty. A script's data is its text."""
+    if file.suffix == ".plist":
+        return _read_profile(file)
     try:
         if not file.is_file():
             return None
@@ -90,6 +94,16 @@ def files_in(folders: Iterable[Path], pattern: str) -> Iterator[Path]:
             continue
         for root in sorted(folder.glob(start.rstrip("/"))) if start else [folder]:
             yield from (file for file in _walk(root, set()) if fnmatch(file.name, name))
+
+
+def _read_profile(file: Path) -> Any:
+    """The system gives a profile to its client, so it holds even if the file cannot be read."""
+    try:
+        return plistlib.loads(file.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, ExpatError):
+        return Unparsed(None)
 
 
 def _walk(folder: Path, seen: set[str], depth: int = 0) -> Iterator[Path]:

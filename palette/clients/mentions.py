@@ -166,10 +166,11 @@ def mentions_at(file: Path, document: Any, *keys: str, kind: Kind = "rule") -> I
 def mentions_in_text(file: Path, text: str | None) -> list[Mention]:
     """Return the mentions in a file that cannot be parsed.
 
-    `text` is None for a file that is too large to read, which may concern any tool.
+    `text` is None for a file that is too large, or an administrator's policy that cannot be read.
+    It may concern any tool.
     """
     if text is None:
-        return [Mention(file, ("too large to read",), "*", "hook")]
+        return [Mention(file, ("cannot be read",), "*", "hook")]
     # Dropping NULs makes UTF-16 text readable.
     words = dict.fromkeys(_WORDS(text.replace("\0", "")))
     return [Mention(file, ("unreadable",), word) for word in words if re.search("[_:/]", word)]

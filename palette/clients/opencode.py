@@ -17,6 +17,7 @@ from palette.clients.mentions import (
     value_at,
 )
 from palette.clients.place import Place
+from palette.clients.policies import profiles
 
 _NAMES = ("opencode.json", "opencode.jsonc")
 _FOLDER_FILES = [
@@ -46,6 +47,7 @@ def _rule_files(place: Place) -> Iterator[Path]:
         for plugin in list_at(place.read(config), "plugin"):
             if isinstance(plugin, str) and plugin.endswith((".js", ".ts", ".mjs")):
                 yield from place.named(plugin, beside=config.parent)
+    yield from profiles("ai.opencode.managed")
     yield place.variable_as_file("OPENCODE_CONFIG_CONTENT")
     permissions = place.variable_as_file("OPENCODE_PERMISSION")
     if not isinstance(table := place.read(permissions), Unparsed):
@@ -98,4 +100,5 @@ CLIENT = Client(
     callback_port=19876,
     variable="{env:NAME}",
     entry=_entry,
+    timeout_setting=("timeout", 1000),
 )

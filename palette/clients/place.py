@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from urllib.request import url2pathname
 
 from palette.clients.documents import parse_tolerantly, read_tolerantly
 
@@ -61,9 +62,11 @@ class Place:
         return self.home / "Library" / "Application Support" if is_mac else self.xdg_config
 
     def key_in(self, table: Iterable[str], folder: Path) -> str | None:
-        """Return the table's key for a folder. On Windows, keys vary in slashes and case."""
-        wanted = os.path.normcase(folder)
-        return next((key for key in table if os.path.normcase(key) == wanted), None)
+        """Return the table's key for a folder. On Windows and macOS, keys vary in case."""
+        as_stored = str.lower if sys.platform == "darwin" else os.path.normcase
+        wanted = as_stored(str(folder))
+        keys = [key for key in table if as_stored(key) == wanted]
+        return str(folder) if str(folder) in keys else next(iter(keys), None)
 
     def path_in(self, variable: str) -> Path | None:
         """Return the path in an environment variable, or None if that is unset or empty."""
@@ -82,7 +85,9 @@ class Place:
 
         A relative path is resolved against `beside`, or else against each project folder.
         """
-        text = str(path).removeprefix("file://").replace("${workspaceFolder}/", "")
+        text = str(path).replace("${workspaceFolder}/", "")
+        if text.startswith("file://"):
+            text = url2pathname(text.removeprefix("file://").removeprefix("localhost"))
         if text.startswith("~/"):
             return [self.home / text[2:]]
         bases = [beside] if beside else self.projects

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from palette.clients.mentions import value_at, without
+from palette.clients.shell import argument_cut_by_cmd
 from palette.files import MAX_SETTINGS_BYTES, read_text, reading
 from palette.mcp.in_process import inner_server
 from palette.mcp.redaction import Secrets
@@ -262,6 +263,12 @@ class Entry(BaseModel):
             raise ValueError("its `url` must start with http:// or https://")
         if self.type == "stdio" and not self.cwd.is_dir():
             raise ValueError("its `cwd` is not a folder")
+        if self.type == "stdio" and (at := argument_cut_by_cmd(self.command, self.args)):
+            raise ValueError(
+                f"Windows runs its `command` through cmd.exe, which would cut argument {at} at a "
+                "character such as &. Name the program itself, such as node with the script's "
+                "path, or pass that value in `env`"
+            )
         for name, value in self.headers.items():
             if not _HEADER_VALUE.fullmatch(value):
                 raise ValueError(f"its header {name} must be one line of ASCII")

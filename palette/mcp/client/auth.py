@@ -3,7 +3,6 @@
 import hashlib
 import inspect
 import logging
-import shlex
 import sqlite3
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import closing, suppress
@@ -25,8 +24,10 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
+from palette.clients.shell import for_shell
 from palette.files import write_text
 from palette.folders import config_folder
+from palette.mcp.client.cache import note_new_sign_in
 from palette.mcp.config import McpConfig, Withheld, read_servers
 from palette.mcp.entry import Entry
 from palette.version import __version__
@@ -81,7 +82,7 @@ def login_command(name: str, config: McpConfig) -> str:
         "--mcp-config",
         "FILE" if isinstance(config, Mapping) else str(Path(config).expanduser().absolute()),
     ]
-    return shlex.join(["palette", "login", name, *where])
+    return for_shell(["palette", "login", name, *where])
 
 
 async def login(config: McpConfig, name: str) -> None:
@@ -106,6 +107,7 @@ async def login(config: McpConfig, name: str) -> None:
     except (OAuthError, TimeoutError, OSError) as error:
         reason = entry.secrets.hide(str(error) or "the browser did not come back in time")
         raise ValueError(f"Cannot sign in to {name!r}: {reason}") from None
+    note_new_sign_in()
 
 
 async def logout(config: McpConfig, name: str) -> None:
@@ -117,6 +119,7 @@ async def logout(config: McpConfig, name: str) -> None:
         _scopes_file(auth).unlink(missing_ok=True)
     except (OAuthError, OSError) as error:
         raise ValueError(f"Cannot sign out of {name!r}: {type(error).__name__}.") from None
+    note_new_sign_in()
 
 
 def _remote(config: McpConfig, name: str) -> Entry:

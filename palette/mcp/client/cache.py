@@ -6,6 +6,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from secrets import token_hex
 
 from palette.files import make_folder, write_text
 from palette.folders import cache_folder
@@ -25,6 +26,9 @@ class OfferCache:
         settings = entry.model_dump(include={"type", "command", "args", "env", "url", "headers"})
         settings["cwd"] = entry.cwd if _depends_on_folder(entry) else None
         settings["env"].pop(CHAIN, None)
+        if entry.url:  # another account may have other tools
+            with suppress(OSError):
+                settings["sign-in"] = _sign_in_file().read_bytes()
         key = hashlib.sha256(ascii(settings).encode()).hexdigest()
         self._path = cache_folder() / "servers" / f"{key[:32]}.json"
         self._secrets = entry.secrets
@@ -48,6 +52,16 @@ class OfferCache:
             write_text(self._path, self._secrets.to_placeholders(text), mode=0o600)
         except (OSError, ValueError) as error:
             logger.warning("Going on without the cache of servers: %s", error)
+
+
+def note_new_sign_in() -> None:
+    """Retire the cached offers of remote servers, as an account has changed."""
+    if _sign_in_file().parent.exists():  # otherwise nothing is cached
+        write_text(_sign_in_file(), token_hex(8), mode=0o600)
+
+
+def _sign_in_file() -> Path:
+    return cache_folder() / "servers" / "sign-in-v1"
 
 
 def _depends_on_folder(entry: Entry) -> bool:
