@@ -17,8 +17,6 @@ from palette.cli.setup_output import (
     print_servers,
     say,
 )
-from palette.clients import Table
-from palette.clients.shell import for_shell
 from palette.files import ChangedMeanwhile
 from palette.folders import journal_file
 from palette.gateway.setup import (
@@ -32,6 +30,8 @@ from palette.gateway.setup import (
     survey,
 )
 from palette.gateway.setup.entry import journal_of
+from palette.mcp_apps import Table
+from palette.mcp_apps.shell import for_shell
 
 _TRIES = 3
 

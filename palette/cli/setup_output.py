@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 
 from palette.cli.output import out, plain
 from palette.cli.savings import Measured, full_bytes, gateway_bytes
-from palette.clients import Client
 from palette.gateway.setup import Candidate, Plan
 from palette.gateway.setup.entry import journal_of
+from palette.mcp_apps import Client
 
 
 def say(text: str, style: str = "") -> None:

@@ -11,8 +11,7 @@ and no search reveals it.
   `view` answers questions about the tools of one agent.
 - Indexes: `tool_index` keeps a `scope_index` for each scope. That holds an `inventory` of the
   scope's groups, one-line `summaries` of its tools, and a `search_index` for the ranker.
-- A search: `request` parses the arguments, `naming` looks up names, `ranking` ranks the other
-  tools, and `selection` decides which to unlock. `services` narrows a query that names a group.
+- `search` has the steps of one search.
 - Output: `results` defines what a search returns, and `catalog` writes the system prompt's text.
   `briefing` tells a session what a model needs to hear of its tools. `events` reports what the
   agents do, with `prefixes` for their requests.
@@ -24,9 +23,9 @@ from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.events import VERSION as EVENTS_VERSION
 from palette.manager.events import Events
 from palette.manager.palette import Palette
-from palette.manager.request import selected
 from palette.manager.results import Explanation, Match, SearchOutcome, SearchResult
-from palette.manager.selection import declared_size
+from palette.manager.search.request import selected
+from palette.manager.search.selection import declared_size
 
 __all__ = [
     "EVENTS_VERSION",

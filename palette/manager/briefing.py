@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from palette.manager.catalog import Contents, Line, with_names, words_on_groups
 from palette.manager.config import TOOL_SEARCH
-from palette.manager.naming import find_named
 from palette.manager.palette import Palette
-from palette.manager.request import MAX_NAMES, request_in
-from palette.manager.selection import declared_size
+from palette.manager.search.naming import find_named
+from palette.manager.search.request import MAX_NAMES, request_in
+from palette.manager.search.selection import declared_size
 from palette.manager.view import View
 from palette.runtime import MAX_NAME_CHARS, Agent, normalized
 

@@ -15,12 +15,12 @@ from palette.manager.allow_list import Changes
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.events import log_events
 from palette.manager.hierarchy import Hierarchy
-from palette.manager.naming import find_named
-from palette.manager.ranking import prepare_ranking
-from palette.manager.request import BadRequest, Request, request_in, search_tool
 from palette.manager.results import Explanation, SearchOutcome, SearchResult
+from palette.manager.search.naming import find_named
+from palette.manager.search.ranking import prepare_ranking
+from palette.manager.search.request import BadRequest, Request, request_in, search_tool
+from palette.manager.search.selection import search_result, select
 from palette.manager.search_index import IndexPool
-from palette.manager.selection import search_result, select
 from palette.manager.tool_index import ToolIndex
 from palette.manager.view import View
 from palette.runtime import (

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from palette.clients import CLIENTS, Client, Place, Rules, Table, client_of
-from palette.clients.mentions import table_at, value_at
-from palette.clients.place import WORKSPACE
 from palette.files import problems, read_document, reading
 from palette.mcp.entry import CHAIN, ClientSettings, Entry
 from palette.mcp.in_process import inner_server
 from palette.mcp.moved import Moved, is_moved, origin_at, rules_for
 from palette.mcp.variables import Variables
+from palette.mcp_apps import CLIENTS, Client, Place, Rules, Table, client_of
+from palette.mcp_apps.mentions import table_at, value_at
+from palette.mcp_apps.place import WORKSPACE
 
 logger = logging.getLogger("palette")
 

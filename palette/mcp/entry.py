@@ -18,12 +18,12 @@ from pydantic import (
     field_validator,
 )
 
-from palette.clients.mentions import value_at, without
-from palette.clients.shell import argument_cut_by_cmd
 from palette.files import MAX_SETTINGS_BYTES, read_text, reading
 from palette.mcp.in_process import inner_server
 from palette.mcp.redaction import Secrets
 from palette.mcp.variables import Variables
+from palette.mcp_apps.mentions import value_at, without
+from palette.mcp_apps.shell import argument_cut_by_cmd
 
 CHAIN = "PALETTE_MCP_CHAIN"
 """The variable that lists the configs of a process's ancestor gateways, to detect loops."""

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
 
-from palette.clients import CLIENTS, Client, Place, Rules, Table
 from palette.files import read_document, reading
 from palette.folders import config_folder
+from palette.mcp_apps import CLIENTS, Client, Place, Rules, Table
 
 
 class Origin(BaseModel):

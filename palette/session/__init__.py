@@ -8,7 +8,7 @@
   `translator` makes each tool provider-safe, with `names`, `schemas` and `grammars`.
 - Calls: `calls` unwraps the model's call, and `stops` tells whether the reply was complete enough
   to run it. `turn` runs all the calls of one reply.
-- Results: `replies` prepares each result for the model, with `content`, `images` and
+- Results: `results` prepares each result for the model, with `content`, `images` and
   `long_results`. `changes` announces what has become of the tools since the first request.
 - `small_model` has all that differs for a weak model.
 - Storage: `state` defines the snapshot from which a conversation resumes.
@@ -29,7 +29,7 @@ from palette.session.listing import (
 )
 from palette.session.names import TOOL_CALL, wire_name
 from palette.session.prompt import INVITATION
-from palette.session.replies import Reply, SearchReply
+from palette.session.results import Reply, SearchReply
 from palette.session.schemas import Adaptation
 from palette.session.session import Session, conversation_of, listing_for, session_with
 from palette.session.state import State

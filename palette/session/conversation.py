@@ -1,7 +1,7 @@
 """The requests and the single calls of one conversation, below the public `Session`.
 
 `Prompt` decides which tools each request declares. `resolve_call` finds the real call behind the
-model's original call, which may use `tool_call` or an encoded name. `Replies` prepares each result
+model's original call, which may use `tool_call` or an encoded name. `Results` prepares each result
 for the model. This library's provider formats, adapters and gateway use this class directly.
 """
 
@@ -31,7 +31,7 @@ from palette.session.listing import DeferredSchema, Listing
 from palette.session.long_results import LongResults
 from palette.session.names import TOOL_CALL
 from palette.session.prompt import Prompt
-from palette.session.replies import Replies
+from palette.session.results import Results
 from palette.session.small_model import search_ahead
 from palette.session.state import State
 
@@ -45,7 +45,7 @@ class Conversation:
         self._prompt = Prompt(palette, agent, listing)
         self._briefing = Briefing(palette, agent)
         self._searched_message = ""
-        self._replies = Replies(palette, agent, self._prompt)
+        self._results = Results(palette, agent, self._prompt)
 
     @property
     def instructions(self) -> str:
@@ -131,9 +131,9 @@ class Conversation:
         tool = self.tool_of(call)
         is_vouched_for = approved or resumed or (tool and (tool.is_read_only or tool.external))
         if tool and not is_vouched_for and self._prompt.changes.is_unread(tool):
-            return self._replies.after_change(tool)
+            return self._results.after_change(tool)
         id = call.sent.id or (approved.id if isinstance(approved, Pending) else new_call_id())
-        with self._replies.tracking_known_tools(call) as known:
+        with self._results.tracking_known_tools(call) as known:
             result = await self._runtime.execute(
                 call.name,
                 call.arguments,
@@ -146,28 +146,28 @@ class Conversation:
             )
         if result.pending or isinstance(result.exception, Pause):
             return result
-        result = self._replies.for_model(call, tool, result)
-        if call.name != TOOL_SEARCH and self._replies.is_long(tool, text_of(result)):
-            result = self._as_one_text(result) if whole else self._replies.cut(result, id)
+        result = self._results.for_model(call, tool, result)
+        if call.name != TOOL_SEARCH and self._results.is_long(tool, text_of(result)):
+            result = self._as_one_text(result) if whole else self._results.cut(result, id)
         if tool and tool.external and not isinstance(result.value, str):
             return result  # text cannot be appended to an object that a framework tool returned
         # `tool_search` and `run_code` report their own unlocks.
         if tool and not (tool.exempt and tool.instructions):
-            result = self._replies.with_new_tools(result, known)
-        return self._replies.with_news(result) if has_news else result
+            result = self._results.with_new_tools(result, known)
+        return self._results.with_news(result) if has_news else result
 
     def shorten(self, name: str, id: str, text: str) -> str:
         """Return the text of a result from `run(whole=True)`, cut if it is too long."""
         with self._runtime.batch():
             tool = self.agent.alive and self._runtime.resolver(self.agent).nearest(name)[0]
             may_cut = name == TOOL_CALL or (tool and name != TOOL_SEARCH)
-            if may_cut and self._replies.is_long(tool or None, text):
-                return self._replies.cut_in_history(text, id)
+            if may_cut and self._results.is_long(tool or None, text):
+                return self._results.cut_in_history(text, id)
         return text
 
     def recount_images(self, images: Iterable[str]) -> None:
         """Count only these images, in base64, against the limits of a request."""
-        self._replies.images.recount(images)
+        self._results.images.recount(images)
 
     def forget_long_results(self) -> None:
         """Drop the texts that `shorten` stored, because a hook may have edited the history."""
@@ -185,7 +185,7 @@ class Conversation:
         return refusal.pending if refusal else None
 
     def _as_one_text(self, result: ToolResult) -> ToolResult:
-        self._replies.long_results().count += 1  # the next request needs `tool_result`
+        self._results.long_results().count += 1  # the next request needs `tool_result`
         return with_text(result, text_of(result))
 
     def cut_texts(self) -> dict[str, str]:
@@ -201,6 +201,6 @@ class Conversation:
     def restore(self, state: State) -> None:
         self._prompt.restore(state)
         if (state.cut or state.cut_count) and not LongResults.of(self.agent):
-            self._replies.long_results().resume(state.cut, state.cut_count)
+            self._results.long_results().resume(state.cut, state.cut_count)
         if state.turn.cut_texts:
-            self._replies.long_results().restore(state.turn.cut_texts)
+            self._results.long_results().restore(state.turn.cut_texts)

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from mcp import Client, StdioServerParameters, stdio_client
 
-from palette.clients import CLIENTS, Place, Rules, Table
+from palette.mcp_apps import CLIENTS, Place, Rules, Table
 from tests.benchmarks.common import awaited_seconds, ms, seconds, table
 from tests.mcp.servers import config_file, serve_entry
 from tests.mcp.users import write

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from palette.clients import policies
 from palette.mcp.client.auth import login_command
 from palette.mcp.config import read_servers
+from palette.mcp_apps import policies
 from tests.mcp.test_rule_files import is_restricted
 from tests.mcp.users import write
 

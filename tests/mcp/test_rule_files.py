@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from palette.clients import CLIENTS, Place, Rules, Table
-from palette.clients.claude_files import ClaudeFiles
 from palette.mcp.config import read_servers
+from palette.mcp_apps import CLIENTS, Place, Rules, Table
+from palette.mcp_apps.claude_files import ClaudeFiles
 from tests.mcp.users import write
 
 pytestmark = pytest.mark.usefixtures("own_home")

@@ -9,9 +9,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from palette.clients import Client
 from palette.folders import journal_file
 from palette.mcp.entry import DEFAULT_CALL_SECONDS
+from palette.mcp_apps import Client
 
 # The client starts the gateway in the user's project. -P keeps its files from shadowing imports.
 _START = ["-P", "-m", "palette"]

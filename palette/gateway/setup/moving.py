@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from palette.clients.mentions import without
 from palette.files import reading
 from palette.gateway.setup.editing import edited, holds_all_of, with_setting, without_setting
 from palette.gateway.setup.entry import gateway_entry, with_timeout
 from palette.gateway.setup.plan import Plan, aside_path
 from palette.gateway.setup.survey import Candidate
+from palette.mcp_apps.mentions import without
 
 
 def plan_move(

@@ -12,11 +12,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from palette.clients import Client, Place, Table
-from palette.clients.mentions import table_at
 from palette.files import make_folder, reading, remove_leftovers, write_text
 from palette.gateway.setup.entry import command_line_of
 from palette.mcp.moved import Moved, servers_folder
+from palette.mcp_apps import Client, Place, Table
+from palette.mcp_apps.mentions import table_at
 
 
 @dataclass

@@ -4,11 +4,11 @@ import hashlib
 from itertools import count
 from pathlib import Path
 
-from palette.clients import CLIENTS, Client, Place, Table
 from palette.files import read_document, reading
 from palette.gateway.setup.entry import command_line_of
 from palette.gateway.setup.plan import Plan
 from palette.mcp.moved import Moved, Origin, all_moved, servers_folder
+from palette.mcp_apps import CLIENTS, Client, Place, Table
 
 
 def read_plans(name: str, file: Path | None) -> list[Plan]:

@@ -8,12 +8,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from palette.clients import Mention
 from palette.files import problems
 from palette.gateway.setup.plan import Plan
 from palette.mcp.config import Source
 from palette.mcp.entry import Entry
 from palette.mcp.moved import rules_for
+from palette.mcp_apps import Mention
 
 
 @dataclass

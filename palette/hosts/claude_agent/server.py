@@ -26,7 +26,6 @@ from mcp import Client
 from mcp.server import Server
 
 from palette import Palette, Session, ToolResult, ToolSchema
-from palette.clients.claude_files import ClaudeFiles
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Native, Parent, Run, Setup, Tenant
 from palette.hosts.claude_agent.options import (
     allows,
@@ -35,6 +34,7 @@ from palette.hosts.claude_agent.options import (
     translated_hooks,
     without_tool_call_patterns,
 )
+from palette.mcp_apps.claude_files import ClaudeFiles
 from palette.session import parts
 
 # Without this, Claude Code would hide the server's tools behind its own tool search.

@@ -24,12 +24,12 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
-from palette.clients.shell import for_shell
 from palette.files import write_text
 from palette.folders import config_folder
 from palette.mcp.client.cache import note_new_sign_in
 from palette.mcp.config import McpConfig, Withheld, read_servers
 from palette.mcp.entry import Entry
+from palette.mcp_apps.shell import for_shell
 from palette.version import __version__
 
 Headers = Mapping[str, str]

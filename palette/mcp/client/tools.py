@@ -9,13 +9,13 @@ import mcp_types as types
 from mcp import MCPError
 from pydantic import ValidationError
 
-from palette.clients.mentions import value_at
 from palette.files import problems
 from palette.mcp.client.caller import caller
 from palette.mcp.client.connection import Connection
 from palette.mcp.client.paging import TOOLS_AT_A_TIME
 from palette.mcp.client.upstream import Unavailable, Upstream
 from palette.mcp.results import LinksNeeded, from_mcp
+from palette.mcp_apps.mentions import value_at
 from palette.runtime import (
     Agent,
     Tool,

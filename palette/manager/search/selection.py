@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from palette.manager.naming import Named
-from palette.manager.ranking import MAX_GROUP_LISTING, Ranking
-from palette.manager.request import Request
 from palette.manager.results import Match, SearchResult
-from palette.manager.services import of_named_services
+from palette.manager.search.naming import Named
+from palette.manager.search.ranking import MAX_GROUP_LISTING, Ranking
+from palette.manager.search.request import Request
+from palette.manager.search.services import of_named_services
 from palette.manager.view import View
 from palette.runtime import Tool, cached_per_tool
 

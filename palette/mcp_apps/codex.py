@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from palette.clients.client import Client, Table, plain_entry
-from palette.clients.documents import Unparsed, files_in
-from palette.clients.hooks import hook_rules
-from palette.clients.mentions import (
+from palette.mcp_apps.client import Client, Table, plain_entry
+from palette.mcp_apps.documents import Unparsed, files_in
+from palette.mcp_apps.hooks import hook_rules
+from palette.mcp_apps.mentions import (
     list_at,
     provider_safe,
     table_at,
     value_at,
 )
-from palette.clients.place import Place
-from palette.clients.plugins import plugin_files
-from palette.clients.policies import profiles
+from palette.mcp_apps.place import Place
+from palette.mcp_apps.plugins import plugin_files
+from palette.mcp_apps.policies import profiles
 
 # The entry omits `required`, as a failing gateway would then stop Codex from starting.
 _entry = plain_entry(omit_tools_from=["deferred"], startup_timeout_sec=30, tool_timeout_sec=600)

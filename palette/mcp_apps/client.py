@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from palette.clients.documents import Unparsed
-from palette.clients.mentions import Mention, mentions_in_text, table_at
-from palette.clients.place import Place
+from palette.mcp_apps.documents import Unparsed
+from palette.mcp_apps.mentions import Mention, mentions_in_text, table_at
+from palette.mcp_apps.place import Place
 
 
 class Table(NamedTuple):

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from palette.clients.claude_code import shared_files
-from palette.clients.client import Client, plain_entry
-from palette.clients.documents import files_in
-from palette.clients.hooks import hook_rules
-from palette.clients.mentions import (
+from palette.mcp_apps.claude_code import shared_files
+from palette.mcp_apps.client import Client, plain_entry
+from palette.mcp_apps.documents import files_in
+from palette.mcp_apps.hooks import hook_rules
+from palette.mcp_apps.mentions import (
     Mention,
     list_at,
     mentions_in,
     provider_safe,
     table_at,
 )
-from palette.clients.place import Place
-from palette.clients.plugins import files_at, plugin_files
+from palette.mcp_apps.place import Place
+from palette.mcp_apps.plugins import files_at, plugin_files
 
 _FOLDER_SETTINGS = {
     "chat.hookFilesLocations": "*.json",

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from palette.clients.mentions import Mention, list_at, mentions_in, value_at, without
+from palette.mcp_apps.mentions import Mention, list_at, mentions_in, value_at, without
 
 _BEFORE_CALL = {"pretooluse", "permissionrequest", "beforetool", "beforemcpexecution"}
 _AFTER_CALL = {

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from palette.clients.client import Client
-from palette.clients.mentions import Mention, table_at, value_at
-from palette.clients.place import Place
+from palette.mcp_apps.client import Client
+from palette.mcp_apps.mentions import Mention, table_at, value_at
+from palette.mcp_apps.place import Place
 
 
 def _user_configs(place: Place) -> list[Path]:

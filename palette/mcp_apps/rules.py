@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from palette.clients.client import Client, Table
-from palette.clients.mentions import Mention, MentionIndex, list_at, table_at, value_at
-from palette.clients.place import Place
+from palette.mcp_apps.client import Client, Table
+from palette.mcp_apps.mentions import Mention, MentionIndex, list_at, table_at, value_at
+from palette.mcp_apps.place import Place
 
 _ANY_TOOL = "0any0tool0"
 """A name that no real tool has. A rule that matches it matches every tool of the server."""

@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from palette.clients.claude_plugins import active_plugin_files
-from palette.clients.client import Client, Table, plain_entry
-from palette.clients.documents import files_in
-from palette.clients.hooks import hook_rules
-from palette.clients.mentions import (
+from palette.mcp_apps.claude_plugins import active_plugin_files
+from palette.mcp_apps.client import Client, Table, plain_entry
+from palette.mcp_apps.documents import files_in
+from palette.mcp_apps.hooks import hook_rules
+from palette.mcp_apps.mentions import (
     Mention,
     list_at,
     mentions_at,
@@ -21,8 +21,8 @@ from palette.clients.mentions import (
     table_at,
     value_at,
 )
-from palette.clients.place import Place
-from palette.clients.policies import profiles, registry_values
+from palette.mcp_apps.place import Place
+from palette.mcp_apps.policies import profiles, registry_values
 
 _SOURCES = ("user", "project", "local")
 _TOOL_LISTS = ("tools", "disallowedTools", "disallowed-tools", "mcpServers")

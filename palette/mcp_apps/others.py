@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from palette.clients.client import Client, plain_entry
-from palette.clients.documents import files_in
-from palette.clients.mentions import Mention, mentions_at
-from palette.clients.place import Place
+from palette.mcp_apps.client import Client, plain_entry
+from palette.mcp_apps.documents import files_in
+from palette.mcp_apps.mentions import Mention, mentions_at
+from palette.mcp_apps.place import Place
 
 
 def _claude_desktop_configs(place: Place) -> list[Path]:

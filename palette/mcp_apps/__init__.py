@@ -15,11 +15,11 @@ that may concern a server or tool, so that the gateway never bypasses one.
 from pathlib import Path
 from typing import Any
 
-from palette.clients import claude_code, codex, cursor, gemini, opencode, others, vscode, zed
-from palette.clients.client import Client, Table
-from palette.clients.mentions import Mention
-from palette.clients.place import Place
-from palette.clients.rules import Rules
+from palette.mcp_apps import claude_code, codex, cursor, gemini, opencode, others, vscode, zed
+from palette.mcp_apps.client import Client, Table
+from palette.mcp_apps.mentions import Mention
+from palette.mcp_apps.place import Place
+from palette.mcp_apps.rules import Rules
 
 __all__ = ["CLIENTS", "Client", "Mention", "Place", "Rules", "Table", "client_of"]
 

@@ -7,11 +7,11 @@ rule that matches the real name, so the adapter checks here first.
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from palette.clients.claude_code import CLIENT, rule_files, spellings
-from palette.clients.documents import parse_tolerantly
-from palette.clients.mentions import Mention, value_at
-from palette.clients.place import Place
-from palette.clients.plugins import plugin_files
+from palette.mcp_apps.claude_code import CLIENT, rule_files, spellings
+from palette.mcp_apps.documents import parse_tolerantly
+from palette.mcp_apps.mentions import Mention, value_at
+from palette.mcp_apps.place import Place
+from palette.mcp_apps.plugins import plugin_files
 from palette.runtime import split_name
 
 

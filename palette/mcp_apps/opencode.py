@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from palette.clients.client import Client
-from palette.clients.documents import Unparsed, files_in
-from palette.clients.mentions import (
+from palette.mcp_apps.client import Client
+from palette.mcp_apps.documents import Unparsed, files_in
+from palette.mcp_apps.mentions import (
     Kind,
     Mention,
     list_at,
@@ -16,8 +16,8 @@ from palette.clients.mentions import (
     table_at,
     value_at,
 )
-from palette.clients.place import Place
-from palette.clients.policies import profiles
+from palette.mcp_apps.place import Place
+from palette.mcp_apps.policies import profiles
 
 _NAMES = ("opencode.json", "opencode.jsonc")
 _FOLDER_FILES = [

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from palette.manager.naming import Named
-from palette.manager.request import Request
-from palette.manager.services import requiring
+from palette.manager.search.naming import Named
+from palette.manager.search.request import Request
+from palette.manager.search.services import requiring
 from palette.manager.view import View
 from palette.runtime import without_namespace
 from palette.search import Allowed, boosted

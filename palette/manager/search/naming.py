@@ -4,7 +4,7 @@ import re
 from itertools import chain
 from typing import NamedTuple
 
-from palette.manager.request import MAX_NAMES, Request
+from palette.manager.search.request import MAX_NAMES, Request
 from palette.manager.view import View
 from palette.runtime import MAX_NAME_CHARS
 

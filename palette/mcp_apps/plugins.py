@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from palette.clients.documents import files_in
-from palette.clients.mentions import list_at
-from palette.clients.place import Place
+from palette.mcp_apps.documents import files_in
+from palette.mcp_apps.mentions import list_at
+from palette.mcp_apps.place import Place
 
 _MANIFESTS = ("plugin.json", ".*plugin/plugin.json", ".github/plugin/plugin.json")
 _USUAL_FILES = (

@@ -4,8 +4,8 @@ import getpass
 import sys
 from pathlib import Path
 
-from palette.clients.documents import Unparsed, parse_tolerantly
-from palette.clients.place import Place
+from palette.mcp_apps.documents import Unparsed, parse_tolerantly
+from palette.mcp_apps.place import Place
 
 MANAGED_PREFERENCES = Path("/Library/Managed Preferences")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from palette.clients.client import Client, Table, plain_entry
-from palette.clients.documents import files_in
-from palette.clients.hooks import hook_rules
-from palette.clients.mentions import (
+from palette.mcp_apps.client import Client, Table, plain_entry
+from palette.mcp_apps.documents import files_in
+from palette.mcp_apps.hooks import hook_rules
+from palette.mcp_apps.mentions import (
     Kind,
     Mention,
     list_at,
@@ -17,8 +17,8 @@ from palette.clients.mentions import (
     table_at,
     value_at,
 )
-from palette.clients.place import Place
-from palette.clients.plugins import files_at
+from palette.mcp_apps.place import Place
+from palette.mcp_apps.plugins import files_at
 
 _NOT_A_SECRET = "(?!.*(TOKEN|SECRET|PASSW|KEY|AUTH|CREDENTIAL|CREDS|PRIVATE|CERT)).*"
 _OWN_KEYS = {"mcp", "tools", "excludeTools", "allowMCPServers", "excludeMCPServers"}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.request import url2pathname
 
-from palette.clients.documents import parse_tolerantly, read_tolerantly
+from palette.mcp_apps.documents import parse_tolerantly, read_tolerantly
 
 WORKSPACE = "PALETTE_WORKSPACE"
 """The variable in which an editor tells the gateway its workspace."""

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from palette.clients.claude_code import shared_files
-from palette.clients.client import Client, plain_entry
-from palette.clients.documents import files_in
-from palette.clients.hooks import hook_rules
-from palette.clients.mentions import Mention, mentions_at, mentions_in
-from palette.clients.place import WORKSPACE, Place
-from palette.clients.plugins import plugin_files
+from palette.mcp_apps.claude_code import shared_files
+from palette.mcp_apps.client import Client, plain_entry
+from palette.mcp_apps.documents import files_in
+from palette.mcp_apps.hooks import hook_rules
+from palette.mcp_apps.mentions import Mention, mentions_at, mentions_in
+from palette.mcp_apps.place import WORKSPACE, Place
+from palette.mcp_apps.plugins import plugin_files
 
 _SWITCHED_OFF = "mcp-disabled.json"
 

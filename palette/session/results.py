@@ -38,7 +38,7 @@ class SearchReply(Reply):
     """The tools that the search lets the agent call."""
 
 
-class Replies:
+class Results:
     """Prepares the results of one conversation."""
 
     def __init__(self, palette: Palette, agent: Agent, prompt: Prompt) -> None:

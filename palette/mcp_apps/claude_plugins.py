@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from palette.clients.documents import files_in
-from palette.clients.mentions import list_at, table_at, value_at
-from palette.clients.place import Place
-from palette.clients.plugins import files_named_by, plugin_files
+from palette.mcp_apps.documents import files_in
+from palette.mcp_apps.mentions import list_at, table_at, value_at
+from palette.mcp_apps.place import Place
+from palette.mcp_apps.plugins import files_named_by, plugin_files
 
 
 def active_plugin_files(
