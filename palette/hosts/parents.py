@@ -6,7 +6,7 @@ and scopes reach sub-agents. Otherwise it is a child of the adapter's `parent`.
 
 from typing import Any
 
-from palette import Agent
+from palette import Agent, WrongTenantError
 from palette.hosts.adapter import Adapter
 
 
@@ -34,7 +34,7 @@ def tenant_for(adapter: Adapter, parent: Agent | None, context: Any) -> str | No
     if callable(tenant):
         tenant = None if context is None and inherited else tenant(context)
     if parent and inherited and tenant not in (None, inherited):
-        raise ValueError(
+        raise WrongTenantError(
             f"This run's tenant is {tenant!r}, but it starts below {parent.id!r}, which belongs to "
             f"{inherited!r}. Start it outside that agent."
         )

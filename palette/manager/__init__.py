@@ -22,7 +22,7 @@ from palette.manager.catalog import Contents, Line
 from palette.manager.config import TOOL_SEARCH, PaletteConfig
 from palette.manager.events import VERSION as EVENTS_VERSION
 from palette.manager.events import Events
-from palette.manager.palette import Palette
+from palette.manager.palette import Booster, Palette
 from palette.manager.results import Explanation, Match, SearchOutcome, SearchResult
 from palette.manager.search.request import selected
 from palette.manager.search.selection import declared_size
@@ -30,6 +30,7 @@ from palette.manager.search.selection import declared_size
 __all__ = [
     "EVENTS_VERSION",
     "TOOL_SEARCH",
+    "Booster",
     "Briefing",
     "Contents",
     "Events",

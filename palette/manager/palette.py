@@ -5,7 +5,6 @@
 outside that lock, so that one agent's search does not block the others.
 """
 
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -35,14 +34,8 @@ from palette.runtime import (
 )
 from palette.search import engine_for
 
-logger = logging.getLogger("palette")
-
 Booster = Callable[[Agent, str], Mapping[str, float]]
-
-_RESUME_IGNORED = (
-    f"resume() unlocked nothing: the names do not include {TOOL_SEARCH}, so they look like a "
-    f"request made without a palette. Add {TOOL_SEARCH!r} to the names, or use unlock()."
-)
+"""What `Palette.boost` takes."""
 
 
 class PaletteSignals(NamedTuple):
@@ -236,26 +229,6 @@ class Palette:
                 raise ValueError(f"Nothing was unlocked. {' '.join(refusals[:5])}")
             return self._grant(view, [name for each in found.values() for name in each])
 
-    def resume(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
-        """Unlock the tools that a conversation's last request declared, as `restore` does.
-
-        Args:
-            agent: A living agent, or its id.
-            names: The tools of that request. If `tool_search` is not among them, the request was
-                made without a palette, so nothing is unlocked and a warning is logged.
-
-        Returns:
-            The names that are new to the agent. Forbidden ones are left out.
-
-        Raises:
-            ValueError: The palette is not loaded, or the agent is not alive.
-        """
-        names = _listed(names)
-        if names and TOOL_SEARCH not in names:
-            logger.warning(_RESUME_IGNORED)
-            names = []
-        return self.restore(agent, names)
-
     def restore(self, agent: Agent | str, names: Iterable[str]) -> list[str]:
         """Restore stored unlocks, including tools that are not registered yet.
 
@@ -333,7 +306,7 @@ class Palette:
                 return []
             return [*self._view(agent).allow_list.unlocks]
 
-    def held(self, agent: Agent | str) -> list[str]:
+    def own_unlocks(self, agent: Agent | str) -> list[str]:
         """Return the unlocks that `agent` itself asked for or called, least recently used first.
 
         The agent's other unlocks are tools that a descendant shares with it.

@@ -28,7 +28,7 @@ from palette.session import (
     Call,
     Deferred,
     DeferredSchema,
-    SearchReply,
+    SearchWithTools,
     conversation_of,
     distinct_ids,
     parts,
@@ -137,7 +137,7 @@ class AnthropicTools:
     def _result(self, call: Call, result: ToolResult) -> list[Json]:
         # A result with references cannot hold text. Text beside the result would give third-party
         # tool descriptions the user's authority, so the text is left out.
-        attached = result.attached if isinstance(result, SearchReply) else ()
+        attached = result.attached if isinstance(result, SearchWithTools) else ()
         references = [{"type": "tool_reference", "tool_name": schema.name} for schema in attached]
         shown = parts(result, NO_IMAGES) if result.is_error else parts(result)
         content = references or [*map(_block, shown)]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from palette.manager import TOOL_SEARCH
 from palette.providers.replies import Json
+from palette.runtime import DamagedStateError
 from palette.session import TOOL_CALL, Call, State, unwrap
 
 _RUN_CODE = "run_code"
@@ -36,7 +37,7 @@ def state_of(request: Mapping[str, Any], parse: Callable[[Any], ParsedRequest]) 
     try:
         listed, delivered, results, grows = parse(request)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise ValueError(
+        raise DamagedStateError(
             f"Cannot read this as a request ({error!r}). Pass the arguments of the conversation's "
             "last request, as this class made them. What state() returned goes in state=."
         ) from error

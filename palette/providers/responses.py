@@ -28,8 +28,8 @@ from palette.session import (
     Call,
     ClientSearch,
     ImageLimits,
-    Reply,
-    SearchReply,
+    SearchWithTools,
+    WithTools,
     distinct_ids,
     session_with,
     text_or_blocks,
@@ -170,14 +170,14 @@ def _call(item: Any) -> Call:
 def _output(call: Call, result: ToolResult) -> list[Json]:
     output = text_or_blocks(result, _part, _IMAGES)
     items = [{"type": "function_call_output", "call_id": call.id, "output": output}]
-    if isinstance(result, Reply) and result.attached:
+    if isinstance(result, WithTools) and result.attached:
         tools = [*map(_definition, result.attached)]
         return [{"type": "additional_tools", "role": "developer", "tools": tools}, *items]
     return items
 
 
 def _search_output(call: Call, result: ToolResult) -> list[Json]:
-    attached = result.attached if isinstance(result, SearchReply) else ()
+    attached = result.attached if isinstance(result, SearchWithTools) else ()
     found = {
         "type": "tool_search_output",
         "call_id": call.id,

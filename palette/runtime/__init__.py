@@ -36,13 +36,14 @@ from palette.runtime.call import (
     new_call_id,
 )
 from palette.runtime.core import ToolRuntime
+from palette.runtime.errors import DamagedStateError, DisposedAgentError, WrongTenantError
 from palette.runtime.execution import MAX_CAUSE_CHARS
 from palette.runtime.fair_slots import FairSlots, depth_of
 from palette.runtime.handle import Handle
 from palette.runtime.names import UNGROUPED, LoosePatterns, normalized, spellings, without_namespace
 from palette.runtime.patterns import Patterns
 from palette.runtime.resolve import Resolution, Resolver
-from palette.runtime.restrictions import Access, Binding, Restriction
+from palette.runtime.restrictions import Access, Binding, Restriction, Role
 from palette.runtime.result import (
     ErrorCode,
     ImageContent,
@@ -73,6 +74,8 @@ __all__ = [
     "Attempt",
     "Binding",
     "CallingThread",
+    "DamagedStateError",
+    "DisposedAgentError",
     "ErrorCode",
     "FairSlots",
     "Guard",
@@ -93,6 +96,7 @@ __all__ = [
     "Resolver",
     "Restriction",
     "Resumed",
+    "Role",
     "Scope",
     "Signal",
     "TenantKey",
@@ -106,6 +110,7 @@ __all__ = [
     "ToolSource",
     "UsedAlready",
     "Wrapper",
+    "WrongTenantError",
     "above_ended_runs",
     "agent_name",
     "announce_request",

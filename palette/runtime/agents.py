@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from palette.runtime.approvals.pending import Pending
 from palette.runtime.call import OnProgress
 from palette.runtime.current import AsCurrent, current_agent
+from palette.runtime.errors import DisposedAgentError, WrongTenantError
 from palette.runtime.following import Following, Translate
 from palette.runtime.hooks import Hooks
 from palette.runtime.patterns import Patterns
@@ -118,10 +119,18 @@ class Agent:
         )
 
     def execute_sync(
-        self, name: str, arguments: Mapping[str, Any] | None = None, **options: Any
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        id: str | None = None,
+        approved: bool | Pending = False,
     ) -> ToolResult:
         """Run `execute` from sync code, with the same options, and return its result."""
-        return self._agents._runtime.execute_sync(name, arguments, self, **options)
+        return self._agents._runtime.execute_sync(
+            name, arguments, self, on_progress=on_progress, id=id, approved=approved
+        )
 
     def as_current(self) -> AbstractContextManager["Agent"]:
         """Make this `agents.current` for a `with` block, and for the tasks that start in it."""
@@ -165,7 +174,7 @@ def above_ended_runs(agent: Agent | None) -> Agent | None:
     """
     while agent and agent._is_run and not agent.alive:
         if agent._had_rules:
-            raise ValueError(
+            raise DisposedAgentError(
                 f"This run starts below {agent.id!r}, which has ended, and would escape its rules. "
                 "Put those rules on the parent, or make this run independent: start its task with "
                 "context=contextvars.Context()."
@@ -236,13 +245,13 @@ class Agents:
             if id in self._living:
                 raise ValueError(f"Agent {id!r} already exists. Dispose it or pick another id.")
             if parent is not None and self._find(parent) is None:
-                raise ValueError(
+                raise DisposedAgentError(
                     f"Cannot create agent {id!r}: its parent {parent!r} is not a living agent of "
                     "this runtime. Create the parent first."
                 )
             parent_agent = None if parent is None else self._find(parent)
             if parent_agent and tenant is not None and parent_agent.tenant not in (None, tenant):
-                raise ValueError(
+                raise WrongTenantError(
                     f"Cannot create agent {id!r} for the tenant {tenant!r}: its parent "
                     f"{parent_agent.id!r} belongs to {parent_agent.tenant!r}. Leave tenant= out."
                 )
@@ -271,7 +280,9 @@ class Agents:
         """
         with self._runtime.batch():
             if id not in self:
-                raise ValueError(f"{id!r} is not a living agent. Ask with `id in runtime.agents`.")
+                raise DisposedAgentError(
+                    f"{id!r} is not a living agent. Ask with `id in runtime.agents`."
+                )
             return self.require(id)
 
     def require(self, agent: Agent | str) -> Agent:
@@ -283,7 +294,9 @@ class Agents:
         with self._runtime.batch():
             found = self._find(agent)
         if found is None:
-            raise ValueError(f"{agent!r} is not a living agent of this runtime. Create it first.")
+            raise DisposedAgentError(
+                f"{agent!r} is not a living agent of this runtime. Create it first."
+            )
         return found
 
     def follow(

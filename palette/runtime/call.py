@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from palette.runtime.agents import Agent
 
 OnProgress = Callable[[float, float | None, str | None], object]
+"""Takes how much is done, the total, and a message."""
 
 
 def new_call_id() -> str:
@@ -73,5 +74,8 @@ class Proceed(Protocol):
 
 
 Handler = Callable[[ToolCall], Any]
+"""The `handler` of a `Tool`, sync or async."""
 Guard = Callable[[ToolCall], str | Ask | Awaitable[str | Ask | None] | None]
+"""What `ToolRuntime.guard` takes."""
 Wrapper = Callable[[ToolCall, Proceed], Awaitable[ToolResult]]
+"""What `ToolRuntime.around` takes."""

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from palette.runtime.errors import WrongTenantError
 from palette.runtime.handle import Handle
 from palette.runtime.lock import RuntimeLock
 
@@ -99,7 +100,7 @@ class Following(Handle):
         elif (known.parent.id if known.parent else None) != parent_id:
             raise ValueError(_announced_again(id, f"parent ({parent_id!r})"))
         elif tenant not in (None, known.tenant):
-            raise ValueError(_announced_again(id, f"tenant ({tenant!r})"))
+            raise WrongTenantError(_announced_again(id, f"tenant ({tenant!r})"))
 
     def _on_disposed(self, event: Mapping[str, Any]) -> None:
         if agent := self._agents._living.get(event["agent_id"]):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("palette")
 
 Role = Callable[[Tool], object]
+"""Tells whether a tool matches, for `allow` or `deny` of `ToolRuntime.restrict`."""
 
 
 class Access(IntEnum):

@@ -13,6 +13,7 @@ from palette.runtime.encoding import Text, encodable, with_json_text
 ErrorCode = Literal[
     "unknown_tool", "not_unlocked", "invalid_arguments", "denied", "timeout", "failed"
 ]
+"""The values of `ToolResult.error_code`."""
 
 _MIN_ATTACHMENT_CHARS = 32
 _IMAGE_MARK = '{"type":"image","data":'

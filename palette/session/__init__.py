@@ -29,7 +29,7 @@ from palette.session.listing import (
 )
 from palette.session.names import TOOL_CALL, wire_name
 from palette.session.prompt import INVITATION
-from palette.session.results import Reply, SearchReply
+from palette.session.results import SearchWithTools, WithTools
 from palette.session.schemas import Adaptation
 from palette.session.session import Session, conversation_of, listing_for, session_with
 from palette.session.state import State
@@ -56,12 +56,12 @@ __all__ = [
     "ImageLimits",
     "Listed",
     "Listing",
-    "Reply",
     "ResolvedCall",
-    "SearchReply",
+    "SearchWithTools",
     "Session",
     "State",
     "Translator",
+    "WithTools",
     "conversation_of",
     "distinct_ids",
     "listing_for",

@@ -84,7 +84,7 @@ class Prompt:
     def snapshot(self) -> State:
         with self._runtime.batch():
             self.listed()
-            unlocked, by_last_use = self._own_unlocks(), self._palette.held(self._agent)
+            unlocked, by_last_use = self._own_unlocks(), self._palette.own_unlocks(self._agent)
             # The list is rebuilt with today's definitions, so only the others can be outdated.
             read = {} if self.listing.is_current else self.changes.read
             return State(
@@ -158,7 +158,7 @@ class Prompt:
 
     def _own_unlocks(self) -> list[str]:
         """Return the agent's own unlocks. An unlock shared by a descendant must end with it."""
-        own = set(self._palette.held(self._agent))
+        own = set(self._palette.own_unlocks(self._agent))
         return [name for name in self._palette.unlocked(self._agent) if name in own]
 
     def _replace_unlocks(self, names: list[str]) -> None:

@@ -24,14 +24,14 @@ from palette.session.names import TOOL_CALL
 from palette.session.prompt import Prompt
 
 
-class Reply(ToolResult):
+class WithTools(ToolResult):
     """A result that gives the model new tools."""
 
     attached: tuple[ToolSchema, ...] = Field(default=(), exclude=True)
     """The definitions that the provider format must send in its native form."""
 
 
-class SearchReply(Reply):
+class SearchWithTools(WithTools):
     """The result of a search in a session. Attached definitions are sent instead of the text."""
 
     tools: tuple[Tool, ...] = Field(default=(), exclude=True)
@@ -91,7 +91,7 @@ class Results:
         long_results, via, attached = self._prepare_tool_result()
         text = text_of(result)
         cut = with_text(result, long_results.shortened(text, long_results.keep(id, text), via))
-        return Reply(**dict(cut), attached=attached) if is_first_cut and attached else cut
+        return WithTools(**dict(cut), attached=attached) if is_first_cut and attached else cut
 
     def cut_in_history(self, text: str, id: str) -> str:
         """Cut a text that stays whole in a framework's history, identically for each request."""
@@ -106,14 +106,16 @@ class Results:
             known: The names that `tracking_known_tools` has collected.
         """
         tools = self._callable_tools(
-            [name for name in self._palette.held(self._agent) if name not in known]
+            [name for name in self._palette.own_unlocks(self._agent) if name not in known]
         )
         return self._with_definitions(result, tools)
 
     def with_news(self, result: ToolResult) -> ToolResult:
         """Announce the tools that have arrived, gone or changed, if the result can hold text."""
         listing, changes = self._prompt.listing, self._prompt.changes
-        if isinstance(result, SearchReply) and not listing.search_has_text(bool(result.attached)):
+        if isinstance(result, SearchWithTools) and not listing.search_has_text(
+            bool(result.attached)
+        ):
             return result
         lines, changed = changes.take_news(listing.is_current)
         announced = _with_line(result, "\n".join(lines)) if lines else result
@@ -145,7 +147,7 @@ class Results:
             return _with_line(result, self._schema_lines(unlisted))
         if not attached:
             return result
-        reply = result if isinstance(result, Reply) else Reply(**_fields(result))
+        reply = result if isinstance(result, WithTools) else WithTools(**_fields(result))
         return reply.model_copy(update={"attached": (*reply.attached, *attached.values())})
 
     def _schema_lines(self, tools: Sequence[Tool]) -> str:
@@ -212,7 +214,7 @@ class Results:
             )
         if not self._prompt.listing.search_has_text(bool(attached)):
             self._prompt.changes.postponed = found.outages.copy()
-        return SearchReply(
+        return SearchWithTools(
             value=result.value, text=text, tools=(*tools,), attached=(*attached.values(),)
         )
 
@@ -278,7 +280,7 @@ def _search_text(
 
 def _with_line(result: ToolResult, line: str) -> ToolResult:
     # Any other subclass would stand for the unchanged result, as a framework tool's does.
-    extensible = result if isinstance(result, Reply) else ToolResult(**_fields(result))
+    extensible = result if isinstance(result, WithTools) else ToolResult(**_fields(result))
     return with_text(extensible, f"{text_of(result)}\n{line}")
 
 

@@ -13,6 +13,7 @@ from weakref import WeakSet
 from palette.manager import Palette
 from palette.runtime import (
     Agent,
+    DisposedAgentError,
     Ledger,
     OnProgress,
     Pause,
@@ -51,8 +52,10 @@ class Session:
         agent: The agent.
 
     Raises:
-        ValueError: The agent is not alive, the state is damaged or of an unknown version, or it
-            waits for an approval that was requested under another tenant.
+        DisposedAgentError: The agent is not alive.
+        DamagedStateError: The state is damaged.
+        WrongTenantError: It waits for an approval that was requested under another tenant.
+        ValueError: A later release has written it.
     """
 
     def __init__(
@@ -226,7 +229,9 @@ class Session:
             ValueError: The agent is disposed, so its unlocks are gone.
         """
         if not self.agent.alive:
-            raise ValueError(f"Agent {self.agent.id!r} is disposed. Call state() before that.")
+            raise DisposedAgentError(
+                f"Agent {self.agent.id!r} is disposed. Call state() before that."
+            )
         with self._runtime.batch():
             state = self._conversation.snapshot()
             state.turn, state.request_ids = self._turn, [*self._request_ids]

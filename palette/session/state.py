@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from palette.files import problems
 from palette.manager import Contents
+from palette.runtime import DamagedStateError
 from palette.session.turn import TurnState
 
 VERSION = 5
@@ -52,7 +53,7 @@ class State(BaseModel):
 def read_state(stored: object) -> State:
     """Parse a stored state. Raises ValueError if it is damaged or of an unknown version."""
     if not isinstance(stored, Mapping) or "version" not in stored:
-        raise ValueError(
+        raise DamagedStateError(
             "`state` must be the dict that state() returned. Decode it first if it is JSON text. "
             "For a new conversation, pass None."
         )
@@ -64,4 +65,6 @@ def read_state(stored: object) -> State:
     try:
         return State.model_validate(stored)
     except ValidationError as error:
-        raise ValueError(f"This state is damaged: {problems(error)}. Store it unchanged.") from None
+        raise DamagedStateError(
+            f"This state is damaged: {problems(error)}. Store it unchanged."
+        ) from None

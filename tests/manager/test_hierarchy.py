@@ -45,7 +45,12 @@ def test_an_ancestor_keeps_what_it_has_called_or_asked_for(runtime, load, family
         "unlock": lambda: palette.unlock(child, ["bash"]),
     }[way]()
     grandchild.dispose()
-    assert palette.unlocked(child) == palette.unlocked(parent) == palette.held(child) == ["bash"]
+    assert (
+        palette.unlocked(child)
+        == palette.unlocked(parent)
+        == palette.own_unlocks(child)
+        == ["bash"]
+    )
     child.dispose()
     assert palette.unlocked(parent) == []
 

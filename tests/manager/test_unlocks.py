@@ -71,17 +71,13 @@ def test_without_a_budget_nothing_leaves(runtime, load, agent):
     assert runtime.schemas(agent) == before
 
 
-def test_resume_restores_unlocks_in_order_before_their_tools_exist(runtime, load, agent):
+def test_restore_gives_unlocks_in_order_before_their_tools_exist(runtime, load, agent):
     runtime.restrict(agent, deny=["resize"])
     palette = load()
     declared = ["read", "tool_search", "send_mail", "add", "resize", "bash"]
-    assert palette.resume(agent, declared) == ["send_mail", "add", "bash"]
+    assert palette.restore(agent, declared) == ["send_mail", "add", "bash"]
     runtime.register(tool("add"))
     assert sees(runtime, agent) == ["read", "tool_search", "send_mail", "add", "bash"]
-
-
-def test_resume_ignores_a_request_that_had_no_palette(load, agent):
-    assert load().resume(agent, ["read", "bash"]) == []
 
 
 def test_explain_gives_each_reason(runtime, load, family):

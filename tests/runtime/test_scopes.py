@@ -89,7 +89,7 @@ def test_a_scoped_tool_is_hidden_counted_and_shared_up_to_its_scope(runtime, loa
 
 def test_a_resumed_name_that_is_not_registered_yet_stays_with_its_agent(load, tenants):
     palette = load()
-    palette.resume("acme-chat", ["tool_search", "late"])
+    palette.restore("acme-chat", ["late"])
     assert (palette.unlocked("acme-chat"), palette.unlocked("root")) == (["late"], [])
 
 
@@ -187,11 +187,6 @@ def test_a_match_that_is_forbidden_after_ranking_is_not_unlocked(runtime, load, 
     palette = load()
     palette.reload(PaletteConfig(ranker=Meddling()))
     assert found(palette.search(agent, "shell")) == [] == palette.unlocked(agent)
-
-
-def test_resume_warns_when_it_unlocks_nothing(load, agent, caplog):
-    load().resume(agent, ["bash"])
-    assert "unlocked nothing" in caplog.text
 
 
 def test_a_tool_that_replaces_an_exempt_one_is_counted_once_where_it_is_shadowed(

@@ -19,7 +19,7 @@ from palette.mcp.client.servers import Servers
 from palette.mcp.client.upstream import State
 from palette.mcp.results import LinksNeeded
 from palette.runtime import Agent, Pending, ToolResult, new_run_id, split_name
-from palette.session import TOOL_CALL, Call, ResolvedCall, SearchReply, Session, conversation_of
+from palette.session import TOOL_CALL, Call, ResolvedCall, SearchWithTools, Session, conversation_of
 
 _SIGN_IN_SECONDS = 3
 _START_SECONDS = 60
@@ -64,7 +64,7 @@ class Calls:
             withheld = None if tool else self._why_withheld(name)
             may_write = name != TOOL_CALL and not (tool and tool.is_read_only)
             if request.read_only and may_write and not withheld:
-                text = f"{name!r:.260} is no tool that is marked read-only. Use {TOOL_CALL}."
+                text = f"{name!r:.260} is not marked read-only. Use {TOOL_CALL}."
                 return ToolResult.error("denied", text)
             growing = self._growing_list
             if via == TOOL_CALL and tool and growing and await growing.is_listed(tool):
@@ -84,7 +84,7 @@ class Calls:
             can_open_links = "url" in request.elicitation_modes and not request.is_modern
             if isinstance(result, LinksNeeded) and can_open_links:
                 raise MCPError(result.original.code, result.original.message, result.original.data)
-            if isinstance(result, SearchReply):
+            if isinstance(result, SearchWithTools):
                 return ToolResult(text="\n".join([result.text, *self._notes(result)]))
             return result
 
@@ -139,7 +139,7 @@ class Calls:
         reason = withheld.get(name) or withheld.get(split_name(name)[0] or "")
         return reason and f"{name!r:.260} is withheld: {reason}. Tell the user."
 
-    def _notes(self, reply: SearchReply) -> list[str]:
+    def _notes(self, reply: SearchWithTools) -> list[str]:
         """Return the lines that the gateway adds to a search's result."""
         tools, lines = reply.tools, []
         if self._growing_list:

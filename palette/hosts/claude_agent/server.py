@@ -25,7 +25,7 @@ from claude_agent_sdk import (
 from mcp import Client
 from mcp.server import Server
 
-from palette import Palette, Session, ToolResult, ToolSchema
+from palette import DamagedStateError, Palette, Session, ToolResult, ToolSchema
 from palette.hosts import TOOL_CALL, TOOL_SEARCH, Adapter, Native, Parent, Run, Setup, Tenant
 from palette.hosts.claude_agent.options import (
     allows,
@@ -95,7 +95,7 @@ class PaletteServer:
         if not isinstance(given.mcp_servers, dict):
             raise ValueError("Give mcp_servers as a dict, so that the palette can join them.")
         if state is not None and not (isinstance(state, Mapping) and "version" in state):
-            raise ValueError("`state` must be the dict that state() returned.")
+            raise DamagedStateError("`state` must be the dict that state() returned.")
         self._name, self._prefix, self._context = name, f"mcp__{name}__", context
         self._adapter = Adapter(palette, True, setup, parent, programs, tenant=tenant)
         self._files = ClaudeFiles(

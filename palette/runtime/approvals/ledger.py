@@ -26,6 +26,7 @@ from palette.runtime.approvals.validity import (
     tenant_mismatch,
     used_already,
 )
+from palette.runtime.errors import WrongTenantError
 from palette.runtime.result import ToolResult
 from palette.runtime.tenants import tenant_of
 
@@ -231,7 +232,7 @@ class Ledger:
             resolver = self._runtime._resolver_or_empty(self._agent)
             for request in requests:
                 if mismatch := tenant_mismatch(token_of(request.pending), resolver):
-                    raise ValueError(f"This conversation cannot be resumed here. {mismatch}")
+                    raise WrongTenantError(f"This conversation cannot be resumed here. {mismatch}")
 
 
 def declined(name: str, reason: object = None) -> ToolResult:

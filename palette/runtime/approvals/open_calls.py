@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from palette.runtime.approvals.pending import Pending, redacted
 from palette.runtime.approvals.stored import upgraded_ledger
+from palette.runtime.errors import DamagedStateError
 
 
 class Request(BaseModel):
@@ -73,5 +74,5 @@ def read_open_calls(stored: Mapping[str, Any]) -> dict[str, OpenCall]:
     try:
         calls = upgraded_ledger(stored) if "asked" in stored else stored.get("calls", {})
     except (AttributeError, KeyError, TypeError):
-        raise ValueError("its approval requests cannot be read") from None
+        raise DamagedStateError("its approval requests cannot be read") from None
     return _OPEN_CALLS.validate_python(calls)

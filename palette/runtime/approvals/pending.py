@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from palette.runtime.approvals.stored import upgraded_request
 from palette.runtime.approvals.token import Token, decoded, digest
 from palette.runtime.encoding import Text
+from palette.runtime.errors import DamagedStateError
 
 UsedIds = MutableMapping[str, None]
 """The ids of a conversation's requests, as an ordered set."""
@@ -43,7 +44,9 @@ def token_of(pending: Pending) -> Token:
     """Return the token of a request that the library has stored itself."""
     token = decoded(pending.token)
     if token is None:
-        raise ValueError(f"The stored request for {pending.name!r} is damaged. Store it unchanged.")
+        raise DamagedStateError(
+            f"The stored request for {pending.name!r} is damaged. Store it unchanged."
+        )
     return token
 
 
