@@ -1,15 +1,26 @@
-"""What is listed here is promised to later releases. Add to it with care, and remove nothing."""
+"""What is listed here is public. docs/architecture.md says when it may change."""
 
+import asyncio
 import importlib
 
 import pytest
 
+from palette import (
+    ApprovalNeeded,
+    Ask,
+    DamagedStateError,
+    DisposedAgentError,
+    Session,
+    WrongTenantError,
+)
 from tests.helpers import python
 
 EXPORTS = {
-    "palette": """Access Agent Ask Binding Explanation Handle ImageContent Match Palette
-        PaletteConfig Pause Pending Ranker Restriction Resumed SearchResult Session TextContent Tool
-        ToolCall ToolError ToolResult ToolRuntime ToolSchema""",
+    "palette": """Access Agent ApprovalNeeded Ask Binding Booster DamagedStateError
+        DisposedAgentError ErrorCode Explanation Guard Handle Handler ImageContent Match
+        OnProgress Palette PaletteConfig Pause Pending Proceed Ranker Restriction
+        Resumed Role SearchResult Session TextContent Tool ToolCall ToolError ToolResult
+        ToolRuntime ToolSchema Wrapper WrongTenantError""",
     "palette.approvals": "SpentApprovals",
     "palette.code_mode": "CodeMode Limits",
     "palette.hosts": """Adapter Native Parent RealCall Run Setup Step TOOL_CALL TOOL_SEARCH Tenant
@@ -37,8 +48,8 @@ METHODS = {
         get guard instructions is_guarded is_wrapped
         outages pause_on register register_methods report_outages requested resolver restrict
         restrictions schemas tool tools""",
-    "palette.Palette": """boost catalog config explain held hidden load loaded recover release
-        reload restore resume search unload unlock unlocked""",
+    "palette.Palette": """boost catalog config explain hidden load loaded own_unlocks recover
+        release reload restore search unload unlock unlocked""",
     "palette.Agent": """alive as_current context dispose execute execute_sync has_programs id
         lineage local_tools parent tenant tenant_key""",
     "palette.Session": "answer call call_sync instructions pending real_name resolve schemas state",
@@ -75,7 +86,7 @@ EXTRAS = {
 def test_a_module_exports_these_names(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == EXPORTS[name].split()
-    assert set(module.__all__) <= vars(module).keys()
+    assert all(hasattr(module, each) for each in module.__all__)
 
 
 @pytest.mark.parametrize("path", METHODS)
@@ -87,7 +98,7 @@ def test_a_class_has_these_methods(path):
 
 
 def test_importing_palette_loads_no_extra_and_none_of_the_command_line():
-    loaded = python("-c", "import sys, palette; print(*sys.modules)").stdout.split()
+    loaded = python("-c", "import sys; from palette import *; print(*sys.modules)").stdout.split()
     assert "palette.manager" in loaded
     assert {"palette.cli", "typer", "rich", "watchfiles"}.isdisjoint(loaded)
     assert {library for _, library in EXTRAS.values()}.isdisjoint(loaded)
@@ -98,3 +109,22 @@ def test_a_missing_extra_is_one_line_with_the_install_command(extra):
     module, library = EXTRAS[extra]
     run = python("-c", f"import sys; sys.modules[{library!r}] = None; import {module}")
     assert f'pip install ".[{extra}]"' in run.stderr.splitlines()[-1]
+
+
+def test_the_command_lines_help_does_not_load_the_library():
+    loaded = python("-c", "import sys, palette.cli; print(*sys.modules)").stdout.split()
+    assert "typer" in loaded and {"palette.runtime", "pydantic"}.isdisjoint(loaded)
+
+
+def test_a_service_can_tell_three_errors_apart(runtime, load):
+    palette, acme = load(), runtime.agents.create("acme", tenant="acme")
+    runtime.guard(lambda call: Ask("Sure?"))
+    with pytest.raises(ApprovalNeeded):
+        asyncio.run((session := Session(palette, acme)).answer([("1", "read", {})]))
+    with pytest.raises(WrongTenantError):
+        Session(palette, runtime.agents.create("globex", tenant="globex"), state=session.state())
+    with pytest.raises(DamagedStateError):
+        Session(palette, acme, state=session.state() | {"unlocked": 5})
+    acme.dispose()
+    with pytest.raises(DisposedAgentError):
+        Session(palette, acme)

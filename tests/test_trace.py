@@ -22,7 +22,9 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def show(path):
+def show(path, monkeypatch):
+    monkeypatch.setattr(logging.getLogger(), "handlers", [*logging.getLogger().handlers])
+
     def show(*options):
         result = CliRunner().invoke(app, ["trace", str(path), *options], catch_exceptions=False)
         return json.loads(result.stdout) if "--json" in options else result.stdout

@@ -1,27 +1,15 @@
-"""The commands and their options. A command that needs an extra imports it only when it runs."""
+"""The commands and their options. Each imports its code when it runs, for a quick start."""
 
 import io
 import logging
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from palette import Palette, ToolRuntime
-from palette.cli.conversation import Assumptions
-from palette.cli.demo import built_in_demo, user_tools_demo
-from palette.cli.evaluation import evaluate, print_evaluation
-from palette.cli.hints import write_hints
-from palette.cli.inspection import inspect_tools, print_inspection
-from palette.cli.output import LogToStderr, err, one_line, out, plain, print_json
-from palette.cli.shell import Shell
-from palette.cli.sources import is_module, open_runtime, read_config
-from palette.cli.why import explain_rank, print_reasons
-from palette.reload import Watcher
+from palette.cli import gateway_commands
+from palette.cli.options import Config, Hints, Json, McpConfig, Tools, user_path
 from palette.version import __version__
 
 app = typer.Typer(
@@ -31,48 +19,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-def _path(text: str) -> Path:
-    # An MCP client starts palette without a shell to expand `~`.
-    return Path(os.path.expanduser(text))
-
-
-Tools = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--tools",
-        metavar="SOURCE",
-        parser=_path,
-        help=(
-            "A tools/list JSON file, a Python file, a folder of either, or module:attribute for "
-            "your own ToolRuntime or MCP server object. May be repeated."
-        ),
-    ),
-]
-McpConfig = Annotated[
-    Path | None,
-    typer.Option("--mcp-config", metavar="FILE", parser=_path, help="An MCP client's config file."),
-]
-Config = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE", parser=_path, help="Settings in TOML, JSON or YAML."),
-]
-Hints = Annotated[
-    Path | None,
-    typer.Option("--hints", metavar="FILE", parser=_path, help="Phrases that find each tool."),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+app.add_typer(gateway_commands.commands)
 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    logging.getLogger().addHandler(LogToStderr())
     try:
         app(prog_name="palette")
     except (ValueError, ModuleNotFoundError) as error:
+        from palette.cli.output import err, plain
+
         err.print(plain(f"error: {error}", "red"))
         sys.exit(1)
 
@@ -84,6 +42,9 @@ def options(
     if version:
         print(__version__)
         raise typer.Exit
+    from palette.cli.output import LogToStderr
+
+    logging.getLogger().addHandler(LogToStderr())
 
 
 @app.command()
@@ -95,11 +56,14 @@ def demo(
     json: Json = False,
 ) -> None:
     """Run a parent and two children, and show what each sees after every event."""
+    from palette.cli.demo import built_in_demo, user_tools_demo
+    from palette.cli.sources import read_config, runtime_with_tools
+
     settings = read_config(config, hints)
     if not tools and not mcp_config:
         built_in_demo(settings, json)
         return
-    with _runtime_with_tools(tools, mcp_config) as runtime:
+    with runtime_with_tools(tools, mcp_config) as runtime:
         user_tools_demo(runtime, settings, json)
 
 
@@ -119,27 +83,20 @@ def search(
     json: Json = False,
 ) -> None:
     """Rank the tools for a query, as tool_search does for a new agent."""
+    from palette.cli.output import print_json
+    from palette.cli.search import print_search
+    from palette.cli.sources import read_config, runtime_with_tools
+    from palette.cli.why import explain_rank, print_reasons
+
     settings = read_config(config, hints)
     if why:
-        with _runtime_with_tools(tools, mcp_config) as runtime:
+        with runtime_with_tools(tools, mcp_config) as runtime:
             reasons = explain_rank(runtime, settings, " ".join(query), why)
         show = print_json if json else print_reasons
         show(reasons)
         return
-    with _runtime_with_tools(tools, mcp_config) as runtime, Palette(runtime, settings) as palette:
-        result = palette.search(runtime.agents.create("search"), " ".join(query))
-    if json:
-        print_json(result.model_dump(by_alias=True))
-        return
-    for place, match in enumerate(result.matches, start=1):
-        out.print(plain(f"{place}. {match.name}", "bold"))
-        out.print(plain(f"   {one_line(match.description, max(out.width - 3, 40))}", "dim"))
-    for line in result.notes():
-        out.print(plain(line, "dim"))
-    if result.already_loaded:
-        out.print(plain(f"In the baseline: {', '.join(result.already_loaded)}"))
-    elif not result.matches and not result.related:
-        out.print("No tool matches.")
+    with runtime_with_tools(tools, mcp_config) as runtime:
+        print_search(runtime, settings, " ".join(query), json)
 
 
 @app.command()
@@ -159,8 +116,13 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Compare a conversation with and without the palette, and show what a provider rejects."""
+    from palette.cli.conversation import Assumptions
+    from palette.cli.inspection import inspect_tools, print_inspection
+    from palette.cli.output import print_json
+    from palette.cli.sources import read_config, runtime_with_tools
+
     settings = read_config(config)
-    with _runtime_with_tools(tools, mcp_config) as runtime:
+    with runtime_with_tools(tools, mcp_config) as runtime:
         all_tools = runtime.tools()
     report = inspect_tools(all_tools, settings, Assumptions(prompt_bytes, tasks, cached_price))
     show = print_json if json else print_inspection
@@ -194,17 +156,21 @@ def eval_(
 
     With --model, compare that model's results and costs with and without the palette.
     """
+    from palette.cli.evaluation import evaluate, print_evaluation
+    from palette.cli.output import print_json
+    from palette.cli.sources import read_config, runtime_with_tools
+
     settings = read_config(config, hints)
     if model:
         from palette.cli.model_eval import evaluate_model, print_model_evaluation
 
         if fail_under is not None:
             raise ValueError("--fail-under judges the search alone. Run it without --model.")
-        with _runtime_with_tools(tools, mcp_config) as runtime:
+        with runtime_with_tools(tools, mcp_config) as runtime:
             comparison = evaluate_model(runtime, settings, queries, model, max_cost)
         (print_json if json else print_model_evaluation)(comparison)
         return
-    with _runtime_with_tools(tools, mcp_config) as runtime:
+    with runtime_with_tools(tools, mcp_config) as runtime:
         report = evaluate(runtime, settings, queries)
     show = print_json if json else print_evaluation
     show(report)
@@ -227,17 +193,20 @@ def report(
 ) -> None:
     """Show how many searches led to a call, those that did not, and the tools nobody needs."""
     from palette.cli.report import print_report
+    from palette.cli.sources import runtime_with_tools
 
     names = None
     if tools:
-        with _runtime_with_tools(tools, None) as runtime:
+        with runtime_with_tools(tools, None) as runtime:
             names = {tool.name for tool in runtime.tools() if not tool.exempt}
     print_report(where, names, tenant, since, json)
 
 
 @app.command()
 def trace(
-    file: Annotated[Path, typer.Argument(parser=_path, metavar="FILE", help="What a Trace wrote.")],
+    file: Annotated[
+        Path, typer.Argument(parser=user_path, metavar="FILE", help="What a Trace wrote.")
+    ],
     tenant: Annotated[str | None, typer.Option(help="Show only this tenant's agents.")] = None,
     explain: Annotated[
         tuple[str, str] | None,
@@ -263,7 +232,7 @@ def hints_(
         str, typer.Option(metavar="CMD", help="Reads a prompt on stdin, and prints the answer.")
     ],
     out: Annotated[
-        Path, typer.Option(metavar="FILE", parser=_path, help="The JSON file to write.")
+        Path, typer.Option(metavar="FILE", parser=user_path, help="The JSON file to write.")
     ],
     tools: Tools = None,
     mcp_config: McpConfig = None,
@@ -272,9 +241,12 @@ def hints_(
     ] = 300,
 ) -> None:
     """Have your own model write search phrases for each new or changed tool."""
+    from palette.cli.hints import write_hints
+    from palette.cli.sources import runtime_with_tools
+
     if out.suffix.lower() != ".json":
         raise ValueError(f"{out}: hints are written as JSON. Name the file *.json.")
-    with _runtime_with_tools(tools, mcp_config) as runtime:
+    with runtime_with_tools(tools, mcp_config) as runtime:
         listed = runtime.tools()
     write_hints(listed, command, out, timeout)
 
@@ -282,7 +254,12 @@ def hints_(
 @app.command()
 def dev(tools: Tools = None, mcp_config: McpConfig = None, config: Config = None) -> None:
     """Open a shell over live agents. The configs and Python modules are reloaded on save."""
-    _require_source(tools, mcp_config)
+    from palette import Palette
+    from palette.cli.shell import Shell
+    from palette.cli.sources import is_module, open_runtime, require_source
+    from palette.reload import Watcher
+
+    require_source(tools, mcp_config)
     modules = [path for path in tools or () if is_module(path)]
     lists = [path for path in tools or () if path not in modules]
     with open_runtime(lists, None) as runtime, Palette(runtime) as palette:
@@ -291,134 +268,3 @@ def dev(tools: Tools = None, mcp_config: McpConfig = None, config: Config = None
             palette, config=config, tools=modules, mcp_config=mcp_config, on_reload=shell.report
         ):
             shell.run()
-
-
-@app.command()
-def serve(
-    tools: Tools = None,
-    mcp_config: McpConfig = None,
-    config: Config = None,
-    hints: Hints = None,
-    code: Annotated[bool, typer.Option("--code", help="Offer run_code too.")] = False,
-    grow: Annotated[
-        bool, typer.Option("--grow", help="Add the tools that a search finds to the list.")
-    ] = False,
-    wait: Annotated[
-        float,
-        typer.Option(min=0, metavar="SECONDS", help="How long to wait for servers that start."),
-    ] = 8,
-    lazy: Annotated[
-        bool,
-        typer.Option("--lazy", help="List from a cache, and start a server when it is called."),
-    ] = False,
-    idle: Annotated[
-        float, typer.Option(min=0.1, metavar="SECONDS", help="With --lazy, when to stop a server.")
-    ] = 600,
-    http: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Serve at /mcp, with PALETTE_TOKEN as its token."),
-    ] = None,
-    journal: Annotated[
-        str | None,
-        typer.Option(
-            metavar="WHERE", help="A file or PostgreSQL URL to record searches and learn."
-        ),
-    ] = None,
-) -> None:
-    """Serve the tools to MCP clients, behind tool_search, tool_call and tool_read."""
-    _require_source(tools, mcp_config)
-    if http and grow:
-        raise ValueError("Over HTTP all clients share one list, so it cannot --grow. Drop one.")
-    from palette.cli import gateway
-
-    # A client saves stderr as the gateway's log.
-    logging.getLogger("palette").setLevel(logging.INFO)
-    with ExitStack() as stack:
-        runtime = stack.enter_context(open_runtime(tools or [], None))
-        if code:
-            from palette.code_mode import CodeMode
-
-            stack.enter_context(CodeMode(runtime))
-        settings = read_config(config, hints)
-        options: dict[str, Any] = {"wait": wait, "lazy": lazy, "idle": idle, "journal": journal}
-        if http:
-            gateway.serve_http(http, runtime, mcp_config, settings, **options)
-        else:
-            gateway.serve_stdio(runtime, mcp_config, settings, grow=grow, **options)
-
-
-@app.command()
-def setup(
-    client: Annotated[
-        str,
-        typer.Argument(
-            help="claude-code, claude-desktop, codex, cursor, vscode, gemini or opencode."
-        ),
-    ],
-    file: Annotated[
-        Path | None, typer.Option(metavar="PATH", parser=_path, help="The client's config.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the change.")] = False,
-    undo: Annotated[bool, typer.Option("--undo", help="Move the servers back.")] = False,
-    server: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Move this server. Repeat it for several."),
-    ] = None,
-    waive: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="This file's present rules need not hold for them."),
-    ] = None,
-    journal: Annotated[
-        bool | None, typer.Option(help="Record searches and learn from them. At first it is on.")
-    ] = None,
-) -> None:
-    """Show what a client's MCP servers would gain behind the gateway, and move those you name."""
-    from palette.cli.setup import Setup
-
-    command = Setup(client, file, server or [], waive or [], journal, dry_run)
-    if undo:
-        command.undo()
-    else:
-        command.move()
-
-
-@app.command()
-def status(mcp_config: McpConfig = None) -> None:
-    """Start each server, and show its tools, what is withheld, or why it is down."""
-    from palette.cli.status import status
-
-    if not status(mcp_config):
-        raise typer.Exit(1)
-
-
-@app.command()
-def login(server: str, mcp_config: McpConfig = None) -> None:
-    """Sign in to a remote server, in the browser."""
-    from palette.cli import gateway
-
-    gateway.login(server, mcp_config)
-
-
-@app.command()
-def logout(server: str, mcp_config: McpConfig = None) -> None:
-    """Revoke and forget the tokens of a remote server."""
-    from palette.cli import gateway
-
-    gateway.logout(server, mcp_config)
-
-
-@contextmanager
-def _runtime_with_tools(tools: list[Path] | None, mcp_config: Path | None) -> Iterator[ToolRuntime]:
-    _require_source(tools, mcp_config)
-    with open_runtime(tools or [], mcp_config) as runtime:
-        if not runtime.tools():
-            raise ValueError(
-                "No tools were found. Check --tools and --mcp-config. For the global tools of your "
-                "own ToolRuntime, use --tools module:attribute."
-            )
-        yield runtime
-
-
-def _require_source(tools: list[Path] | None, mcp_config: Path | None) -> None:
-    if not tools and not mcp_config:
-        raise ValueError("Say where the tools are, with --tools SOURCE or --mcp-config FILE.")

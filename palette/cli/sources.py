@@ -52,6 +52,24 @@ def open_runtime(sources: Sequence[Path], mcp_config: Path | None) -> Iterator[T
 
 
 @contextmanager
+def runtime_with_tools(tools: list[Path] | None, mcp_config: Path | None) -> Iterator[ToolRuntime]:
+    """Do what `open_runtime` does, but raise ValueError if there is no tool."""
+    require_source(tools, mcp_config)
+    with open_runtime(tools or [], mcp_config) as runtime:
+        if not runtime.tools():
+            raise ValueError(
+                "No tools were found. Check --tools and --mcp-config. For the global tools of your "
+                "own ToolRuntime, use --tools module:attribute."
+            )
+        yield runtime
+
+
+def require_source(tools: list[Path] | None, mcp_config: Path | None) -> None:
+    if not tools and not mcp_config:
+        raise ValueError("Say where the tools are, with --tools SOURCE or --mcp-config FILE.")
+
+
+@contextmanager
 def _attached(
     runtime: ToolRuntime, source: Path, setup: Callable[[Attachments], object]
 ) -> Iterator[None]:
