@@ -7,7 +7,7 @@ from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+)")?\n((?s:.*?))^```$', re.MULTILINE)
-LINK = re.compile(r"\]\((?!http|\.\.\.)([\w./-]*)#?([\w-]*)\)")
+LINK = re.compile(r"\]\((?!http|\.\.\.)([\w./-]*)#?([\w.-]*)\)")
 
 
 def unpack(page):

@@ -23,13 +23,13 @@ from palette.mcp import connect
 from palette.testing.drivers.adk import ScriptedLlm, play_agent
 from palette.testing.drivers.live import Scenario
 from palette.testing.drivers.openai_agents import ScriptedModel
-from tests import api_reference
 from tests.helpers import ROOT, cli, python
 from tests.hosts.frameworks import Script, ScriptedChat, pydantic_model, search
 from tests.hosts.model_server import ModelServer
 from tests.pages import LINK, PAGES, definitions, unpack
 from tests.providers.formats import Anthropic, FixedChat, Gemini, Responses, with_ids
 from tests.providers.server import Provider
+from tests.test_public import EXPORTS
 from tests.trace_picture import PICTURE, draw
 
 EMPTY_REPLIES = {
@@ -69,7 +69,8 @@ def test_the_links_lead_somewhere(page):
     for path, anchor in LINK.findall(page.read_text("utf-8")):
         text = (page.parent / path if path else page).read_text("utf-8")
         headings = [h.lower().replace(" ", "-") for h in re.findall("^#+ (.*)", text, re.MULTILINE)]
-        assert not anchor or anchor in headings
+        # The anchors of the API reference exist only in the site, whose build checks them.
+        assert not anchor or anchor in headings or path.endswith("api.md")
 
 
 @pytest.mark.parametrize(
@@ -184,7 +185,6 @@ def test_the_picture_shows_todays_trace():
     assert PICTURE.read_text("utf-8") == draw(), "Run: python -m tests.trace_picture"
 
 
-def test_the_api_reference_is_current_and_describes_every_name():
-    assert [heading for heading, _, text in api_reference.entries() if not text.strip()] == []
-    current = api_reference.PAGE.read_text("utf-8") == api_reference.render()
-    assert current, "Run: python -m tests.api_reference"
+def test_the_api_reference_has_every_public_module():
+    listed = re.findall("^::: (.*)", (ROOT / "docs/reference/api.md").read_text("utf-8"), re.M)
+    assert {*EXPORTS, "palette.hosts.strands"} <= set(listed)
