@@ -1,5 +1,6 @@
 """Which agent is at work in this task or thread, so that a sub-agent finds its parent."""
 
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
@@ -20,12 +21,12 @@ class AsCurrent:
         self._agent = agent
 
     def __enter__(self) -> "Agent":
-        self._before = _entered.get()
-        _entered.set((self._agent, current_call()))
+        self._token = _entered.set((self._agent, current_call()))
         return self._agent
 
     def __exit__(self, *exc_info: object) -> None:
-        _entered.set(self._before)  # `reset` would raise if the block is left in another task
+        with suppress(ValueError):  # it is left in another context, which must stay as it is
+            _entered.reset(self._token)
 
 
 def current_agent() -> "Agent | None":

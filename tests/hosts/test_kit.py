@@ -146,6 +146,7 @@ def test_a_run_that_outlives_its_caller_keeps_the_parent_tenant_and_context(runt
     [
         lambda runtime, agent: runtime.restrict(agent, deny=["bash"]),
         lambda runtime, agent: runtime.guard(lambda call: "no", agent),
+        lambda runtime, agent: runtime.around(lambda call, proceed: proceed(call), agent),
         lambda runtime, agent: runtime.register(tool("bash"), scope=agent),
     ],
 )

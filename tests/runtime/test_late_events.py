@@ -1,5 +1,7 @@
 """Buses without `connect`, events that arrive late, and the current agent."""
 
+import asyncio
+
 import blinker
 import pytest
 
@@ -73,3 +75,26 @@ def test_the_innermost_of_a_block_and_a_call_is_current(runtime):
         assert caller.execute_sync("look").value == ["caller", "inner"]
         assert agents.current is outer and ToolRuntime().agents.current is None
     assert agents.current is None
+
+
+def test_only_the_first_start_after_create_is_ignored(runtime, bus):
+    bus.link.create("a").dispose()
+    for _ in range(2):
+        bus.emit("start", "a")
+    assert "a" in runtime.agents
+
+
+async def test_a_task_keeps_its_current_agent_after_the_call_that_started_it(runtime, agent):
+    async def later():
+        await has_returned.wait()
+        return runtime.agents.current
+
+    async def start(call):
+        with agent.as_current():
+            tasks.append(asyncio.create_task(later()))
+
+    tasks, has_returned = [], asyncio.Event()
+    runtime.register(tool("start", handler=start))
+    await runtime.execute("start")
+    has_returned.set()
+    assert await tasks[0] is agent

@@ -163,3 +163,14 @@ async def test_with_a_guard_a_hook_still_gets_the_users_own_tool(runtime, palett
     agent = agent_of(palette, [call("pay")], hidden_tools=[pay], hooks=for_agent)
     await PaletteRunner.run(agent, "", hooks=for_run, **QUIET)
     assert seen == [True]
+
+
+async def test_a_tenant_that_a_tool_makes_current_does_not_reach_the_caller(runtime, palette):
+    @agents.function_tool
+    async def delegate() -> str:
+        with runtime.agents.create("acme", tenant="acme").as_current():
+            return (await agents.Runner.run(agent_of(palette), "", **QUIET)).final_output
+
+    model = ScriptedModel([[call("delegate")], DONE])
+    await PaletteRunner.run(agents.Agent("plain", model=model, tools=[delegate]), "", **QUIET)
+    assert "acme" in runtime.agents and runtime.agents.current is None
