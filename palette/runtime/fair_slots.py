@@ -70,6 +70,7 @@ class FairSlots:
         with self._lock:
             if not self._has_room(tenant):
                 self._waiting.setdefault(tenant, {})[wake_up] = asyncio.get_running_loop()
+                self._wake_next()  # it may have been woken for a slot that only another can take
                 return False
             self._leave_queue(tenant, wake_up)
             self._taken[tenant] += 1
