@@ -98,7 +98,10 @@ def _is_plain_json(value: Any) -> bool:
             for kind in (str, list, dict)
         )
         items = sum(map(len, chain(lists, dicts)))
-        chars += sum(map(len, texts)) + _ITEM_CHARS * items
+        try:
+            chars += sum(map(len, chain(texts, chain.from_iterable(dicts)))) + _ITEM_CHARS * items
+        except TypeError:  # a key is not text
+            return False
         if chars > MAX_RESULT_CHARS or not items:
             return chars <= MAX_RESULT_CHARS
         level = [*chain.from_iterable(lists), *chain.from_iterable(map(dict.values, dicts))]
@@ -172,6 +175,7 @@ class _Budget:
         before = self._chars
         self._check(before + _ITEM_CHARS * len(value))  # refuse a huge container before reading it
         if isinstance(value, Mapping):
+            self.count(sum(len(key) for key in value if isinstance(key, str)))
             copy = {key: self.take(item) for key, item in value.items()}
         else:
             copy = [*map(self.take, value)]

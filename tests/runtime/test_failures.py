@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+import tracemalloc
 from contextlib import suppress
 
 import pytest
@@ -95,3 +96,15 @@ def test_a_lone_surrogate_in_a_result_is_replaced(runtime, make):
     runtime.register(tool("half", handler=lambda call: make("cut \ud83d")))
     result = runtime.execute_sync("half")
     assert "cut ?" in result.text and "cut ?" in result.model_dump_json()
+
+
+@pytest.mark.parametrize("row", [lambda text: [text], lambda text: {text: 1}])
+def test_a_result_that_repeats_a_long_text_is_refused_before_it_is_copied(runtime, row):
+    rows = [row("x" * 1_000_000)] * 300
+    runtime.register(tool("rows", handler=lambda call: rows))
+    tracemalloc.start()
+    try:
+        assert "Ask for less" in runtime.execute_sync("rows").text
+        assert tracemalloc.get_traced_memory()[1] < 50_000_000
+    finally:
+        tracemalloc.stop()
