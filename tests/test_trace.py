@@ -12,6 +12,7 @@ from palette.cli.app import app
 from palette.providers import ChatTools
 from palette.testing.drivers.live import Scenario
 from palette.trace import Trace
+from palette.trace.reading import TraceFile
 from tests.helpers import CATALOGUE, cli, tool
 from tests.hosts.script import FRAMEWORKS, ROUTES, Script, search, stack
 
@@ -141,3 +142,50 @@ def test_another_file_is_refused_with_the_cause(path, content, cause):
     path.write_text(content)
     run = cli("trace", path)
     assert run.returncode == 1 and cause in run.stderr and "Traceback" not in run.stderr
+
+
+def test_equal_restrictions_at_different_levels_each_name_their_own_agent(
+    runtime, load, path, show
+):
+    with Trace(load(), path):
+        for root, restricted in (("a", "a"), ("b", "b2")):
+            for id, parent in ((root, None), (f"{root}2", root), (f"{root}3", f"{root}2")):
+                runtime.agents.create(id, parent)
+            runtime.restrict(restricted, deny=["bash"])
+            runtime.schemas(f"{root}3")
+    assert [show("--explain", id, "bash", "--json")["by"] for id in ("a3", "b3")] == ["a", "b2"]
+
+
+@pytest.mark.parametrize(("tenant", "is_compared"), [("acme", True), ("globex", False)])
+def test_a_later_run_is_compared_only_within_its_tenant(
+    runtime, load, path, show, tenant, is_compared
+):
+    palette = load()
+    with Trace(palette, path):
+        for owner, texts in (("acme", "abc"), (tenant, "abxy")):
+            with runtime.agents.create("chat", tenant=owner) as agent:
+                ChatTools(palette, agent).declare([{"role": "user", "content": t} for t in texts])
+    assert ("cache lost from message 3" in show()) == is_compared
+
+
+def test_each_pause_is_shown_although_the_model_repeats_an_id(runtime, load, agent, path, show):
+    runtime.guard(lambda call: Ask("Sure?"))
+    with Trace(load(), path):
+        for _ in range(2):
+            agent.execute_sync("read", approved=agent.execute_sync("read", id="0").pending)
+    assert show().count("pause ") == 2
+
+
+def test_a_reader_follows_a_file_that_grows_or_is_replaced(runtime, load, path):
+    palette, trace = load(), TraceFile(path)
+    for id, is_kept, expected in (
+        ("a", False, ["a"]),
+        ("b", True, ["a", "b"]),
+        ("c", False, ["c"]),
+    ):
+        if not is_kept:
+            path.unlink(missing_ok=True)
+        with Trace(palette, path):
+            runtime.agents.create(id)
+        assert trace.read() and not trace.read()
+        assert [each.id for each in trace.agents.values()] == expected

@@ -53,7 +53,7 @@ class _Known:
     """An id may be used again, or by another process. The key is not."""
     view: object = None
     prefix: Prefix | None = None
-    asked_about: str = ""
+    asked_about: object = None
 
 
 class Events:
@@ -106,6 +106,7 @@ class Events:
     def _on_request(self, _: object, agent: Agent, parts: RequestParts) -> None:
         if self._is_wanted():
             known, owner = self._about(agent), (agent.tenant_key, agent_name(agent.id))
+            known.asked_about = None
             self._describe_tools(agent)
             known.prefix, fields = self._prefixes.measure(parts, known.prefix, owner)
             self._emit("request", agent, fields)
@@ -114,6 +115,8 @@ class Events:
         if not (self._is_wanted() and call.agent):
             return
         fields = {"tool": str(call.name)[:MAX_NAME_CHARS]}
+        if not result.pending:
+            self._about(call.agent).asked_about = None  # a model may use the call's id again
         if not result.error_code:
             if call.name != TOOL_SEARCH:
                 self._emit("call", call.agent, fields)
@@ -124,8 +127,11 @@ class Events:
             self._emit("call", call.agent, fields | {"error": result.error_code})
 
     def _on_approval_needed(self, _: object, call: ToolCall) -> None:
-        if self._is_wanted() and call.agent and self._about(call.agent).asked_about != call.id:
-            self._about(call.agent).asked_about = call.id
+        if not (self._is_wanted() and call.agent):
+            return
+        known, question = self._about(call.agent), (call.id, call.name)
+        if known.asked_about != question:  # an adapter asks the guards more than once for a call
+            known.asked_about = question
             self._emit("pause", call.agent, {"tool": call.name})
 
     def _on_searched(self, _: object, agent: Agent, result: SearchResult) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Literal, NotRequired
 
+from pydantic import FiniteFloat
 from typing_extensions import TypedDict
 
 START_OF_LINE = b'{"version":'
@@ -11,7 +12,7 @@ class Event(TypedDict):
     """One line. A reader ignores keys that it does not know."""
 
     version: int
-    time: float
+    time: FiniteFloat
     kind: Literal[
         "start", "end", "request", "search", "unlock", "release", "call", "pause", "view", "table"
     ]

@@ -15,6 +15,7 @@ from palette.trace.format import START_OF_LINE, Event
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
 
+_TELLING_BYTES = 200
 _EVENT = TypeAdapter(Event)
 _VERSION = re.compile(re.escape(START_OF_LINE) + rb"\s*(\d{1,9})").match
 
@@ -54,7 +55,11 @@ class TraceFile:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._offset = path, 0
+        self._path = path
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._offset, self._beginning = 0, b""
         self._tables: dict[str, dict[str, list[str]]] = {}
         self.agents: dict[str, TracedAgent] = {}
         self.skipped = 0
@@ -65,8 +70,12 @@ class TraceFile:
         Raises:
             ValueError: The file cannot be read, is no trace, or is from a later release.
         """
-        start = self._offset
         with reading(self._path):
+            with self._path.open("rb") as file:
+                beginning = file.read(_TELLING_BYTES)
+            if not beginning.startswith(self._beginning):  # the file has been replaced
+                self._start_afresh()
+            self._beginning, start = beginning, self._offset
             for line in self._new_lines():
                 self._take(line)
             if self.skipped and not self.agents:
