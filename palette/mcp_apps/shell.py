@@ -11,7 +11,10 @@ _SPECIAL_IN_CMD = re.compile(r"[&|<>^]").search
 
 def for_shell(words: list[str]) -> str:
     """Quote the words. `cmd.exe` knows only double quotes, which PowerShell takes too."""
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+    if sys.platform != "win32":
+        return shlex.join(words)
+    quoted = (subprocess.list2cmdline([word]) for word in words)
+    return " ".join(f'"{w}"' if _SPECIAL_IN_CMD(w) and '"' not in w else w for w in quoted)
 
 
 def argument_cut_by_cmd(command: str, arguments: list[str]) -> int | None:

@@ -7,6 +7,7 @@ tools and the settings together, or not at all.
 import asyncio
 import inspect
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
@@ -122,12 +123,13 @@ class Watcher:
             if self._mcp_path:
                 from palette.reload.servers import WatchedServers
 
-                self._servers = WatchedServers(self._palette.runtime, self._mcp_path, self._scope)
+                self._servers = WatchedServers(self._palette, self._mcp_path, self._scope)
                 running.callback(self._servers.close)
-                self._servers.update()
+                self._servers.update(_raise)
             self._warn_of_ignored()
             self._warn_of_unwatched()
             self._loop, self._last_poll, self._polls = loop, self._seen, count(1)
+            self._process = os.getpid()
             self._poller = Poller(self._poll)
             running.callback(self._poller.stop)
             self._stop, self._undo = running.pop_all().close, undo.pop_all()
@@ -160,12 +162,13 @@ class Watcher:
         return True
 
     def _apply(self, saved: list[Path]) -> None:
-        reload = self._reload(saved) if self._loop is None else self._reload_on(self._loop, saved)
+        loop = self._loop if os.getpid() == self._process else None  # a fork leaves it behind
+        reload = self._reload(saved) if loop is None else self._reload_on(loop, saved)
         if reload is None:
             return
         if self._mcp_path in saved:
             with _reported(reload.errors):
-                reload.servers = self._servers.update()
+                reload.servers = self._servers.update(partial(_report, reload.errors))
         self._warn_of_ignored()
         self._warn_of_unwatched()
         self._on_reload(reload)
@@ -184,7 +187,9 @@ class Watcher:
 
     def _reload(self, saved: list[Path]) -> Reload:
         errors: list[str] = []
-        modules = self._staging.modules
+        modules, unreadable = self._staging.modules, self._staging.unreadable
+        unreadable.update(path for path in saved if path != self._config_path)  # until it has run
+        unreadable.intersection_update(self._paths)
         for path in modules.keys() - self._paths:  # the file was removed from its folder
             del modules[path]
         for path in set(saved).intersection(self._paths):
@@ -256,7 +261,9 @@ class Watcher:
         self._helpers.add_tools_file(path)
         try:
             with self._helpers.tracking():
-                return read_tools_file(path)
+                file = read_tools_file(path)
+            self._staging.unreadable.discard(path)
+            return file
         except ValueError as error:
             raise ValueError(with_advice(error)) from error
         finally:

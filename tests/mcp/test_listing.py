@@ -50,3 +50,18 @@ def test_another_sign_in_does_not_get_the_cached_list():
     assert OfferCache(entry).read()
     note_new_sign_in()
     assert OfferCache(entry).read() is None
+
+
+async def test_a_list_that_becomes_empty_removes_the_tools(runtime):
+    async def list_tools(context, params):
+        return types.ListToolsResult(tools=listed(*(lists.pop() if lists else ())), ttl_ms=1)
+
+    async def call_tool(context, params):
+        return types.CallToolResult(content=[])
+
+    lists, server = [["only"]], Server("db", on_list_tools=list_tools, on_call_tool=call_tool)
+    async with connect(runtime, {"db": server}), asyncio.timeout(10):
+        while runtime.get("mcp__db__only"):
+            await runtime.execute("mcp__db__only")
+            await asyncio.sleep(0.1)
+    assert not lists

@@ -30,3 +30,23 @@ def test_only_the_servers_whose_entries_change_are_restarted(runtime, load, tmp_
         path.write_text("{")
         assert reloads.get(timeout=90).errors and process("kept") == kept
     assert not runtime.get("mcp__kept__whoami")
+
+
+def test_a_bad_entry_keeps_its_server_and_a_new_rule_withholds_its_tool(runtime, load, tmp_path):
+    def save(command, **more):
+        local = {"type": "local", "command": command, "environment": entry["env"]}
+        (draft := tmp_path / "draft").write_text(json.dumps({"mcp": {"shop": local}, **more}))
+        return draft.replace(tmp_path / "opencode.json")
+
+    entry, reloads, removed = shop(tmp_path), Queue(), []
+    path = save(command := [entry["command"], *entry["args"]])
+    with Watcher(load(), mcp_config=path, on_reload=reloads.put):
+        save([])
+        assert reloads.get(timeout=90).errors
+        assert not runtime.execute_sync("mcp__shop__whoami").is_error
+        runtime.signals.tools_changed.connect(
+            lambda _, **names: removed.extend({*names["removed"]} - {*names["added"]})
+        )
+        save(command, permission={"shop_refund": "deny"})
+        assert reloads.get(timeout=90).servers == ["shop"]
+        assert removed == ["mcp__shop__refund"]

@@ -11,7 +11,7 @@ import mcp_types as types
 from mcp.shared.message import SessionMessage
 
 TOOLS_AT_A_TIME = 100
-_KEPT_LISTS = 4
+_KEPT_LISTS = 32
 """A check that a server is alive reads only a first page, and leaves the rest behind."""
 
 

@@ -119,11 +119,13 @@ async def open_servers(
     idle_seconds: float | None = None,
     renew_cache: bool = False,
     entries: Mapping[str, Entry | Withheld | str] | None = None,
+    kept_tools: Mapping[str, ServerTools] = {},
 ) -> AsyncIterator[Servers]:
     """Implement `connect`, with extra options for the gateway and the command line.
 
     The gateway passes a `listener`, and `idle_seconds` if it is lazy. A caller that has already
-    read the config passes its `entries`.
+    read the config passes its `entries`. One that keeps a server's tools registered across
+    restarts passes `kept_tools`, and disposes them itself.
     """
     owner = None if scope is None else runtime.agents.require(scope)
     if entries is None:
@@ -178,7 +180,8 @@ async def open_servers(
             settings = Settings(
                 entry, partial(auth_for, name, entry), advice, listener, idle_seconds, renew_cache
             )
-            undo.enter_context((tools := ServerTools(runtime, owner)).source)
+            if (tools := kept_tools.get(name)) is None:
+                undo.enter_context((tools := ServerTools(runtime, owner)).source)
             started[name] = Upstream(name, settings, partial(offered, tools))
         rule_files = {n: e.file for n, e in entries.items() if isinstance(e, Withheld)}
         # Only the gateway has a listener, and only its user has `palette status`.

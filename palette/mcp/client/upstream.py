@@ -175,6 +175,8 @@ class Upstream:
         """Wait for a healthy connection, starting the server if necessary. Raises Unavailable."""
         if (who := caller.get()) and (roots := await who.roots()) is not None:
             self._roots = roots
+        if self.state is State.STARTING and self.offer.tools:  # its cached tools are still arriving
+            await self.settled.wait()
         patience = None if self.state is State.IDLE else _RESTART_WAIT_SECONDS
         if self.state in (State.IDLE, State.NEEDS_SIGN_IN):
             self._wake()
@@ -228,8 +230,8 @@ class Upstream:
     async def _list_from_cache(self) -> None:
         """Use the cached offer. If it is stale or empty, also start the server to refresh it."""
         if self._cache and not self._settings.renew_cache and (offer := self._cache.read()):
-            self.state = State.IDLE
             await self._take(offer)
+            self.state = State.IDLE
             if not (self._cache.is_fresh() and (offer.tools or offer.prompts or offer.resources)):
                 self._wake()
 
