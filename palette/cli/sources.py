@@ -14,7 +14,7 @@ from palette.cli.tool_lists import read_tool_list
 from palette.extras import needs
 from palette.files import read_hints, reading
 from palette.manager import TOOL_SEARCH
-from palette.reload.attachments import Attachments, call_all, detach
+from palette.reload.attachments import Attachments, call_all, detach, put_in_place
 from palette.reload.modules import ToolsFile, errors_of, files_in, read_tools_file
 
 logger = logging.getLogger("palette")
@@ -77,6 +77,7 @@ def _attached(
     try:
         with redirect_stdout(sys.stderr), errors_of(source):
             setup(attachments)
+        put_in_place(attachments, None)
         yield
     finally:
         call_all(detach(attachments))

@@ -17,12 +17,16 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 def attached_hooks(tree: ast.Module) -> set[str]:
     """Return the names that the file passes to `guard` or `around`, or decorates with them."""
     names: set[str] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and _attaches(node.func):
-            given = [*node.args[:1], *(each.value for each in node.keywords if each.arg == "fn")]
-            names.update(each.id for each in given if isinstance(each, ast.Name))
-        elif isinstance(node, Function) and any(map(_attaches, node.decorator_list)):
-            names.add(node.name)
+    for statement in tree.body:
+        if isinstance(statement, Function) and any(map(_attaches, statement.decorator_list)):
+            names.add(statement.name)
+        # A tool's body may call another method of that name, such as NumPy's `around`.
+        if isinstance(statement, Function | ast.ClassDef) and statement.name != SETUP:
+            continue
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Call) and _attaches(node.func):
+                given = [*node.args[:1], *(k.value for k in node.keywords if k.arg == "fn")]
+                names.update(each.id for each in given if isinstance(each, ast.Name))
     return names
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from palette.manager import Palette, PaletteConfig
-from palette.reload.attachments import Attachments, call_all, detach
+from palette.reload.attachments import Attachments, call_all, detach, put_in_place
 from palette.reload.modules import ToolsFile, errors_of
 from palette.runtime import Agent, ToolSource
 
@@ -38,6 +38,7 @@ class Staging:
     Attributes:
         modules: What each tools file has defined.
         config: The config file's settings, until they have been applied.
+        unreadable: The tools files whose latest save could not be run.
     """
 
     def __init__(self, palette: Palette, scope: Agent | None, config_path: Path | None) -> None:
@@ -45,6 +46,7 @@ class Staging:
         self._scope, self._source = scope, ToolSource(palette.runtime, scope)
         self.modules: Files = {}
         self.config: PaletteConfig | None = None
+        self.unreadable: set[Path] = set()
         self._applied_modules: Files = {}
         self._attached: dict[Path, Attachments] = {}
         self._cleanups: list[Callable[[], object]] = []
@@ -63,8 +65,8 @@ class Staging:
         """Apply the staged files and settings, or raise ValueError and change nothing.
 
         Args:
-            hold_back: Called with the error of a file that clashes, or whose setup fails. If it
-                returns, the other files are applied, with that file's last good version.
+            hold_back: Called with the error of a file that clashes. If it returns, the other files
+                are applied, with that file's last good version.
         """
         try:
             with self._runtime.batch():
@@ -96,15 +98,22 @@ class Staging:
     def _replace(self, hold_back: Callable[[ValueError], None]) -> None:
         # The old attachments go last, so that no failure leaves a tool without its guard.
         files, before = self.modules.copy(), self._source.tools
+        is_incomplete = bool(self.unreadable)
+        while clash := self._clash(files):
+            path, error = clash
+            hold_back(error)
+            is_incomplete = True
+            if path in self._applied_modules:
+                files[path] = self._applied_modules[path]
+            else:
+                del files[path]
         attached: dict[Path, Attachments] = {}
         try:
-            while fault := self._clash(files) or self._set_up(files, attached):
-                path, error = fault
-                hold_back(error)
-                self._detach([attached.pop(path)] if path in attached else [])
-                del files[path]
-                if path in self._applied_modules:
-                    files[path] = self._applied_modules[path]
+            for path in self._changed(files):
+                attached[path] = Attachments(self._runtime, self._scope)
+                if setup := files[path].setup:
+                    with errors_of(path):
+                        setup(attached[path])
             tools = [tool for file in files.values() for tool in file.tools]
             if self._has_applied:  # on the first load, the host may not have registered its tools
                 self._check_baseline({tool.name for tool in tools})
@@ -114,7 +123,11 @@ class Staging:
             self._source.update(before.values())
             self._detach(attached.values())
             raise
-        kept = {p: each for p, each in self._attached.items() if p in files and p not in attached}
+        for path, each in attached.items():
+            put_in_place(each, self._attached.get(path))
+        # A removed file's guards may have moved to one that has not been applied.
+        remaining = self._attached.keys() if is_incomplete else files.keys()
+        kept = {p: e for p, e in self._attached.items() if p in remaining and p not in attached}
         self._detach(each for path, each in self._attached.items() if path not in kept)
         self._attached, self._applied_modules, self._has_applied = kept | attached, files, True
 
@@ -137,21 +150,6 @@ class Staging:
                 if self._source.is_taken(name):
                     text = f"A tool named {name!r} is already registered. Rename one."
                     return path, ValueError(f"{path}: {with_advice(text)}")
-        return None
-
-    def _set_up(
-        self, files: Files, attached: dict[Path, Attachments]
-    ) -> tuple[Path, ValueError] | None:
-        """Run the setup of each changed file that is not in `attached`. Return one that fails."""
-        for path in self._changed(files):
-            if path not in attached:
-                attached[path] = Attachments(self._runtime, self._scope)
-                try:
-                    with errors_of(path):
-                        if setup := files[path].setup:
-                            setup(attached[path])
-                except ValueError as error:
-                    return path, error
         return None
 
     def _detach(self, attachments: Iterable[Attachments]) -> None:

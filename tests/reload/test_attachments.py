@@ -145,3 +145,45 @@ async def test_in_an_async_host_a_module_is_reloaded_on_the_loops_thread(runtime
     async with files.watch(load()):
         await asyncio.to_thread(files.save, "where", source % 2)
         assert (await runtime.execute("on")).value == [threading.get_ident(), 2]
+
+
+def test_a_refused_save_leaves_none_of_its_guards(runtime, load, files):
+    files.write("shop", GUARDED % None)
+    palette = load()
+    with files.watch(palette):
+        palette.reload(palette.config.model_copy(update={"always_visible": ["pay"]}))
+        assert files.save("shop", (GUARDED % "new").replace("def pay", "def renamed")).errors
+        assert runtime.execute_sync("pay").text == "paid"
+
+
+def test_a_removed_files_guard_goes_only_once_its_successor_works(runtime, load, files):
+    rule = GUARDED[GUARDED.index("def refuse") :]
+    old = files.write("old", rule % "no")
+    with files.watch(load()):
+        assert files.save("new", "def unfinished(").errors
+        old.unlink()
+        files.reloads.get(timeout=60)
+        assert runtime.execute_sync("read").is_error
+        files.save("new", rule % None)
+        assert not runtime.execute_sync("read").is_error
+
+
+def test_a_save_does_not_reorder_the_wrappers(runtime, load, files):
+    source = """
+        async def mark(call, proceed):
+            result = await proceed(call)
+            return result.model_copy(update={"text": result.text + %r})
+        def palette_setup(attach):
+            attach.around(mark)
+    """
+    files.write("a", source % " a")
+    files.write("b", source % " b")
+    with files.watch(load()):
+        files.save("a", source % " A")
+        assert runtime.execute_sync("read").text == "ran read b A"
+    assert runtime.execute_sync("read").text == "ran read"
+
+
+def test_a_tool_may_call_another_method_named_around(files):
+    path = files.write("maths", "def mean(): mean = 1; return numpy.around(mean)")
+    assert [tool.name for tool in load_tools(path)] == ["mean"]
