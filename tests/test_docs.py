@@ -121,6 +121,16 @@ async def test_a_deep_sub_agents_payment_is_approved_in_a_new_runtime(tmp_path, 
     assert [step.result for step in script.steps].count("paid 5") == 1
 
 
+async def test_langchains_clerk_runs_below_its_lead():
+    page, agents = definitions("langchain.md"), []
+    page["palette"].runtime.guard(lambda call: agents.append(call.agent))
+    lead = Script(search("anything"), ("ask_clerk", {"task": "Double 21."}))
+    clerk = Script(search("double"), ("double", {"number": 21}))
+    graph = page["with_a_clerk"](ScriptedChat(script=lead), ScriptedChat(script=clerk))
+    await graph.ainvoke({"messages": "Go."})
+    assert clerk.steps[-1].result == "42" and agents[-1].parent is agents[0]
+
+
 async def test_each_frameworks_agent_searches_and_calls():
     calls, page = [search("double"), ("double", {"number": 21})], {}
     for name in ("pydantic-ai", "langchain", "openai-agents", "adk"):
