@@ -6,9 +6,9 @@ Agents with the same restrictions share an admission. After a change to the scop
 admission catches up when it is next used, by judging only those tools.
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import islice
+from itertools import takewhile
 from weakref import WeakValueDictionary
 
 from palette.manager.catalog import Catalog, write_catalog
@@ -82,9 +82,9 @@ class ScopeIndex:
         # `AllowList.admissions`. `_recent` keeps the latest few alive without such an owner.
         self._admissions = WeakValueDictionary[Hashable, Admission]()
         self._recent = deque[Admission](maxlen=_KEPT_WITHOUT_OWNER)
-        self._changed = deque[str](maxlen=_KEPT_CHANGES)
-        """The names of the tools that came or went, latest first."""
-        self._change_count = 0
+        self._changed = OrderedDict[str, int]()
+        """The number of the latest change of each tool that came or went, in that order."""
+        self._change_count = self._last_forgotten_change = 0
         for tool in scope.tools.values():
             self.add(tool)
 
@@ -134,13 +134,13 @@ class ScopeIndex:
                 the cache.
         """
         admission, tools = self._admissions.get(rules), self.scope.tools
-        if admission is None or self._change_count - admission.change_count > len(self._changed):
+        if admission is None or admission.change_count < self._last_forgotten_change:
             admission, unjudged = Admission(Inventory(self._defers)), [*tools]
             if rules is not None:
                 self._admissions[rules] = admission
                 self._recent.append(admission)
         else:
-            unjudged = [*islice(self._changed, self._change_count - admission.change_count)]
+            unjudged = self._changed_after(admission.change_count)
         if unjudged or admission.subset is None:
             found = {name: tools.get(name) for name in unjudged}
             try:
@@ -158,9 +158,16 @@ class ScopeIndex:
 
     def _note_change(self, tool: Tool) -> None:
         self._labels.clear()
-        if self._recent:  # otherwise there has been no admission yet
-            self._changed.appendleft(tool.name)
-            self._change_count += 1
+        if not self._recent:  # there has been no admission yet
+            return
+        self._change_count += 1
+        self._changed[tool.name] = self._change_count
+        self._changed.move_to_end(tool.name)
+        if len(self._changed) > _KEPT_CHANGES:
+            _, self._last_forgotten_change = self._changed.popitem(last=False)
+
+    def _changed_after(self, change: int) -> list[str]:
+        return [*takewhile(lambda name: self._changed[name] > change, reversed(self._changed))]
 
     def _summaries_with(self, tool: Tool) -> Summaries | None:
         """Return the summaries of a deferred tool's group, if they have been built."""
