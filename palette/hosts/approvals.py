@@ -60,9 +60,14 @@ class RunApprovals:
         return [token_of(each.pending).tool for each in requests]
 
     def label(self, id: str) -> str:
-        """Return a name for the call's first unanswered request, which no other request has."""
-        token = token_of(self.waiting(id)[0])
-        return token.label or token.key
+        """Return a name for the call's first unanswered request, which no other request has.
+
+        A request that waits again has a new name, so that the framework does not replay its answer.
+        """
+        requests = self._ledger.calls[self.original_id(id)].requests
+        request = next(each for each in requests if each.answer is None)
+        token = token_of(request.pending)
+        return (token.label or token.key) + "-again" * request.lost_answers
 
     def check_honoured(self) -> None:
         """Raise now what `answer` would, for a framework that hides errors in calls."""

@@ -170,6 +170,7 @@ class Ledger:
         except Exception:
             logger.exception("The answer on %r could not be recorded, so it waits on", token.tool)
             request.answer, call.started = None, False
+            request.lost_answers += 1
             return needs_approval(request.pending)
         self.calls.pop(key, None)
         return used_already(token.tool)

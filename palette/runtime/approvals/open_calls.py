@@ -11,10 +11,16 @@ from palette.runtime.errors import DamagedStateError
 
 
 class Request(BaseModel):
-    """A request and its answer: None until there is one, and only True approves."""
+    """A request and its answer.
+
+    Attributes:
+        answer: None until there is one. Only True approves.
+        lost_answers: How many earlier answers the host's store has failed to record.
+    """
 
     pending: Pending
     answer: bool | str | None = None
+    lost_answers: int = 0
 
 
 class PausedCall(BaseModel):
@@ -62,7 +68,7 @@ class OpenCall(BaseModel):
         """Return a copy that does not repeat the arguments of the call's own request."""
         if self.request is None:
             return self
-        request = Request(pending=redacted(self.request.pending), answer=self.request.answer)
+        request = self.request.model_copy(update={"pending": redacted(self.request.pending)})
         return self.model_copy(update={"request": request})
 
 
