@@ -272,15 +272,19 @@ class PaletteServer:
         # A standing permission would be for `tool_call`, and so for every tool.
         return PermissionResultAllow(updated_input=as_called(input, edited) if is_edited else sent)
 
-    async def _ask_passed_up(self, run: Run, id: str) -> bool:
+    async def _ask_passed_up(self, run: Run, id: str, asked: set[str]) -> bool:
         """Answer the requests that a call's handler has passed up, and return whether it had any.
 
         Claude Code cannot defer a call that has started, so only `can_use_tool` can be asked.
+        `asked` has the tokens of earlier requests. One comes back if the store is away, and asking
+        again might never end.
         """
-        if not run.approvals.paused(id):
+        waiting = run.approvals.waiting(id)
+        if not run.approvals.paused(id) or not waiting or waiting[0].token in asked:
             return False
+        asked.add(waiting[0].token)
         ask = self._user_options.can_use_tool
-        for pending in run.approvals.waiting(id):
+        for pending in waiting:
             if ask is None:
                 run.approvals.answer(id, "The host has no can_use_tool, so nobody can be asked.")
                 continue
@@ -309,8 +313,8 @@ class PaletteServer:
                 run_call = partial(
                     admitted.run.call, name, arguments, id, run_framework_tool, _value
                 )
-                result = await run_call()
-                while await self._ask_passed_up(admitted.run, id):
+                result, asked = await run_call(), set[str]()
+                while await self._ask_passed_up(admitted.run, id, asked):
                     result = await run_call()
         if isinstance(result, Native):
             return types.CallToolResult(

@@ -12,6 +12,7 @@ from mcp import Client
 
 from palette import Ask
 from palette.hosts.claude_agent import PaletteServer
+from tests.delegation import worker
 from tests.helpers import tool
 
 PREFIX = "mcp__palette__"
@@ -52,10 +53,12 @@ async def decision(server, name, id="1", **more):
     return answer.get("permissionDecision"), answer.get("permissionDecisionReason")
 
 
-async def call(server, name, id="1"):
+async def call(server, name, id="1", **more):
     async with Client(server.options.mcp_servers["palette"]["instance"]) as client:
         meta = {"claudecode/toolUseId": id}
-        return (await client.call_tool("tool_call", {"name": name}, meta=meta)).content[0].text
+        return (
+            (await client.call_tool("tool_call", {"name": name, **more}, meta=meta)).content[0].text
+        )
 
 
 def deciding(answer, seen):
@@ -150,3 +153,23 @@ async def test_a_call_runs_only_as_the_tool_that_the_hook_admitted(start):
     assert "No hook" in await call(server, "read")
     await decision(server, "read")
     assert "No hook" in await call(server, "bash")
+
+
+async def test_a_sub_agents_request_is_asked_once_while_the_store_is_away(tmp_path):
+    asked, ran = [], []
+
+    def away(key):
+        raise ConnectionError("The store is away.")
+
+    async def approve(name, arguments, context):
+        assert context.tool_use_id not in asked
+        asked.append(context.tool_use_id)
+        return sdk.PermissionResultAllow()
+
+    options = sdk.ClaudeAgentOptions(
+        cwd=tmp_path, env={"CLAUDE_CONFIG_DIR": str(tmp_path)}, can_use_tool=approve
+    )
+    with PaletteServer(worker(ran, away, ("refund",)), options) as server:
+        await decision(server, "delegate")
+        assert "needs approval" in await call(server, "delegate", arguments={"to": "manager"})
+    assert len(asked) == 2 and sorted(ran) == ["note by ann", "note by bob"]
