@@ -38,11 +38,17 @@ class Repeat(NamedTuple):
 
 
 class RunApprovals:
-    """The requests of one run, and their answers. Each method takes a call's id, or a repeat's."""
+    """The requests of one run, and their answers. Each method takes a call's id, or a repeat's.
+
+    Attributes:
+        stores_requests: Whether the run resumes a record of release 0.3 or later. Earlier ones did
+            not store what a person was shown.
+    """
 
     def __init__(
         self, agent: Agent, pauses: tuple[type[Exception], ...], record: Mapping[str, Any]
     ) -> None:
+        self.stores_requests = record.get("version", 1) >= 3
         used_ids = dict.fromkeys(record.get("request_ids", ()))
         self._ledger = Ledger(agent, read_open_calls(record), used_ids, pauses)
 
@@ -77,17 +83,11 @@ class RunApprovals:
         """Record the guards' request for a call, and return it as it is to be shown."""
         return self._ledger.ask(self.original_id(id), pending)
 
-    def show(self, id: str, shown: Pending) -> None:
-        """Replace the guards' request with the one that the framework has stored and shown."""
-        call = self._ledger.calls.setdefault(self.original_id(id), OpenCall())
-        if not call.started:
-            call.request = Request(pending=shown)
-
     def edit(self, id: str, arguments: dict[str, Any]) -> None:
         """Make the guards' request cover the arguments that a reviewer has given the call."""
         call = self._ledger.calls.get(self.original_id(id))
-        if call and call.request:
-            self.show(id, edited(call.request.pending, arguments))
+        if call and call.request and not call.started:
+            call.request = Request(pending=edited(call.request.pending, arguments))
 
     def answer(self, id: str, answer: bool | str) -> bool:
         """Answer the call's first unanswered request, and return whether it has one.
@@ -129,14 +129,18 @@ class RunApprovals:
         """Forget a call."""
         self._ledger.calls.pop(self.original_id(id), None)
 
-    def paused(self, id: str) -> dict[str, Any] | None:
-        """Return the state of a call whose handler has raised `Pause`, as JSON, or else None."""
-        call = self._ledger.calls.get(self.original_id(id))
-        return call.model_dump(exclude_defaults=True) if call and call.pause else None
+    def paused(self, id: str) -> bool:
+        """Tell whether the call's handler has raised `Pause`."""
+        return self._ledger.calls.get(self.original_id(id), OpenCall()).pause is not None
 
-    def restore(self, id: str, paused: Mapping[str, Any]) -> None:
-        """Take what `paused` returned, in a framework that stores no record when it pauses."""
-        self._ledger.calls[id] = OpenCall.model_validate(paused)
+    def stored(self, id: str) -> dict[str, Any]:
+        """Return a call's state as JSON, for a framework that stores no record when it pauses."""
+        call = self._ledger.calls.get(self.original_id(id), OpenCall())
+        return call.model_dump(exclude_defaults=True)
+
+    def restore(self, id: str, stored: Mapping[str, Any]) -> None:
+        """Take what `stored` returned."""
+        self._ledger.calls[id] = OpenCall.model_validate(stored)
 
     def repeats(self) -> list[Repeat]:
         """Return a new repeat of each call whose handler has raised `Pause`."""

@@ -103,3 +103,15 @@ async def test_a_new_process_takes_the_answers(framework, play):
     given = pickle.dumps((framework, history, in_pauses(framework, [False, True])))
     run = python("-c", RESUME, input=given.hex())
     assert run.stdout == "['refund by bob'] False\n", run.stderr
+
+
+async def test_answers_that_the_store_has_lost_are_asked_for_again(framework, play, ran):
+    def away(key):
+        raise ConnectionError("The store is away.")
+
+    ending = await play(model := Script(("delegate", {"to": "manager"})))
+    for answer in in_pauses(framework, [True, True]):
+        ending = await play(model, store=away, history=ending.history, approve=answer)
+    assert (ending.paused, sorted(ran)) == (True, NOTES)
+    ending = await play(model, history=ending.history, approve=False)
+    assert not ending.paused and "refund by ann" not in ran

@@ -10,7 +10,8 @@ One step goes like this:
 3. `PaletteMiddleware.wrap_tool_call` gets each call. For a runtime tool, and for a framework tool
    if the run has guards, it supplies an `InRuntime` proxy (in `tools`), which calls `answer` after
    all other middleware. It passes any other framework tool's call to `answer` directly.
-4. `answer` calls `Run.call`. For an approval, `review` raises a LangGraph interrupt.
+4. `answer` calls `Run.call`. For an approval, `review` raises a LangGraph interrupt, and `notes`
+   keeps the request until the node resumes.
 
 The record is stored in the graph's state and in the messages' `response_metadata`. `graph_runs`
 closes the run when the graph ends. `order` detects middleware that is listed too early to see the
@@ -26,6 +27,12 @@ with needs("langchain"):
     require_names(
         "langgraph",
         "langgraph._internal._constants:CONFIG_KEY_SCRATCHPAD",
+        "langgraph._internal._constants:CONFIG_KEY_SEND",
+        "langgraph._internal._constants:RESUME",
+        "langgraph._internal._scratchpad:PregelScratchpad.call_counter",
+        "langgraph._internal._scratchpad:PregelScratchpad.get_null_resume",
+        "langgraph._internal._scratchpad:PregelScratchpad.interrupt_counter",
+        "langgraph._internal._scratchpad:PregelScratchpad.resume",
         "langgraph.pregel._messages:StreamMessagesHandler",
     )
     from palette.hosts.langchain.middleware import PaletteMiddleware

@@ -1,4 +1,4 @@
-"""Tracks which LangGraph run is in progress, and when it ends.
+"""Tracks which LangGraph run is in progress, how it was resumed, and when it ends.
 
 Middleware is notified only when a run ends normally. A callback handler is also notified of errors
 and cancellation, so importing this module adds one to every LangChain run in the process.
@@ -7,17 +7,19 @@ and cancellation, so importing this module adds one to every LangChain run in th
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
+from langgraph.types import Command
 
 
 class _Tracker(BaseCallbackHandler):
     run_inline = True
-    ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = True
+    ignore_llm = ignore_chat_model = ignore_retriever = True
 
     def __init__(self) -> None:
         self.graph_of: dict[UUID | None, UUID] = {}
@@ -25,10 +27,14 @@ class _Tracker(BaseCallbackHandler):
         self.open: Counter[UUID] = Counter()
         """How many runs have each id. A host may choose a graph run's id, and repeat it."""
         self.end_callbacks: dict[UUID, list[Callable[[], object]]] = {}
+        self.without_answer: set[UUID] = set()
+        """The runs that were resumed without an answer, and the runs inside them."""
 
     def on_chain_start(
         self,
-        *_: Any,
+        serialized: Any,
+        inputs: Any,
+        *,
         run_id: UUID,
         parent_run_id: UUID | None = None,
         tags: Sequence[str] | None = None,
@@ -39,6 +45,19 @@ class _Tracker(BaseCallbackHandler):
         graph = parent_run_id if is_node else self.graph_of.get(parent_run_id)
         if graph:
             self.graph_of[run_id] = graph
+        is_command = isinstance(inputs, Command)
+        starts_resume = parent_run_id is None and (inputs is None or is_command)
+        brings_answer = is_command and inputs.resume is not None
+        if (starts_resume or parent_run_id in self.without_answer) and not brings_answer:
+            self.without_answer.add(run_id)
+
+    def on_tool_start(
+        self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any
+    ) -> None:
+        """A tool may run a sub-agent's graph. It reports no end if cancelled, as its node does."""
+        if parent_run_id in self.without_answer:
+            self.without_answer.add(run_id)
+            at_end(parent_run_id, partial(self.without_answer.discard, run_id))
 
     def on_chain_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
         self.open[run_id] -= 1
@@ -46,6 +65,7 @@ class _Tracker(BaseCallbackHandler):
             return
         del self.open[run_id]
         self.graph_of.pop(run_id, None)
+        self.without_answer.discard(run_id)
         for callback in self.end_callbacks.pop(run_id, ()):
             callback()
 
@@ -64,5 +84,10 @@ def current_graph_run() -> UUID:
     return _tracker.graph_of[node]
 
 
-def at_end(graph_run: UUID, callback: Callable[[], object]) -> None:
-    _tracker.end_callbacks.setdefault(graph_run, []).append(callback)
+def is_resumed_without_answer() -> bool:
+    """Tell whether the host has resumed the graph with no answer, as by `invoke(None)`."""
+    return current_graph_run() in _tracker.without_answer
+
+
+def at_end(run_id: UUID, callback: Callable[[], object]) -> None:
+    _tracker.end_callbacks.setdefault(run_id, []).append(callback)

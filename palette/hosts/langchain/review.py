@@ -1,86 +1,78 @@
 """Asks a person about one call, through the interrupts of LangGraph.
 
-A resumed node runs again from its start, and gets its earlier answers in the order of its
-interrupts. It stores nothing when it pauses, except the results of tasks, which are replayed in
-order too. So the task `_palette_approval` serves as the node's log: it has an entry for each
-interrupt, with the guards' request or with the state of a paused handler.
+Each interrupt follows a note with the call's entry in the ledger. A resumed node restores its
+latest note, and takes only the answer to that. So an answer that could not be used, as when the
+question had changed, is never replayed in place of a later one.
 """
 
-import asyncio
 from typing import Any
-from uuid import uuid4
+from weakref import WeakKeyDictionary
 
-from langchain_core.runnables import ensure_config
-from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
-from langgraph.func import task
 from langgraph.types import interrupt
 
 from palette import Pending
 from palette.hosts import Run
-
-Json = dict[str, Any]
+from palette.hosts.langchain.graph_runs import is_resumed_without_answer
+from palette.hosts.langchain.notes import Note, drop_waiting_answer, skip_to_latest_note, write_note
+from palette.hosts.langchain.stored import skip_to_earlier_request
 
 _MALFORMED = 'the answer was not of the form {"decisions": [{"type": "approve"}]}.'
 
+_resumed_calls: WeakKeyDictionary[Run, set[str]] = WeakKeyDictionary()
+"""Middleware that retries a call must not get its answer a second time."""
+
 
 class Review:
-    """The approvals of one call, in one execution of its node."""
+    """The approvals of one call, in one execution of its node.
 
-    def __init__(self, run: Run, id: str) -> None:
-        self._approvals, self._id = run.approvals, id
-        self._replayed: list[Json] = []
-        """The guards' requests that `resume` has read, and that they are about to repeat."""
+    Attributes:
+        edited: The arguments that a reviewer has given the call, if any.
+    """
+
+    def __init__(self, run: Run, call: Any) -> None:
+        self._run, self._approvals = run, run.approvals
+        self._call, self._id = call, call["id"]
+        self._note: Note | None = None
+        self.edited: dict[str, Any] | None = None
 
     async def resume(self) -> None:
-        """Restore a handler that has paused, which would otherwise start from its beginning."""
-        end, latest = {"end": uuid4().hex}, None
-        while (entry := await _logged(end)) != end:
-            if "paused" in entry:
-                latest, self._replayed = entry, []
-            elif "end" not in entry:
-                self._replayed.append(entry)
-        if latest:
-            # Skip the answers that have been used, among them those to a guard's own interrupts.
-            for _ in range(latest["answers_before"]):
-                interrupt(None)
-            self._approvals.restore(self._id, latest["paused"])
-            self._ask_about_sub_agents()
+        """If the node has paused for this call, record the answers to its latest requests."""
+        resumed = _resumed_calls.setdefault(self._run, set())
+        if self._run.has_declared or self._id in resumed:
+            return
+        resumed.add(self._id)
+        self._note = skip_to_latest_note() or await skip_to_earlier_request(self._run, self._call)
+        if self._note:
+            self.edited = self._note.get("edited")
+            self._approvals.restore(self._id, self._note["call"])
+            self._approvals.check_honoured()  # LangGraph keeps an answer once it has been read
+            if is_resumed_without_answer():
+                drop_waiting_answer()
+            self._take_answers()
 
-    async def ask(self, pending: Pending) -> Json | None:
-        """Interrupt, and record the answers. Return the arguments if a reviewer edited them."""
-        if paused := self._approvals.paused(self._id):
-            await _logged({"paused": paused, "answers_before": _answers_so_far()})
-            self._ask_about_sub_agents()
-            return None
-        first = self._replayed.pop(0) if self._replayed else await _logged(pending.model_dump())
-        self._approvals.show(self._id, shown := Pending(**first))
-        [decision] = _decisions([shown], ["approve", "edit", "reject"])
-        match decision:
-            case {"type": "edit", "edited_action": {"name": shown.name, "args": dict(edited)}}:
+    def ask(self) -> None:
+        """Interrupt the node with the call's unanswered requests."""
+        write_note(self._as_note())
+        self._take_answers()
+
+    def suspend(self) -> None:
+        """Keep the call's approval, which the tool's own interrupt has made valid again."""
+        if self._note:
+            self._note.update(self._as_note())
+
+    def _as_note(self) -> Note:
+        return {"call": self._approvals.stored(self._id), "edited": self.edited}
+
+    def _take_answers(self) -> None:
+        requests, can_edit = self._approvals.waiting(self._id), not self._approvals.paused(self._id)
+        allowed = ["approve", "edit", "reject"] if can_edit else ["approve", "reject"]
+        for request, decision in zip(requests, _decisions(requests, allowed), strict=True):
+            if can_edit and (edited := _edited_arguments(decision, request)) is not None:
+                self.edited = edited
                 self._approvals.edit(self._id, edited)
                 self._approvals.answer(self._id, True)
-                return edited
-        self._approvals.answer(self._id, _answer(decision))
-        return None
-
-    def _ask_about_sub_agents(self) -> None:
-        for decision in _decisions(self._approvals.waiting(self._id), ["approve", "reject"]):
-            self._approvals.answer(self._id, _answer(decision))
-
-
-@task
-def _palette_approval(entry: Json) -> Json:
-    return entry
-
-
-async def _logged(entry: Json) -> Json:
-    """Return the log's next entry. That is `entry`, unless an earlier execution has written one."""
-    stored: Any = _palette_approval(entry)
-    return dict(await stored if asyncio.isfuture(stored) else stored.result())
-
-
-def _answers_so_far() -> int:
-    return len(ensure_config()["configurable"][CONFIG_KEY_SCRATCHPAD].resume)
+            else:
+                self._approvals.answer(self._id, _answer(decision))
 
 
 def _decisions(requests: list[Pending], allowed: list[str]) -> list[Any]:
@@ -91,6 +83,13 @@ def _decisions(requests: list[Pending], allowed: list[str]) -> list[Any]:
         case {"decisions": [*decisions]} if len(decisions) == len(requests):
             return decisions
     return [None] * len(requests)
+
+
+def _edited_arguments(decision: Any, request: Pending) -> dict[str, Any] | None:
+    match decision:
+        case {"type": "edit", "edited_action": {"name": request.name, "args": dict(edited)}}:
+            return edited
+    return None
 
 
 def _answer(decision: Any) -> bool | str:

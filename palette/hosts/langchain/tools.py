@@ -5,6 +5,7 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langgraph.errors import GraphBubbleUp
 
 from palette import ImageContent, TextContent, ToolResult
 from palette.hosts import TOOL_CALL, Native, Run
@@ -92,14 +93,16 @@ async def answer(
         nonlocal returned
         return _value(returned := native)
 
-    review = Review(run, id)
-    if run_framework_tool is None and not run.has_declared:
-        await review.resume()
-    result = await run.call(name, arguments, id, run_framework_tool, value_of)
-    while isinstance(result, ToolResult) and result.pending:
-        edited = await review.ask(result.pending)
-        arguments = arguments if edited is None else edited
+    review = Review(run, call)
+    await review.resume()
+    arguments = arguments if review.edited is None else review.edited
+    try:
         result = await run.call(name, arguments, id, run_framework_tool, value_of)
+    except GraphBubbleUp:
+        review.suspend()
+        raise
+    if isinstance(result, ToolResult) and result.pending:
+        review.ask()
     if isinstance(result, Native):
         return result.value
     if on_invalid and result.error_code == "invalid_arguments" and arguments is call["args"]:
