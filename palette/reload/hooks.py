@@ -35,23 +35,37 @@ def plain_hooks(tree: ast.Module) -> set[str]:
     return {node.name for node in tree.body if isinstance(node, Function) and _is_hook(node)}
 
 
+def setup_functions(tree: ast.Module) -> set[str]:
+    """Return the names of the file's functions that take what `palette_setup` takes."""
+    functions = (node for node in tree.body if isinstance(node, Function))
+    return {
+        function.name
+        for function in functions
+        if any(_is_a(each, "Attachments", "attach") for each in _parameters(function)[:1])
+    }
+
+
 def _attaches(method: ast.expr) -> bool:
     return isinstance(method, ast.Attribute) and method.attr in _ATTACHING_METHODS
 
 
 def _is_hook(function: Function) -> bool:
-    match [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]:
-        case [call] if _is_call(call):
+    match _parameters(function):
+        case [call] if _is_a(call, "ToolCall", "call"):
             return _answers_like_a_guard(function) or _reads_the_call(function, call.arg)
-        case [call, proceed] if _is_call(call):
+        case [call, proceed] if _is_a(call, "ToolCall", "call"):
             return proceed.arg == "proceed" or "Proceed" in _text(proceed.annotation)
     return False
 
 
-def _is_call(parameter: ast.arg) -> bool:
+def _parameters(function: Function) -> list[ast.arg]:
+    return [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]
+
+
+def _is_a(parameter: ast.arg, kind: str, usual_name: str) -> bool:
     if parameter.annotation is None:
-        return parameter.arg == "call"
-    return _text(parameter.annotation).strip("'").rpartition(".")[2] == "ToolCall"
+        return parameter.arg == usual_name
+    return _text(parameter.annotation).strip("'").rpartition(".")[2] == kind
 
 
 def _answers_like_a_guard(function: Function) -> bool:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from palette.files import reading
 from palette.reload.attachments import Attachments
-from palette.reload.hooks import SETUP, attached_hooks, plain_hooks
+from palette.reload.hooks import SETUP, attached_hooks, plain_hooks, setup_functions
 from palette.reload.neighbours import PREFIX, Neighbours
 from palette.runtime import Tool
 
@@ -62,7 +62,7 @@ def read_tools_file(path: Path) -> ToolsFile:
     with errors_of(path):
         tree = ast.parse(path.read_bytes())
         attached, hooks = attached_hooks(tree), plain_hooks(tree)
-        no_tools = {SETUP, *attached, *hooks}
+        no_tools = {SETUP, *attached, *hooks, *setup_functions(tree)}
         names = [name for name in _public_names(module) if name not in no_tools]
         tools = [*{id(tool): tool for tool in _tools_in(module, names)}.values()]
         loaded = {tool.name for tool in tools}
@@ -70,10 +70,20 @@ def read_tools_file(path: Path) -> ToolsFile:
             logger.warning(_LEFT_OUT, path, ", ".join(left_out))
         for name in sorted(hooks.intersection(_public_names(module)) - attached - loaded):
             logger.warning(_NOT_ATTACHED, path, name)
-        setup = vars(module).get(SETUP)
-        if inspect.iscoroutinefunction(setup) or inspect.isgeneratorfunction(setup):
-            raise TypeError(f"{SETUP} must be a plain function. Give each undo to attach.add.")
-    return ToolsFile(tools, setup)
+        return ToolsFile(tools, _setup_of(module, tree))
+
+
+def _setup_of(module: ModuleType, tree: ast.Module) -> Callable[[Attachments], object] | None:
+    setup = vars(module).get(SETUP)
+    if inspect.iscoroutinefunction(setup) or inspect.isgeneratorfunction(setup):
+        raise TypeError(f"{SETUP} must be a plain function. Give each undo to attach.add.")
+    # With a misspelt name, the file's tools would run without its guards.
+    if not setup and (unused := sorted(name for name in setup_functions(tree) if name[0] != "_")):
+        raise TypeError(
+            f"Nothing calls {unused[0]}, so it attaches nothing. Name it {SETUP}, or, if another "
+            "file calls it, begin its name with _. If it is a tool, annotate its parameter."
+        )
+    return setup
 
 
 def run_file(path: Path) -> ModuleType:

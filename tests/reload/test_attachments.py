@@ -110,6 +110,21 @@ def test_a_guard_or_wrapper_is_no_tool_and_is_named_if_it_is_not_attached(files,
     assert "left out check" in caplog.text
 
 
+@pytest.mark.parametrize("header", ["pallete_setup(attach)", "setup(attach: 'Attachments')"])
+def test_a_misspelt_setup_keeps_the_old_guard_and_is_no_tool(runtime, load, files, header):
+    files.write("shop", source := GUARDED % "no")
+    with files.watch(load()):
+        [error] = files.save("shop", source.replace("palette_setup(attach)", header)).errors
+        assert "Name it palette_setup" in error
+        assert runtime.execute_sync("pay").error_code == "denied"
+
+
+def test_a_helper_of_the_setup_is_no_tool(runtime, load, files):
+    files.write("shop", "def rules(attach): pass\ndef palette_setup(attach): rules(attach)")
+    with files.watch(load()):
+        assert "rules" not in [tool.name for tool in runtime.tools()]
+
+
 def test_tools_do_not_run_without_their_files_guard(files):
     path = files.write("shop", GUARDED % "no")
     with pytest.raises(ValueError, match="only a Watcher"):
