@@ -5,10 +5,18 @@ from typing import Any
 from palette import Palette, PaletteConfig, Tool, ToolRuntime, ToolSchema
 from palette.cli.comparison import compare
 from palette.cli.conversation import TEXT_BYTES, Assumptions
-from palette.cli.output import declared_bytes, out, plain, print_table, request_bytes
+from palette.cli.output import (
+    declared_bytes,
+    no_repeated_logs,
+    out,
+    plain,
+    print_table,
+    request_bytes,
+)
 from palette.session import Adaptation
 
 
+@no_repeated_logs()
 def inspect_tools(
     all_tools: list[Tool], config: PaletteConfig, assumptions: Assumptions
 ) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.table import Table
@@ -49,6 +50,23 @@ class LogToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         cause = f": {record.exc_info[1]!r}" if record.exc_info else ""
         err.print(plain(f"palette: {record.getMessage()}{cause}", "yellow"))
+
+
+@contextmanager
+def no_repeated_logs() -> Iterator[None]:
+    """Log each of the palette's messages once, for a block that plays many conversations."""
+    logger, seen = logging.getLogger("palette"), set[str]()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_seen = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not was_seen
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 def declared_bytes(schemas: Iterable[ToolSchema]) -> int:

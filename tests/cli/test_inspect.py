@@ -99,3 +99,9 @@ def test_a_wrong_reference_gets_one_message(tmp_path, source, cause):
     assert run.returncode == 1
     assert cause in run.stderr
     assert "Traceback" not in run.stderr
+
+
+def test_a_tool_that_is_set_aside_is_warned_of_once(tmp_path):
+    tools = [{"name": "odd", "inputSchema": {"properties": {"a": {"$ref": "https://a.test/b"}}}}]
+    (tmp_path / "tools.json").write_text(json.dumps(tools))
+    assert cli("inspect", "--tools", tmp_path / "tools.json").stderr.count("is set aside") == 1
