@@ -27,6 +27,7 @@ def open_runtime(sources: Sequence[Path], mcp_config: Path | None) -> Iterator[T
         objects = {source: load_reference(source) for source in sources if is_reference(source)}
         files = {source: _read_files(source) for source in sources if source not in objects}
     runtime = _own_runtime(objects) or ToolRuntime()
+    names = {tool.name for tool in runtime.tools()}
     for source in files:
         with reading(source), runtime.batch():
             for tool in (tool for file in files[source] for tool in file.tools):
@@ -34,8 +35,11 @@ def open_runtime(sources: Sequence[Path], mcp_config: Path | None) -> Iterator[T
                     logger.warning(
                         "%s: left out %r: the palette needs that name.", source, tool.name
                     )
+                elif tool.name in names:
+                    raise ValueError(f"two tools are named {tool.name!r}. Rename or remove one.")
                 else:
                     runtime.register(tool)
+                    names.add(tool.name)
     configs = [each for each in (_server_objects(objects), mcp_config) if each]
     with ExitStack() as stack:
         for source in files:

@@ -42,6 +42,8 @@ def read_tool_list(path: Path, prefix: str) -> list[Tool]:
         match parse_yaml(text) if is_yaml else json.loads(without_comments(text)):
             case {"openapi": _} | {"swagger": _}:
                 raise ValueError(_OPENAPI_RECIPE)
+            case {"mcpServers": _} | {"servers": _}:
+                raise ValueError("it is a config of MCP servers. Pass it with --mcp-config.")
             case (
                 {"tools": [*entries]}
                 | {"result": {"tools": [*entries]}}
