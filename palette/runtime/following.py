@@ -78,9 +78,8 @@ class Following(Handle):
             if not isinstance(event, Mapping):
                 raise TypeError('translate must return {"agent_id": ..., "parent_id": ...}.')
             if "agent_id" not in event:
-                raise ValueError(
-                    f"The host's event has no agent_id, only {[*event]}. {_TRANSLATE_ADVICE}"
-                )
+                found = f"only {[*event]}" if event else "and no other keyword argument"
+                raise ValueError(f"The host's event has no agent_id, {found}. {_TRANSLATE_ADVICE}")
             with self._lock:
                 on_event(event)
 
