@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -24,6 +25,15 @@ create_proxy(json.load(open(sys.argv[1])), mode="auto").run(show_banner=False)
 
 
 def run(data):
+    if shutil.which("mcp-server-memory"):
+        beside_others()
+        lazy_start()
+    else:
+        print("For calls and starts, install npm's @modelcontextprotocol/server-memory.\n")
+    rule_check()
+
+
+def beside_others():
     with TemporaryDirectory() as folder:
         direct = {"command": "mcp-server-memory", "env": {"MEMORY_FILE_PATH": f"{folder}/graph"}}
         config = config_file(Path(folder), memory=direct)
@@ -48,8 +58,6 @@ def run(data):
     start_ratio = times["FastMCP's proxy"][0] / times["palette"][0]
     rows.append(["FastMCP / palette", f"{start_ratio:.1f}x", "", f"{added[0] / added[1]:.1f}x"])
     table(["median", "start to first list", "a call", "added to a call"], rows)
-    lazy_start()
-    rule_check()
 
 
 def lazy_start():

@@ -37,8 +37,9 @@ def run(data):
             ("hints", tools, hints),
         )
     ]
-    found = asyncio.run(ratel_hybrid(tools, queries))
-    rows.append(["ratel, hybrid, no hints", rate(each[:1] for each in found), rate(found)])
+    if "ratel" in data.peers():
+        found = asyncio.run(ratel_hybrid(tools, queries))
+        rows.append(["ratel, hybrid, no hints", rate(each[:1] for each in found), rate(found)])
     table(["ranker", "hit@1, %", "hit@8, %"], rows)
 
 

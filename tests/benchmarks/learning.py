@@ -22,12 +22,12 @@ SEEDS = range(3)
 
 
 def run(data):
-    scores = {}
+    scores, rankers = {}, [palette, ratel] if "ratel" in data.peers() else [palette]
     for seed in SEEDS:
         for label, name, log, asked in splits(data, random.Random(seed)):
             logged = {each["relevant"][0] for each in log}
             queries = [each["query"] for each in asked]
-            for ranker in (palette, ratel):
+            for ranker in rankers:
                 rankings = ranker(data.tools(name), log, queries)
                 for each, *pair in zip(asked, *rankings, strict=True):
                     right = set(each["relevant"])
