@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import subprocess
+import sys
 from pathlib import Path
 
 from tests.benchmarks.common import Data
@@ -32,6 +34,11 @@ if options.data and not (options.data / "mcp" / "servers").is_dir():
     parser.error(f"{options.data} has no mcp/servers. docs/benchmarks.md describes the layout.")
 if not options.data and (needy := [each for each in parts if each not in ON_ANY_TOOLS]):
     parser.error(f"{needy[0]} needs real data. docs/benchmarks.md says where to get it.")
-for part in parts:
-    print(f"## {part}\n", flush=True)
-    importlib.import_module(f"tests.benchmarks.{part}").run(Data(options.data, options.chart))
+if len(parts) == 1:
+    print(f"## {parts[0]}\n", flush=True)
+    importlib.import_module(f"tests.benchmarks.{parts[0]}").run(Data(options.data, options.chart))
+else:
+    # In one process, what a part leaves behind would slow the next one's garbage collection.
+    command = [sys.executable, "-m", "tests.benchmarks", *sys.argv[1:], "--only"]
+    failed = [part for part in parts if subprocess.run([*command, part]).returncode]
+    sys.exit(f"These parts failed: {', '.join(failed)}." if failed else 0)

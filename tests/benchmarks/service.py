@@ -159,7 +159,8 @@ def a_step(data):
 
     rows = []
     for framework, play in plays.items():
-        few, *many = (step_seconds(play, size) for size in (5, 634, 10_000))
+        rounds = [[step_seconds(play, size) for size in (5, 634, 10_000)] for _ in range(3)]
+        few, *many = map(median, zip(*rounds, strict=True))
         rows.append([framework, ms(few), *(f"{each / few:.1f}" for each in many)])
     table(["a step", "5 tools", "634, to 5", "10,000, to 5"], rows)
 
