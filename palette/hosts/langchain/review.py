@@ -33,6 +33,7 @@ class Review:
         self._run, self._approvals = run, run.approvals
         self._call, self._id = call, call["id"]
         self._note: Note | None = None
+        self._answered: Any = None
         self.edited: dict[str, Any] | None = None
 
     async def resume(self) -> None:
@@ -49,6 +50,7 @@ class Review:
             if is_resumed_without_answer():
                 drop_waiting_answer()
             self._take_answers()
+            self._answered = self._approvals.stored(self._id).get("request")
 
     def ask(self) -> None:
         """Interrupt the node with the call's unanswered requests."""
@@ -56,9 +58,13 @@ class Review:
         self._take_answers()
 
     def suspend(self) -> None:
-        """Keep the call's approval, which the tool's own interrupt has made valid again."""
-        if self._note:
-            self._note.update(self._as_note())
+        """Keep the call's approval through an interrupt of the tool's or a guard's own."""
+        if not self._note:
+            return
+        self._note.update(self._as_note())
+        if self._approvals.waiting(self._id):
+            # A guard's interrupt makes a request that nobody sees. The stored answer is not for it.
+            self._note["call"]["request"] = self._answered
 
     def _as_note(self) -> Note:
         return {"call": self._approvals.stored(self._id), "edited": self.edited}

@@ -24,9 +24,10 @@ def edit(cents):
 class Host:
     """Plays each run in a new runtime, on one thread of a checkpointer."""
 
-    def __init__(self, by_id, body=lambda: None, middleware=()):
+    def __init__(self, by_id, body=lambda: None, middleware=(), guard=None):
         self.question, self.store, self.paid = "Pay?", spend_once(), []
         self._by_id, self._body, self._middleware = by_id, body, middleware
+        self._guard = guard
         self._saver, self._model = InMemorySaver(), Script(("pay", {"cents": 5}))
 
     def start(self):
@@ -46,6 +47,8 @@ class Host:
 
         runtime = ToolRuntime(spend_approval=self.store)
         runtime.guard(lambda call: self.question and Ask(self.question))
+        if self._guard:
+            runtime.guard(self._guard)
         with Palette(runtime, PaletteConfig(keep=["*"])) as palette:
             middleware = [PaletteMiddleware(palette, tools=[pay]), *self._middleware]
             model = ScriptedChat(script=self._model)
@@ -106,6 +109,18 @@ def test_a_tool_goes_on_after_its_own_interrupts_and_repeats_no_task(by_id, is_g
     assert host.answer(REJECT) == "Second?"
     assert not host.answer("yes")
     assert (reserved, heard, host.paid) == (["once"], [REJECT, "yes"], [7 if is_guarded else 5])
+
+
+@pytest.mark.parametrize(("later", "paid"), [("Pay?", [5]), ("Pay, although overdrawn?", [])])
+def test_a_guards_own_interrupt_neither_loses_nor_widens_an_approval(by_id, later, paid):
+    host = Host(by_id, guard=lambda call: None if interrupt("Go on?") == "yes" else "No.")
+    assert host.start() == "Go on?"
+    assert host.answer("yes")["action_requests"]
+    host.question = later
+    assert host.answer(APPROVE) == "Go on?"
+    asked = host.answer("yes")
+    assert host.paid == paid
+    assert paid or asked["action_requests"][0]["description"] == later
 
 
 def test_each_retry_of_a_failed_call_needs_its_own_approval(by_id):
