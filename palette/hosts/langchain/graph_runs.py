@@ -7,7 +7,6 @@ and cancellation, so importing this module adds one to every LangChain run in th
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -27,8 +26,8 @@ class _Tracker(BaseCallbackHandler):
         self.open: Counter[UUID] = Counter()
         """How many runs have each id. A host may choose a graph run's id, and repeat it."""
         self.end_callbacks: dict[UUID, list[Callable[[], object]]] = {}
-        self.without_answer: set[UUID] = set()
-        """The runs that were resumed without an answer, and the runs inside them."""
+        self.answers: dict[UUID, object] = {}
+        """The `resume` of each run that was started with a `Command`."""
 
     def on_chain_start(
         self,
@@ -45,19 +44,8 @@ class _Tracker(BaseCallbackHandler):
         graph = parent_run_id if is_node else self.graph_of.get(parent_run_id)
         if graph:
             self.graph_of[run_id] = graph
-        is_command = isinstance(inputs, Command)
-        starts_resume = parent_run_id is None and (inputs is None or is_command)
-        brings_answer = is_command and inputs.resume is not None
-        if (starts_resume or parent_run_id in self.without_answer) and not brings_answer:
-            self.without_answer.add(run_id)
-
-    def on_tool_start(
-        self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any
-    ) -> None:
-        """A tool may run a sub-agent's graph. It reports no end if cancelled, as its node does."""
-        if parent_run_id in self.without_answer:
-            self.without_answer.add(run_id)
-            at_end(parent_run_id, partial(self.without_answer.discard, run_id))
+        if isinstance(inputs, Command):
+            self.answers[run_id] = inputs.resume
 
     def on_chain_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
         self.open[run_id] -= 1
@@ -65,7 +53,7 @@ class _Tracker(BaseCallbackHandler):
             return
         del self.open[run_id]
         self.graph_of.pop(run_id, None)
-        self.without_answer.discard(run_id)
+        self.answers.pop(run_id, None)
         for callback in self.end_callbacks.pop(run_id, ()):
             callback()
 
@@ -84,9 +72,9 @@ def current_graph_run() -> UUID:
     return _tracker.graph_of[node]
 
 
-def is_resumed_without_answer() -> bool:
-    """Tell whether the host has resumed the graph with no answer, as by `invoke(None)`."""
-    return current_graph_run() in _tracker.without_answer
+def is_new_answer(answer: object) -> bool:
+    """Tell whether a run in progress has brought this very answer. A checkpoint's is a copy."""
+    return any(answer is each for each in _tracker.answers.copy().values())
 
 
 def at_end(run_id: UUID, callback: Callable[[], object]) -> None:

@@ -11,6 +11,8 @@ from langchain_core.runnables import ensure_config
 from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_SEND, RESUME
 from langgraph.types import interrupt
 
+from palette.hosts.langchain.graph_runs import is_new_answer
+
 Note = dict[str, Any]
 
 _KEY = "palette_note"
@@ -22,16 +24,18 @@ def scratchpad() -> Any:
     return ensure_config()["configurable"][CONFIG_KEY_SCRATCHPAD]
 
 
-def drop_waiting_answer() -> None:
-    """Drop an answer that names no interrupt. LangGraph offers it again even once it was used."""
-    scratchpad().get_null_resume(True)
+def drop_old_answer() -> None:
+    """Drop an earlier run's answer that names no interrupt. LangGraph offers it again and again."""
+    node = scratchpad()
+    if not is_new_answer(node.get_null_resume(False)):
+        node.get_null_resume(True)
 
 
 def write_note(note: Note) -> None:
     """Store a note, and drop any answer that waits, which was meant for another question."""
     node = scratchpad()
     node.resume[node.interrupt_counter() :] = [{_KEY: _VERSION, **note}]
-    drop_waiting_answer()
+    node.get_null_resume(True)
     ensure_config()["configurable"][CONFIG_KEY_SEND]([(RESUME, node.resume)])
 
 

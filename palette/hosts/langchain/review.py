@@ -12,8 +12,7 @@ from langgraph.types import interrupt
 
 from palette import Pending
 from palette.hosts import Run
-from palette.hosts.langchain.graph_runs import is_resumed_without_answer
-from palette.hosts.langchain.notes import Note, drop_waiting_answer, skip_to_latest_note, write_note
+from palette.hosts.langchain.notes import Note, drop_old_answer, skip_to_latest_note, write_note
 from palette.hosts.langchain.stored import skip_to_earlier_request
 
 _MALFORMED = 'the answer was not of the form {"decisions": [{"type": "approve"}]}.'
@@ -47,8 +46,7 @@ class Review:
             self.edited = self._note.get("edited")
             self._approvals.restore(self._id, self._note["call"])
             self._approvals.check_honoured()  # LangGraph keeps an answer once it has been read
-            if is_resumed_without_answer():
-                drop_waiting_answer()
+            drop_old_answer()
             self._take_answers()
             self._answered = self._approvals.stored(self._id).get("request")
 

@@ -3,6 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
+from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import task
 from langgraph.types import Command, interrupt
@@ -145,7 +146,19 @@ def test_resuming_without_an_answer_approves_nothing(by_id):
     assert host.run(None) and not host.paid
 
 
-def test_resuming_without_an_answer_approves_nothing_in_a_sub_agent(by_id):
+RESUMES = {
+    "plainly": lambda graph, thread, _: graph.invoke(None, thread),
+    "in a chain": lambda graph, thread, _: RunnableLambda(
+        lambda _: graph.invoke(None, thread)
+    ).invoke("Go on."),
+    "with an answer to another request": lambda graph, thread, earlier: graph.invoke(
+        Command(resume={earlier.id: REJECT}), thread
+    ),
+}
+
+
+@pytest.mark.parametrize("resume", RESUMES)
+def test_resuming_without_an_answer_approves_nothing_in_a_sub_agent(by_id, resume):
     paid = []
 
     def pay(cents: int) -> None:
@@ -166,5 +179,5 @@ def test_resuming_without_an_answer_approves_nothing_in_a_sub_agent(by_id):
     with Palette(runtime, PaletteConfig(keep=["*"])) as palette:
         [pause] = lead.invoke({"messages": "Go."}, thread)["__interrupt__"]
         lead.invoke(Command(resume={pause.id: APPROVE} if by_id else APPROVE), thread)
-        assert lead.invoke(None, thread)["__interrupt__"]
+        assert RESUMES[resume](lead, thread, pause)["__interrupt__"]
     assert paid == [5]
