@@ -17,8 +17,8 @@ from palette.hosts.langchain.stored import skip_to_earlier_request
 
 _MALFORMED = 'the answer was not of the form {"decisions": [{"type": "approve"}]}.'
 
-_resumed_calls: WeakKeyDictionary[Run, set[str]] = WeakKeyDictionary()
-"""Middleware that retries a call must not get its answer a second time."""
+_edits: WeakKeyDictionary[Run, dict[str, dict[str, Any] | None]] = WeakKeyDictionary()
+"""The `edited` of each resumed call, by its id. A retry gets the edit again, but not the answer."""
 
 
 class Review:
@@ -37,10 +37,13 @@ class Review:
 
     async def resume(self) -> None:
         """If the node has paused for this call, record the answers to its latest requests."""
-        resumed = _resumed_calls.setdefault(self._run, set())
-        if self._run.has_declared or self._id in resumed:
+        if self._run.has_declared:
             return
-        resumed.add(self._id)
+        edits = _edits.setdefault(self._run, {})
+        if self._id in edits:
+            self.edited = edits[self._id]
+            return
+        edits[self._id] = None
         self._note = skip_to_latest_note() or await skip_to_earlier_request(self._run, self._call)
         if self._note:
             self.edited = self._note.get("edited")
@@ -49,6 +52,7 @@ class Review:
             drop_old_answer()
             self._take_answers()
             self._answered = self._approvals.stored(self._id).get("request")
+            edits[self._id] = self.edited
 
     def ask(self) -> None:
         """Interrupt the node with the call's unanswered requests."""

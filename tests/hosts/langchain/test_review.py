@@ -124,7 +124,8 @@ def test_a_guards_own_interrupt_neither_loses_nor_widens_an_approval(by_id, late
     assert paid or asked["action_requests"][0]["description"] == later
 
 
-def test_each_retry_of_a_failed_call_needs_its_own_approval(by_id):
+@pytest.mark.parametrize(("first", "cents"), [(APPROVE, 5), (edit(7), 7)])
+def test_each_retry_of_a_failed_call_needs_its_own_approval(by_id, first, cents):
     failures = [ConnectionError()]
 
     def body():
@@ -133,9 +134,10 @@ def test_each_retry_of_a_failed_call_needs_its_own_approval(by_id):
 
     host = Host(by_id, body, [ToolRetryMiddleware(initial_delay=0)])
     host.start()
-    assert host.answer(APPROVE)["action_requests"] and not host.paid
+    [request] = host.answer(first)["action_requests"]
+    assert (request["args"], host.paid) == ({"cents": cents}, [])
     assert not host.answer(APPROVE)
-    assert host.paid == [5]
+    assert host.paid == [cents]
 
 
 def test_resuming_without_an_answer_approves_nothing(by_id):
