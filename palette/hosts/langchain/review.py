@@ -5,10 +5,13 @@ latest note, and takes only the answer to that. So an answer that could not be u
 question had changed, is never replayed in place of a later one.
 """
 
+import json
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from langgraph.types import interrupt
+from langchain_core.messages import ToolMessage
+from langgraph.types import Command, interrupt
 
 from palette import Pending
 from palette.hosts import Run
@@ -81,6 +84,21 @@ class Review:
                 self._approvals.answer(self._id, True)
             else:
                 self._approvals.answer(self._id, _answer(decision))
+
+
+def with_edit_notice(answered: Any, call: Any) -> Any:
+    """Name an edited call's arguments in its result, because the history keeps the model's own."""
+    match answered:
+        case ToolMessage(content=content) if answered.tool_call_id == call["id"]:
+            arguments = json.dumps(call["args"], default=str)
+            notice = f"A reviewer changed the arguments of this call to {arguments}.\n"
+            block = {"type": "text", "text": notice}
+            content = notice + content if isinstance(content, str) else [block, *content]
+            return answered.model_copy(update={"content": content})
+        case Command(update=dict(update)) if isinstance(update.get("messages"), list):
+            messages = [with_edit_notice(each, call) for each in update["messages"]]
+            return replace(answered, update=update | {"messages": messages})
+    return answered
 
 
 def _decisions(requests: list[Pending], allowed: list[str]) -> list[Any]:

@@ -9,7 +9,7 @@ from langgraph.errors import GraphBubbleUp
 
 from palette import ImageContent, TextContent, ToolResult
 from palette.hosts import TOOL_CALL, Native, Run
-from palette.hosts.langchain.review import Review
+from palette.hosts.langchain.review import Review, with_edit_notice
 from palette.hosts.stand_in import StandIn
 from palette.runtime import CallingThread
 from palette.session import text_or_blocks
@@ -86,6 +86,21 @@ async def answer(
 
     `on_invalid` answers in the runtime's place if guards could not judge the arguments.
     """
+    review = Review(run, call)
+    await review.resume()
+    if review.edited is None:
+        return await _execute(run, call, review, run_framework_tool, on_invalid)
+    edited = {**call, "args": review.edited}
+    return with_edit_notice(await _execute(run, edited, review, run_framework_tool), edited)
+
+
+async def _execute(
+    run: Run,
+    call: Any,
+    review: Review,
+    run_framework_tool: RunTool | None,
+    on_invalid: Callable[[str], Any] | None = None,
+) -> Any:
     name, id, arguments = call["name"], call["id"], call["args"]
     returned = None
 
@@ -93,9 +108,6 @@ async def answer(
         nonlocal returned
         return _value(returned := native)
 
-    review = Review(run, call)
-    await review.resume()
-    arguments = arguments if review.edited is None else review.edited
     try:
         result = await run.call(name, arguments, id, run_framework_tool, value_of)
     except GraphBubbleUp:
@@ -105,7 +117,7 @@ async def answer(
         review.ask()
     if isinstance(result, Native):
         return result.value
-    if on_invalid and result.error_code == "invalid_arguments" and arguments is call["args"]:
+    if on_invalid and result.error_code == "invalid_arguments":
         return on_invalid(result.text)
     if isinstance(returned, ToolMessage) and _only_adds_text(result, returned):
         return returned.model_copy(update={"content": result.text})  # it keeps its artifact

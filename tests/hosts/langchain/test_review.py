@@ -1,9 +1,13 @@
 """LangGraph replays a node's answers whenever it resumes. Each must reach only its own question."""
 
+from typing import Annotated
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import InjectedToolCallId
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import task
 from langgraph.types import Command, interrupt
@@ -25,10 +29,12 @@ def edit(cents):
 class Host:
     """Plays each run in a new runtime, on one thread of a checkpointer."""
 
-    def __init__(self, by_id, body=lambda: None, middleware=(), guard=None):
+    def __init__(
+        self, by_id, body=lambda: None, middleware=(), guard=None, result=lambda id: "paid"
+    ):
         self.question, self.store, self.paid = "Pay?", spend_once(), []
         self._by_id, self._body, self._middleware = by_id, body, middleware
-        self._guard = guard
+        self._guard, self._result = guard, result
         self._saver, self._model = InMemorySaver(), Script(("pay", {"cents": 5}))
 
     def start(self):
@@ -40,11 +46,11 @@ class Host:
     def run(self, input):
         """Return what the graph asks, if anything."""
 
-        def pay(cents: int) -> str:
+        def pay(cents: int, id: Annotated[str, InjectedToolCallId]):
             """Pay."""
             self._body()
             self.paid.append(cents)
-            return "paid"
+            return self._result(id)
 
         runtime = ToolRuntime(spend_approval=self.store)
         runtime.guard(lambda call: self.question and Ask(self.question))
@@ -55,6 +61,7 @@ class Host:
             model = ScriptedChat(script=self._model)
             graph = create_agent(model, middleware=middleware, checkpointer=self._saver)
             state = graph.invoke(input, {"configurable": {"thread_id": "1"}})
+        self.results = [each for each in state["messages"] if each.type == "tool"]
         [self._pause] = state.get("__interrupt__", [None])
         return self._pause and self._pause.value
 
@@ -80,6 +87,24 @@ def test_an_edit_is_kept_through_a_further_question(by_id):
     assert (request["args"], host.paid) == ({"cents": 99}, [])
     assert not host.answer(APPROVE)
     assert host.paid == [99]
+
+
+RESULTS = {
+    "text": lambda id: "paid",
+    "blocks": lambda id: [{"type": "text", "text": "paid"}],
+    "command": lambda id: Command(update={"messages": [ToolMessage("paid", tool_call_id=id)]}),
+}
+
+
+@pytest.mark.parametrize("form", RESULTS)
+@pytest.mark.parametrize(
+    ("answer", "notice"),
+    [(APPROVE, ""), (edit(7), 'A reviewer changed the arguments of this call to {"cents": 7}.\n')],
+)
+def test_the_model_is_told_of_an_edit(by_id, form, answer, notice):
+    (host := Host(by_id, result=RESULTS[form])).start()
+    host.answer(answer)
+    assert [each.text for each in host.results] == [f"{notice}paid"]
 
 
 def test_an_answer_to_the_tool_does_not_approve_a_guards_new_question(by_id):
